@@ -1,0 +1,103 @@
+"""Whether a surveyed table can support the fit: errors if not, warnings if barely."""
+
+from functools import partial
+
+import numpy as np
+
+from .._linalg import unit_columns, view_slices
+from .._runtime import warn
+from .marginals import mask_faults
+from .survey import Survey
+from .table import Table
+
+FAULTS_NAMED = 5
+
+
+def check_shape(table: Table, n_components: int) -> None:
+    """The checks that need no cell of the table."""
+    narrowest = int(np.argmin(table.widths))
+    width = table.widths[narrowest]
+    if n_components > width:
+        raise ValueError(
+            f"n_components={n_components}, but view {narrowest} has only {width} column(s). "
+            f"The largest n_components that works is {width}."
+        )
+    _check_row_count(table.n_rows, n_components, "The table has")
+
+
+def check_survey(table: Table, survey: Survey, n_components: int) -> None:
+    n_rows = survey.n_rows - survey.n_empty_rows
+    sample = mask_faults(survey.sample, survey.fences)
+    spans = view_slices(table.widths)
+    present = np.column_stack([~np.isnan(sample[:, span]).all(axis=1) for span in spans])
+    paired = present & (present.sum(axis=1, keepdims=True) > 1)
+    for view, span in enumerate(spans):
+        varies = ~survey.is_constant[span]
+        if not varies.any():
+            raise ValueError(
+                f"Every column of view {view} is constant, so it can share nothing with the "
+                "others. Drop that view, or check that `views` selects the right columns."
+            )
+        _check_row_count(
+            int(paired[:, view].sum()), n_components, f"View {view} is seen with another view in"
+        )
+        rank = _rank(sample[:, span][:, varies]) if n_components > 1 else 1
+        if n_components > rank:
+            raise ValueError(
+                f"n_components={n_components}, but view {view} has rank {rank}: its other columns "
+                f"are constant or redundant. The largest n_components that works is {rank}."
+            )
+    if survey.n_empty_rows:
+        warn(f"{survey.n_empty_rows} row(s) have no value in any view and are left out of the fit.")
+    if is_wide(n_rows, table.n_columns):
+        warn(
+            f"With {table.n_columns} columns and only {n_rows} rows, even unrelated views can be "
+            "made to agree, so training correlations mean nothing here. Judge the fit on "
+            "held-out rows, as inspection.component_significance does."
+        )
+
+
+def is_wide(n_rows: int, n_columns: int) -> bool:
+    return n_columns >= n_rows
+
+
+def warn_of_faults(table: Table, survey: Survey, consequence: str) -> None:
+    if not survey.has_faults:
+        return
+    count, cells = table.reduce(
+        partial(_find_faults, survey.fences),
+        lambda a, b: (a[0] + b[0], (a[1] + b[1])[:FAULTS_NAMED]),
+    )
+    listed = "; ".join(
+        f"{value:.3g} in row {row}, {table.labels[column]}" for row, column, value in cells
+    )
+    more = "; and more" if count > len(cells) else ""
+    warn(
+        f"{count} extreme cell(s) lie far outside the rest of their column, as outliers from a "
+        f"sensor fault do: {listed}{more}. {consequence}"
+    )
+
+
+def _find_faults(
+    fences: np.ndarray, block: np.ndarray, start: int
+) -> tuple[int, list[tuple[int, int, float]]]:
+    cells = np.argwhere(np.isnan(mask_faults(block, fences)) & ~np.isnan(block))
+    return len(cells), [(start + i, j, block[i, j]) for i, j in cells[:FAULTS_NAMED]]
+
+
+def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:
+    if n_rows < n_components + 2:
+        largest = f" The largest n_components that works is {n_rows - 2}." if n_rows > 2 else ""
+        raise ValueError(
+            f"{subject} {n_rows} row(s) (n_samples = {n_rows}), too few for "
+            f"n_components={n_components}, which needs {n_components + 2}.{largest}"
+        )
+
+
+def _rank(columns: np.ndarray) -> int:
+    observed = ~np.isnan(columns)
+    means = np.where(observed, columns, 0).sum(axis=0) / observed.sum(axis=0).clip(min=1)
+    scaled = unit_columns(np.where(observed, columns, means))
+    gram = scaled.T @ scaled if len(scaled) > scaled.shape[1] else scaled @ scaled.T
+    # A column may vary only in rows that the sample lacks.
+    return int((np.linalg.eigvalsh(gram) > 1e-11).sum() + (~scaled.any(axis=0)).sum())

@@ -1,0 +1,116 @@
+"""One pass over a training table: a sample of its rows and each column's distribution."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .marginals import Marginal
+from .table import Table
+
+SAMPLE_ROWS = 20_000
+SAMPLE_CELLS = 4_000_000
+MIN_SAMPLE_ROWS = 2000
+EXTREMES = 256
+
+
+@dataclass
+class Survey:
+    """What a fit knows of a table before any training."""
+
+    sample: np.ndarray  # every row of a short table; else rows drawn evenly from all of it
+    marginals: list[Marginal]  # without the faults
+    fences: np.ndarray  # (2, n_columns): cells beyond them are faults
+    n_rows: int
+    n_empty_rows: int
+    n_observed: np.ndarray  # per column
+
+    @property
+    def is_constant(self) -> np.ndarray:
+        return np.array([len(marginal.values) < 2 for marginal in self.marginals])
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(np.isfinite(self.fences).any())
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool((self.n_observed < self.n_rows).any())
+
+
+class _Partial(NamedTuple):
+    rows: list[np.ndarray]
+    lowest: np.ndarray  # (n_columns, EXTREMES), padded with NaN
+    negated_highest: np.ndarray
+    n_observed: np.ndarray
+    n_empty_rows: int
+
+
+def sample_size(n_rows: int, n_columns: int) -> int:
+    return min(n_rows, SAMPLE_ROWS, max(SAMPLE_CELLS // n_columns, MIN_SAMPLE_ROWS))
+
+
+def survey_table(table: Table) -> Survey:
+    size = sample_size(table.n_rows, table.n_columns)
+    if size == table.n_rows:
+        sample = table.load()
+        n_observed, n_empty_rows = _count_cells(sample)
+        marginals = [Marginal.of(column) for column in sample.T]
+    else:
+        # Fixed positions make the sample the same for any chunking and any row order's trend.
+        positions = np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False))
+        whole = table.reduce(partial(_survey_block, positions), _merge)
+        sample, n_observed, n_empty_rows = np.vstack(whole.rows), *whole[-2:]
+        columns = zip(sample.T, whole.lowest, -whole.negated_highest, n_observed, strict=True)
+        marginals = [_join_tails(*column) for column in columns]
+    if not n_observed.all():
+        raise ValueError(
+            f"Every value in {table.labels[n_observed.argmin()]} is missing (all NaN). "
+            "Drop that column, or leave it out of the views."
+        )
+    fences = np.array([marginal.fences() for marginal in marginals])
+    marginals = [marginal.within(*fence) for marginal, fence in zip(marginals, fences, strict=True)]
+    return Survey(sample, marginals, fences.T, table.n_rows, n_empty_rows, n_observed)
+
+
+def _count_cells(block: np.ndarray) -> tuple[np.ndarray, int]:
+    missing = np.isnan(block)
+    if not missing.any():
+        return np.full(block.shape[1], len(block)), 0
+    return len(block) - missing.sum(axis=0), int(missing.all(axis=1).sum())
+
+
+def _lowest(columns: np.ndarray) -> np.ndarray:
+    if columns.shape[1] <= EXTREMES:
+        return columns
+    return np.partition(columns, EXTREMES - 1, axis=1)[:, :EXTREMES].copy()  # NaN sorts last
+
+
+def _survey_block(positions: np.ndarray, block: np.ndarray, start: int) -> _Partial:
+    first, last = np.searchsorted(positions, [start, start + len(block)])
+    columns = np.ascontiguousarray(block.T)
+    rows = block[positions[first:last] - start]
+    return _Partial([rows], _lowest(columns), _lowest(-columns), *_count_cells(block))
+
+
+def _merge(first: _Partial, second: _Partial) -> _Partial:
+    return _Partial(
+        first.rows + second.rows,
+        _lowest(np.hstack([first.lowest, second.lowest])),
+        _lowest(np.hstack([first.negated_highest, second.negated_highest])),
+        first.n_observed + second.n_observed,
+        first.n_empty_rows + second.n_empty_rows,
+    )
+
+
+def _join_tails(
+    sampled: np.ndarray, lowest: np.ndarray, highest: np.ndarray, n_observed: int
+) -> Marginal:
+    """The exact extremes, which a sample would miss, with the sample standing for the rest."""
+    if n_observed <= 2 * EXTREMES:
+        cells = np.r_[np.sort(lowest), np.sort(-highest)[: max(n_observed - EXTREMES, 0)] * -1]
+        return Marginal.of(cells)
+    middle = sampled[(sampled >= lowest.max()) & (sampled <= highest.min())]
+    weights = np.full(len(middle), (n_observed - 2 * EXTREMES) / max(len(middle), 1))
+    return Marginal.of(np.r_[lowest, highest, middle], np.r_[np.ones(2 * EXTREMES), weights])

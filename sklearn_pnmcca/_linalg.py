@@ -1,0 +1,32 @@
+"""Small dense linear algebra on NumPy arrays."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+
+def view_slices(widths: Sequence[int]) -> list[slice]:
+    """Where each view lies when the views stand side by side."""
+    return [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(widths).tolist()])]
+
+
+def unit_columns(columns: np.ndarray) -> np.ndarray:
+    """Centre the columns and scale them to length 1; constant ones become 0."""
+    centred = columns - columns.mean(axis=0)
+    peak = np.abs(centred).max(axis=0)
+    # What is left of a constant column after centring is rounding error.
+    varies = peak > 64 * np.finfo(float).eps * np.abs(columns).max(axis=0)
+    centred = centred / np.where(varies, peak, np.inf)
+    return centred / np.where(varies, np.linalg.norm(centred, axis=0), 1.0)
+
+
+def orthonormal_basis(columns: np.ndarray) -> np.ndarray:
+    """An orthonormal basis, (n_rows, rank), of the centred columns."""
+    basis, singular_values, _ = np.linalg.svd(unit_columns(columns), full_matrices=False)
+    return basis[:, singular_values > 1e-10]
+
+
+def paired_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The correlation of each column of `first` with the same column of `second`."""
+    return (unit_columns(first) * unit_columns(second)).sum(axis=0).clip(-1, 1)

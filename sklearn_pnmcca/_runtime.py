@@ -1,0 +1,59 @@
+"""What a fit may use of the machine: memory, threads and the terminal."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+MEMORY_LIMIT = 4 * 2**30
+
+Tick = Callable[[], object]
+
+
+def check_memory(n_bytes: float, problem: str, remedy: str) -> None:
+    """Refuse a problem whose estimated working memory passes the limit."""
+    if n_bytes > MEMORY_LIMIT:
+        raise ValueError(
+            f"{problem} would need about {n_bytes / 2**30:.1f} GiB of working memory, "
+            f"and the limit is {MEMORY_LIMIT // 2**30} GiB. {remedy}"
+        )
+
+
+def thread_budget() -> int:
+    """The OpenMP limit, which threadpoolctl, joblib and OMP_NUM_THREADS all set."""
+    return torch.get_num_threads()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def single_threaded() -> AbstractContextManager:
+    """Hold BLAS and torch to one thread: more only slow small matrices, and change rounding."""
+    thread_budget()  # torch sets up its pool on first use, which would undo the limit
+    return _thread_pools().limit(limits=1)
+
+
+@contextmanager
+def progress_bar(verbose: int, description: str, total: int | None = None) -> Iterator[Tick]:
+    """Yield a function that advances a bar, or does nothing when `verbose` is 0."""
+    if not verbose:
+        yield lambda: None
+        return
+    with tqdm(desc=description, total=total) as bar:
+        yield bar.update
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside this package."""
+    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,167 @@
+"""How well an embedding, a clustering or a learned curve matches the truth."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics.cluster import contingency_matrix
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+
+from ._linalg import orthonormal_basis, unit_columns
+
+__all__ = [
+    "clustering_accuracy",
+    "nonlinearity_residual",
+    "private_leakage",
+    "subspace_distance",
+    "view_agreement",
+]
+
+
+def _columns(**arrays: ArrayLike) -> list[np.ndarray]:
+    checked = [
+        check_array(array, dtype=np.float64, ensure_2d=False, input_name=name)
+        for name, array in arrays.items()
+    ]
+    check_consistent_length(*checked)
+    return [array.reshape(len(array), -1) for array in checked]
+
+
+def subspace_distance(truth: ArrayLike, estimate: ArrayLike) -> float:
+    r"""The sine of the largest angle from an estimated subspace to the true one.
+
+    This is :math:`\|P^\perp Q\|_2` of Lyu and Fu, after centring both arguments:
+    :math:`P^\perp` projects away from `truth` and :math:`Q` is an orthonormal basis of `estimate`.
+
+    Parameters
+    ----------
+    truth : array-like of shape (n_samples, n_true)
+        The true shared part.
+    estimate : array-like of shape (n_samples, n_components)
+        An embedding of the same rows.
+
+    Returns
+    -------
+    float
+        From 0, when `truth` spans every estimated direction, to 1. An estimate that has lost
+        rank is at distance 1.
+
+    Examples
+    --------
+    >>> from sklearn_pnmcca.metrics import subspace_distance
+    >>> round(subspace_distance([1, 2, 3, 4], [1, 3, 2, 4]), 3)
+    0.6
+    """
+    true, estimated = _columns(truth=truth, estimate=estimate)
+    width = max(true.shape[1], estimated.shape[1])
+    if len(true) <= width + 1:
+        raise ValueError(
+            f"Comparing subspaces of {width} dimension(s) needs at least {width + 2} rows, but "
+            f"there are {len(true)}: on so few, any subspaces agree. Score on more rows."
+        )
+    true_basis, basis = orthonormal_basis(true), orthonormal_basis(estimated)
+    if basis.shape[1] < estimated.shape[1]:
+        return 1.0
+    return min(float(np.linalg.norm(basis - true_basis @ (true_basis.T @ basis), 2)), 1.0)
+
+
+def view_agreement(estimator: Any, X: Any, y: Any = None) -> float:
+    """Score how well the views agree, for searches whose `y` holds labels.
+
+    Pass it as ``scoring=view_agreement``.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted estimator with ``views`` set, or a Pipeline that ends in one.
+    X : array-like of shape (n_samples, n_features)
+        The views, side by side.
+    y : ignored
+        Present so that a search can pass its labels.
+
+    Returns
+    -------
+    float
+        ``estimator.score(X)``.
+    """
+    return estimator.score(X)
+
+
+def clustering_accuracy(labels: ArrayLike, clusters: ArrayLike) -> float:
+    """The accuracy of a clustering under the best one-to-one matching with the labels.
+
+    Parameters
+    ----------
+    labels, clusters : array-like of shape (n_samples,)
+        Each row's true class, and its cluster.
+
+    Returns
+    -------
+    float
+        The share of rows whose cluster is matched with their class.
+
+    Examples
+    --------
+    >>> from sklearn_pnmcca.metrics import clustering_accuracy
+    >>> clustering_accuracy(["a", "a", "b", "b"], [1, 1, 1, 0])
+    0.75
+    """
+    check_consistent_length(labels, clusters)
+    counts = contingency_matrix(column_or_1d(labels), column_or_1d(clusters))
+    return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / counts.sum())
+
+
+def private_leakage(embedding: ArrayLike, shared: ArrayLike, private: ArrayLike) -> float:
+    r"""How much of a view's private part is left in its embedding.
+
+    This is :math:`\|\Omega\|_F` of Lyu and Fu's Theorem 2: the block that multiplies `private`
+    in the least-squares fit of `embedding` on [1, `shared`, `private`].
+
+    Parameters
+    ----------
+    embedding : array-like of shape (n_samples, n_components)
+        One view's embedding.
+    shared : array-like of shape (n_samples, n_shared)
+        The true shared part.
+    private : array-like of shape (n_samples, n_private)
+        That view's true private part.
+
+    Returns
+    -------
+    float
+        0 when nothing leaks.
+    """
+    target, *parts = _columns(embedding=embedding, shared=shared, private=private)
+    design = np.hstack(parts)
+    if len(design) <= design.shape[1]:
+        raise ValueError(
+            f"The fit needs at least {design.shape[1] + 1} rows, but there are {len(design)}."
+        )
+    coefficients = np.linalg.lstsq(design - design.mean(axis=0), target - target.mean(axis=0))[0]
+    return float(np.linalg.norm(coefficients[parts[0].shape[1] :]))
+
+
+def nonlinearity_residual(undistorted: ArrayLike, mixed: ArrayLike) -> np.ndarray:
+    r"""How far each undistorted column is from an affine function of the true one.
+
+    Parameters
+    ----------
+    undistorted : array-like of shape (n_samples, n_features)
+        The learned :math:`f(g(z))`.
+    mixed : array-like of shape (n_samples, n_features)
+        The columns :math:`z` before the distortions.
+
+    Returns
+    -------
+    ndarray of shape (n_features,)
+        :math:`\sqrt{1 - r^2}` per column: 0 means affine, and a constant column gives 1.
+    """
+    learned, true = map(unit_columns, _columns(undistorted=undistorted, mixed=mixed))
+    if learned.shape != true.shape:
+        raise ValueError(
+            f"undistorted has {learned.shape[1]} columns, but mixed has {true.shape[1]}. "
+            "Pass the same columns in both."
+        )
+    residual = np.linalg.norm(learned - true * (learned * true).sum(axis=0), axis=0)
+    return np.where(learned.any(axis=0), residual.clip(max=1), 1.0)
