@@ -1,0 +1,74 @@
+"""What the benchmark scripts share: tasks, data sets, clocks and tables."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.linalg import subspace_angles
+from sklearn.cluster import SpectralClustering
+from sklearn.utils import Bunch
+from tabulate import tabulate
+
+from sklearn_pnmcca.datasets import make_post_nonlinear
+from sklearn_pnmcca.metrics import clustering_accuracy
+
+TEST_ROWS = 1000
+
+
+def split_task(n_train: int, seed: int, **options: Any) -> tuple[Bunch, Bunch]:
+    """Training rows and fresh test rows of one task; the reference mixing unless stated."""
+    options = {"mixing": "reference", **options}
+    task = make_post_nonlinear(n_train + TEST_ROWS, random_state=seed, **options)
+    train, test = (
+        Bunch(
+            data=task.data[rows],
+            shared=task.shared[rows],
+            mixed=task.mixed[rows],
+            private=[part[rows] for part in task.private],
+            views=task.views,
+        )
+        for rows in (slice(n_train), slice(n_train, None))
+    )
+    return train, test
+
+
+def load_table(folder: Path, name: str) -> Bunch:
+    """One of the public data sets; see README.rst here for the format."""
+    with np.load(folder / f"{name}.npz") as file:
+        table = Bunch(**file)
+    table.views = table.views.tolist()
+    return table
+
+
+def split_views(X: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:
+    return np.split(X, np.cumsum(widths)[:-1], axis=1)
+
+
+def correlation_sum(embeddings: Sequence[np.ndarray]) -> float:
+    """The sum of the canonical correlations between embeddings, as a mean over pairs."""
+    centred = [embedding - embedding.mean(axis=0) for embedding in embeddings]
+    return float(np.mean([np.cos(subspace_angles(*two)).sum() for two in combinations(centred, 2)]))
+
+
+def digit_accuracy(features: np.ndarray, labels: np.ndarray, test: np.ndarray) -> float:
+    """Cluster all rows and score the test rows."""
+    clusterer = SpectralClustering(10, affinity="nearest_neighbors", n_neighbors=10, random_state=0)
+    return clustering_accuracy(labels[test], clusterer.fit_predict(features)[test])
+
+
+def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The median wall time in seconds, and the last result."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = function()
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds)), result
+
+
+def show(title: str, headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a table that can be pasted into the manual."""
+    print(f"\n{title}\n\n{tabulate(rows, headers, tablefmt='rst', floatfmt='.4g')}", flush=True)

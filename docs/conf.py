@@ -1,0 +1,23 @@
+"""Sphinx settings."""
+
+import sklearn_pnmcca
+
+project = "sklearn-pnmcca"
+release = sklearn_pnmcca.__version__
+extensions = ["sphinx.ext.autosummary", "numpydoc", "sphinx_gallery.gen_gallery"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+html_show_copyright = False
+default_role = "literal"
+
+autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator"}
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "gallery",
+    "ignore_pattern": r"demo\.py",
+    "abort_on_example_error": True,
+    "download_all_examples": False,
+    "write_computation_times": False,
+}
