@@ -1,0 +1,1 @@
+"""The ReLU network and the algorithm of Lyu and Fu."""

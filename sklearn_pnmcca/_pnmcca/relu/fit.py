@@ -1,0 +1,145 @@
+"""Fitting the paper's network: scale the columns, start, alternate, and standardise."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from scipy.stats import rankdata
+from sklearn.utils import check_random_state
+
+from ..._input.survey import Survey
+from ..._input.table import Table
+from ..._linalg import view_slices
+from ..._runtime import check_memory, single_threaded
+from ..network import NetworkFit, PostNonlinearModule, State
+from ..readout import set_faults_aside
+from ..training import TrainingLoop
+from .curves import ReluCurves
+from .layers import MAX_ROWS, draw_offsets, fit_layers, pass_through_layers
+from .modules import ColumnAutoencoders, ColumnNetworks, with_prefix
+from .slack import SlackSolver
+from .training import Alternation, ReluNet
+
+MAX_ITER = 100
+TOL = 0.02
+CURVES = ReluCurves
+
+AUTO_HIDDEN_SIZE = 256
+START_RIDGE = 1e-5
+DECODER_RIDGE = 1e-9
+
+
+def check_size(table: Table, params: dict[str, Any]) -> None:
+    n_rows, n_columns, size = table.n_rows, table.n_columns, _hidden_size(params)
+    n_deep, batch = params["n_hidden_layers"] - 1, min(params["batch_size"], n_rows)
+    n_numbers = (
+        n_rows * (10 * n_columns + 3 * len(table.widths) * params["n_components"])
+        + 10 * n_columns**2  # the eigenproblem for B
+        + 6 * n_columns * size * (6 + n_deep * size)  # weights, gradients and Adam's moments
+        + 4 * size * min(n_rows, MAX_ROWS)  # one column's least squares
+        + n_columns * batch * (12 + (size * (n_deep + 2) if n_deep else 0))
+    )
+    check_memory(
+        8 * n_numbers,
+        f"The ReLU network on {n_rows} rows and {n_columns} columns, with hidden_size={size} and "
+        f"n_hidden_layers={n_deep + 1},",
+        "Select fewer columns or rows, or lower hidden_size, n_hidden_layers or batch_size.",
+    )
+
+
+def fit_network(
+    table: Table, survey: Survey, params: dict[str, Any], loop: TrainingLoop
+) -> NetworkFit:
+    rows = set_faults_aside(table.load(), survey.fences, view_slices(table.widths))
+    columns, scaling = _scale_columns(rows[~np.isnan(rows).all(axis=1)])
+    rng = _generator(params["random_state"])
+    offsets = draw_offsets(_hidden_size(params), rng)
+    solver = SlackSolver(table.widths, params["n_components"], columns.shape[1])
+    with single_threaded():
+        start = _starting_layers(columns, offsets, params["n_hidden_layers"], rng)
+        weights = torch.zeros(table.n_columns, params["n_components"], dtype=torch.float64)
+        module = PostNonlinearModule(ColumnAutoencoders(scaling | start), table.widths, weights)
+        alternation = Alternation(
+            torch.tensor(columns, device=loop.device), solver, params["reconstruction_weight"], rng
+        )
+        alternation.update_slack(module.to(loop.device))
+        history, converged = loop.run(
+            ReluNet,
+            module,
+            [(alternation.rows.T, None)],
+            alternation=alternation,
+            inner_iter=params["inner_iter"],
+            tol=loop.tol,
+            batch_size=params["batch_size"],
+            lr=params["learning_rate"],
+            optimizer=torch.optim.Adam,
+            optimizer__fused=True,
+        )
+
+        # A callback may have restored earlier weights, so all else is derived from f anew.
+        undistorted = alternation.undistorted(module)
+        mean, deviation, correlation = solver.moments(undistorted)
+        undistorted = (undistorted - mean) / deviation
+        rises = np.nansum(undistorted * _centred(columns).T, axis=0) * scaling["scale"] >= 0
+        signs = np.where(rises, 1.0, -1.0)
+        correlation = correlation * np.outer(signs, signs)
+        state = {name: each.cpu().numpy() for name, each in module.curves.state_dict().items()}
+        gain = (signs * (np.diag(correlation) > 0) / deviation)[:, None]
+        state["encoders.output_weight"] = gain * state["encoders.output_weight"]
+        state["encoders.output_bias"] = gain * (state["encoders.output_bias"] - mean[:, None])
+        decoders = fit_layers((undistorted * signs).T, columns, offsets, DECODER_RIDGE)
+        return NetworkFit(
+            curves=ReluCurves(scaling | state | with_prefix("decoders.", decoders)),
+            weights=solver.weights(correlation),
+            covariance=correlation,
+            ridge=solver.ridge,
+            history=history,
+            converged=converged,
+            hidden_size=len(offsets),
+        )
+
+
+def _hidden_size(params: dict[str, Any]) -> int:
+    return AUTO_HIDDEN_SIZE if params["hidden_size"] == "auto" else int(params["hidden_size"])
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if random_state is None:  # check_random_state would draw from NumPy's global generator
+        return np.random.default_rng()
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _centred(columns: np.ndarray) -> np.ndarray:
+    return columns - np.nanmean(columns, axis=1, keepdims=True)
+
+
+def _scale_columns(rows: np.ndarray) -> tuple[np.ndarray, State]:
+    """The columns, (n_columns, n_rows), with median 0 and deviation 1; and how to get there.
+
+    Each is turned so that it leans right, which makes the fit the same for a negated column.
+    """
+    centre = np.nanmedian(rows, axis=0)
+    extremes = np.array([np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)])
+    peak = np.abs(extremes - centre).max(axis=0)
+    varies = peak > 0
+    bounded = (rows - centre) / np.where(varies, peak, 1.0)  # so that its squares are finite
+    scale = np.where(varies, peak * np.nanstd(bounded, axis=0), 1.0)
+    scale = np.where(np.nanmean(bounded, axis=0) < 0, -scale, scale)
+    columns = np.ascontiguousarray(((rows - centre) / scale).T)
+    return columns, {"centre": centre, "scale": scale, "range": extremes}
+
+
+def _starting_layers(
+    columns: np.ndarray, offsets: np.ndarray, n_hidden_layers: int, rng: np.random.Generator
+) -> State:
+    """f starts at each column's smoothed normal scores, since a mixture is roughly normal."""
+    ranks = rankdata(columns, axis=1, nan_policy="omit")
+    scores = ndtri((ranks - 0.5) / np.sum(~np.isnan(columns), axis=1, keepdims=True))
+    encoders = fit_layers(columns, scores, offsets, START_RIDGE)
+    with torch.no_grad():
+        undistorted = ColumnNetworks(encoders)(torch.from_numpy(columns)).numpy()
+    decoders = fit_layers(undistorted, columns, offsets, DECODER_RIDGE)
+    if n_hidden_layers > 1:
+        encoders |= pass_through_layers(n_hidden_layers - 1, len(columns), len(offsets), rng)
+    return with_prefix("encoders.", encoders) | with_prefix("decoders.", decoders)

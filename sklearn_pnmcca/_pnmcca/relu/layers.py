@@ -1,0 +1,83 @@
+"""Weights found without gradient steps: where training starts, and the final decoders."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from sklearn.linear_model import ridge_regression
+
+from ..network import State
+
+MAX_ROWS = 2000
+# Adam moves every weight by about its rate, so the size of the units sets how fast f moves.
+TOTAL_GAIN = 16.0
+MIN_DEVIATION = 1e-6
+DEEP_NOISE = 0.01
+
+
+def draw_offsets(hidden_size: int, rng: np.random.Generator) -> np.ndarray:
+    """Where the breakpoints lie, from -1 to 1: evenly spread with jitter, and two at 0.
+
+    All columns share them, so that their order does not matter.
+    """
+    if hidden_size == 1:
+        return np.array([-np.inf])  # a lone unit must be on for every row
+    n_left = hidden_size // 2
+    sides = [
+        (np.arange(size) + rng.uniform(-0.5, 0.5, size)) / size
+        for size in (n_left, hidden_size - n_left)
+    ]
+    for side in sides:
+        side[0] = 0.0
+    return np.r_[-sides[0][::-1], sides[1]]
+
+
+def fit_layers(inputs: np.ndarray, targets: np.ndarray, offsets: np.ndarray, ridge: float) -> State:
+    """Per column, one hidden layer with breakpoints at quantiles and a least-squares output.
+
+    `inputs` and `targets` are (n_columns, n_rows), with NaN in the same cells.
+    """
+    fits = [_fit_column(x, y, offsets, ridge) for x, y in zip(inputs, targets, strict=True)]
+    names = ("first_weight", "first_bias", "output_weight", "output_bias")
+    return dict(zip(names, map(np.array, zip(*fits, strict=True)), strict=True))
+
+
+def _fit_column(
+    x: np.ndarray, y: np.ndarray, offsets: np.ndarray, ridge: float
+) -> tuple[np.ndarray, ...]:
+    size = len(offsets)
+    order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
+    if len(order) > MAX_ROWS:
+        # Ranks that crowd toward the ends keep all of the tails, where rows are scarce.
+        shares = (1 - np.cos(np.linspace(0, np.pi, MAX_ROWS))) / 2
+        kept = order[np.unique((shares * (len(order) - 1)).round().astype(int))]
+    else:
+        kept = order
+    if x[order[0]] == x[order[-1]]:
+        return np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(1)
+    reach = ndtri(1 - 2 / max(len(order), 8))
+    breakpoints = np.quantile(x[order], ndtr(reach * offsets))
+    x, y = x[kept], y[kept]
+
+    # Units that point away from the median overlap little, and each tail has its own.
+    points_left = (np.arange(size) < size // 2) & (breakpoints > x[0]) | (breakpoints >= x[-1])
+    directions = np.where(points_left, -1.0, 1.0)
+    units = np.maximum(directions * (x[:, None] - breakpoints), 0)
+    deviations = units.std(axis=0).clip(min=MIN_DEVIATION)
+    units /= deviations
+    means = units.mean(axis=0)
+    slopes = ridge_regression(
+        units - means, y - y.mean(), ridge * size * len(x), solver="cholesky", check_input=False
+    )
+    gain = TOTAL_GAIN / size
+    weights = directions * gain / deviations
+    return weights, -weights * breakpoints, slopes / gain, np.array([y.mean() - means @ slopes])
+
+
+def pass_through_layers(
+    n_layers: int, n_columns: int, hidden_size: int, rng: np.random.Generator
+) -> State:
+    """Further hidden layers that start near the identity, and so leave f nearly as it is."""
+    noise = rng.normal(0, DEEP_NOISE / hidden_size, (n_layers, 1, hidden_size, hidden_size))
+    return {
+        "deep_weight": (np.eye(hidden_size) + noise).repeat(n_columns, axis=1),
+        "deep_bias": np.zeros((n_layers, n_columns, hidden_size, 1)),
+    }

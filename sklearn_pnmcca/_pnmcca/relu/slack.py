@@ -1,0 +1,67 @@
+"""The step between runs of Adam: the best B and slack variable for the present f."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag, eigh, orthogonal_procrustes, polar
+
+from ..._linalg import view_slices
+from ..gaps import GapFiller, estimate_gaussian
+
+MIN_RIDGE = 1e-7
+CROWDED = 0.25  # columns per row, beyond which B is regularised
+EM_STEPS = 10
+
+
+class Slack(NamedTuple):
+    weights: np.ndarray  # (n_columns, n_components): every view's B, for the centred f
+    mean: np.ndarray  # (n_columns,), of f
+    centred: np.ndarray  # (n_rows, n_columns): f less its mean, with the gaps filled
+    target: np.ndarray  # (n_rows, n_components): U, which is centred and white
+
+
+class SlackSolver:
+    """Minimises the sum over views of ``|U - B f(x)|²`` over U and every B at once."""
+
+    def __init__(self, widths: Sequence[int], n_components: int, n_rows: int) -> None:
+        self.spans, self.n_components = view_slices(widths), n_components
+        self.ridge = MIN_RIDGE + max(sum(widths) / n_rows - CROWDED, 0)
+        self._correlation: np.ndarray | None = None
+
+    def moments(self, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The columns' means, deviations (1 if constant) and correlations, allowing for gaps."""
+        rough_mean, rough_scale = np.nanmean(undistorted, axis=0), np.nanstd(undistorted, axis=0)
+        varies = np.nanmax(undistorted, axis=0) > np.nanmin(undistorted, axis=0)
+        rough_scale = np.where(varies, rough_scale, 1.0)
+        # EM goes on from its last result, since f changes little between calls.
+        mean, covariance = estimate_gaussian(
+            (undistorted - rough_mean) / rough_scale, self.ridge, self._correlation, EM_STEPS
+        )
+        scale = np.where(varies, np.sqrt(np.diag(covariance)), 1.0)
+        self._correlation = covariance * np.outer(varies / scale, varies / scale)
+        return rough_mean + rough_scale * mean, rough_scale * scale, self._correlation
+
+    def weights(self, correlation: np.ndarray) -> np.ndarray:
+        """The stacked B for standardised columns, strongest component first: linear CCA."""
+        size = len(correlation)
+        within = block_diag(*(correlation[span, span] for span in self.spans))
+        strengths, vectors = eigh(
+            correlation,
+            within + self.ridge * np.eye(size),
+            subset_by_index=(size - self.n_components, size - 1),
+        )
+        return (vectors * np.sqrt(strengths.clip(min=0)))[:, ::-1]
+
+    def solve(self, undistorted: np.ndarray, previous_weights: np.ndarray) -> Slack:
+        mean, scale, correlation = self.moments(undistorted)
+        standardised = (undistorted - mean) / scale
+        if np.isnan(standardised).any():
+            standardised = GapFiller(correlation, self.ridge).fill(standardised)
+        weights = self.weights(correlation)
+        if previous_weights.any():
+            # The solution is free to rotate, and Adam's moments belong to the last rotation.
+            weights = weights @ orthogonal_procrustes(weights, previous_weights * scale[:, None])[0]
+        total = standardised @ weights
+        target = np.sqrt(len(total)) * polar(total - total.mean(axis=0))[0]
+        return Slack(weights / scale[:, None], mean, standardised * scale, target)

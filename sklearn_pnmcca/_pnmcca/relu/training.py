@@ -1,0 +1,137 @@
+"""The paper's alternation, with one skorch epoch per update of the slack variable."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..training import MultiviewNet
+from .slack import SlackSolver
+
+PATIENCE = 3
+NEGLIGIBLE_LOSS = 1e-5
+WARM_UP_SHARE = 0.2
+# An embedding of zeros has a mismatch of 1 per view and component.
+DIVERGED_MISMATCH = 1e3
+
+
+class Alternation:
+    """The training rows and the slack variable, laid out with one column per row of the data."""
+
+    def __init__(
+        self,
+        rows: Tensor,
+        solver: SlackSolver,
+        reconstruction_weight: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.gaps = rows.isnan() if rows.isnan().any() else None
+        self.rows, self.solver, self.rng = rows.nan_to_num(), solver, rng
+        self.reconstruction_weight = reconstruction_weight
+        self.target, self.filled = rows.new_empty(0), rows.new_empty(0)
+        # (n_views, 1, n_columns), to give each view its own columns of the stacked B.
+        self.membership = rows.new_zeros(len(solver.spans), 1, len(rows))
+        for view, span in enumerate(solver.spans):
+            self.membership[view, 0, span] = 1
+
+    def batches(self, batch_size: int) -> Iterator[Tensor | slice]:
+        """Batches without end, all of one size: rows left over wait for a later shuffle."""
+        n_rows = self.rows.shape[1]
+        while batch_size >= n_rows:
+            yield slice(None)
+        while True:
+            order = torch.from_numpy(self.rng.permutation(n_rows)).to(self.rows.device)
+            yield from order[: n_rows - n_rows % batch_size].view(-1, batch_size)
+
+    def losses(self, module: Any, batch: Tensor | slice) -> tuple[Tensor, Tensor]:
+        """The mismatch with the slack variable, and the whole objective, per row."""
+        rows = self.rows[:, batch]
+        undistorted = module.curves.encoders(rows)
+        errors = module.curves.decoders(undistorted) - rows
+        if self.gaps is not None:
+            errors = errors.masked_fill(self.gaps[:, batch], 0)
+            undistorted = torch.where(self.gaps[:, batch], self.filled[:, batch], undistorted)
+        embeddings = (self.membership * module.weights.T) @ undistorted
+        mismatch = (embeddings - self.target[:, batch]).square().sum() / rows.shape[1]
+        return mismatch, mismatch.add(
+            errors.square().sum(), alpha=self.reconstruction_weight / rows.shape[1]
+        )
+
+    @torch.no_grad()
+    def undistorted(self, module: Any) -> np.ndarray:
+        """f of every row, (n_rows, n_columns), with NaN in the gaps."""
+        values = module.curves.encoders(self.rows)
+        if self.gaps is not None:
+            values.masked_fill_(self.gaps, torch.nan)
+        return values.T.cpu().numpy()
+
+    @torch.no_grad()
+    def update_slack(self, module: Any) -> None:
+        """Centre f, then set B, the slack variable and the values that stand in the gaps."""
+        slack = self.solver.solve(self.undistorted(module), module.weights.detach().cpu().numpy())
+        weights, mean, centred, target = map(self.rows.new_tensor, slack)
+        module.weights.copy_(weights)
+        module.curves.encoders.output_bias -= mean[:, None]
+        decoders = module.curves.decoders
+        decoders.first_bias += decoders.first_weight * mean[:, None]
+        self.target = target.T.contiguous()
+        if self.gaps is not None:
+            self.filled = centred.T.contiguous()
+
+
+class ReluNet(MultiviewNet):
+    """An epoch is `inner_iter` Adam steps toward the slack variable, and then its update."""
+
+    divergence_advice = "Lower `learning_rate`; its default is 0.001."
+
+    def __init__(
+        self, *args: Any, alternation: Alternation, inner_iter: int, tol: float, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.alternation, self.inner_iter, self.tol = alternation, inner_iter, tol
+
+    @torch.enable_grad()
+    def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        mismatch = self._run_adam()
+        if not mismatch <= DIVERGED_MISMATCH * self.module_.weights.shape[1]:
+            raise ValueError(
+                f"The loss became non-finite or huge ({mismatch:.3g} per view) in iteration "
+                f"{len(self.history)}. {self.divergence_advice}"
+            )
+        self.alternation.update_slack(self.module_)
+        with torch.no_grad():
+            return {"loss": self.alternation.losses(self.module_, slice(None))[1], "y_pred": None}
+
+    def _run_adam(self) -> float:
+        """Return the mean mismatch per view, from before each step and after the last."""
+        group, module = self.optimizer_.param_groups[0], self.module_
+        peak_rate, named_parameters = group["lr"], list(module.named_parameters())
+        batches, total = self.alternation.batches(self.batch_size), 0.0
+        for share, batch in zip(rate_shares(self.inner_iter), batches, strict=False):
+            mismatch, loss = self.alternation.losses(module, batch)
+            self.optimizer_.zero_grad()
+            loss.backward()
+            self.notify("on_grad_computed", named_parameters=named_parameters, training=True)
+            group["lr"] = peak_rate * share
+            self.optimizer_.step()
+            total = total + mismatch.detach()
+        group["lr"] = peak_rate  # which a scheduler among the callbacks may change
+        with torch.no_grad():
+            total = total + self.alternation.losses(module, next(batches))[0]
+        return float(total) / (self.inner_iter + 1) / len(module.widths)
+
+    def has_converged(self) -> bool:
+        """Whether the last few epochs gained less than the share `tol` of the loss each."""
+        losses = self.history[:, "train_loss"]
+        if len(losses) <= PATIENCE:
+            return False
+        before, now = min(losses[:-PATIENCE]), min(losses[-PATIENCE:])
+        return self.tol > 0 and before - now < PATIENCE * self.tol * (before + NEGLIGIBLE_LOSS)
+
+
+def rate_shares(n_steps: int) -> list[float]:
+    """The rate rises and falls within an epoch, so that each slack update sees a settled f."""
+    progress = (np.arange(n_steps) + 0.5) / n_steps
+    return np.minimum(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)).tolist()
