@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
+from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -49,6 +51,13 @@ def progress_bar(verbose: int, description: str, total: int | None = None) -> It
         return
     with tqdm(desc=description, total=total) as bar:
         yield bar.update
+
+
+def own_generator(random_state: int | np.random.RandomState | None) -> np.random.Generator:
+    """A generator seeded by `random_state`; with None, NumPy's global one is left alone."""
+    if random_state is None:
+        return np.random.default_rng()
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

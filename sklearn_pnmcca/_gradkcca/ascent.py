@@ -1,0 +1,120 @@
+"""Monotone projected gradient ascent, for many starts at once."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._runtime import Tick
+from .domains import TINY, Domain
+
+FIRST_MOVE = 0.3  # as a share of the start's length
+STEP_FACTOR = 4.0
+LARGEST_STEP = 1e12
+PATIENCE = 3
+
+# From one array of points per block to a value per start and a gradient per block.
+Objective = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, list[np.ndarray]]]
+
+
+class Metric(NamedTuple):
+    """Measures a move s as s·matrix·s, so that the ascent follows inverse·gradient."""
+
+    matrix: np.ndarray
+    inverse: np.ndarray
+
+
+class Summit(NamedTuple):
+    """Where the best start ended."""
+
+    points: list[np.ndarray]  # per block, (1, width)
+    value: float
+    n_trials: int
+    converged: bool
+
+
+class _Block:
+    """The coordinates, gradients and step sizes of one block, for every unfinished start."""
+
+    def __init__(self, domain: Domain, metric: Metric | None, starts: np.ndarray) -> None:
+        self.domain, self.metric = domain, metric
+        self.position = self.trial = domain.project(domain.from_points(starts))
+
+    def begin(self, gradient: np.ndarray) -> None:
+        self.gradient = self.domain.pull_back(self.position, gradient)
+        size = np.sqrt(self._squared_length(self.position)).clip(min=1e-3)
+        rate = np.sqrt(self._squared_length(self._direction())) + TINY
+        self.step = np.minimum(FIRST_MOVE * size / rate, LARGEST_STEP)
+
+    def propose(self) -> np.ndarray:
+        self.trial = self.domain.project(self.position + self.step * self._direction())
+        return self.domain.to_points(self.trial)
+
+    def update(self, gradient: np.ndarray, accepted: np.ndarray) -> np.ndarray:
+        """Take or reject the trial, and return the gain that the old gradient promised."""
+        gradient = self.domain.pull_back(self.trial, gradient)
+        move = self.trial - self.position
+        promise = np.vecdot(move, self.gradient)
+        # Barzilai and Borwein's step: one over the curvature along the move.
+        curvature = (promise - np.vecdot(move, gradient))[:, None]
+        step = self.step * STEP_FACTOR
+        np.divide(self._squared_length(move), curvature, out=step, where=curvature > 1e-100)
+        self.step = np.where(accepted, np.minimum(step, LARGEST_STEP), self.step / STEP_FACTOR)
+        self.position = np.where(accepted, self.trial, self.position)
+        self.gradient = np.where(accepted, gradient, self.gradient)
+        return promise
+
+    def keep(self, starts: np.ndarray) -> None:
+        self.position, self.gradient = self.position[starts], self.gradient[starts]
+        self.step = self.step[starts]
+
+    def _squared_length(self, moves: np.ndarray) -> np.ndarray:
+        weighted = moves if self.metric is None else moves @ self.metric.matrix
+        return np.vecdot(moves, weighted)[:, None]
+
+    def _direction(self) -> np.ndarray:
+        return self.gradient if self.metric is None else self.gradient @ self.metric.inverse
+
+
+def ascend(
+    objective: Objective,
+    domains: Sequence[Domain],
+    metrics: Sequence[Metric | None],
+    starts: Sequence[np.ndarray],
+    max_trials: int,
+    tol: float,
+    tick: Tick = lambda: None,
+) -> Summit:
+    """Climb from every start, with one step size per block and start, and keep the best.
+
+    A trial that does not gain is rejected. A start is finished after `PATIENCE` trials in a row
+    that neither gain nor promise more than `tol`.
+    """
+    blocks = [_Block(*each) for each in zip(domains, metrics, starts, strict=True)]
+    values, gradients = objective([block.domain.to_points(block.position) for block in blocks])
+    for block, gradient in zip(blocks, gradients, strict=True):
+        block.begin(gradient)
+    stalls = np.zeros(len(values), dtype=int)
+    summits = []
+    for trial in range(1, max_trials + 1):
+        new_values, gradients = objective([block.propose() for block in blocks])
+        gains = new_values - values
+        accepted = (gains > 0)[:, None]
+        promise = sum(
+            block.update(gradient, accepted)
+            for block, gradient in zip(blocks, gradients, strict=True)
+        )
+        values = np.fmax(values, new_values)
+        stalls = (stalls + 1) * (np.fmax(gains, promise) <= tol)
+        tick()
+        finished = stalls >= (PATIENCE if trial < max_trials else 0)
+        if finished.any():
+            best = int(np.where(finished, values, -np.inf).argmax())
+            points = [block.domain.to_points(block.position[[best]]) for block in blocks]
+            summits.append(Summit(points, float(values[best]), trial, stalls[best] >= PATIENCE))
+            if finished.all():
+                break
+            values, stalls = values[~finished], stalls[~finished]
+            for block in blocks:
+                block.keep(~finished)
+    return max(summits, key=lambda summit: summit.value)

@@ -1,0 +1,271 @@
+"""GradKCCA: its parameters, and a fit as a short list of steps."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+
+from .._base import BaseMultiviewCCA
+from .._input.survey import Survey
+from .._input.table import Table
+from .._linalg import view_slices
+from .._runtime import check_memory, own_generator, progress_bar, warn
+from . import readout
+from .domains import make_domain
+from .kernels import make_kernel
+from .objective import View
+from .scaling import fit_scaling, standardise
+from .solver import Solver, working_bytes
+
+MAX_DEGREE = 20  # higher powers of a standardised row can overflow
+PER_VIEW_CONSTRAINTS: dict[str, list] = {
+    "kernel": [StrOptions({"linear", "poly", "rbf"})],
+    "degree": [Interval(Integral, 1, MAX_DEGREE, closed="both")],
+    "coef0": [Interval(Real, 0, None, closed="left")],
+    "gamma": [None, Interval(Real, 0, None, closed="neither")],
+    "norm": [StrOptions({"l1", "l2"})],
+    "radius": [None, Interval(Real, 0, None, closed="neither")],
+    "n_nonzero": [None, Interval(Integral, 1, None, closed="left")],
+}
+
+
+class GradKCCA(BaseMultiviewCCA):
+    r"""Sparse kernel canonical correlation analysis, without a kernel matrix.
+
+    For two views with standardised columns, it finds one point per view, :math:`u` and :math:`v`,
+    that maximises :math:`|\mathrm{corr}(k(x, u), k(y, v))|` [1]_. The relation need not be
+    monotone, the entries of the points name the columns that carry it, and the cost is linear
+    in the rows. Further components are found after regressing :math:`Xu` and :math:`Yv` out of
+    their views. Missing values are refused.
+
+    `kernel`, `degree`, `coef0`, `gamma`, `norm`, `radius` and `n_nonzero` each take one value,
+    or a pair with one value per view.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of pairs of points.
+    views : int, list of int, list of column selectors or None, default=None
+        How ``X`` splits into exactly two views, as for :class:`PostNonlinearCCA`. With ``None``,
+        ``X`` is the first view and ``y`` the second.
+    kernel : {"poly", "linear", "rbf"} or pair, default="poly"
+        ``(x @ u + coef0) ** degree``, ``x @ u``, or ``exp(-gamma * |x - u|**2)``.
+    degree : int or pair, default=2
+        The polynomial's degree, from 1 to 20.
+    coef0 : float or pair, default=1.0
+        The polynomial's constant. With 0 it is a pure power. Otherwise the length of the point
+        sets its shape, from nearly linear when short to nearly a pure power when long.
+    gamma : float, None or pair, default=None
+        The RBF kernel's coefficient; by default, one over the number of columns that vary.
+    norm : {"l2", "l1"} or pair, default="l2"
+        The norm of the ball that holds the point.
+    radius : float, None or pair, default=None
+        The ball's radius. By default a polynomial has no ball, and an RBF kernel of p columns has
+        ``max(1 / (2 * gamma), sqrt(p))``. Linear kernels and pure powers ignore the ball, as
+        their scores do not depend on the point's length.
+    n_nonzero : int, None or pair, default=None
+        The most columns with a non-zero weight. Set it when columns are many. An RBF kernel
+        still reads a column whose weight is 0.
+    init : {"screen", "preimage"}, default="screen"
+        ``"screen"`` tries the best pairs of single columns and random directions, on at most
+        2000 random rows. ``"preimage"`` starts from the points nearest to the solution of exact
+        kernel CCA on at most 1000 random rows. Either way the result is refined on all rows.
+    n_init : int, default=10
+        The number of starts of ``"screen"``.
+    max_iter : int, default=200
+        The most steps on all rows, per component.
+    tol : float, default=1e-6
+        The ascent stops when its steps gain no more correlation than this.
+    random_state : int, RandomState instance or None, default=None
+        The seed of the random starts and rows.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    x_weights_, y_weights_ : ndarray of shape (width, n_components)
+        Each view's points, in standardised units; 0 for a constant column. Those of a component
+        that was not found first act on the deflated view. For a linear kernel or a pure power
+        they have length 1, and the embedding rises with ``x @ u`` (odd degree) or the largest
+        weight is positive (even degree).
+    correlations_ : ndarray of shape (n_components,)
+        :meth:`correlations` on the training rows, which orders the components. It is high even
+        for unrelated views: judge a fit on held-out rows.
+    loadings_ : list of ndarray of shape (n_components, width)
+        The correlation of each column with each component of its view. A component is signed so
+        that its largest loading in the first view is positive. A column that acts through a
+        square or a bump can have a large weight and no loading.
+    explained_variance_ratio_ : list of ndarray of shape (n_components,)
+        The share of each standardised view's variance that each component explains linearly.
+    views_ : list of list of int
+        Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
+    n_iter_ : int
+        The most steps on all rows that any component took.
+    n_features_in_ : int
+        The number of columns of ``X``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had names that are all strings.
+
+    See Also
+    --------
+    PostNonlinearCCA : For an unknown monotone bend in every column, more views, and gaps.
+
+    References
+    ----------
+    .. [1] V. Uurtio, S. Bhadra and J. Rousu, "Large-Scale Sparse Kernel Canonical Correlation
+       Analysis", ICML 2019.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_pnmcca import GradKCCA
+    >>> X, Y = np.random.default_rng(0).standard_normal((2, 1000, 10))
+    >>> Y[:, 4] = (X[:, 2] - X[:, 7]) ** 2 + 0.1 * Y[:, 4]
+    >>> model = GradKCCA(n_nonzero=(2, 1), random_state=0).fit(X[:500], Y[:500])
+    >>> model.correlations(X[500:], Y[500:]).round(2)
+    array([1.])
+    >>> np.flatnonzero(model.x_weights_), np.flatnonzero(model.y_weights_)
+    (array([2, 7]), array([4]))
+    """
+
+    _parameter_constraints: ClassVar[dict] = {
+        **BaseMultiviewCCA._parameter_constraints,
+        **{name: [*each, list, tuple, np.ndarray] for name, each in PER_VIEW_CONSTRAINTS.items()},
+        "init": [StrOptions({"screen", "preimage"})],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "verbose": ["verbose"],
+    }
+    _fault_consequence = "They count as their column's mean, here and in later calls."
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        views: Any = None,
+        kernel: Any = "poly",
+        degree: Any = 2,
+        coef0: Any = 1.0,
+        gamma: Any = None,
+        norm: Any = "l2",
+        radius: Any = None,
+        n_nonzero: Any = None,
+        init: str = "screen",
+        n_init: int = 10,
+        max_iter: int = 200,
+        tol: float = 1e-6,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.views = views
+        self.kernel = kernel
+        self.degree = degree
+        self.coef0 = coef0
+        self.gamma = gamma
+        self.norm = norm
+        self.radius = radius
+        self.n_nonzero = n_nonzero
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_problem(self, table: Table) -> None:
+        if len(table.widths) != 2:
+            raise ValueError(
+                f"GradKCCA takes exactly two views, but `views` gives {len(table.widths)}. "
+                "Choose two, or use PostNonlinearCCA, which takes any number."
+            )
+        self._view_settings()
+        check_memory(
+            working_bytes(table.n_rows, table.n_columns, self.n_components, self.n_init),
+            f"GradKCCA on {table.n_rows} rows and {table.n_columns} columns",
+            "Select columns, or fit on a sample of the rows.",
+        )
+
+    def _fit(self, table: Table, survey: Survey) -> None:
+        views = self._prepare_views(table, survey)
+        with progress_bar(self.verbose, "GradKCCA steps") as tick:
+            rng = own_generator(self.random_state)
+            solver = Solver(self.init, self.n_init, self.max_iter, self.tol, rng, tick)
+            summits, slopes = solver.solve(views, self.n_components)
+        if not all(summit.converged for summit in summits):
+            warn(
+                f"The correlation was still rising after max_iter={self.max_iter} steps. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+            )
+        self.n_iter_ = max(summit.n_trials for summit in summits)
+
+        for view, state in enumerate(self._readouts):
+            state["points"] = np.vstack([summit.points[view] for summit in summits])
+            state["slopes"] = slopes[view]
+        self.correlations_, loadings, self._consensus_scale = readout.calibrate(
+            self._readouts, [view.rows for view in views]
+        )
+        self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
+        self.loadings_ = [self._with_constant_columns(*each) for each in enumerate(loadings)]
+        self.x_weights_, self.y_weights_ = (
+            self._with_constant_columns(view, readout.signed_points(state)).T
+            for view, state in enumerate(self._readouts)
+        )
+
+    def _prepare_views(self, table: Table, survey: Survey) -> list[View]:
+        """Standardise the views, and record their scaling and their kernels."""
+        cells = survey.sample if len(survey.sample) == table.n_rows else table.load()
+        varies, views = ~survey.is_constant, []
+        self._scalings, self._readouts = [], []
+        for span, settings in zip(view_slices(table.widths), self._view_settings(), strict=True):
+            scaling, rows = fit_scaling(cells[:, span], survey.fences[:, span], varies[span])
+            width = rows.shape[1]
+            arguments: dict[str, Any] = {
+                "kernel": str(settings["kernel"]),
+                "degree": int(settings["degree"]),
+                "coef0": float(settings["coef0"]),
+                "gamma": float(settings["gamma"] or 1 / width),
+            }
+            kernel = make_kernel(**arguments)
+            limits = settings["norm"], settings["radius"], settings["n_nonzero"]
+            views.append(View(rows, kernel, make_domain(kernel, width, *limits)))
+            self._scalings.append(scaling)
+            self._readouts.append({"kernel": arguments})
+        return views
+
+    def _view_settings(self) -> list[dict[str, Any]]:
+        settings: list[dict[str, Any]] = [{}, {}]
+        for name, constraints in PER_VIEW_CONSTRAINTS.items():
+            given = getattr(self, name)
+            is_pair = isinstance(given, list | tuple | np.ndarray)
+            if is_pair and np.asarray(given, dtype=object).shape != (2,):
+                raise ValueError(
+                    f"{name}={given!r} is not a pair. Give one value for both views, or one for "
+                    "each of the two."
+                )
+            for own, value in zip(settings, given if is_pair else [given] * 2, strict=True):
+                if is_pair:
+                    validate_parameter_constraints({name: constraints}, {name: value}, "GradKCCA")
+                own[name] = value
+        return settings
+
+    def _with_constant_columns(self, view: int, values: np.ndarray) -> np.ndarray:
+        full = np.zeros((len(values), len(self.views_[view])))
+        full[:, self._scalings[view]["used"]] = values
+        return full
+
+    def _standardise(self, view: int, block: np.ndarray) -> np.ndarray:
+        span = view_slices([len(columns) for columns in self.views_])[view]
+        return standardise(self._scalings[view], block[:, span])
+
+    def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+        return readout.embed(self._readouts[view], self._standardise(view, block))
+
+    def _consensus(self, block: np.ndarray) -> np.ndarray:
+        views = [self._standardise(view, block) for view in range(2)]
+        boxes = [scaling["box"] for scaling in self._scalings]
+        return readout.consensus(self._readouts, views, boxes) / self._consensus_scale

@@ -1,0 +1,106 @@
+"""The kernels k(x, u), each next to its slope.
+
+A correlation ignores a positive factor per point u, so each kernel is divided by one that keeps
+it in range: its `level`. Arrays have one row per point and one column per data row.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
+
+LARGEST = 1e100  # keeps squares finite
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    """(x·u + coef0) ** degree. The linear kernel has degree 1."""
+
+    degree: int
+    coef0: float
+
+    @property
+    def is_scale_free(self) -> bool:
+        """Whether the length of u has no effect on a correlation."""
+        return self.coef0 == 0 or self.degree == 1
+
+    @property
+    def start_length(self) -> float:
+        return 1.0 if self.is_scale_free else self.coef0
+
+    def row_terms(self, rows: np.ndarray) -> Any:
+        """The part of the kernel's argument that does not depend on u."""
+        return self.coef0
+
+    def argument(self, products: np.ndarray, row_terms: Any) -> np.ndarray:
+        return products + row_terms if self.coef0 else products
+
+    def level(self, argument: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.vecdot(points, points) + (self.coef0 or 1e-200))[:, None]
+
+    def evaluate(self, argument: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The levelled kernel, and its derivative in x·u."""
+        base, slopes = argument * (1 / level), self.degree / level
+        values = base
+        for _ in range(self.degree - 1):  # several times faster than a power
+            values, slopes = values * base, slopes * base
+        return values, slopes
+
+    def cap(self, argument: np.ndarray, level: np.ndarray) -> np.ndarray:
+        """The argument, limited so that the levelled kernel stays under `LARGEST`."""
+        limit = level * LARGEST ** (1 / self.degree)
+        return argument.clip(-limit, limit)
+
+    def to_unit_feature(self, points: np.ndarray, level: np.ndarray) -> tuple[Any, np.ndarray]:
+        """What turns the levelled kernel into k(x, u) / √k(u, u): its logarithm, and the part of
+        the logarithm's gradient in u that the slopes leave out."""
+        return 0.0, -self.degree * points / level**2
+
+    def gram(self, rows: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
+        return polynomial_kernel(rows, others, degree=self.degree, gamma=1, coef0=self.coef0)
+
+
+@dataclass(frozen=True)
+class RadialBasis:
+    """exp(-gamma ‖x - u‖²). Its methods mean what those of `Polynomial` do."""
+
+    gamma: float
+    is_scale_free = False
+
+    @property
+    def start_length(self) -> float:
+        return 0.25 / self.gamma
+
+    def row_terms(self, rows: np.ndarray) -> Any:
+        return -self.gamma * np.vecdot(rows, rows)
+
+    def argument(self, products: np.ndarray, row_terms: Any) -> np.ndarray:
+        return 2 * self.gamma * products + row_terms
+
+    def level(self, argument: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return argument.max(axis=1, keepdims=True)
+
+    def evaluate(self, argument: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = np.exp(argument - level)
+        return values, 2 * self.gamma * values
+
+    def cap(self, argument: np.ndarray, level: np.ndarray) -> np.ndarray:
+        return np.minimum(argument, level + np.log(LARGEST))
+
+    def to_unit_feature(self, points: np.ndarray, level: np.ndarray) -> tuple[Any, np.ndarray]:
+        return level[:, 0] - self.gamma * np.vecdot(points, points), -2 * self.gamma * points
+
+    def gram(self, rows: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
+        return rbf_kernel(rows, others, gamma=self.gamma)
+
+
+Kernel = Polynomial | RadialBasis
+
+
+def make_kernel(kernel: str, degree: int, coef0: float, gamma: float) -> Kernel:
+    if kernel == "rbf":
+        return RadialBasis(gamma)
+    if kernel == "linear" or degree == 1:
+        return Polynomial(1, 0.0)
+    return Polynomial(degree, coef0)

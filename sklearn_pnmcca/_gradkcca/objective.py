@@ -1,0 +1,59 @@
+"""The correlation between two views' kernel scores, and its gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .domains import Domain
+from .kernels import Kernel
+
+# A shorter score is rounding error, such as deflation leaves of an earlier component.
+MIN_SCORE_LENGTH = 1e-10
+
+
+@dataclass
+class View:
+    """A view's standardised rows, its kernel, and where its point may lie."""
+
+    rows: np.ndarray
+    kernel: Kernel
+    domain: Domain
+
+    @cached_property
+    def row_terms(self) -> Any:
+        return self.kernel.row_terms(self.rows)
+
+    def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The levelled kernel (n_points, n_rows), its derivative in x·u, and the levels."""
+        argument = self.kernel.argument(points @ self.rows.T, self.row_terms)
+        level = self.kernel.level(argument, points)
+        return (*self.kernel.evaluate(argument, level), level)
+
+
+def centre(scores: np.ndarray) -> np.ndarray:
+    """Centre each row in place, and return one over its length; 0 if it is constant."""
+    scores -= scores.sum(axis=1, keepdims=True) / scores.shape[1]
+    length = np.sqrt(np.vecdot(scores, scores))
+    return (length >= MIN_SCORE_LENGTH) / (length + 1e-300)
+
+
+def correlation(
+    views: Sequence[View], points: Sequence[np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """|corr(k(X, u), k(Y, v))| for each pair of points, and its gradients in u and v."""
+    scores, slopes, _ = zip(*map(View.evaluate, views, points), strict=True)
+    shrink = [centre(each) for each in scores]
+    rho = np.vecdot(*scores) * shrink[0] * shrink[1]
+    gradients = []
+    for own, other in ((0, 1), (1, 0)):
+        # The part of the other score that this one does not explain. It is orthogonal to this
+        # score and to a constant, so the level and the mean add nothing to the gradient.
+        ratio = rho * shrink[own] / (shrink[other] + (rho == 0))
+        residual = scores[other] - ratio[:, None] * scores[own]
+        residual *= slopes[own]
+        factor = np.copysign(shrink[0] * shrink[1], rho)
+        gradients.append((residual @ views[own].rows) * factor[:, None])
+    return np.abs(rho), gradients

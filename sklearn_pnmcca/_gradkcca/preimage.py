@@ -1,0 +1,57 @@
+"""Exact regularised kernel CCA, and the points whose features lie nearest to its solution."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from .ascent import ascend
+from .domains import TINY
+from .objective import View
+
+MAX_ROWS = 1000  # the time is cubic in the rows
+RIDGE = 1e-3  # as a share of the centred Gram matrix's trace
+N_STARTS = 10
+MAX_TRIALS = 200
+TOL = 1e-8
+
+
+def kernel_cca(grams: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each view's dual coefficients for the first component; its scores are gram @ these."""
+    whitened, duals = [], []
+    for gram in grams:
+        means = gram.mean(axis=0)
+        values, vectors = np.linalg.eigh(gram - means - means[:, None] + means.mean())
+        kept = values > max(1e-10 * values[-1], 1e-13 * np.abs(gram).max())
+        if not kept.any():  # the kernel sees no difference between the rows
+            return [np.zeros(len(gram)) for gram in grams]
+        values, vectors = values[kept], vectors[:, kept]
+        damped = values + RIDGE * values.sum()
+        whitened.append(vectors * np.sqrt(values / damped))
+        duals.append(vectors / (np.sqrt(values) * np.sqrt(damped)))
+    left, _, right = np.linalg.svd(whitened[0].T @ whitened[1], full_matrices=False)
+    return [duals[0] @ left[:, 0], duals[1] @ right[0]]
+
+
+def alignment(
+    view: View, dual: np.ndarray, points: Sequence[np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """log(|Σ dual_i k(x_i, u)| / √k(u, u)) for each point, and its gradient."""
+    values, slopes, level = view.evaluate(points[0])
+    log_factor, own_gradient = view.kernel.to_unit_feature(points[0], level)
+    total = values @ dual
+    total = np.where(np.abs(total) > TINY, total, np.inf)
+    gradient = (slopes * dual) @ view.rows / total[:, None] + own_gradient
+    return np.where(np.isinf(total), -1e300, np.log(np.abs(total)) + log_factor), [gradient]
+
+
+def preimages(views: Sequence[View]) -> list[np.ndarray]:
+    """Per view, the allowed point (1, width) that best stands for the kernel CCA solution."""
+    duals = kernel_cca([view.kernel.gram(view.rows) for view in views])
+    points = []
+    for view, dual in zip(views, duals, strict=True):
+        objective, domain = partial(alignment, view, dual), view.domain
+        rows = domain.to_points(domain.project(domain.from_points(view.rows)))
+        starts = rows[np.argsort(-objective([rows])[0], kind="stable")[:N_STARTS]]
+        points += ascend(objective, [domain], [None], [starts], MAX_TRIALS, TOL).points
+    return points

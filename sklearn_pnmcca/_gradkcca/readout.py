@@ -1,0 +1,98 @@
+"""From standardised rows to embeddings and their consensus.
+
+A view's state holds `kernel` (the arguments of `make_kernel`), `points` and `slopes` (a row per
+component, in the order found, which deflation replays), `levels`, and `order`, `mean` and `gain`,
+which turn the scores into the embedding.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .kernels import RadialBasis, make_kernel
+from .objective import centre
+from .solver import deflate
+
+# A new row may pass the training range by this many deviations before its view loses any say.
+FREE_MARGIN = 1.0
+
+State = dict[str, Any]
+
+
+def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores (n_components, n_rows) and their levels, which new rows take from the state."""
+    kernel, scores, levels = make_kernel(**state["kernel"]), [], []
+    for component, point in enumerate(state["points"]):
+        projection = rows @ point
+        argument = kernel.argument(projection[None], kernel.row_terms(rows))
+        known = state.get("levels")
+        level = kernel.level(argument, point[None]) if known is None else known[[component]]
+        scores.append(kernel.evaluate(kernel.cap(argument, level), level)[0])
+        levels.append(level)
+        if component < len(state["slopes"]):
+            rows = deflate(rows, projection, state["slopes"][component])
+    return np.vstack(scores), np.vstack(levels)
+
+
+def embed(state: State, rows: np.ndarray) -> np.ndarray:
+    return (kernel_scores(state, rows)[0][state["order"]].T - state["mean"]) * state["gain"]
+
+
+def consensus(
+    states: Sequence[State], views: Sequence[np.ndarray], boxes: Sequence[np.ndarray]
+) -> np.ndarray:
+    """The mean of the embeddings, in which a view far outside its training box has little say."""
+    weighted, total = 0.0, 0.0
+    for state, rows, (low, high) in zip(states, views, boxes, strict=True):
+        embedding = embed(state, rows)
+        outside = np.maximum(low - rows, rows - high)[:, _columns_read(state)]
+        doubt = (outside.max(axis=1, initial=0, keepdims=True) - FREE_MARGIN).clip(0, 1e6)
+        # The trust must fall faster than a polynomial's score grows.
+        trust = 1 / (1 + doubt**2 * (1 + embedding**2))
+        weighted, total = weighted + trust * embedding, total + trust
+    return np.divide(weighted, total)
+
+
+def calibrate(
+    states: Sequence[State], views: Sequence[np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """Complete the states, so that the embeddings are standardised, ordered and signed.
+
+    Returns the correlations, each view's loadings, and the deviation of `consensus`.
+    """
+    units, root_n = [], np.sqrt(len(views[0]))
+    for state, rows in zip(states, views, strict=True):
+        scores, state["levels"] = kernel_scores(state, rows)
+        state["mean"] = scores.mean(axis=1)
+        shrink = centre(scores)
+        state["gain"] = shrink * root_n
+        units.append(scores * shrink[:, None])
+    signed = np.vecdot(*units)
+    order = np.argsort(-np.abs(signed), kind="stable")
+    loadings = [unit @ rows / root_n for unit, rows in zip(units, views, strict=True)]
+    first = _sign_of_largest(loadings[0])
+    signs = first, np.where(signed < 0, -first, first)
+    for state, sign in zip(states, signs, strict=True):
+        state.update(order=order, mean=state["mean"][order], gain=(sign * state["gain"])[order])
+    loadings = [(sign[:, None] * each)[order] for sign, each in zip(signs, loadings, strict=True)]
+    middle = (signs[0][:, None] * units[0] + signs[1][:, None] * units[1]) / 2
+    deviation = np.linalg.norm(middle, axis=1)[order]
+    return np.abs(signed[order]).clip(max=1), loadings, np.where(deviation > 0, deviation, 1.0)
+
+
+def signed_points(state: State) -> np.ndarray:
+    """The points in the embedding's order, with a rule for the sign where it is free."""
+    kernel, points = make_kernel(**state["kernel"]), state["points"][state["order"]]
+    if isinstance(kernel, RadialBasis) or not kernel.is_scale_free:
+        return points
+    signs = np.copysign(1, state["gain"]) if kernel.degree % 2 else _sign_of_largest(points)
+    return points * signs[:, None] + 0.0  # adding 0 turns -0 into 0
+
+
+def _sign_of_largest(rows: np.ndarray) -> np.ndarray:
+    return np.copysign(1, rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])
+
+
+def _columns_read(state: State) -> np.ndarray:
+    return state["points"].any(axis=0) | (state["kernel"]["kernel"] == "rbf")

@@ -1,0 +1,36 @@
+"""A view's columns in standard units. The state is a dict of arrays, one entry per column."""
+
+import numpy as np
+
+from .._input.marginals import mask_faults
+
+FARTHEST = 1e50  # in standard deviations; keeps every later product finite
+
+State = dict[str, np.ndarray]
+
+
+def fit_scaling(
+    cells: np.ndarray, fences: np.ndarray, varies: np.ndarray
+) -> tuple[State, np.ndarray]:
+    """The state, and the standardised columns that vary."""
+    used, fences = np.flatnonzero(varies), fences[:, varies]
+    rows = mask_faults(cells if varies.all() else cells.take(used, axis=1), fences)
+    if np.isfinite(fences).any():
+        rows = np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows)
+    mean = rows.mean(axis=0)
+    rows = rows - mean
+    box = np.array([rows.min(axis=0), rows.max(axis=0)])
+    peak = np.abs(box).max(axis=0)
+    rows /= peak  # first, or the squares of a huge or tiny column would leave the range
+    deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    rows /= deviation
+    scale = peak * deviation
+    return {"used": used, "fences": fences, "mean": mean, "scale": scale, "box": box / scale}, rows
+
+
+def standardise(state: State, cells: np.ndarray) -> np.ndarray:
+    """The columns that varied in training. A faulty cell counts as its column's mean."""
+    rows = mask_faults(cells.take(state["used"], axis=1), state["fences"])
+    with np.errstate(over="ignore"):
+        rows = ((rows - state["mean"]) / state["scale"]).clip(-FARTHEST, FARTHEST)
+    return np.nan_to_num(rows, copy=False) if np.isfinite(state["fences"]).any() else rows

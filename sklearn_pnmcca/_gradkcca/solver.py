@@ -1,0 +1,129 @@
+"""One component after another: search on a sample of rows, polish on all, deflate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from .._runtime import Tick
+from . import preimage
+from .ascent import Metric, Summit, ascend
+from .domains import Ball, Unbounded
+from .kernels import RadialBasis
+from .objective import View, correlation
+from .starts import SCREEN_CELLS, random_starts, screened_starts
+
+SEARCH_ROWS = 2000
+SEARCH_TRIALS = 30
+# The search only has to tell the hills apart; the polish finds the top.
+SEARCH_TOL = 1e-4
+MAX_METRIC_WIDTH = 1000
+
+
+@dataclass
+class Solver:
+    init: str
+    n_init: int
+    max_iter: int
+    tol: float
+    rng: np.random.Generator
+    tick: Tick
+
+    def solve(
+        self, views: Sequence[View], n_components: int
+    ) -> tuple[list[Summit], list[np.ndarray]]:
+        """Each component's points, and per view the slopes (n_components, width) that deflate."""
+        summits, slopes = [], []
+        for component in range(n_components):
+            summits.append(self._find_component(views))
+            pairs = list(zip(views, summits[-1].points, strict=True))
+            if component + 1 < n_components:
+                slopes.append([regression_slopes(view.rows, point[0]) for view, point in pairs])
+                views = [
+                    replace(view, rows=deflate(view.rows, view.rows @ point[0], slope))
+                    for (view, point), slope in zip(pairs, slopes[-1], strict=True)
+                ]
+        return summits, [
+            np.reshape([pair[i] for pair in slopes], (n_components - 1, view.rows.shape[1]))
+            for i, view in enumerate(views)
+        ]
+
+    def _find_component(self, views: Sequence[View]) -> Summit:
+        metrics = [whitening_metric(view) for view in views]
+        if self.init == "preimage":
+            points = preimage.preimages(self._sample(views, preimage.MAX_ROWS))
+        else:
+            points = self._search(self._sample(views, SEARCH_ROWS), metrics)
+        return self._ascend(views, metrics, points, self.max_iter, self.tol)
+
+    def _search(self, views: Sequence[View], metrics: Sequence[Metric | None]) -> list[np.ndarray]:
+        screened = screened_starts(views, (self.n_init + 1) // 2)
+        starts = [
+            np.vstack([axes, random_starts(view, metric, self.n_init - len(axes), self.rng)])
+            for view, metric, axes in zip(views, metrics, screened, strict=True)
+        ]
+        limits = min(SEARCH_TRIALS, self.max_iter), max(SEARCH_TOL, self.tol)
+        u, v = self._ascend(views, metrics, starts, *limits).points
+        if any(isinstance(view.kernel, RadialBasis) for view in views):
+            # A bump on the wrong side of the data is a hill of its own.
+            mirrored = [np.vstack([u, -u, u, -u]), np.vstack([v, v, -v, -v])]
+            u, v = self._ascend(views, metrics, mirrored, *limits).points
+        return [u, v]
+
+    def _ascend(
+        self,
+        views: Sequence[View],
+        metrics: Sequence[Metric | None],
+        starts: Sequence[np.ndarray],
+        max_trials: int,
+        tol: float,
+    ) -> Summit:
+        objective, domains = partial(correlation, views), [view.domain for view in views]
+        return ascend(objective, domains, metrics, starts, max_trials, tol, self.tick)
+
+    def _sample(self, views: Sequence[View], size: int) -> Sequence[View]:
+        if len(views[0].rows) <= size:
+            return views
+        rows = np.sort(self.rng.choice(len(views[0].rows), size, replace=False))
+        return [replace(view, rows=view.rows[rows]) for view in views]
+
+
+def whitening_metric(view: View) -> Metric | None:
+    """The columns' covariance, in which correlated columns no longer slow the ascent.
+
+    It changes the path and not the optimum. Balls and sparsity are Euclidean, and go without.
+    """
+    n_rows, width = view.rows.shape
+    constrained = isinstance(view.domain, Ball) or view.domain.n_nonzero is not None
+    if constrained or width > min(n_rows, MAX_METRIC_WIDTH):
+        return None
+    # The fewer rows per column, the more of the small eigenvalues is noise.
+    ridge = max((width / n_rows) ** 3, 1e-8)
+    matrix = view.rows.T @ view.rows / n_rows + ridge * np.eye(width)
+    if isinstance(view.domain, Unbounded):
+        matrix = block_diag(matrix, 1.0)
+    return Metric(matrix, np.linalg.inv(matrix))
+
+
+def regression_slopes(rows: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """The slope of every column on the projection rows @ point."""
+    projection = rows @ point
+    size = projection @ projection
+    return projection @ rows / size if size > 1e-20 * (point @ point) else np.zeros_like(point)
+
+
+def deflate(rows: np.ndarray, projection: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The rows less what the projection explains of them."""
+    explained = np.outer(projection, slopes)
+    return np.subtract(rows, explained, out=explained)
+
+
+def working_bytes(n_rows: int, n_columns: int, n_components: int, n_init: int) -> float:
+    """An upper estimate of what a fit allocates."""
+    copies = 3 if n_components == 1 else 4
+    everywhere = n_rows * (copies * n_columns + 8 * n_components + 12)
+    search = min(n_rows, SEARCH_ROWS) * (10 * n_columns + 8 * n_init) + 10 * n_init * n_columns
+    fixed = 2 * SCREEN_CELLS + 12 * max(preimage.MAX_ROWS, MAX_METRIC_WIDTH) ** 2
+    return 8.0 * (everywhere + search + fixed)
