@@ -10,6 +10,7 @@ MIN_TAIL_VALUES = 10
 # In a tail with Hill index g, the logarithm of the last step is exponential with mean g or less.
 FAULT_ODDS = 7.0
 FAULT_STEP_RANGE = (4.0, 1000.0)
+PILOT_ROWS = 256
 
 
 class Marginal(NamedTuple):
@@ -61,6 +62,23 @@ def _fence(distances: np.ndarray, counts: np.ndarray) -> float:
         if steps[last_fault] > longest:
             return distances[last_fault + 1] * longest
     return np.inf
+
+
+def plainly_regular(cells: np.ndarray) -> np.ndarray:
+    """Which columns surely vary and have no fence, found by counting and not by sorting."""
+    pilot = np.sort(cells[:: max(len(cells) // PILOT_ROWS, 1)], axis=0)
+    low, high = pilot[3 * len(pilot) // 8], pilot[5 * len(pilot) // 8]
+    # A fence needs a long step, which leaves few cells in the outer part of that side's range.
+    share = 1 / FAULT_STEP_RANGE[0]
+    floor = (1 - share) * low + share * cells.min(axis=0)
+    ceiling = (1 - share) * high + share * cells.max(axis=0)
+    comparisons = (np.less, high), (np.greater, low), (np.less, floor), (np.greater, ceiling)
+    below, above, n_low, n_high = (
+        np.add.reduce(compare(cells, bound).view(np.uint8), dtype=np.int32)
+        for compare, bound in comparisons
+    )
+    holds_median = np.minimum(below, above) >= len(cells) / 2
+    return holds_median & (np.minimum(n_low, n_high) > max(MAX_FAULT_SHARE * len(cells), 1))
 
 
 def mask_faults(block: np.ndarray, fences: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
 """One pass over a training table: a sample of its rows and each column's distribution."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .marginals import Marginal
+from .marginals import Marginal, plainly_regular
 from .table import Table
 
 SAMPLE_ROWS = 20_000
@@ -20,15 +20,22 @@ class Survey:
     """What a fit knows of a table before any training."""
 
     sample: np.ndarray  # every row of a short table; else rows drawn evenly from all of it
-    marginals: list[Marginal]  # without the faults
+    described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no fence
     fences: np.ndarray  # (2, n_columns): cells beyond them are faults
     n_rows: int
     n_empty_rows: int
     n_observed: np.ndarray  # per column
 
+    @cached_property
+    def marginals(self) -> list[Marginal]:
+        """Without the faults. Sorting every column is left to the models that need it."""
+        columns = enumerate(self.sample.T)
+        return [self.described.get(i) or Marginal.of(cells) for i, cells in columns]
+
     @property
     def is_constant(self) -> np.ndarray:
-        return np.array([len(marginal.values) < 2 for marginal in self.marginals])
+        constant = [i for i, marginal in self.described.items() if len(marginal.values) < 2]
+        return np.isin(np.arange(self.sample.shape[1]), constant)
 
     @property
     def has_faults(self) -> bool:
@@ -56,21 +63,24 @@ def survey_table(table: Table) -> Survey:
     if size == table.n_rows:
         sample = table.load()
         n_observed, n_empty_rows = _count_cells(sample)
-        marginals = [Marginal.of(column) for column in sample.T]
+        doubtful = np.flatnonzero(~plainly_regular(sample)).tolist()
+        marginals = {i: Marginal.of(sample[:, i]) for i in doubtful}
     else:
         # Fixed positions make the sample the same for any chunking and any row order's trend.
         positions = np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False))
         whole = table.reduce(partial(_survey_block, positions), _merge)
         sample, n_observed, n_empty_rows = np.vstack(whole.rows), *whole[-2:]
         columns = zip(sample.T, whole.lowest, -whole.negated_highest, n_observed, strict=True)
-        marginals = [_join_tails(*column) for column in columns]
+        marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
     if not n_observed.all():
         raise ValueError(
             f"Every value in {table.labels[n_observed.argmin()]} is missing (all NaN). "
             "Drop that column, or leave it out of the views."
         )
-    fences = np.array([marginal.fences() for marginal in marginals])
-    marginals = [marginal.within(*fence) for marginal, fence in zip(marginals, fences, strict=True)]
+    fences = np.tile([-np.inf, np.inf], (table.n_columns, 1))
+    for column, marginal in marginals.items():
+        fences[column] = marginal.fences()
+        marginals[column] = marginal.within(*fences[column])
     return Survey(sample, marginals, fences.T, table.n_rows, n_empty_rows, n_observed)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,11 @@ class Source(NamedTuple):
     placed: np.ndarray
 
 
+def _as_slice(columns: np.ndarray) -> slice | np.ndarray:
+    """Adjacent columns as a slice, which copies several times faster."""
+    return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+
+
 @dataclass
 class Table:
     """Views side by side. Columns that no source fills are NaN.
@@ -38,6 +43,7 @@ class Table:
     labels: Sequence[str]  # how a message names each column
     allow_nan: bool = True
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
+    is_lazy: ClassVar[bool] = False
 
     @property
     def n_rows(self) -> int:
@@ -94,7 +100,7 @@ class Table:
         else:
             block = np.full((min(stop, self.n_rows) - start, self.n_columns), np.nan)
             for array, taken, placed in self.sources:
-                block[:, placed] = array[start:stop, taken]
+                block[:, _as_slice(placed)] = array[start:stop, _as_slice(taken)]
         if not np.isfinite(block).all():
             self._check_cells(block, start)
         block.flags.writeable = False

@@ -1,0 +1,23 @@
+"""The survey sorts only doubtful columns, which keeps it cheaper than a GradKCCA fit."""
+
+import numpy as np
+import pytest
+
+from sklearn_pnmcca._input.marginals import Marginal, plainly_regular
+
+
+@pytest.mark.parametrize("n_rows", [2, 5, 30, 200, 3000])
+def test_a_column_passed_as_regular_varies_and_has_no_fence(n_rows):
+    rng = np.random.default_rng(n_rows)
+    normal = rng.standard_normal((n_rows, 100))
+    spikes = np.where(rng.random(normal.shape) < 0.01, rng.uniform(1, 30, 100), 1)
+    cells = np.hstack(
+        [normal * spikes, np.exp(normal) * spikes, normal.round() * spikes, spikes, normal**5]
+    )
+    regular = plainly_regular(cells)
+    for column in cells.T[regular]:
+        assert np.ptp(column) > 0
+        assert np.isinf(Marginal.of(column).fences()).all()
+    if n_rows >= 200:
+        assert plainly_regular(normal).mean() > 0.95
+        assert any(np.isfinite(Marginal.of(column).fences()).any() for column in cells.T)
