@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime import Tick
-from .domains import TINY, Domain
+from .domains import Domain, lengths
 
-FIRST_MOVE = 0.3  # as a share of the start's length
 STEP_FACTOR = 4.0
 LARGEST_STEP = 1e12
 PATIENCE = 3
@@ -17,11 +16,14 @@ PATIENCE = 3
 Objective = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, list[np.ndarray]]]
 
 
-class Metric(NamedTuple):
-    """Measures a move s as s·matrix·s, so that the ascent follows inverse·gradient."""
+class Schedule(NamedTuple):
+    """How an ascent begins, and when it ends."""
 
-    matrix: np.ndarray
-    inverse: np.ndarray
+    max_trials: int
+    tol: float
+    first_move: float = 0.3  # as a share of the start's length
+    # Once a start has finished above this, those under half its value are given up.
+    good_enough: float = np.inf
 
 
 class Summit(NamedTuple):
@@ -36,18 +38,17 @@ class Summit(NamedTuple):
 class _Block:
     """The coordinates, gradients and step sizes of one block, for every unfinished start."""
 
-    def __init__(self, domain: Domain, metric: Metric | None, starts: np.ndarray) -> None:
-        self.domain, self.metric = domain, metric
+    def __init__(self, domain: Domain, starts: np.ndarray) -> None:
+        self.domain = domain
         self.position = self.trial = domain.project(domain.from_points(starts))
 
-    def begin(self, gradient: np.ndarray) -> None:
+    def begin(self, gradient: np.ndarray, first_move: float) -> None:
         self.gradient = self.domain.pull_back(self.position, gradient)
-        size = np.sqrt(self._squared_length(self.position)).clip(min=1e-3)
-        rate = np.sqrt(self._squared_length(self._direction())) + TINY
-        self.step = np.minimum(FIRST_MOVE * size / rate, LARGEST_STEP)
+        move = first_move * lengths(self.position).clip(min=1e-3)
+        self.step = np.minimum(move / lengths(self.gradient), LARGEST_STEP)
 
     def propose(self) -> np.ndarray:
-        self.trial = self.domain.project(self.position + self.step * self._direction())
+        self.trial = self.domain.project(self.position + self.step * self.gradient)
         return self.domain.to_points(self.trial)
 
     def update(self, gradient: np.ndarray, accepted: np.ndarray) -> np.ndarray:
@@ -58,7 +59,7 @@ class _Block:
         # Barzilai and Borwein's step: one over the curvature along the move.
         curvature = (promise - np.vecdot(move, gradient))[:, None]
         step = self.step * STEP_FACTOR
-        np.divide(self._squared_length(move), curvature, out=step, where=curvature > 1e-100)
+        np.divide(np.vecdot(move, move)[:, None], curvature, out=step, where=curvature > 1e-100)
         self.step = np.where(accepted, np.minimum(step, LARGEST_STEP), self.step / STEP_FACTOR)
         self.position = np.where(accepted, self.trial, self.position)
         self.gradient = np.where(accepted, gradient, self.gradient)
@@ -68,32 +69,24 @@ class _Block:
         self.position, self.gradient = self.position[starts], self.gradient[starts]
         self.step = self.step[starts]
 
-    def _squared_length(self, moves: np.ndarray) -> np.ndarray:
-        weighted = moves if self.metric is None else moves @ self.metric.matrix
-        return np.vecdot(moves, weighted)[:, None]
-
-    def _direction(self) -> np.ndarray:
-        return self.gradient if self.metric is None else self.gradient @ self.metric.inverse
-
 
 def ascend(
     objective: Objective,
     domains: Sequence[Domain],
-    metrics: Sequence[Metric | None],
     starts: Sequence[np.ndarray],
-    max_trials: int,
-    tol: float,
+    schedule: Schedule,
     tick: Tick = lambda: None,
 ) -> Summit:
     """Climb from every start, with one step size per block and start, and keep the best.
 
-    A trial that does not gain is rejected. A start is finished after `PATIENCE` trials in a row
-    that neither gain nor promise more than `tol`.
+    A trial that does not gain is rejected. A start is finished when, since its last gain above
+    `tol`, `PATIENCE` trials did not even promise one.
     """
-    blocks = [_Block(*each) for each in zip(domains, metrics, starts, strict=True)]
+    max_trials, tol, first_move, good_enough = schedule
+    blocks = [_Block(*each) for each in zip(domains, starts, strict=True)]
     values, gradients = objective([block.domain.to_points(block.position) for block in blocks])
     for block, gradient in zip(blocks, gradients, strict=True):
-        block.begin(gradient)
+        block.begin(gradient, first_move)
     stalls = np.zeros(len(values), dtype=int)
     summits = []
     for trial in range(1, max_trials + 1):
@@ -105,13 +98,17 @@ def ascend(
             for block, gradient in zip(blocks, gradients, strict=True)
         )
         values = np.fmax(values, new_values)
-        stalls = (stalls + 1) * (np.fmax(gains, promise) <= tol)
+        stalls = np.where(gains > tol, 0, stalls + (promise <= tol))
         tick()
         finished = stalls >= (PATIENCE if trial < max_trials else 0)
         if finished.any():
             best = int(np.where(finished, values, -np.inf).argmax())
             points = [block.domain.to_points(block.position[[best]]) for block in blocks]
-            summits.append(Summit(points, float(values[best]), trial, stalls[best] >= PATIENCE))
+            summits.append(
+                Summit(points, float(values[best]), trial, bool(stalls[best] >= PATIENCE))
+            )
+            if values[best] > good_enough:
+                finished |= values < values[best] / 2
             if finished.all():
                 break
             values, stalls = values[~finished], stalls[~finished]

@@ -11,8 +11,9 @@ import numpy as np
 from .kernels import Kernel, RadialBasis
 
 TINY = 1e-150
-# Past these slopes a polynomial is a line, or a pure power, to six digits.
-SLOPE_RANGE = (1e-6, 1e6)
+# Past this slope, or its inverse, a polynomial is a pure power, or a line, to six digits.
+MAX_SLOPE = 1e6
+MAX_WHITENED_WIDTH = 1000
 
 
 def keep_largest(points: np.ndarray, count: int | None) -> np.ndarray:
@@ -36,6 +37,9 @@ def project_l1(points: np.ndarray, radius: float) -> np.ndarray:
 
 def project_l2(points: np.ndarray, radius: float) -> np.ndarray:
     return points * (radius / np.maximum(lengths(points), radius))
+
+
+PROJECTIONS = {"l1": project_l1, "l2": project_l2}
 
 
 def lengths(points: np.ndarray) -> np.ndarray:
@@ -80,40 +84,87 @@ class Ball(Domain):
     radius: float
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
-        project = project_l1 if self.norm == "l1" else project_l2
-        return project(keep_largest(coordinates, self.n_nonzero), self.radius)
+        return PROJECTIONS[self.norm](keep_largest(coordinates, self.n_nonzero), self.radius)
 
 
 @dataclass(frozen=True)
-class Unbounded(Sphere):
-    """All of space, as u = coef0 tan(angle) w with a unit vector w; the angle comes last.
+class Polar(Domain):
+    """u = coef0 tan(angle) w, for a polynomial with a constant. The angle comes last.
 
     (x·u + coef0) ** degree tends to a line as u shrinks and to a pure power as it grows. Both
     limits are common optima, which an ascent in u only creeps toward. In the angle they are
-    ordinary points.
+    ordinary points. Without a ball, w is a unit vector; with one, it lies in the unit ball.
     """
 
     coef0: float
+    norm: str = "l2"
+    radius: float = np.inf
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
-        return np.concatenate([super().project(coordinates[:, :-1]), coordinates[:, -1:]], axis=1)
+        direction, angle = keep_largest(coordinates[:, :-1], self.n_nonzero), coordinates[:, -1:]
+        if self.radius == np.inf:
+            return np.concatenate([direction / lengths(direction), angle], axis=1)
+        limit = np.arctan(self.radius / self.coef0)
+        return np.hstack([PROJECTIONS[self.norm](direction, 1.0), angle.clip(-limit, limit)])
 
     def to_points(self, coordinates: np.ndarray) -> np.ndarray:
         return self.coef0 * self._slopes(coordinates) * coordinates[:, :-1]
 
     def from_points(self, points: np.ndarray) -> np.ndarray:
         length = lengths(points)
+        if self.radius < np.inf and self.norm == "l1":
+            length = np.abs(points).sum(axis=1, keepdims=True) + TINY
         return np.hstack([points / length, np.arctan(length / self.coef0)])
 
     def pull_back(self, coordinates: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         slopes, direction = self._slopes(coordinates), coordinates[:, :-1]
         outward = np.vecdot(gradient, direction)[:, None]
-        sideways = slopes * (gradient - outward * direction)
-        return self.coef0 * np.concatenate([sideways, (1 + slopes**2) * outward], axis=1)
+        if self.radius == np.inf:
+            gradient = gradient - outward * direction  # w keeps its length
+        return self.coef0 * np.concatenate([slopes * gradient, (1 + slopes**2) * outward], axis=1)
 
     def _slopes(self, coordinates: np.ndarray) -> np.ndarray:
-        slopes = np.tan(coordinates[:, -1:])
-        return np.copysign(np.abs(slopes).clip(*SLOPE_RANGE), slopes)
+        slopes, steepest = np.tan(coordinates[:, -1:]), min(MAX_SLOPE, self.radius / self.coef0)
+        return np.copysign(np.minimum(np.maximum(np.abs(slopes), 1 / MAX_SLOPE), steepest), slopes)
+
+
+@dataclass(frozen=True)
+class Whitened(Domain):
+    """Another domain, laid out in coordinates in which the view's columns are uncorrelated.
+
+    That changes the path of the ascent and not the optimum: correlated columns no longer slow it.
+    """
+
+    inner: Domain
+    factor: np.ndarray  # the covariance is factor @ factor.T
+    inverse: np.ndarray
+
+    def project(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.inner.project(coordinates)
+
+    def to_points(self, coordinates: np.ndarray) -> np.ndarray:
+        return self.inner.to_points(coordinates) @ self.inverse
+
+    def from_points(self, points: np.ndarray) -> np.ndarray:
+        return self.inner.from_points(points @ self.factor)
+
+    def pull_back(self, coordinates: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return self.inner.pull_back(coordinates, gradient @ self.inverse.T)
+
+
+def ball_radius(domain: Domain) -> float:
+    return domain.radius if isinstance(domain, Ball | Polar) else np.inf
+
+
+def whiten(domain: Domain, rows: np.ndarray) -> Domain:
+    """The domain whitened for these centred rows, unless its constraints are Euclidean."""
+    n_rows, width = rows.shape
+    if ball_radius(domain) < np.inf or domain.n_nonzero or width > min(n_rows, MAX_WHITENED_WIDTH):
+        return domain
+    # The fewer rows per column, the more of the small eigenvalues is noise.
+    ridge = max((width / n_rows) ** 3, 1e-8)
+    factor = np.linalg.cholesky(rows.T @ rows / n_rows + ridge * np.eye(width))
+    return Whitened(None, domain, factor, np.linalg.inv(factor))
 
 
 def make_domain(
@@ -122,9 +173,7 @@ def make_domain(
     n_nonzero = None if n_nonzero is None or n_nonzero >= width else n_nonzero
     if kernel.is_scale_free:
         return Sphere(n_nonzero)
-    if radius is not None:
-        return Ball(n_nonzero, norm, radius)
     if isinstance(kernel, RadialBasis):
         # Without a ball, a far-off u lets a few extreme rows carry the score.
-        return Ball(n_nonzero, norm, max(0.5 / kernel.gamma, width**0.5))
-    return Unbounded(n_nonzero, kernel.coef0)
+        return Ball(n_nonzero, norm, radius or max(0.5 / kernel.gamma, width**0.5))
+    return Polar(n_nonzero, kernel.coef0, norm, radius or np.inf)

@@ -220,7 +220,8 @@ class GradKCCA(BaseMultiviewCCA):
         """Standardise the views, and record their scaling and their kernels."""
         cells = survey.sample if len(survey.sample) == table.n_rows else table.load()
         varies, views = ~survey.is_constant, []
-        self._scalings, self._readouts = [], []
+        self._scalings: list[dict[str, np.ndarray]] = []
+        self._readouts: list[readout.State] = []
         for span, settings in zip(view_slices(table.widths), self._view_settings(), strict=True):
             scaling, rows = fit_scaling(cells[:, span], survey.fences[:, span], varies[span])
             width = rows.shape[1]

@@ -5,15 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from .ascent import ascend
+from .ascent import Schedule, ascend
 from .domains import TINY
 from .objective import View
 
 MAX_ROWS = 1000  # the time is cubic in the rows
 RIDGE = 1e-3  # as a share of the centred Gram matrix's trace
 N_STARTS = 10
-MAX_TRIALS = 200
-TOL = 1e-8
+SCHEDULE = Schedule(max_trials=200, tol=1e-8)
 
 
 def kernel_cca(grams: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -53,5 +52,5 @@ def preimages(views: Sequence[View]) -> list[np.ndarray]:
         objective, domain = partial(alignment, view, dual), view.domain
         rows = domain.to_points(domain.project(domain.from_points(view.rows)))
         starts = rows[np.argsort(-objective([rows])[0], kind="stable")[:N_STARTS]]
-        points += ascend(objective, [domain], [None], [starts], MAX_TRIALS, TOL).points
+        points += ascend(objective, [domain], [starts], SCHEDULE).points
     return points

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .domains import lengths
 from .kernels import RadialBasis, make_kernel
 from .objective import centre
 from .solver import deflate
@@ -87,7 +88,7 @@ def signed_points(state: State) -> np.ndarray:
     if isinstance(kernel, RadialBasis) or not kernel.is_scale_free:
         return points
     signs = np.copysign(1, state["gain"]) if kernel.degree % 2 else _sign_of_largest(points)
-    return points * signs[:, None] + 0.0  # adding 0 turns -0 into 0
+    return points * signs[:, None] / lengths(points) + 0.0  # adding 0 turns -0 into 0
 
 
 def _sign_of_largest(rows: np.ndarray) -> np.ndarray:

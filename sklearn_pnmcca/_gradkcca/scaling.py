@@ -21,10 +21,12 @@ def fit_scaling(
     rows = rows - mean
     box = np.array([rows.min(axis=0), rows.max(axis=0)])
     peak = np.abs(box).max(axis=0)
-    rows /= peak  # first, or the squares of a huge or tiny column would leave the range
+    unit = 1.0
+    if np.abs(np.log10(peak)).max() > 100:  # the squares would overflow or vanish
+        rows, unit = rows / peak, peak
     deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
-    rows /= deviation
-    scale = peak * deviation
+    rows *= 1 / deviation
+    scale = unit * deviation
     return {"used": used, "fences": fences, "mean": mean, "scale": scale, "box": box / scale}, rows
 
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from .._runtime import Tick
 from . import preimage
-from .ascent import Metric, Summit, ascend
-from .domains import Ball, Unbounded
+from .ascent import Schedule, Summit, ascend
+from .domains import MAX_WHITENED_WIDTH, whiten
 from .kernels import RadialBasis
 from .objective import View, correlation
 from .starts import SCREEN_CELLS, random_starts, screened_starts
@@ -19,7 +18,8 @@ SEARCH_ROWS = 2000
 SEARCH_TRIALS = 30
 # The search only has to tell the hills apart; the polish finds the top.
 SEARCH_TOL = 1e-4
-MAX_METRIC_WIDTH = 1000
+GOOD_ENOUGH = 0.95  # leaves a start that lags far behind little to win
+POLISH_MOVE = 0.02
 
 
 @dataclass
@@ -51,60 +51,40 @@ class Solver:
         ]
 
     def _find_component(self, views: Sequence[View]) -> Summit:
-        metrics = [whitening_metric(view) for view in views]
+        whitened = [replace(view, domain=whiten(view.domain, view.rows)) for view in views]
         if self.init == "preimage":
             points = preimage.preimages(self._sample(views, preimage.MAX_ROWS))
         else:
-            points = self._search(self._sample(views, SEARCH_ROWS), metrics)
-        return self._ascend(views, metrics, points, self.max_iter, self.tol)
+            points = self._search(self._sample(whitened, SEARCH_ROWS))
+        return self._ascend(whitened, points, Schedule(self.max_iter, self.tol, POLISH_MOVE))
 
-    def _search(self, views: Sequence[View], metrics: Sequence[Metric | None]) -> list[np.ndarray]:
+    def _search(self, views: Sequence[View]) -> list[np.ndarray]:
         screened = screened_starts(views, (self.n_init + 1) // 2)
         starts = [
-            np.vstack([axes, random_starts(view, metric, self.n_init - len(axes), self.rng)])
-            for view, metric, axes in zip(views, metrics, screened, strict=True)
+            np.vstack([axes, random_starts(view, self.n_init - len(axes), self.rng)])
+            for view, axes in zip(views, screened, strict=True)
         ]
-        limits = min(SEARCH_TRIALS, self.max_iter), max(SEARCH_TOL, self.tol)
-        u, v = self._ascend(views, metrics, starts, *limits).points
+        schedule = Schedule(
+            min(SEARCH_TRIALS, self.max_iter), max(SEARCH_TOL, self.tol), good_enough=GOOD_ENOUGH
+        )
+        u, v = self._ascend(views, starts, schedule).points
         if any(isinstance(view.kernel, RadialBasis) for view in views):
             # A bump on the wrong side of the data is a hill of its own.
             mirrored = [np.vstack([u, -u, u, -u]), np.vstack([v, v, -v, -v])]
-            u, v = self._ascend(views, metrics, mirrored, *limits).points
+            u, v = self._ascend(views, mirrored, schedule).points
         return [u, v]
 
     def _ascend(
-        self,
-        views: Sequence[View],
-        metrics: Sequence[Metric | None],
-        starts: Sequence[np.ndarray],
-        max_trials: int,
-        tol: float,
+        self, views: Sequence[View], starts: Sequence[np.ndarray], schedule: Schedule
     ) -> Summit:
-        objective, domains = partial(correlation, views), [view.domain for view in views]
-        return ascend(objective, domains, metrics, starts, max_trials, tol, self.tick)
+        domains = [view.domain for view in views]
+        return ascend(partial(correlation, views), domains, starts, schedule, self.tick)
 
     def _sample(self, views: Sequence[View], size: int) -> Sequence[View]:
         if len(views[0].rows) <= size:
             return views
         rows = np.sort(self.rng.choice(len(views[0].rows), size, replace=False))
         return [replace(view, rows=view.rows[rows]) for view in views]
-
-
-def whitening_metric(view: View) -> Metric | None:
-    """The columns' covariance, in which correlated columns no longer slow the ascent.
-
-    It changes the path and not the optimum. Balls and sparsity are Euclidean, and go without.
-    """
-    n_rows, width = view.rows.shape
-    constrained = isinstance(view.domain, Ball) or view.domain.n_nonzero is not None
-    if constrained or width > min(n_rows, MAX_METRIC_WIDTH):
-        return None
-    # The fewer rows per column, the more of the small eigenvalues is noise.
-    ridge = max((width / n_rows) ** 3, 1e-8)
-    matrix = view.rows.T @ view.rows / n_rows + ridge * np.eye(width)
-    if isinstance(view.domain, Unbounded):
-        matrix = block_diag(matrix, 1.0)
-    return Metric(matrix, np.linalg.inv(matrix))
 
 
 def regression_slopes(rows: np.ndarray, point: np.ndarray) -> np.ndarray:
@@ -125,5 +105,5 @@ def working_bytes(n_rows: int, n_columns: int, n_components: int, n_init: int) -
     copies = 3 if n_components == 1 else 4
     everywhere = n_rows * (copies * n_columns + 8 * n_components + 12)
     search = min(n_rows, SEARCH_ROWS) * (10 * n_columns + 8 * n_init) + 10 * n_init * n_columns
-    fixed = 2 * SCREEN_CELLS + 12 * max(preimage.MAX_ROWS, MAX_METRIC_WIDTH) ** 2
+    fixed = 2 * SCREEN_CELLS + 12 * max(preimage.MAX_ROWS, MAX_WHITENED_WIDTH) ** 2
     return 8.0 * (everywhere + search + fixed)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .ascent import Metric
-from .domains import Ball, lengths
+from .domains import Whitened, ball_radius, lengths
 from .objective import View, centre
 
 SCREEN_CELLS = 2**22
@@ -31,22 +30,18 @@ def screened_starts(views: Sequence[View], count: int) -> list[np.ndarray]:
     return starts
 
 
-def random_starts(
-    view: View, metric: Metric | None, count: int, rng: np.random.Generator
-) -> np.ndarray:
+def random_starts(view: View, count: int, rng: np.random.Generator) -> np.ndarray:
     """Random mixtures of the rows. Unlike plain noise, they follow a column that is negated."""
-    n_rows, width = view.rows.shape
-    points = rng.uniform(-1, 1, (count, n_rows)) @ view.rows
-    if metric is not None:
-        points = points @ metric.inverse[:width, :width]  # or the widest directions would dominate
-    return points * (view.kernel.start_length / lengths(points))
+    points = rng.uniform(-1, 1, (count, len(view.rows))) @ view.rows
+    if not isinstance(view.domain, Whitened):
+        return points * (view.kernel.start_length / lengths(points))
+    white = points @ view.domain.inverse.T  # or the widest directions would dominate
+    return white * (view.kernel.start_length / lengths(white)) @ view.domain.inverse
 
 
 def _axis_scores(view: View) -> tuple[np.ndarray, np.ndarray]:
     """The positions tried on every axis, and the unit scores (n_positions * width, n_rows)."""
-    kernel, length = view.kernel, view.kernel.start_length
-    if isinstance(view.domain, Ball):
-        length = min(length, view.domain.radius)
+    kernel, length = view.kernel, min(view.kernel.start_length, ball_radius(view.domain))
     positions = np.array([length] if kernel.is_scale_free else [length, -length])
     products = np.multiply(positions[:, None, None], view.rows.T, order="C")
     argument = kernel.argument(products.reshape(-1, len(view.rows)), view.row_terms)
