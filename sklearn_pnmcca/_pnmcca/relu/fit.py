@@ -28,6 +28,8 @@ CURVES = ReluCurves
 AUTO_HIDDEN_SIZE = 256
 START_RIDGE = 1e-5
 DECODER_RIDGE = 1e-9
+# More momentum than Adam's default, as the units overlap and leave the loss long, flat valleys.
+ADAM_BETAS = (0.97, 0.99)
 
 
 def check_size(table: Table, params: dict[str, Any]) -> None:
@@ -63,18 +65,20 @@ def fit_network(
         alternation = Alternation(
             torch.tensor(columns, device=loop.device), solver, params["reconstruction_weight"], rng
         )
-        alternation.update_slack(module.to(loop.device))
+        starting_loss = float(alternation.update_slack(module.to(loop.device)))
         history, converged = loop.run(
             ReluNet,
             module,
             [(alternation.rows.T, None)],
             alternation=alternation,
+            starting_loss=starting_loss,
             inner_iter=params["inner_iter"],
             tol=loop.tol,
             batch_size=params["batch_size"],
             lr=params["learning_rate"],
             optimizer=torch.optim.Adam,
             optimizer__fused=True,
+            optimizer__betas=ADAM_BETAS,
         )
 
         # A callback may have restored earlier weights, so all else is derived from f anew.

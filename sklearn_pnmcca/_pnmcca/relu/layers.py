@@ -1,5 +1,7 @@
 """Weights found without gradient steps: where training starts, and the final decoders."""
 
+from math import ceil
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 from sklearn.linear_model import ridge_regression
@@ -7,6 +9,7 @@ from sklearn.linear_model import ridge_regression
 from ..network import State
 
 MAX_ROWS = 2000
+MAX_UNKNOWNS = 128
 # Adam moves every weight by about its rate, so the size of the units sets how fast f moves.
 TOTAL_GAIN = 16.0
 MIN_DEVIATION = 1e-6
@@ -64,9 +67,12 @@ def _fit_column(
     deviations = units.std(axis=0).clip(min=MIN_DEVIATION)
     units /= deviations
     means = units.mean(axis=0)
-    slopes = ridge_regression(
-        units - means, y - y.mean(), ridge * size * len(x), solver="cholesky", check_input=False
-    )
+    # Neighbours in a large layer share a weight, so that the solve does not grow with R cubed.
+    firsts = np.arange(0, size, ceil(size / MAX_UNKNOWNS))
+    counts = np.diff(firsts, append=size)
+    design = np.add.reduceat(units - means, firsts, axis=1) / np.sqrt(counts)
+    solution = ridge_regression(design, y - y.mean(), ridge * size * len(x), solver="cholesky")
+    slopes = np.repeat(solution / np.sqrt(counts), counts)
     gain = TOTAL_GAIN / size
     weights = directions * gain / deviations
     return weights, -weights * breakpoints, slopes / gain, np.array([y.mean() - means @ slopes])

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag, eigh, orthogonal_procrustes, polar
 from ..._linalg import view_slices
 from ..gaps import GapFiller, estimate_gaussian
 
-MIN_RIDGE = 1e-7
+MIN_RIDGE = 1e-9
 CROWDED = 0.25  # columns per row, beyond which B is regularised
 EM_STEPS = 10
 

@@ -11,10 +11,12 @@ from ..training import MultiviewNet
 from .slack import SlackSolver
 
 PATIENCE = 3
+MAX_MOMENTUM = 0.9
 NEGLIGIBLE_LOSS = 1e-5
 WARM_UP_SHARE = 0.2
-# An embedding of zeros has a mismatch of 1 per view and component.
-DIVERGED_MISMATCH = 1e3
+DIVERGED_MISMATCH = 10.0  # per view and component; an embedding of zeros has 1
+WRECKED_MARGIN = 0.1  # per component, beyond twice the starting loss
+HARMLESS_WOBBLE = 0.1  # of f, which starts with deviation 1
 
 
 class Alternation:
@@ -31,6 +33,8 @@ class Alternation:
         self.rows, self.solver, self.rng = rows.nan_to_num(), solver, rng
         self.reconstruction_weight = reconstruction_weight
         self.target, self.filled = rows.new_empty(0), rows.new_empty(0)
+        self._previous: tuple[float, Tensor, Tensor] | None = None
+        self._streak = 0
         # (n_views, 1, n_columns), to give each view its own columns of the stacked B.
         self.membership = rows.new_zeros(len(solver.spans), 1, len(rows))
         for view, span in enumerate(solver.spans):
@@ -68,8 +72,8 @@ class Alternation:
         return values.T.cpu().numpy()
 
     @torch.no_grad()
-    def update_slack(self, module: Any) -> None:
-        """Centre f, then set B, the slack variable and the values that stand in the gaps."""
+    def update_slack(self, module: Any) -> Tensor:
+        """Centre f; set B, the slack variable and the values in the gaps; return the loss."""
         slack = self.solver.solve(self.undistorted(module), module.weights.detach().cpu().numpy())
         weights, mean, centred, target = map(self.rows.new_tensor, slack)
         module.weights.copy_(weights)
@@ -79,6 +83,23 @@ class Alternation:
         self.target = target.T.contiguous()
         if self.gaps is not None:
             self.filled = centred.T.contiguous()
+        loss = self.losses(module, slice(None))[1]
+        self._look_ahead(float(loss))
+        return loss
+
+    def _look_ahead(self, loss: float) -> None:
+        """Nesterov's momentum, which starts again whenever the loss rises.
+
+        The slack variable is an average of the present embeddings, so it holds them back.
+        """
+        previous, self._previous = self._previous, (loss, self.target, self.filled)
+        if previous is None or loss > previous[0]:
+            self._streak = 0
+            return
+        self._streak += 1
+        momentum = min(self._streak / (self._streak + 2), MAX_MOMENTUM)
+        self.target = self.target + momentum * (self.target - previous[1])
+        self.filled = self.filled + momentum * (self.filled - previous[2])
 
 
 class ReluNet(MultiviewNet):
@@ -87,25 +108,35 @@ class ReluNet(MultiviewNet):
     divergence_advice = "Lower `learning_rate`; its default is 0.001."
 
     def __init__(
-        self, *args: Any, alternation: Alternation, inner_iter: int, tol: float, **kwargs: Any
+        self,
+        *args: Any,
+        alternation: Alternation,
+        starting_loss: float,
+        inner_iter: int,
+        tol: float,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.alternation, self.inner_iter, self.tol = alternation, inner_iter, tol
+        self.starting_loss = starting_loss
 
     @torch.enable_grad()
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        # The slack update rescales whatever it is given, so it would hide a wild but finite run.
+        # Nearly redundant columns have a large B, which magnifies even sound steps.
+        weights = self.module_.weights.detach()
+        limit = DIVERGED_MISMATCH * len(self.module_.widths) * weights.shape[1]
+        limit += float((HARMLESS_WOBBLE * weights).square().sum())
         mismatch = self._run_adam()
-        if not mismatch <= DIVERGED_MISMATCH * self.module_.weights.shape[1]:
+        if not mismatch <= limit:
             raise ValueError(
-                f"The loss became non-finite or huge ({mismatch:.3g} per view) in iteration "
+                f"The loss became non-finite or diverged (to {mismatch:.3g}) in iteration "
                 f"{len(self.history)}. {self.divergence_advice}"
             )
-        self.alternation.update_slack(self.module_)
-        with torch.no_grad():
-            return {"loss": self.alternation.losses(self.module_, slice(None))[1], "y_pred": None}
+        return {"loss": self.alternation.update_slack(self.module_), "y_pred": None}
 
     def _run_adam(self) -> float:
-        """Return the mean mismatch per view, from before each step and after the last."""
+        """Return the mean mismatch, from before each step and after the last."""
         group, module = self.optimizer_.param_groups[0], self.module_
         peak_rate, named_parameters = group["lr"], list(module.named_parameters())
         batches, total = self.alternation.batches(self.batch_size), 0.0
@@ -120,13 +151,18 @@ class ReluNet(MultiviewNet):
         group["lr"] = peak_rate  # which a scheduler among the callbacks may change
         with torch.no_grad():
             total = total + self.alternation.losses(module, next(batches))[0]
-        return float(total) / (self.inner_iter + 1) / len(module.widths)
+        return float(total) / (self.inner_iter + 1)
 
     def has_converged(self) -> bool:
         """Whether the last few epochs gained less than the share `tol` of the loss each."""
         losses = self.history[:, "train_loss"]
         if len(losses) <= PATIENCE:
             return False
+        if min(losses) > 2 * self.starting_loss + WRECKED_MARGIN * self.module_.weights.shape[1]:
+            raise ValueError(
+                f"The loss diverged: it rose from {self.starting_loss:.3g} to {losses[-1]:.3g} "
+                f"in {len(losses)} iterations. {self.divergence_advice}"
+            )
         before, now = min(losses[:-PATIENCE]), min(losses[-PATIENCE:])
         return self.tol > 0 and before - now < PATIENCE * self.tol * (before + NEGLIGIBLE_LOSS)
 
