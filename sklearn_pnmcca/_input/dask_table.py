@@ -17,6 +17,8 @@ FAN_IN = 8
 class DaskTable(Table):
     """Each chunk is read as a `Table` of its own, so any chunking gives the same answer."""
 
+    is_lazy = True
+
     def load(self) -> np.ndarray:
         return self._chunk_template(0, self._joined().compute()).load()
 

@@ -1,0 +1,358 @@
+"""PostNonlinearCCA: its parameters, and a fit as a short list of steps."""
+
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+from skorch.history import History
+
+from .._base import BaseMultiviewCCA
+from .._input.marginals import mask_faults
+from .._input.reading import read_table
+from .._input.survey import Survey, survey_table
+from .._input.table import Source, Table
+from .._linalg import view_slices
+from .._runtime import warn
+from .calibration import calibrate
+from .network import Curves, PostNonlinearModule
+from .readout import Readout
+from .relu import fit as relu
+from .spline import fit as spline
+from .training import TrainingLoop, needs_validation_rows, resolve_device
+
+# Each has MAX_ITER, TOL, CURVES, check_size and fit_network.
+NETWORKS: dict[str, Any] = {"spline": spline, "relu": relu}
+VALIDATION_STRIDE = 5
+
+
+class PostNonlinearCCA(BaseMultiviewCCA):
+    r"""Canonical correlation analysis that undoes an unknown bend in every column.
+
+    Each view is taken to be :math:`x = g(A [s; c])`: a shared part :math:`s` and a private part
+    :math:`c` are mixed linearly, and then every column is bent by its own invertible function.
+    The model learns a function :math:`f` per column and a matrix :math:`B` per view so that the
+    whitened :math:`B f(x)` agree across views; they then span :math:`s` [1]_.
+
+    Missing cells and missing views are accepted in every method.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The dimension of the shared part.
+    views : int, list of int, list of column selectors or None, default=None
+        How ``X`` splits into views: a number of equally wide views, their widths, or one
+        selector per view as :class:`~sklearn.compose.ColumnTransformer` takes them. With
+        ``None``, ``X`` is the first view and ``y`` the second.
+    hidden_size : int or "auto", default="auto"
+        R, the hidden units of each column's network. ``"auto"`` chooses it on held-out rows for
+        the spline network, and is 256 for the ReLU network.
+    network : {"spline", "relu"}, default="spline"
+        Monotone cubic units with a second-order solver, or the paper's network and algorithm.
+    smoothing : float or "auto", default="auto"
+        Spline only. The pull toward the prior; ``numpy.inf`` keeps the curves at the prior.
+    prior : {"auto", "linear", "normal", "rank"}, default="auto"
+        Spline only. The curve to pull toward: the column itself, its normal scores or its ranks.
+    shrinkage : float or "auto", default="auto"
+        Spline only. The ridge added to the correlation matrix of the undistorted columns.
+    n_hidden_layers : int, default=1
+        ReLU only. The depth of each column's network.
+    learning_rate : float, default=1e-3
+        ReLU only. Adam's rate.
+    batch_size : int, default=1000
+        ReLU only. Rows per step.
+    inner_iter : int, default=100
+        ReLU only. Steps between updates of the slack variable.
+    reconstruction_weight : float, default=1e-3
+        ReLU only. The weight of the decoders' error, which promotes invertibility.
+    max_iter : int, default=None
+        The most solver steps (spline), or updates of the slack variable (ReLU); 100 by default.
+    tol : float, default=None
+        The fit stops when an iteration gains less than this; each network has its own default.
+    callbacks : list of skorch callbacks, default=None
+        Called once per iteration of the final training. If one monitors ``"valid_loss"``, as
+        ``EarlyStopping()`` does, every fifth row is held out of training to compute it.
+    device : str or torch.device, default="cpu"
+        Where to train. The fitted model holds NumPy arrays and needs no GPU.
+    random_state : int, RandomState instance or None, default=None
+        The seed of the ReLU network. The spline fit is deterministic without one.
+    verbose : int, default=0
+        1 shows progress bars.
+
+    Attributes
+    ----------
+    components_ : list of ndarray of shape (n_components, width)
+        Each view's :math:`B`. Components are ordered by ``correlations_``, or by their
+        regularised strength if there are no more rows than columns. Each is signed so that its
+        largest loading in the first view is positive.
+    loadings_ : list of ndarray of shape (n_components, width)
+        The correlation of each undistorted column with each component of its view.
+    explained_variance_ratio_ : list of ndarray of shape (n_components,)
+        The share of each undistorted view's variance that each component explains.
+    correlations_ : ndarray of shape (n_components,)
+        :meth:`correlations` on the training rows.
+    views_ : list of list of int
+        Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
+    hidden_size_ : int
+        The R that was used. A spline has fewer units than the columns have distinct values.
+    smoothing_, prior_, shrinkage_ : float, str, float
+        The settings that were used; ``None`` for the ReLU network.
+    n_iter_ : int
+        The iterations of the final training.
+    loss_curve_ : list of float
+        Its loss per iteration.
+    history_ : skorch.history.History
+        Its full record.
+    module_ : torch.nn.Module
+        A copy of the model that maps complete float64 rows, with the used columns in view order,
+        to embeddings of shape (n_views, n_samples, n_components).
+    n_features_in_ : int
+        The number of columns of ``X``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if ``X`` had names that are all strings.
+
+    See Also
+    --------
+    GradKCCA : For relations that are not monotone, or not column by column.
+
+    References
+    ----------
+    .. [1] Q. Lyu and X. Fu, "Finite-Sample Analysis of Deep CCA-Based Unsupervised
+       Post-Nonlinear Multimodal Learning".
+
+    Examples
+    --------
+    >>> from sklearn_pnmcca import PostNonlinearCCA
+    >>> from sklearn_pnmcca.datasets import make_post_nonlinear
+    >>> task = make_post_nonlinear(2000, mixing="reference", random_state=0)
+    >>> model = PostNonlinearCCA(2, views=task.views).fit(task.data[:1000])
+    >>> model.score(task.data[1000:], task.shared[1000:]) > -0.01
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict] = {
+        **BaseMultiviewCCA._parameter_constraints,
+        "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "network": [StrOptions(set(NETWORKS))],
+        "smoothing": [StrOptions({"auto"}), Interval(Real, 0, np.inf, closed="both")],
+        "prior": [StrOptions({"auto", "linear", "normal", "rank"})],
+        "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+        "n_hidden_layers": [Interval(Integral, 1, None, closed="left")],
+        "learning_rate": [Interval(Real, 0, None, closed="neither")],
+        "batch_size": [Interval(Integral, 1, None, closed="left")],
+        "inner_iter": [Interval(Integral, 1, None, closed="left")],
+        "reconstruction_weight": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [None, Interval(Integral, 1, None, closed="left")],
+        "tol": [None, Interval(Real, 0, None, closed="left")],
+        "callbacks": [None, list, tuple],
+        "device": [str, torch.device],
+        "verbose": ["verbose"],
+    }
+    _fault_consequence = "They are treated as missing, here and in later calls."
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        views: Any = None,
+        hidden_size: int | str = "auto",
+        network: str = "spline",
+        smoothing: float | str = "auto",
+        prior: str = "auto",
+        shrinkage: float | str = "auto",
+        n_hidden_layers: int = 1,
+        learning_rate: float = 1e-3,
+        batch_size: int = 1000,
+        inner_iter: int = 100,
+        reconstruction_weight: float = 1e-3,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        callbacks: list[Any] | None = None,
+        device: str | torch.device = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.views = views
+        self.hidden_size = hidden_size
+        self.network = network
+        self.smoothing = smoothing
+        self.prior = prior
+        self.shrinkage = shrinkage
+        self.n_hidden_layers = n_hidden_layers
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.inner_iter = inner_iter
+        self.reconstruction_weight = reconstruction_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def undistort(self, X: Any, y: Any = None) -> Any:
+        """Apply the learned function to each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw in ``X``.
+        y : array-like of shape (n_samples, n_targets), default=None
+            The second view if ``views=None``; otherwise ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_used)
+            The standardised f(x) of each column that is in a view, in input order, with those
+            of ``y`` last. Missing cells stay NaN, and constant columns give 0.
+        """
+        check_is_fitted(self)
+        order = np.argsort(np.concatenate(self.views_))
+        if self._y_is_view and y is None:
+            order = order[: self.n_features_in_]
+        curves = self._curves()
+        return read_table(self, X, y).map(
+            lambda block: curves.undistort(block)[0][:, order], len(order)
+        )
+
+    def inverse_transform(self, Z: Any) -> np.ndarray:
+        """Go from an embedding back to the columns of ``X``; the private part is lost.
+
+        Parameters
+        ----------
+        Z : array-like of shape (n_samples, n_components)
+            An embedding, as from :meth:`transform`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The columns in their original units. Those in no view are NaN.
+        """
+        check_is_fitted(self)
+        embedding = check_array(Z, dtype=np.float64, input_name="Z")
+        if embedding.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
+                "components. Pass an embedding, as from transform."
+            )
+        used = self._readout().reconstruct(embedding, self._y_is_view)
+        if self._y_is_view:
+            return used[:, : self.n_features_in_]
+        result = np.full((len(used), self.n_features_in_), np.nan)
+        result[:, np.concatenate(self.views_)] = used
+        return result
+
+    def predict_view(self, X: Any, view: int) -> Any:
+        """Predict one view from the others, through the shared components.
+
+        The prediction is made on the undistorted scale and bent back, so it estimates the
+        median of each column and not its mean.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
+        view : int
+            The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, width)
+            The view's columns in their original units.
+        """
+        self._check_view_index(view)
+        if self._y_is_view and view == 0:
+            raise ValueError(
+                "With views=None, X is view 0, so only view=1 can be predicted from it. To predict "
+                "either way, fit on stack_views([X, y]) with `views` set."
+            )
+        table = read_table(self, X, skip=view)
+        return table.map(partial(self._readout().predict_view, view), len(self.views_[view]))
+
+    @property
+    def module_(self) -> PostNonlinearModule:
+        check_is_fitted(self)
+        weights = torch.tensor(self._readout_state["weights"])
+        return PostNonlinearModule(self._curves().to_module(), self._widths, weights)
+
+    @property
+    def history_(self) -> History:
+        check_is_fitted(self)
+        return History(self._history)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _check_problem(self, table: Table) -> None:
+        resolve_device(self.device)
+        NETWORKS[self.network].check_size(table, self.get_params(deep=False))
+
+    def _fit(self, table: Table, survey: Survey) -> None:
+        network = NETWORKS[self.network]
+        loop = TrainingLoop(
+            max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
+            tol=network.TOL if self.tol is None else self.tol,
+            callbacks=list(self.callbacks or []),
+            device=resolve_device(self.device),
+            verbose=self.verbose,
+        )
+        training, training_survey = table, survey
+        if needs_validation_rows(loop.callbacks):
+            training, loop.validation_rows = _hold_out(table, survey)
+            training_survey = survey_table(training)
+        fit = network.fit_network(training, training_survey, self.get_params(deep=False), loop)
+        if not fit.converged:
+            warn(
+                f"The fit was still improving after max_iter={loop.max_iter} iterations. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+            )
+
+        self._network, self._curves_state, self._history = (
+            self.network,
+            fit.curves.state,
+            fit.history,
+        )
+        self._readout_state, self.correlations_ = calibrate(fit, table, survey)
+        spans = view_slices(table.widths)
+        self.components_ = [self._readout_state["weights"][span].T.copy() for span in spans]
+        self.loadings_ = self._readout().loadings()
+        self.explained_variance_ratio_ = [
+            (loadings**2).sum(axis=1) / (~survey.is_constant[span]).sum()
+            for loadings, span in zip(self.loadings_, spans, strict=True)
+        ]
+        self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
+        self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
+        self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]
+        self.n_iter_ = len(fit.history)
+
+    @property
+    def _widths(self) -> list[int]:
+        return [len(columns) for columns in self.views_]
+
+    def _curves(self) -> Curves:
+        return NETWORKS[self._network].CURVES(self._curves_state)
+
+    def _readout(self) -> Readout:
+        return Readout(self._curves(), self._widths, self._readout_state)
+
+    def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+        return self._readout().embed_view(view, block)
+
+    def _consensus(self, block: np.ndarray) -> np.ndarray:
+        return self._readout().consensus(block)
+
+
+def _hold_out(table: Table, survey: Survey) -> tuple[Table, np.ndarray]:
+    rows = mask_faults(table.load(), survey.fences)
+    held = np.arange(len(rows)) % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
+    columns = np.arange(table.n_columns)
+    return Table([Source(rows[~held], columns, columns)], table.widths, table.labels), rows[held]

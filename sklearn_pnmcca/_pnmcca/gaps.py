@@ -1,0 +1,98 @@
+"""Missing cells, filled where the columns are linearly related: after undistorting."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky
+
+MIN_RIDGE = 1e-9
+BATCH_CELLS = 2**22
+
+
+class GapFiller:
+    """Gaussian conditional means for zero-mean columns with the given covariance."""
+
+    def __init__(self, covariance: np.ndarray, ridge: float) -> None:
+        identity = np.eye(len(covariance))
+        self.root = cholesky((covariance + max(ridge, MIN_RIDGE) * identity) / (1 + ridge))
+        self.precision = cho_solve((self.root, False), identity)
+
+    def fill(self, columns: np.ndarray) -> np.ndarray:
+        """A copy with each NaN replaced by its mean given the rest of its row."""
+        return self.fill_with_spread(columns, spread=False)[0]
+
+    def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """A copy with each NaN drawn given the rest of its row, from standard normal `noise`."""
+        free = noise @ self.root
+        return free + self.fill(columns - free)
+
+    def fill_with_spread(
+        self, columns: np.ndarray, spread: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Also the conditional covariance summed over the rows, which the means lack."""
+        missing = np.isnan(columns)
+        filled = np.where(missing, 0.0, columns)
+        width = len(self.precision)
+        total = np.zeros(width**2 if spread else 0)
+        for rows, gaps, patterns, pattern_of_row in _group_by_pattern(missing):
+            # Given the rest, the gaps have covariance inv(precision[gaps, gaps]).
+            cells = patterns[:, :, None] * width + patterns[:, None, :]
+            covariances = np.linalg.inv(self.precision.ravel()[cells])
+            pull = np.take_along_axis(filled[rows] @ self.precision, gaps, axis=1)
+            filled[rows[:, None], gaps] = -np.einsum(
+                "rij,rj->ri", covariances[pattern_of_row], pull
+            )
+            if spread:
+                weighted = covariances * np.bincount(pattern_of_row)[:, None, None]
+                np.add.at(total, cells.ravel(), weighted.ravel())
+        return filled, total.reshape(-1, width)
+
+
+def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Batches of rows with equally many gaps: rows, their gaps, distinct patterns, and which."""
+    counts = missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        step = max(BATCH_CELLS // count**2, 1)
+        for start in range(0, len(alike), step):
+            rows = alike[start : start + step]
+            gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
+            packed = np.ascontiguousarray(np.packbits(missing[rows], axis=1))
+            keys = packed.view(f"V{packed.shape[1]}").ravel()
+            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            yield rows, gaps, gaps[first], which
+
+
+def estimate_gaussian(
+    columns: np.ndarray, ridge: float, start: np.ndarray | None = None, max_iter: int = 30
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of roughly standardised columns with gaps, by EM."""
+    columns = columns[~np.isnan(columns).all(axis=1)]
+    mean = np.zeros(columns.shape[1])
+    covariance = np.eye(len(mean)) if start is None else start
+    has_gaps = np.isnan(columns).any()
+    for _ in range(max_iter):
+        filled, spread = columns - mean, np.zeros(())
+        if has_gaps:
+            filled, spread = GapFiller(covariance, ridge).fill_with_spread(filled)
+        shift = filled.mean(axis=0)
+        filled -= shift
+        previous, covariance = covariance, (filled.T @ filled + spread) / len(filled)
+        mean = mean + shift
+        if not has_gaps or np.abs(covariance - previous).max() < 1e-6:
+            break
+    return mean, covariance
+
+
+def choose_ridge(covariance: np.ndarray, n_rows: int) -> float:
+    """The ridge for regressing a standardised column on the others.
+
+    It is columns per row times the residual variance, so it vanishes where the columns
+    determine one another and grows where they outnumber the rows.
+    """
+    ridge = crowding = len(covariance) / n_rows
+    if crowding < 1:
+        spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
+        for _ in range(20):
+            ridge = crowding * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
+    return max(float(ridge), MIN_RIDGE)

@@ -1,0 +1,71 @@
+"""What the estimator asks of a network, and the torch module that both kinds train."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+State = dict[str, np.ndarray]
+
+
+class Curves(ABC):
+    """One fitted function per column. All that is saved of it is `state`."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    @abstractmethod
+    def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The standardised f(x), and the part of it that comes from extrapolation.
+
+        A missing cell is NaN in the first and 0 in the second. A constant column is 0 in both.
+        """
+
+    @abstractmethod
+    def distort(self, undistorted: np.ndarray) -> np.ndarray:
+        """The way back from f(x) to the original units."""
+
+    @abstractmethod
+    def to_module(self) -> nn.Module:
+        """A float64 torch module on the CPU that computes f(x)."""
+
+
+@dataclass
+class NetworkFit:
+    """A trained network, before its components are whitened, ordered and signed."""
+
+    curves: Curves
+    weights: np.ndarray  # (n_columns, n_components): every view's B, transposed and stacked
+    covariance: np.ndarray  # (n_columns, n_columns), of the undistorted columns
+    ridge: float  # to add to that covariance before conditioning on it
+    history: list[dict[str, Any]]
+    converged: bool
+    hidden_size: int
+    smoothing: float | None = None
+    prior: str | None = None
+    shrinkage: float | None = None
+
+
+class PostNonlinearModule(nn.Module):
+    """A function per column, then a linear map per view.
+
+    Maps complete rows of the used columns, in view order, to the views' embeddings, of shape
+    (n_views, n_rows, n_components).
+    """
+
+    def __init__(self, curves: nn.Module, widths: Sequence[int], weights: Tensor) -> None:
+        super().__init__()
+        self.curves = curves
+        self.widths = list(widths)
+        self.weights = nn.Parameter(weights)
+
+    def project(self, undistorted: Tensor) -> Tensor:
+        views = zip(undistorted.split(self.widths, 1), self.weights.split(self.widths), strict=True)
+        return torch.stack([columns @ weights for columns, weights in views])
+
+    def forward(self, X: Tensor) -> Tensor:
+        return self.project(self.curves(X))

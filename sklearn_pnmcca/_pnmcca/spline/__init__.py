@@ -1,0 +1,1 @@
+"""Monotone cubic curves, fitted by a second-order solver."""

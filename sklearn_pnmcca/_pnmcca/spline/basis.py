@@ -1,0 +1,90 @@
+"""The hidden layer: monotone ramps (I-splines) on given knots."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_banded
+
+from . import kernels
+from .kernels import frozen
+
+
+class Basis:
+    """`size` ramps per column, each rising from 0 to 1. Ramp j sums the B-splines after j.
+
+    A curve is the sum of its ramps times positive heights, so it rises strictly.
+    """
+
+    def __init__(self, knots: np.ndarray, size: int) -> None:
+        self.knots, self.size, self.degree = frozen(knots), size, min(size, 3)
+
+    @cached_property
+    def pieces(self) -> np.ndarray:
+        """(n_columns, n_intervals, 4, 4): the cubic of each non-zero B-spline of each interval."""
+        degree, knots = self.degree, self._padded(self.knots, self.degree)
+        n_intervals, left, width = self.knots.shape[1] - 1, self.knots[:, :-1], np.diff(self.knots)
+        splines = np.zeros((4, 4, *width.shape))
+        splines[0, 0] = 1
+        for order in range(1, degree + 1):  # the Cox-de Boor recursion, on coefficients
+            for j in reversed(range(order)):
+                low = knots[:, degree + j + 1 - order :][:, :n_intervals]
+                span = knots[:, degree + j + 1 :][:, :n_intervals] - low
+                rising = splines[j] * ((left - low) / span)
+                rising[1:] += splines[j, :-1] * (width / span)
+                splines[j + 1] += rising
+                splines[j] -= rising
+        return frozen(splines.transpose(2, 3, 0, 1))
+
+    def values(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return kernels.basis_values(frozen(block), self.knots, self.pieces)
+
+    def curve_pieces(self, heights: np.ndarray) -> np.ndarray:
+        """(n_columns, n_intervals, 4): the curves with these ramp heights."""
+        n_columns, n_intervals = self.pieces.shape[:2]
+        steps = np.zeros((n_columns, n_intervals + 2))
+        steps[:, : self.size] = heights
+        # Summing from each interval's own level keeps small steps from drowning in a large one.
+        local = np.lib.stride_tricks.sliding_window_view(steps, 3, axis=1).cumsum(axis=2)
+        pieces = np.einsum("mkj,mkjp->mkp", local, self.pieces[:, :, 1:])
+        pieces[:, 1:, 0] += steps[:, : n_intervals - 1].cumsum(axis=1)
+        return pieces
+
+    def follow(self, at_knots: np.ndarray) -> np.ndarray:
+        """The log heights of curves that follow these rising values at the knots."""
+        return _normalised(np.log(self._spans(at_knots)))
+
+    def evaluate(self, heights: np.ndarray, block: np.ndarray) -> np.ndarray:
+        """The curves with these ramp heights at the cells of a block."""
+        return kernels.evaluate(frozen(block), self.knots, frozen(self.curve_pieces(heights)))[0]
+
+    def refit(self, other: "Basis", log_heights: np.ndarray) -> np.ndarray:
+        """The log heights of curves that interpolate those of another basis, and still rise."""
+        if other.size == self.size:
+            return log_heights
+        steps = np.pad(self._spans(self.knots), ((0, 0), (1, 0))) / self.degree
+        sites = (self.knots[:, :1] + steps.cumsum(axis=1)).T  # the Greville points
+        targets = other.evaluate(np.exp(log_heights), sites).T
+        first, values = self.values(sites)
+        # All columns' collocation matrices as one banded matrix; unused slots hold zeros.
+        bands = np.zeros((9, targets.size + 3))
+        offsets = (first - np.arange(self.size + 1))[..., None] + np.arange(4)
+        own = np.arange(targets.size).reshape(*targets.shape, 1)
+        bands[4 - offsets.clip(-4, 4), own + offsets] = values
+        bands[4] += 1e-12  # knots that differ by rounding alone make it singular
+        coefficients = solve_banded((4, 4), bands[:, :-3], targets.ravel()).reshape(targets.shape)
+        rises = np.diff(targets).clip(min=1e-14 * targets[:, -1:])
+        return _normalised(np.log(np.diff(coefficients).clip(rises / 20, rises * 20)))
+
+    def _spans(self, at_knots: np.ndarray) -> np.ndarray:
+        """How much `at_knots` rises over each ramp."""
+        padded = self._padded(at_knots, self.degree - 1)
+        return padded[:, self.degree :] - padded[:, : -self.degree]
+
+    @staticmethod
+    def _padded(at_knots: np.ndarray, repeats: int) -> np.ndarray:
+        last = at_knots.shape[1] - 1
+        return at_knots[:, np.arange(-repeats, last + repeats + 1).clip(0, last)]
+
+
+def _normalised(log_heights: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(log_heights - log_heights.max(axis=1, keepdims=True))

@@ -1,0 +1,88 @@
+"""Ramps known by their whole covariance: steps cost nothing per row, and P³ for P ramps."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from scipy.linalg.lapack import dposv
+from torch import Tensor
+
+from .linear import LinearProblem
+from .moments import Moments
+from .objective import Point, Ramps, add_roughness_matrix
+
+
+class DenseRamps(Ramps):
+    """Its `columns` are the covariances of the curves with the ramps, (curve, column, ramp)."""
+
+    def __init__(
+        self, moments: Moments, size: int, widths: Sequence[int], device: torch.device
+    ) -> None:
+        means, gram = moments.ramp_statistics(size)
+        self.widths, self.n_rows = widths, moments.n_rows
+        self.means = torch.tensor(means.copy(), device=device)
+        self._gram = torch.from_numpy(gram).to(device)
+        self._same_view = torch.block_diag(*(self._gram.new_ones(w, w) for w in widths))
+        self._same_column = torch.eye(sum(widths), dtype=torch.float64, device=device)
+
+    def columns(self, heights: Tensor) -> Tensor:
+        n_columns, size = heights.shape
+        products = torch.bmm(heights[:, None], self._gram.view(n_columns, size, -1))
+        return products.view(n_columns, n_columns, size)
+
+    def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
+        return (columns * heights).sum(2)
+
+    def linear_problem(self, columns: Tensor, heights: Tensor) -> LinearProblem:
+        covariance = self.covariance(columns, heights)
+        return LinearProblem.from_covariance(covariance, heights.sum(1), self.widths)
+
+    def gradient(self, point: Point, ridge: float) -> Tensor:
+        within, laplacian = self._patterns(ridge)
+        weights, errors = point.solution.weights, point.solution.errors
+        stressed = weights * point.emphasis
+        pairs = laplacian * (stressed @ weights.T) - within * ((stressed * errors) @ weights.T)
+        return point.heights * (point.columns * pairs[..., None]).sum(0)
+
+    def step_solver(
+        self, point: Point, ridge: float, penalty: float
+    ) -> Callable[[Tensor, float], Tensor | None]:
+        n_columns, size = point.heights.shape
+        laplacian, weights = self._patterns(ridge)[1], point.solution.weights
+        # What a change of B can make up for is no part of the curvature.
+        coupled = (point.columns * laplacian[..., None]).view(n_columns, -1)
+        absorbed = coupled.T @ point.solution.other_directions()
+        strips = self._gram.view(n_columns, size, -1) * _per_ramp(laplacian, size)
+        matrix = strips.view(len(absorbed), -1).addmm_(absorbed, absorbed.T, alpha=-1)
+        strips.mul_(_per_ramp((weights * point.emphasis) @ weights.T, size))
+        # The matrix is in the heights, not their logarithms, which spares two passes over it.
+        heights = point.heights
+        blocks = strips.view(n_columns, size, n_columns, size).diagonal(0, 0, 2).permute(2, 0, 1)
+        roughness = torch.zeros_like(blocks)
+        add_roughness_matrix(roughness, penalty)
+        blocks.add_(roughness / (heights[:, :, None] * heights[:, None]))
+        undamped = matrix.diagonal().clone()
+
+        def solve(gradient: Tensor, damping: float) -> Tensor | None:
+            matrix.diagonal().copy_(undamped + damping / heights.flatten().square())
+            solution = _solve_definite(matrix, (gradient / heights).view(-1, 1))
+            return None if solution is None else solution.view_as(heights) / heights
+
+        return solve
+
+    def _patterns(self, ridge: float) -> tuple[Tensor, Tensor]:
+        """What each pair of columns' covariance is multiplied by in C_d, and in L."""
+        own = ridge * self._same_column
+        within = self._same_view + own
+        return within, len(self.widths) * within - own - 1
+
+
+def _per_ramp(pairs: Tensor, size: int) -> Tensor:
+    return pairs[:, :, None].expand(-1, -1, size).reshape(len(pairs), 1, -1)
+
+
+def _solve_definite(matrix: Tensor, target: Tensor) -> Tensor | None:
+    if matrix.is_cpu:  # twice as fast as torch, which transposes and copies around LAPACK
+        _, solution, failed = dposv(matrix.numpy().T, target.numpy(), lower=True)
+        return None if failed else torch.from_numpy(solution)
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    return None if failed else torch.cholesky_solve(target, factor)

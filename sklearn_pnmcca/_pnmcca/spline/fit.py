@@ -1,0 +1,186 @@
+"""A spline fit: settings from a sample of rows, one pass for the moments, then the solver."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._input.survey import Survey
+from ..._input.table import Table
+from ..._linalg import view_slices
+from ..._runtime import MEMORY_LIMIT, Tick, check_memory, progress_bar, single_threaded
+from ..gaps import choose_ridge
+from ..network import NetworkFit, PostNonlinearModule
+from ..readout import set_faults_aside
+from ..training import TrainingLoop
+from .basis import Basis
+from .completion import Completion
+from .curves import SplineCurves, SplineLayer
+from .moments import Moments, measure
+from .objective import Ramps
+from .placement import Placement
+from .selection import SIZES, Options, choose_settings
+from .solver import LevenbergMarquardt, SplineNet
+from .task import Settings, Task, prefers_dense, working_memory
+
+MAX_ITER, TOL, CURVES = 100, 1e-3, SplineCurves
+
+N_RESTARTS = 8
+SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
+MAX_GROWN_RAMPS = 2000
+EM_ROUNDS, EM_STEPS = 6, 3
+ENOUGH_COMPLETE_ROWS = 100
+
+
+def check_size(table: Table, params: dict[str, Any]) -> None:
+    size = SIZES[0] if params["hidden_size"] == "auto" else params["hidden_size"]
+    check_memory(
+        _memory(table, size),
+        f"A fit of {table.n_rows:,} rows and {table.n_columns:,} columns with hidden_size={size}",
+        "Select fewer columns, or lower hidden_size.",
+    )
+
+
+def _memory(table: Table, size: int) -> float:
+    return working_memory(table.n_rows, table.n_columns, min(size, table.n_rows), table.is_lazy)
+
+
+def fit_network(
+    table: Table, survey: Survey, params: dict[str, Any], loop: TrainingLoop
+) -> NetworkFit:
+    task = Task(Placement(survey.marginals), table.widths, params["n_components"], loop.device)
+    options = Options.of(params, task.placement.most_units)
+    options.sizes = [
+        size for size in options.sizes if _memory(table, size) <= MEMORY_LIMIT
+    ] or options.sizes[:1]
+    sample = set_faults_aside(survey.sample, survey.fences, view_slices(table.widths))
+    completion = None
+    with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
+        if survey.has_gaps or survey.has_faults:
+            settings, start, completion = _prepare_with_gaps(task, sample, options, tick)
+        else:
+            settings, start = choose_settings(task, sample, options, tick)
+        if len(options.sizes) > 1:
+            settings = settings.but(size=_grown_size(settings, task, survey))
+        elif settings.size > start.shape[1] and not options.leave_a_choice:
+            coarse = settings.but(size=start.shape[1])
+            rows = completion.complete(sample) if completion else sample
+            descent = task.descent(task.ramps(rows, coarse.size), coarse, start, TOL, N_RESTARTS)
+            start = descent.run(MAX_ITER).log_heights
+    ramps = _read_ramps(task, table, survey, settings.size, completion)
+    with single_threaded():
+        return _train(task, ramps, settings, start, loop)
+
+
+def _grown_size(settings: Settings, task: Task, survey: Survey) -> int:
+    """More rows reach further into the tails, and afford finer curves."""
+    if settings.smoothing == np.inf:
+        return settings.size
+    wanted = round(settings.size * (survey.n_rows / len(survey.sample)) ** SIZE_GROWTH)
+    most = min(MAX_GROWN_RAMPS // sum(task.widths), task.placement.most_units)
+    return max(settings.size, min(wanted, most))
+
+
+def _prepare_with_gaps(
+    task: Task, sample: np.ndarray, options: Options, tick: Tick
+) -> tuple[Settings, Tensor, Completion]:
+    """Alternate between filling the gaps and fitting the curves."""
+    missing = np.isnan(sample)
+    rows, complete = sample[~missing.all(axis=1)], sample[~missing.any(axis=1)]
+    has_enough = len(complete) >= min(0.9 * len(rows), max(ENOUGH_COMPLETE_ROWS, 5 * rows.shape[1]))
+    filled = complete
+    if not has_enough:
+        filled = Completion.fit(_normal_scores(task, rows), rows, None).complete(rows)
+    for round_ in range(EM_ROUNDS):
+        # Filled rows favour the curves that filled them, so complete rows choose if they can.
+        if round_ == 0 or (not has_enough and round_ == EM_ROUNDS // 2):
+            settings, start = choose_settings(task, filled, options, tick)
+        working = settings.but(size=start.shape[1])
+        ramps = task.ramps(filled, working.size)
+        n_steps = EM_STEPS if round_ else MAX_ITER
+        point = task.descent(ramps, working, start, TOL, 0 if round_ else N_RESTARTS).run(n_steps)
+        curves, start = task.standardised_curves(ramps, point), point.log_heights
+        completion = Completion.fit(curves, rows, task.standardised_covariance(ramps, point))
+        tick()
+        if len(complete) >= 0.99 * len(rows):
+            break
+        filled = completion.complete(rows)
+    return settings, start, completion
+
+
+def _normal_scores(task: Task, rows: np.ndarray) -> SplineCurves:
+    size = min(16, task.placement.most_units)
+    basis, log_heights = task.placement.basis(size), task.placement.prior(size, "normal")
+    columns = np.ma.masked_invalid(basis.evaluate(np.exp(log_heights), rows))
+    inverse_scale = (1 / columns.std(axis=0)).filled(0.0) * ~task.placement.is_constant
+    return SplineCurves.of(basis, log_heights, columns.mean(axis=0).filled(0.0), inverse_scale)
+
+
+def _read_ramps(
+    task: Task, table: Table, survey: Survey, size: int, completion: Completion | None
+) -> Ramps:
+    prepare = partial(_training_rows, completion, survey.fences, view_slices(table.widths))
+    basis = task.placement.basis(size)
+    if len(survey.sample) < table.n_rows and (
+        table.is_lazy or prefers_dense(table.n_rows, table.n_columns, size)
+    ):
+        moments = table.reduce(partial(_block_moments, basis, prepare, task.device), Moments.plus)
+        return task.dense_ramps(moments, size)
+    with single_threaded():
+        rows = survey.sample if len(survey.sample) == table.n_rows else table.load()
+        return task.ramps(prepare(rows, 0), size)
+
+
+def _training_rows(
+    completion: Completion | None,
+    fences: np.ndarray,
+    spans: list[slice],
+    block: np.ndarray,
+    start: int,
+) -> np.ndarray:
+    return (
+        completion.complete(set_faults_aside(block, fences, spans), start) if completion else block
+    )
+
+
+def _block_moments(
+    basis: Basis, prepare: Any, device: torch.device, block: np.ndarray, start: int
+) -> Moments:
+    return measure(basis, prepare(block, start), device)
+
+
+def _train(
+    task: Task, ramps: Ramps, settings: Settings, start: Tensor, loop: TrainingLoop
+) -> NetworkFit:
+    descent = task.descent(ramps, settings, start, loop.tol, N_RESTARTS)
+    layer = SplineLayer(
+        task.placement.basis(settings.size), descent.point.log_heights.cpu().numpy()
+    )
+    module = PostNonlinearModule(layer, task.widths, descent.point.solution.weights.clone())
+    history, converged = loop.run(
+        SplineNet,
+        module,
+        [(ramps.means, None)],
+        optimizer=LevenbergMarquardt,
+        optimizer__descent=descent,
+    )
+    point = descent.point
+    if not torch.equal(layer.log_heights, point.log_heights):  # a callback has restored others
+        point = descent.objective.at(layer.log_heights.detach())
+    inverse_scale = point.solution.problem.inverse_scale
+    weights = point.solution.weights / torch.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
+    covariance = task.standardised_covariance(ramps, point)
+    return NetworkFit(
+        curves=task.standardised_curves(ramps, point),
+        weights=weights.cpu().numpy(),
+        covariance=covariance,
+        ridge=choose_ridge(covariance, ramps.n_rows),
+        history=history,
+        converged=converged,
+        hidden_size=settings.size,
+        smoothing=float(settings.smoothing),
+        prior=settings.prior,
+        shrinkage=float(settings.shrinkage),
+    )

@@ -1,0 +1,178 @@
+"""Compiled loops over cells. Each releases the GIL, so row blocks can run in threads.
+
+`knots` is (n_columns, n_intervals + 1). A piece is a cubic in t, the position within its interval
+from 0 to 1, stored as coefficients of 1, t, t², t³. Outside the knots it continues as a line.
+"""
+
+import numpy as np
+from numba import njit
+
+TILE_ROWS = 1024
+FARTHEST = 1e150  # intervals away from the knots; keeps the continuation finite
+
+compiled = njit(cache=True, nogil=True, error_model="numpy")
+inlined = njit(inline="always", error_model="numpy")
+
+
+@inlined
+def _locate(edges: np.ndarray, column: int, x: float) -> tuple[int, float]:
+    first, size = 0, edges.shape[1] - 1
+    while size > 1:  # bisection with no branch to mispredict
+        half = size >> 1
+        first += half * (edges[column, first + half] <= x)
+        size -= half
+    return first, (x - edges[column, first]) / (edges[column, first + 1] - edges[column, first])
+
+
+@inlined
+def _powers(t: float) -> tuple[float, float, float]:
+    """t, t² and t³ inside the interval, and their tangents outside."""
+    if t < 0:
+        return max(t, -FARTHEST), 0.0, 0.0
+    if t > 1:
+        t = min(t, FARTHEST)
+        return t, 2 * t - 1, 3 * t - 2
+    return t, t * t, t * t * t
+
+
+@compiled
+def basis_values(
+    block: np.ndarray, knots: np.ndarray, pieces: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per column and row, the first of the four non-zero B-splines, and the values of all four."""
+    n_rows, n_columns = block.shape
+    first = np.empty((n_columns, n_rows), np.uint32)
+    values = np.empty((n_columns, n_rows, 4))
+    for column in range(n_columns):
+        for row in range(n_rows):
+            k, t = _locate(knots, column, block[row, column])
+            t1, t2, t3 = _powers(t)
+            first[column, row] = k
+            for j in range(4):
+                values[column, row, j] = (
+                    pieces[column, k, j, 0]
+                    + pieces[column, k, j, 1] * t1
+                    + pieces[column, k, j, 2] * t2
+                    + pieces[column, k, j, 3] * t3
+                )
+    return first, values
+
+
+@compiled
+def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) -> None:
+    """Add the B-splines' products to `products[a, b]`, for the pairs of columns with a <= b."""
+    n_columns, n_rows = first.shape
+    for start in range(0, n_rows, TILE_ROWS):
+        stop = min(start + TILE_ROWS, n_rows)
+        for a in range(n_columns):
+            for b in range(a, n_columns):
+                # One pair's sums and one tile's values stay in the cache together.
+                sums, size = products[a, b].reshape(-1), np.uint64(products.shape[3])
+                for row in range(np.uint64(start), np.uint64(stop)):
+                    cell = np.uint64(first[a, row]) * size + np.uint64(first[b, row])
+                    v0, v1 = values[b, row, 0], values[b, row, 1]
+                    v2, v3 = values[b, row, 2], values[b, row, 3]
+                    for i in range(4):
+                        u = values[a, row, i]
+                        sums[cell] += u * v0
+                        sums[cell + np.uint64(1)] += u * v1
+                        sums[cell + np.uint64(2)] += u * v2
+                        sums[cell + np.uint64(3)] += u * v3
+                        cell += size
+
+
+@compiled
+def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per column and row, the interval and the position t in it."""
+    intervals, positions = np.empty(block.shape[::-1], np.int32), np.empty(block.shape[::-1])
+    for column in range(block.shape[1]):
+        for row in range(block.shape[0]):
+            k, t = _locate(knots, column, block[row, column])
+            intervals[column, row], positions[column, row] = k, t
+    return intervals, positions
+
+
+@compiled
+def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """Each column's curve at located cells."""
+    result = np.empty(positions.shape)
+    for column in range(positions.shape[0]):
+        own = pieces[column]
+        for row in range(positions.shape[1]):
+            k, t = np.uint32(intervals[column, row]), positions[column, row]
+            result[column, row] = ((own[k, 3] * t + own[k, 2]) * t + own[k, 1]) * t + own[k, 0]
+    return result
+
+
+@compiled
+def power_sums(
+    intervals: np.ndarray, positions: np.ndarray, cells: np.ndarray, n_intervals: int
+) -> np.ndarray:
+    """Per column and interval, the sums of `cells` times 1, t, t² and t³."""
+    sums = np.zeros((len(cells), n_intervals, 4))
+    for column in range(cells.shape[0]):
+        for row in range(cells.shape[1]):
+            k, term = np.uint32(intervals[column, row]), cells[column, row]
+            t = positions[column, row]
+            for power in range(4):
+                sums[column, k, power] += term
+                term *= t
+    return sums
+
+
+@compiled
+def evaluate(
+    block: np.ndarray, knots: np.ndarray, pieces: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's curve, and the part of it that comes from the straight continuation."""
+    result, beyond = np.empty(block.shape), np.zeros(block.shape)
+    for row in range(block.shape[0]):
+        for column in range(block.shape[1]):
+            x = block[row, column]
+            if np.isnan(x):
+                result[row, column] = x
+                continue
+            k, t = _locate(knots, column, x)
+            t1, t2, t3 = _powers(t)
+            c1, c2, c3 = pieces[column, k, 1], pieces[column, k, 2], pieces[column, k, 3]
+            result[row, column] = pieces[column, k, 0] + (c1 * t1 + c2 * t2 + c3 * t3)
+            if t < 0:
+                beyond[row, column] = c1 * t1
+            elif t > 1:
+                beyond[row, column] = (c1 + 2 * c2 + 3 * c3) * (t1 - 1)
+    return result, beyond
+
+
+@compiled
+def invert(
+    targets: np.ndarray, knots: np.ndarray, pieces: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """The x at which each rising curve meets its target; `levels` is the curve at the knots."""
+    result = np.empty(targets.shape)
+    for row in range(targets.shape[0]):
+        for column in range(targets.shape[1]):
+            k, t = _locate(levels, column, targets[row, column])
+            rise = targets[row, column] - pieces[column, k, 0]
+            c1, c2, c3 = pieces[column, k, 1], pieces[column, k, 2], pieces[column, k, 3]
+            if t < 0:
+                t = max(rise / c1, -FARTHEST)
+            elif t > 1:
+                t = 1 + min((rise - c1 - c2 - c3) / abs(c1 + 2 * c2 + 3 * c3), FARTHEST)
+            else:
+                low, high = 0.0, 1.0
+                for _ in range(60):  # Newton's method, kept inside a shrinking bracket
+                    error = ((c3 * t + c2) * t + c1) * t - rise
+                    low, high = (low, t) if error > 0 else (t, high)
+                    step = error / ((3 * c3 * t + 2 * c2) * t + c1)
+                    if not abs(step) > 1e-14:
+                        break
+                    t = t - step if low < t - step < high else (low + high) / 2
+            result[row, column] = knots[column, k] + t * (knots[column, k + 1] - knots[column, k])
+    return result
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only, C-ordered view: numba compiles a kernel anew for any other kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,128 @@
+"""Linear multi-view CCA with a ridge: the best B for given curves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import scipy.linalg
+import torch
+from torch import Tensor
+
+JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
+SMALL = 24  # up to this order, all eigenvectors cost no more than a few
+
+
+class LinearProblem:
+    """The undistorted columns' covariance, in each view's principal axes.
+
+    A view with more columns than rows has only as many axes as rows, so wide data never meets
+    an eigenproblem of its own width. One instance serves any number of ridges.
+    """
+
+    def __init__(
+        self, inverse_scale: Tensor, axes: Sequence[Tensor], variances: Tensor, cross: Tensor
+    ) -> None:
+        self.inverse_scale = inverse_scale  # (n_columns,); 0 for a constant column
+        self.axes = axes  # per view, (width, n_axes)
+        self.sizes = [each.shape[1] for each in axes]
+        self.variances, self.cross = variances.clamp(min=0), cross
+        start = 0
+        for size in self.sizes:
+            cross[start : start + size, start : start + size] = 0
+            start += size
+
+    @classmethod
+    def from_covariance(cls, covariance: Tensor, ranges: Tensor, widths: Sequence[int]) -> Self:
+        inverse_scale = _inverse_scale(covariance.diagonal(), ranges)
+        correlation = covariance * torch.outer(inverse_scale, inverse_scale)
+        strips = correlation.split(list(widths))
+        blocks = (strip.split(list(widths), 1)[view] for view, strip in enumerate(strips))
+        variances, axes = zip(*map(torch.linalg.eigh, blocks), strict=True)
+        rotation = torch.block_diag(*axes)
+        return cls(inverse_scale, axes, torch.cat(variances), rotation.T @ correlation @ rotation)
+
+    @classmethod
+    def from_columns(cls, columns: Tensor, ranges: Tensor, widths: Sequence[int]) -> Self:
+        """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows."""
+        inverse_scale = _inverse_scale(columns.square().sum(1), ranges)
+        views = (columns * inverse_scale[:, None]).split(list(widths))
+        if len(columns) <= columns.shape[1]:
+            return cls.from_covariance(columns @ columns.T, ranges, widths)
+        variances, axes, scores = zip(*map(_principal_axes, views), strict=True)
+        joined = torch.cat(scores)
+        return cls(inverse_scale, axes, torch.cat(variances), joined @ joined.T)
+
+    def solve(self, n_components: int, shrinkage: float) -> "LinearSolution":
+        whitener = (self.variances + (shrinkage + JITTER)).rsqrt()
+        agreement = self.cross * torch.outer(whitener, whitener)
+        if len(self.sizes) == 2 and len(agreement) > SMALL:
+            values, vectors = _top_of_two_views(agreement, self.sizes[0], n_components)
+        else:
+            values, vectors = _top_eigenvectors(agreement, n_components)
+        errors = (len(self.sizes) - 1 - values).clamp(min=1e-14)
+        weights = self.to_columns(vectors * whitener[:, None])
+        return LinearSolution(self, whitener, agreement, vectors, errors, weights)
+
+    def to_columns(self, on_axes: Tensor) -> Tensor:
+        parts = zip(self.axes, on_axes.split(self.sizes), strict=True)
+        return torch.cat([axes @ part for axes, part in parts]) * self.inverse_scale[:, None]
+
+
+@dataclass
+class LinearSolution:
+    """With C the covariance, C_d its within-view blocks and L = Q C_d - C: L w = error C_d w."""
+
+    problem: LinearProblem
+    whitener: Tensor
+    agreement: Tensor
+    vectors: Tensor
+    errors: Tensor  # (n_components,), rising; for two views, 1 - correlation
+    weights: Tensor  # (n_columns, n_components), orthonormal under C_d
+
+    def other_directions(self) -> Tensor:
+        """A matrix whose columns span the remaining eigenvectors, orthonormal under L."""
+        found = self.vectors @ self.vectors.T
+        laplacian = found - self.agreement
+        laplacian.diagonal().add_(len(self.problem.sizes) - 1 + JITTER)
+        rest = -found
+        rest.diagonal().add_(1)
+        rest = torch.linalg.solve_triangular(torch.linalg.cholesky(laplacian), rest, upper=False)
+        return self.problem.to_columns(rest.T * self.whitener[:, None])
+
+
+def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:
+    # What is left of a constant column's variance is rounding error.
+    return torch.where(variances > 1e-13 * ranges.square(), variances.rsqrt(), 0.0)
+
+
+def _principal_axes(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if len(view) <= view.shape[1]:
+        variances, axes = torch.linalg.eigh(view @ view.T)
+        return variances, axes, axes.T @ view
+    variances, patterns = torch.linalg.eigh(view.T @ view)
+    inverse = torch.where(variances > JITTER, variances.rsqrt(), 0.0)
+    return variances, view @ (patterns * inverse), (patterns * (variances * inverse)).T
+
+
+def _top_eigenvectors(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    order = len(matrix)
+    if order > SMALL and matrix.is_cpu:  # torch has no partial eigensolver
+        top = scipy.linalg.eigh(
+            matrix.numpy(), subset_by_index=(order - count, order - 1), check_finite=False
+        )
+        if len(top[0]) == count:  # LAPACK can come up short inside a cluster of equal values
+            return torch.from_numpy(top[0]).flip(0), torch.from_numpy(top[1]).flip(1)
+    values, vectors = torch.linalg.eigh(matrix)
+    return values[-count:].flip(0), vectors[:, -count:].flip(1)
+
+
+def _top_of_two_views(agreement: Tensor, n_first: int, count: int) -> tuple[Tensor, Tensor]:
+    """The same from the singular vectors of the off-diagonal block, at an eighth of the cost."""
+    block = agreement[:n_first, n_first:]
+    swapped = block.shape[0] > block.shape[1]
+    block = block.T if swapped else block
+    left = _top_eigenvectors(block @ block.T, count)[1]
+    right = block.T @ left
+    values = right.norm(dim=0)
+    halves = [left, right / values.clamp(min=1e-100)]
+    return values, torch.cat(halves[::-1] if swapped else halves) * 0.5**0.5

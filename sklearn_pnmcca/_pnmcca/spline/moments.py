@@ -1,0 +1,78 @@
+"""The one pass over the rows: sums of products of B-splines, which add over blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from . import kernels
+from .basis import Basis
+from .curves import basis_values
+
+KERNEL_CELLS = 2**15  # per call, so that the basis values stay in the cache
+DEVICE_CELLS = 2**24
+
+
+class Moments(NamedTuple):
+    """`products[a, b]` sums the outer products of the B-splines of columns a <= b.
+
+    The B-splines of a column add up to 1, so their sums and the row count follow from it.
+    """
+
+    products: np.ndarray  # (n_columns, n_columns, n_splines, n_splines); 0 where a > b
+    n_rows: int
+
+    def plus(self, other: "Moments") -> "Moments":
+        return Moments(self.products + other.products, self.n_rows + other.n_rows)
+
+    def ramp_statistics(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ramps' means, (n_columns, size), and their covariance, (n_ramps, n_ramps)."""
+        n_columns = len(self.products)
+        own = np.arange(n_columns)
+        means = self.products[own, own].sum(axis=2) / self.n_rows
+        covariance = np.empty((n_columns, size, n_columns, size))
+        for column, products in enumerate(self.products):
+            # Centring the small B-spline sums first keeps the digits of rare tails.
+            centred = (
+                products[column:] / self.n_rows - means[column, :, None] * means[column:, None]
+            )
+            ramps = splines_to_ramps(splines_to_ramps(centred, size).mT, size)
+            covariance[column:, :, column] = ramps
+            covariance[column, :, column:] = ramps.transpose(2, 0, 1)
+        return splines_to_ramps(means, size), covariance.reshape(n_columns * size, -1)
+
+
+def splines_to_ramps(splines: np.ndarray, size: int) -> np.ndarray:
+    return splines[..., size:0:-1].cumsum(axis=-1)[..., ::-1]
+
+
+def measure(basis: Basis, rows: np.ndarray, device: torch.device) -> Moments:
+    """The moments of complete rows."""
+    if device.type == "cpu":
+        return Moments(_compiled_products(basis, rows), len(rows))
+    return Moments(torch_products(basis, rows, device), len(rows))
+
+
+def _compiled_products(basis: Basis, rows: np.ndarray) -> np.ndarray:
+    n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
+    products = np.zeros((n_columns, n_columns, n_splines, n_splines))
+    step = max(KERNEL_CELLS // n_columns, kernels.TILE_ROWS)
+    for start in range(0, len(rows), step):
+        kernels.add_products(*basis.values(rows[start : start + step]), products)
+    return products
+
+
+def torch_products(basis: Basis, rows: np.ndarray, device: torch.device) -> np.ndarray:
+    """For a GPU, where a dense product of a slab of rows is cheaper than scattered sums."""
+    knots, pieces = (torch.tensor(array, device=device) for array in (basis.knots, basis.pieces))
+    n_columns, n_splines = len(knots), knots.shape[1] + 2
+    total = knots.new_zeros(n_columns * n_splines, n_columns * n_splines)
+    step = max(DEVICE_CELLS // len(total), 1)
+    for start in range(0, len(rows), step):
+        slab = torch.tensor(rows[start : start + step], device=device)
+        design = knots.new_zeros(n_columns, len(slab), n_splines)
+        design.scatter_(2, *basis_values(slab, knots, pieces))
+        design = design.transpose(0, 1).flatten(1)
+        total.addmm_(design.T, design)
+    products = total.view(n_columns, n_splines, n_columns, n_splines).permute(1, 3, 0, 2).triu()
+    return products.permute(2, 3, 0, 1).contiguous().cpu().numpy()
