@@ -53,8 +53,7 @@ def check_size(table: Table, params: dict[str, Any]) -> None:
 def fit_network(
     table: Table, survey: Survey, params: dict[str, Any], loop: TrainingLoop
 ) -> NetworkFit:
-    rows = set_faults_aside(table.load(), survey.fences, view_slices(table.widths))
-    columns, scaling = _scale_columns(rows[~np.isnan(rows).all(axis=1)])
+    columns, scaling = _scale_columns(_usable_rows(table, survey))
     rng = _generator(params["random_state"])
     offsets = draw_offsets(_hidden_size(params), rng)
     solver = SlackSolver(table.widths, params["n_components"], columns.shape[1])
@@ -80,21 +79,22 @@ def fit_network(
             optimizer__fused=True,
             optimizer__betas=ADAM_BETAS,
         )
-
         # A callback may have restored earlier weights, so all else is derived from f anew.
+        state = scaling | {
+            key: each.cpu().numpy() for key, each in module.curves.state_dict().items()
+        }
         undistorted = alternation.undistorted(module)
         mean, deviation, correlation = solver.moments(undistorted)
-        undistorted = (undistorted - mean) / deviation
-        rises = np.nansum(undistorted * _centred(columns).T, axis=0) * scaling["scale"] >= 0
-        signs = np.where(rises, 1.0, -1.0)
+        signs = _rising_signs(undistorted - mean, columns.T * np.sign(scaling["scale"]))
+        gain = signs * (np.diag(correlation) > 0) / deviation
+        state["encoders.output_weight"] = gain[:, None] * state["encoders.output_weight"]
+        state["encoders.output_bias"] = gain[:, None] * (
+            state["encoders.output_bias"] - mean[:, None]
+        )
+        decoders = fit_layers((gain * (undistorted - mean)).T, columns, offsets, DECODER_RIDGE)
         correlation = correlation * np.outer(signs, signs)
-        state = {name: each.cpu().numpy() for name, each in module.curves.state_dict().items()}
-        gain = (signs * (np.diag(correlation) > 0) / deviation)[:, None]
-        state["encoders.output_weight"] = gain * state["encoders.output_weight"]
-        state["encoders.output_bias"] = gain * (state["encoders.output_bias"] - mean[:, None])
-        decoders = fit_layers((undistorted * signs).T, columns, offsets, DECODER_RIDGE)
         return NetworkFit(
-            curves=ReluCurves(scaling | state | with_prefix("decoders.", decoders)),
+            curves=ReluCurves(state | with_prefix("decoders.", decoders)),
             weights=solver.weights(correlation),
             covariance=correlation,
             ridge=solver.ridge,
@@ -114,8 +114,18 @@ def _generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
-def _centred(columns: np.ndarray) -> np.ndarray:
-    return columns - np.nanmean(columns, axis=1, keepdims=True)
+def _usable_rows(table: Table, survey: Survey) -> np.ndarray:
+    rows = set_faults_aside(table.load(), survey.fences, view_slices(table.widths))
+    rows = rows[~np.isnan(rows).all(axis=1)]
+    for column in np.flatnonzero(np.isnan(rows).all(axis=0)):  # it was seen only in faulty rows
+        rows[:, column] = survey.marginals[column].values[0]
+    return rows
+
+
+def _rising_signs(undistorted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Per column, the sign that makes f correlate positively with x."""
+    covariance = np.nansum(undistorted * (rows - np.nanmean(rows, axis=0)), axis=0)
+    return np.where(covariance < 0, -1.0, 1.0)
 
 
 def _scale_columns(rows: np.ndarray) -> tuple[np.ndarray, State]:

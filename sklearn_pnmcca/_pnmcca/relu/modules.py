@@ -10,6 +10,7 @@ from ..network import State
 from .lookup import sorted_lookup
 
 LARGEST = 1e100  # inputs are clipped here, so that outputs stay finite
+FLOAT_MAX = torch.finfo(torch.float64).max
 BLOCK_CELLS = 2**21
 
 
@@ -69,10 +70,7 @@ class ColumnAutoencoders(nn.Module):
 
     def decode(self, undistorted: Tensor) -> Tensor:
         scaled = self.decoders(undistorted.clamp(-LARGEST, LARGEST).T).T
-        return (scaled * self.scale + self.centre).clamp(*_FLOAT_RANGE)
-
-
-_FLOAT_RANGE = (torch.finfo(torch.float64).min, torch.finfo(torch.float64).max)
+        return (scaled * self.scale + self.centre).clamp(-FLOAT_MAX, FLOAT_MAX)
 
 
 def with_prefix(prefix: str, layers: State) -> State:

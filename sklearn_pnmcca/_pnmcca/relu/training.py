@@ -139,7 +139,7 @@ class ReluNet(MultiviewNet):
         """Return the mean mismatch, from before each step and after the last."""
         group, module = self.optimizer_.param_groups[0], self.module_
         peak_rate, named_parameters = group["lr"], list(module.named_parameters())
-        batches, total = self.alternation.batches(self.batch_size), 0.0
+        batches, mismatches = self.alternation.batches(self.batch_size), []
         for share, batch in zip(rate_shares(self.inner_iter), batches, strict=False):
             mismatch, loss = self.alternation.losses(module, batch)
             self.optimizer_.zero_grad()
@@ -147,11 +147,11 @@ class ReluNet(MultiviewNet):
             self.notify("on_grad_computed", named_parameters=named_parameters, training=True)
             group["lr"] = peak_rate * share
             self.optimizer_.step()
-            total = total + mismatch.detach()
+            mismatches.append(mismatch.detach())
         group["lr"] = peak_rate  # which a scheduler among the callbacks may change
         with torch.no_grad():
-            total = total + self.alternation.losses(module, next(batches))[0]
-        return float(total) / (self.inner_iter + 1)
+            mismatches.append(self.alternation.losses(module, next(batches))[0])
+        return float(torch.stack(mismatches).mean())
 
     def has_converged(self) -> bool:
         """Whether the last few epochs gained less than the share `tol` of the loss each."""
