@@ -1,10 +1,18 @@
 """Nonlinear canonical correlation analysis for scikit-learn."""
 
-from . import datasets, metrics
+from . import datasets, inspection, metrics, plotting
 from ._gradkcca.estimator import GradKCCA
 from ._input.stacking import stack_views
 from ._pnmcca.estimator import PostNonlinearCCA
 
 __version__ = "0.1.0"
 
-__all__ = ["GradKCCA", "PostNonlinearCCA", "datasets", "metrics", "stack_views"]
+__all__ = [
+    "GradKCCA",
+    "PostNonlinearCCA",
+    "datasets",
+    "inspection",
+    "metrics",
+    "plotting",
+    "stack_views",
+]

@@ -1,0 +1,37 @@
+"""Our estimator inside a Pipeline or a search."""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from ._base import BaseMultiviewCCA
+
+
+def innermost(estimator: Any) -> BaseMultiviewCCA:
+    """The model that a Pipeline ends in or a search tunes, fitted or not."""
+    if isinstance(estimator, BaseMultiviewCCA):
+        return estimator
+    if isinstance(estimator, Pipeline):
+        return innermost(estimator[-1])
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
+        if not estimator.refit:
+            raise ValueError("A search with refit=False keeps no model. Set refit=True.")
+        return innermost(estimator.estimator)
+    raise TypeError(
+        f"Expected PostNonlinearCCA or GradKCCA, but got {type(estimator).__name__}. Pass one of "
+        "them, a search over one, or a Pipeline that ends in one, such as pipeline[:-1]."
+    )
+
+
+def unwrap(estimator: Any, X: Any) -> tuple[BaseMultiviewCCA, Any]:
+    """The fitted model, and X as it reaches that model."""
+    innermost(estimator)
+    check_is_fitted(estimator)
+    if isinstance(estimator, BaseMultiviewCCA):
+        return estimator, X
+    if not isinstance(estimator, Pipeline):
+        return unwrap(estimator.best_estimator_, X)
+    if X is not None and len(estimator) > 1:
+        X = estimator[:-1].transform(X)
+    return unwrap(estimator[-1], X)

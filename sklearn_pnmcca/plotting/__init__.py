@@ -1,0 +1,8 @@
+"""Displays in scikit-learn's style. Matplotlib is imported only when one is drawn."""
+
+from ._distortion import DistortionDisplay
+from ._embedding import EmbeddingDisplay
+from ._loadings import LoadingsDisplay
+from ._significance import SignificanceDisplay
+
+__all__ = ["DistortionDisplay", "EmbeddingDisplay", "LoadingsDisplay", "SignificanceDisplay"]

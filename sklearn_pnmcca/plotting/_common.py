@@ -1,0 +1,52 @@
+"""What the Displays share: Matplotlib itself, and the user's names as plain text."""
+
+from typing import Any
+
+import numpy as np
+
+from .._input.reading import view_names
+
+PLAIN_TEXT = {"parse_math": False, "usetex": False}
+LONGEST_NAME = 28
+
+
+def pyplot() -> Any:
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise ImportError(
+            "The Displays need Matplotlib. Install it with `pip install sklearn-pnmcca[plot]`."
+        ) from error
+    return plt
+
+
+def axes_or_new(ax: Any, width: float, height: float) -> Any:
+    """The given axes, or those of a new figure of this size in inches."""
+    if ax is not None:
+        return ax
+    return pyplot().subplots(figsize=(width, height), layout="constrained")[1]
+
+
+def shorten(name: Any) -> str:
+    """Cut from the middle, as long names tend to differ at their ends."""
+    text, half = str(name), LONGEST_NAME // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def names_by_view(model: Any) -> list[list[str]]:
+    """Each view's column names; x0, x1, ... and y0, y1, ... if `fit` saw none."""
+    names = []
+    for view, columns in enumerate(model.views_):
+        in_y = model._y_is_view and view == 1
+        numbered = [f"y{i}" if in_y else f"x{column}" for i, column in enumerate(columns)]
+        names.append(view_names(model, view) or numbered)
+    return names
+
+
+def strongest(values: np.ndarray, count: int) -> np.ndarray:
+    """The `count` columns with the largest values, in table order.
+
+    The components (rows) take turns to choose, so that a weak one is not crowded out.
+    """
+    rankings = np.argsort(-np.abs(values), axis=1, kind="stable")
+    return np.sort(list(dict.fromkeys(rankings.T.ravel().tolist()))[:count])

@@ -1,0 +1,233 @@
+"""Each column's learned curve, over a rug of its data."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._input.marginals import Marginal
+from .._input.reading import read_table
+from .._wrappers import unwrap
+from ._common import PLAIN_TEXT, axes_or_new, names_by_view, pyplot, shorten, strongest
+
+N_POINTS = 150
+
+
+class DistortionDisplay:
+    """The function that :class:`~sklearn_pnmcca.PostNonlinearCCA` learned for each column.
+
+    A straight line means that the column needed no correction. Make one with
+    :meth:`from_estimator`.
+
+    Parameters
+    ----------
+    curves : list of ndarray of shape (2, n_points)
+        Per panel, rising values of the column and their undistorted values.
+    rugs : list of ndarray
+        Per panel, the values to mark along the axis.
+    names : list of str
+        Per panel, the column's name.
+    views : list of int
+        Per panel, the column's view, which sets the colour.
+    title : str, default=""
+        Shown above the panels.
+
+    Attributes
+    ----------
+    axes_ : ndarray of matplotlib Axes of shape (n_panels,)
+        The panels.
+    lines_ : list of matplotlib Line2D
+        Their curves.
+    ax_ : matplotlib Axes
+        The axes that bound the panels, or the first panel if each was given.
+    figure_ : matplotlib Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_pnmcca import PostNonlinearCCA
+    >>> from sklearn_pnmcca.datasets import make_post_nonlinear
+    >>> from sklearn_pnmcca.plotting import DistortionDisplay
+    >>> X = make_post_nonlinear(300, random_state=0).data
+    >>> model = PostNonlinearCCA(2, views=2).fit(X)
+    >>> DistortionDisplay.from_estimator(model, X, columns=[0, 7]).names
+    ['x0', 'x7']
+    """
+
+    def __init__(
+        self,
+        *,
+        curves: Sequence[np.ndarray],
+        rugs: Sequence[np.ndarray],
+        names: Sequence[str],
+        views: Sequence[int],
+        title: str = "",
+    ) -> None:
+        self.curves, self.rugs, self.names, self.views = curves, rugs, names, views
+        self.title = title
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        columns: Sequence[int | str] | None = None,
+        max_columns: int = 10,
+        ax: Any = None,
+        n_cols: int | None = None,
+        **line_kw: Any,
+    ) -> Self:
+        """Draw the curves over the range of the given rows, without their extreme cells.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted :class:`~sklearn_pnmcca.PostNonlinearCCA`, a search over one, or a Pipeline
+            that ends in one.
+        X : array-like of shape (n_samples, n_features)
+            The columns that ``fit`` saw in ``X``.
+        y : array-like of shape (n_samples, n_targets), default=None
+            The second view if ``views=None``; without it only the first is drawn.
+        columns : list of int or str, default=None
+            The columns to draw, by name or by position in ``X``; those of ``y`` follow.
+        max_columns : int, default=10
+            Without `columns`, the most to draw per view: those with the largest loadings.
+        ax, n_cols, **line_kw
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        DistortionDisplay
+            The drawn display.
+        """
+        pyplot()
+        check_scalar(max_columns, "max_columns", Integral, min_val=1)
+        model: Any
+        model, X = unwrap(estimator, X)
+        if not hasattr(model, "undistort"):
+            raise TypeError(
+                f"{type(model).__name__} learns no curve per column. To see which columns carry "
+                "its components, use LoadingsDisplay with kind='weights'."
+            )
+        given = model.views_[:1] if model._y_is_view and y is None else model.views_
+        positions = np.concatenate(given)  # in X, of each column of the table
+        views = np.repeat(np.arange(len(given)), [len(view) for view in given])
+        names = [name for view in names_by_view(model)[: len(given)] for name in view]
+        title = ""
+        if columns is None:
+            shown = np.concatenate(
+                [
+                    np.flatnonzero(views == view)[strongest(model.loadings_[view], max_columns)]
+                    for view in range(len(given))
+                ]
+            ).tolist()
+            if len(shown) < len(names):
+                title = f"The {len(shown)} of {len(names)} columns with the largest loadings"
+        else:
+            shown = _find_columns(columns, names, positions.tolist())
+
+        cells = read_table(model, X, y).load()
+        undistorted = np.asarray(model.undistort(X, y))
+        places = np.argsort(np.argsort(positions))  # undistort keeps the order of X
+        curves, rugs = zip(
+            *(_trace(cells[:, i], undistorted[:, places[i]]) for i in shown), strict=True
+        )
+        display = cls(
+            curves=list(curves),
+            rugs=list(rugs),
+            names=[names[i] for i in shown],
+            views=views[shown].tolist(),
+            title=title,
+        )
+        return display.plot(ax, n_cols=n_cols, **line_kw)
+
+    def plot(self, ax: Any = None, *, n_cols: int | None = None, **line_kw: Any) -> Self:
+        """Draw one panel per column.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes or array of them, default=None
+            One subplot to divide into panels, or one Axes per panel. By default, a new figure.
+        n_cols : int, default=None
+            The panels per row; by default at most 5, in rows of about equal length.
+        **line_kw
+            Passed to :meth:`matplotlib.axes.Axes.plot`.
+
+        Returns
+        -------
+        DistortionDisplay
+            This display.
+        """
+        count = len(self.curves)
+        if n_cols is None:
+            n_cols = -(-count // -(-count // 5))
+        n_cols = min(check_scalar(n_cols, "n_cols", Integral, min_val=1), count)
+        n_rows = -(-count // n_cols)
+        ax = axes_or_new(ax, 1.2 + 2.1 * n_cols, 0.8 + 1.8 * n_rows)
+        self.axes_ = _panels(ax, count, n_rows, n_cols)
+        self.ax_ = self.axes_[0] if np.ndim(ax) else ax
+        self.figure_, self.lines_ = self.ax_.figure, []
+        for i, panel in enumerate(self.axes_):
+            (line,) = panel.plot(*self.curves[i], **{"color": f"C{self.views[i]}", **line_kw})
+            self.lines_.append(line)
+            along_the_axis = panel.get_xaxis_transform()
+            panel.vlines(self.rugs[i], 0, 0.06, "0.3", lw=0.5, alpha=0.5, transform=along_the_axis)
+            panel.set_xlabel(shorten(self.names[i]), **PLAIN_TEXT)
+            panel.locator_params(nbins=4)
+            panel.margins(y=0.12)
+            panel.tick_params(labelsize="small")
+            label = f"view {self.views[i]}"
+            panel.text(0.04, 0.96, label, va="top", size="small", transform=panel.transAxes)
+            if i % n_cols == 0:
+                panel.set_ylabel("undistorted")
+        if self.title:
+            self.ax_.set_title(self.title)
+        return self
+
+
+def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[int]:
+    found = []
+    for column in [columns] if np.isscalar(columns) else columns:
+        known: list[Any] = names if isinstance(column, str) else positions
+        if column not in known:
+            raise ValueError(
+                f"{column!r} is not a column of the views given. Choose from {known[:20]}"
+                f"{' and so on' * (len(known) > 20)}."
+            )
+        found.append(known.index(column))
+    if not found:
+        raise ValueError("columns is empty. Name at least one, or leave it as None.")
+    return found
+
+
+def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A column's curve and rug, thinned. One fault would squeeze the rest into a corner."""
+    rows = np.flatnonzero(~np.isnan(cells + undistorted))
+    if not len(rows):
+        return np.empty((2, 0)), np.empty(0)
+    low, high = Marginal.of(cells[rows]).fences()
+    rows = rows[(cells[rows] >= low) & (cells[rows] <= high)]
+    rows = rows[np.argsort(cells[rows])]
+    values = cells[rows]
+    by_rank = np.unique(np.linspace(0, len(rows) - 1, N_POINTS).round().astype(int))
+    by_value = np.searchsorted(values, np.linspace(values[0], values[-1], N_POINTS)[:-1])
+    drawn = rows[np.union1d(by_rank, by_value.clip(max=len(rows) - 1))]
+    return np.array([cells[drawn], undistorted[drawn]]), values[by_rank]
+
+
+def _panels(ax: Any, count: int, n_rows: int, n_cols: int) -> np.ndarray:
+    if np.ndim(ax) or count == 1 or ax.get_subplotspec() is None:
+        panels = np.ravel(ax)
+        if len(panels) != count:
+            raise ValueError(
+                f"ax holds {len(panels)} Axes, but there are {count} columns to draw. Give one "
+                "per column, or a single subplot to divide."
+            )
+        return panels
+    ax.set_axis_off()
+    grid = ax.get_subplotspec().subgridspec(n_rows, n_cols)
+    return np.array([ax.figure.add_subplot(grid[i]) for i in range(count)])

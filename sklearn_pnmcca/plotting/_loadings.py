@@ -1,0 +1,156 @@
+"""Which columns carry each component, by name."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._wrappers import unwrap
+from ._common import PLAIN_TEXT, axes_or_new, names_by_view, pyplot, shorten, strongest
+
+SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}
+
+
+class LoadingsDisplay:
+    """A coloured table of the columns against the components, view by view.
+
+    Make one with :meth:`from_estimator`.
+
+    Parameters
+    ----------
+    values : list of ndarray of shape (n_components, width)
+        Per view, numbers from -1 to 1.
+    names : list of list of str
+        Per view, the column names.
+    label : str, default="loading"
+        What the numbers are.
+
+    Attributes
+    ----------
+    image_ : matplotlib AxesImage
+        The table.
+    ax_ : matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_pnmcca import GradKCCA
+    >>> from sklearn_pnmcca.plotting import LoadingsDisplay
+    >>> X = np.random.default_rng(0).standard_normal((200, 3))
+    >>> model = GradKCCA(n_nonzero=1, random_state=0).fit(X, X[:, 1] ** 2)
+    >>> abs(LoadingsDisplay.from_estimator(model, kind="weights").values[0])
+    array([[0., 1., 0.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        values: Sequence[np.ndarray],
+        names: Sequence[Sequence[str]],
+        label: str = "loading",
+    ) -> None:
+        self.values, self.names, self.label = values, names, label
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any = None,
+        y: Any = None,
+        *,
+        kind: str = "loadings",
+        max_columns: int = 12,
+        ax: Any = None,
+        **image_kw: Any,
+    ) -> Self:
+        """Draw a fitted model's loadings or weights.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted estimator of this package, a search over one, or a Pipeline that ends in one.
+        X, y : ignored
+            The model holds all that is drawn; they are accepted as in the other Displays.
+        kind : {"loadings", "weights"}, default="loadings"
+            Each column's correlation with the component, or its weight in it. Use the weights
+            for :class:`~sklearn_pnmcca.GradKCCA`, where a column can act without correlating.
+        max_columns, ax, **image_kw
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        LoadingsDisplay
+            The drawn display.
+        """
+        pyplot()
+        if kind not in SCALE_LABELS:
+            raise ValueError(f"kind must be 'loadings' or 'weights'; got {kind!r}.")
+        model: Any = unwrap(estimator, None)[0]
+        values = model.loadings_
+        if kind == "weights":
+            weights = getattr(model, "components_", None) or [
+                model.x_weights_.T,
+                model.y_weights_.T,
+            ]
+            values = [
+                each / np.abs(each).max(axis=1, keepdims=True).clip(1e-300) for each in weights
+            ]
+        display = cls(values=values, names=names_by_view(model), label=SCALE_LABELS[kind])
+        return display.plot(ax, max_columns=max_columns, **image_kw)
+
+    def plot(self, ax: Any = None, *, max_columns: int = 12, **image_kw: Any) -> Self:
+        """Draw the table.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, a new figure.
+        max_columns : int, default=12
+            The most columns to show per view: those with the largest values.
+        **image_kw
+            Passed to :meth:`matplotlib.axes.Axes.imshow`.
+
+        Returns
+        -------
+        LoadingsDisplay
+            This display.
+        """
+        check_scalar(max_columns, "max_columns", Integral, min_val=1)
+        shown = [strongest(values, max_columns) for values in self.values]
+        table = np.vstack([values.T[rows] for values, rows in zip(self.values, shown, strict=True)])
+        names = [
+            shorten(each[i]) for each, rows in zip(self.names, shown, strict=True) for i in rows
+        ]
+        n_rows, n_components = table.shape
+        width = 2.8 + 0.08 * max(map(len, names)) + 0.55 * n_components
+        ax = self.ax_ = axes_or_new(ax, width, max(0.9 + 0.24 * n_rows, 3.2))
+        self.figure_ = ax.figure
+        style = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1, "aspect": "auto", "interpolation": "none"}
+        self.image_ = ax.imshow(table, **{**style, **image_kw})
+        for (row, component), value in np.ndenumerate(table):
+            if abs(value) >= 0.005:
+                is_dark = np.mean(self.image_.to_rgba(value)[:3]) < 0.5
+                colour = "white" if is_dark else "black"
+                ax.text(component, row, f"{value:.2f}", ha="center", va="center", c=colour, size=8)
+        ax.set_yticks(range(n_rows), names, size="small", **PLAIN_TEXT)
+        ax.set(xticks=range(n_components), xlabel="component")
+        self._mark_views(np.array([len(rows) for rows in shown]))
+        ax.figure.colorbar(self.image_, ax=ax, label=self.label, aspect=30, ticks=[-1, 0, 1])
+        return self
+
+    def _mark_views(self, counts: np.ndarray) -> None:
+        ends = np.cumsum(counts) - 0.5
+        for end in ends[:-1]:
+            self.ax_.axhline(end, color="black", linewidth=1.5)
+        labels = [
+            f"view {view}" + f"\n{count} of {len(names)}" * int(count < len(names))
+            for view, (count, names) in enumerate(zip(counts, self.names, strict=True))
+        ]
+        side = self.ax_.secondary_yaxis("right")
+        side.set_yticks(ends - counts / 2, labels)
+        side.tick_params(length=0)
