@@ -65,8 +65,8 @@ def component_significance(
         For repeated measures, each row's subject. A group is held out, and shuffled, whole.
     block_size : int, default=None
         For rows in time order. The last rows are held out, after a gap of one block, and are
-        shuffled in blocks of this many. Choose a few times the lag at which the series'
-        autocorrelation dies out.
+        shuffled in blocks of this many; the first quarter of each is skipped, to keep them apart.
+        Choose at least the lag at which the columns' autocorrelation falls under 0.1.
     random_state : int, RandomState instance or None, default=None
         The seed of the split and the shuffles, and of the clone if it has none.
     verbose : int, default=0
@@ -157,9 +157,10 @@ def _split(
     if block_size is not None:
         n_blocks = round(test_size * n_rows) // block_size
         _check_units(n_blocks, f"block(s) of {block_size}", "Lower block_size")
-        first = n_rows - round(test_size * n_rows)
-        test = np.arange(first, n_rows)
-        sizes = np.array([len(block) for block in np.array_split(test, n_blocks)])
+        first = n_rows - n_blocks * block_size
+        # Blocks that touch are not independent, which shuffling them would assume.
+        blocks = np.arange(first, n_rows).reshape(n_blocks, -1)[:, block_size // 4 :]
+        test, sizes = blocks.ravel(), np.full(n_blocks, blocks.shape[1])
         train = np.arange(max(first - block_size, 0))
     else:
         units = np.arange(n_rows) if groups is None else _group_numbers(groups)

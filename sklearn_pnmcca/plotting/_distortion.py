@@ -171,12 +171,13 @@ class DistortionDisplay:
         self.axes_ = _panels(ax, count, n_rows, n_cols)
         self.ax_ = self.axes_[0] if np.ndim(ax) else ax
         self.figure_, self.lines_ = self.ax_.figure, []
+        size = "medium" if max(map(len, self.names)) <= 20 else 8
         for i, panel in enumerate(self.axes_):
             (line,) = panel.plot(*self.curves[i], **{"color": f"C{self.views[i]}", **line_kw})
             self.lines_.append(line)
             along_the_axis = panel.get_xaxis_transform()
             panel.vlines(self.rugs[i], 0, 0.06, "0.3", lw=0.5, alpha=0.5, transform=along_the_axis)
-            panel.set_xlabel(shorten(self.names[i]), **PLAIN_TEXT)
+            panel.set_xlabel(shorten(self.names[i]), size=size, **PLAIN_TEXT)
             panel.locator_params(nbins=4)
             panel.margins(y=0.12)
             panel.tick_params(labelsize="small")
@@ -185,7 +186,7 @@ class DistortionDisplay:
             if i % n_cols == 0:
                 panel.set_ylabel("undistorted")
         if self.title:
-            self.ax_.set_title(self.title)
+            self.axes_[0].set_title(self.title, loc="left", size="medium")
         return self
 
 

@@ -1,0 +1,111 @@
+"""How often component_significance calls a component real at the 5% level, on simulated tables."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from _common import show
+from scipy.signal import lfilter
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import trange
+
+from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
+from sklearn_pnmcca.inspection import component_significance
+
+LEVEL = 0.05
+WIDTH = 3
+ROWS = 300
+SERIES_ROWS = 600
+PERSISTENCE = 0.9
+GROUP_SIZES = np.tile([2, 4, 6, 10, 15, 23], 5)
+GROUPS = np.repeat(np.arange(len(GROUP_SIZES)), GROUP_SIZES)
+ESTIMATORS = {"PostNonlinearCCA": PostNonlinearCCA, "GradKCCA": GradKCCA}
+
+
+class Case(NamedTuple):
+    """The last of `n_components` is the one counted."""
+
+    draw: Callable[[np.random.Generator], np.ndarray]
+    n_components: int = 1
+    options: dict[str, Any] | None = None
+
+
+def observe(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rotate each view's sources (2, n_rows, WIDTH), and make every column skewed."""
+    rotations = np.linalg.qr(rng.standard_normal((2, WIDTH, WIDTH))).Q
+    return np.exp(0.7 * np.hstack(sources @ rotations))
+
+
+def related(correlation: float) -> Callable[[np.random.Generator], np.ndarray]:
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        sources = rng.standard_normal((2, ROWS, WIDTH))
+        noise = np.sqrt(1 - correlation**2) * sources[1, :, 0]
+        sources[1, :, 0] = correlation * sources[0, :, 0] + noise
+        return observe(sources, rng)
+
+    return draw
+
+
+def autocorrelated(rng: np.random.Generator) -> np.ndarray:
+    shocks = np.sqrt(1 - PERSISTENCE**2) * rng.standard_normal((2, SERIES_ROWS + 100, WIDTH))
+    return observe(lfilter([1], [1, -PERSISTENCE], shocks, axis=1)[:, 100:], rng)
+
+
+def repeated(rng: np.random.Generator) -> np.ndarray:
+    subjects = rng.standard_normal((2, len(GROUP_SIZES), WIDTH))[:, GROUPS]
+    return observe(0.9 * subjects + 0.44 * rng.standard_normal(subjects.shape), rng)
+
+
+def gappy(rng: np.random.Generator) -> np.ndarray:
+    """Independent views whose gaps fall in the same rows; a tenth of the rows lack a view."""
+    X = related(0)(rng)
+    X[:100, [0, 1, 3, 4]] = np.nan
+    X[100:115, :WIDTH] = X[115:130, WIDTH:] = np.nan
+    return X
+
+
+CASES = {
+    "independent": Case(related(0)),
+    "beyond 0.8": Case(related(0.8), 2),
+    "beyond 0.5": Case(related(0.5), 2),
+    "series, blocks": Case(autocorrelated, 1, {"block_size": 50}),
+    "series, no blocks": Case(autocorrelated),
+    "subjects, groups": Case(repeated, 1, {"groups": GROUPS}),
+    "subjects, no groups": Case(repeated),
+    "gaps": Case(gappy),
+    "power at 0.5": Case(related(0.5)),
+}
+
+
+def share_called_real(estimator: type, case: Case, n_tables: int, label: str) -> str:
+    count = 0
+    for seed in trange(n_tables, desc=label, leave=False, disable=None):
+        X = case.draw(np.random.default_rng(seed))
+        model, options = estimator(case.n_components, views=2), case.options or {}
+        result = component_significance(model, X, n_permutations=199, random_state=seed, **options)
+        count += result.pvalues[-1] <= LEVEL
+    return f"{count / n_tables:.2%}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", type=int, default=400, help="per case")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=list(ESTIMATORS))
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.filterwarnings("ignore", r"\d+ extreme cell")
+    rows = []
+    for case in arguments.cases:
+        rows.append([case])
+        for name in arguments.estimators:
+            refused = case == "gaps" and name == "GradKCCA"
+            job = ESTIMATORS[name], CASES[case], arguments.tables, f"{case}, {name}"
+            rows[-1].append("takes no gaps" if refused else share_called_real(*job))
+    show(f"Called real, of {arguments.tables} tables", ["case", *arguments.estimators], rows)
+
+
+if __name__ == "__main__":
+    main()
