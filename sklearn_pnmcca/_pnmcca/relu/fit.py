@@ -12,6 +12,7 @@ from ..._input.survey import Survey
 from ..._input.table import Table
 from ..._linalg import view_slices
 from ..._runtime import check_memory, single_threaded
+from ..gaps import choose_ridge
 from ..network import NetworkFit, PostNonlinearModule, State
 from ..readout import set_faults_aside
 from ..training import TrainingLoop
@@ -97,7 +98,7 @@ def fit_network(
             curves=ReluCurves(state | with_prefix("decoders.", decoders)),
             weights=solver.weights(correlation),
             covariance=correlation,
-            ridge=solver.ridge,
+            ridge=choose_ridge(correlation, len(undistorted)),
             history=history,
             converged=converged,
             hidden_size=len(offsets),

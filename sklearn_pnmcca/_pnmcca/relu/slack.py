@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag, eigh, orthogonal_procrustes, polar
 
 from ..._linalg import view_slices
-from ..gaps import GapFiller, estimate_gaussian
+from ..gaps import GapFiller, choose_ridge, estimate_gaussian
 
 MIN_RIDGE = 1e-9
 CROWDED = 0.25  # columns per row, beyond which B is regularised
@@ -27,16 +27,18 @@ class SlackSolver:
     def __init__(self, widths: Sequence[int], n_components: int, n_rows: int) -> None:
         self.spans, self.n_components = view_slices(widths), n_components
         self.ridge = MIN_RIDGE + max(sum(widths) / n_rows - CROWDED, 0)
-        self._correlation: np.ndarray | None = None
+        self._correlation = np.eye(sum(widths))
 
     def moments(self, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The columns' means, deviations (1 if constant) and correlations, allowing for gaps."""
         rough_mean, rough_scale = np.nanmean(undistorted, axis=0), np.nanstd(undistorted, axis=0)
         varies = np.nanmax(undistorted, axis=0) > np.nanmin(undistorted, axis=0)
         rough_scale = np.where(varies, rough_scale, 1.0)
+        has_gaps = np.isnan(undistorted).any()
+        ridge = choose_ridge(self._correlation, len(undistorted)) if has_gaps else 0.0
         # EM goes on from its last result, since f changes little between calls.
         mean, covariance = estimate_gaussian(
-            (undistorted - rough_mean) / rough_scale, self.ridge, self._correlation, EM_STEPS
+            (undistorted - rough_mean) / rough_scale, ridge, self._correlation, EM_STEPS
         )
         scale = np.where(varies, np.sqrt(np.diag(covariance)), 1.0)
         self._correlation = covariance * np.outer(varies / scale, varies / scale)
@@ -57,7 +59,8 @@ class SlackSolver:
         mean, scale, correlation = self.moments(undistorted)
         standardised = (undistorted - mean) / scale
         if np.isnan(standardised).any():
-            standardised = GapFiller(correlation, self.ridge).fill(standardised)
+            ridge = choose_ridge(correlation, len(standardised))
+            standardised = GapFiller(correlation, ridge).fill(standardised)
         weights = self.weights(correlation)
         if previous_weights.any():
             # The solution is free to rotate, and Adam's moments belong to the last rotation.
