@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm import trange
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
+from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.inspection import component_significance
 
 LEVEL = 0.05
@@ -21,7 +23,14 @@ SERIES_ROWS = 600
 PERSISTENCE = 0.9
 GROUP_SIZES = np.tile([2, 4, 6, 10, 15, 23], 5)
 GROUPS = np.repeat(np.arange(len(GROUP_SIZES)), GROUP_SIZES)
-ESTIMATORS = {"PostNonlinearCCA": PostNonlinearCCA, "GradKCCA": GradKCCA}
+FIXED = {"hidden_size": 6, "smoothing": 1, "prior": "normal", "shrinkage": 0.01}
+ESTIMATORS = {
+    "default": PostNonlinearCCA,
+    "fixed": partial(PostNonlinearCCA, **FIXED),
+    "GradKCCA": GradKCCA,
+}
+# The default fit searches for its settings, which is too slow to repeat for every case.
+MAIN_CASES = ("independent", "beyond 0.5", "series, blocks", "power at 0.5")
 
 
 class Case(NamedTuple):
@@ -48,6 +57,12 @@ def related(correlation: float) -> Callable[[np.random.Generator], np.ndarray]:
     return draw
 
 
+def papers_task(rng: np.random.Generator) -> np.ndarray:
+    return make_post_nonlinear(
+        ROWS, n_features=4, noise=0.05, random_state=rng.integers(2**31)
+    ).data
+
+
 def autocorrelated(rng: np.random.Generator) -> np.ndarray:
     shocks = np.sqrt(1 - PERSISTENCE**2) * rng.standard_normal((2, SERIES_ROWS + 100, WIDTH))
     return observe(lfilter([1], [1, -PERSISTENCE], shocks, axis=1)[:, 100:], rng)
@@ -70,16 +85,18 @@ CASES = {
     "independent": Case(related(0)),
     "beyond 0.8": Case(related(0.8), 2),
     "beyond 0.5": Case(related(0.5), 2),
+    "beyond the paper's two": Case(papers_task, 3),
     "series, blocks": Case(autocorrelated, 1, {"block_size": 50}),
     "series, no blocks": Case(autocorrelated),
     "subjects, groups": Case(repeated, 1, {"groups": GROUPS}),
     "subjects, no groups": Case(repeated),
     "gaps": Case(gappy),
     "power at 0.5": Case(related(0.5)),
+    "power, not skewed": Case(lambda rng: np.log(related(0.5)(rng))),
 }
 
 
-def share_called_real(estimator: type, case: Case, n_tables: int, label: str) -> str:
+def share_called_real(estimator: Callable, case: Case, n_tables: int, label: str) -> str:
     count = 0
     for seed in trange(n_tables, desc=label, leave=False, disable=None):
         X = case.draw(np.random.default_rng(seed))
@@ -92,18 +109,20 @@ def share_called_real(estimator: type, case: Case, n_tables: int, label: str) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=int, default=400, help="per case")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=CASES)
     parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=list(ESTIMATORS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     warnings.filterwarnings("ignore", r"\d+ extreme cell")
     rows = []
-    for case in arguments.cases:
+    for case in arguments.cases or CASES:
         rows.append([case])
         for name in arguments.estimators:
-            refused = case == "gaps" and name == "GradKCCA"
+            skipped = (case, name) == ("gaps", "GradKCCA") or (
+                name == "default" and case not in MAIN_CASES and arguments.cases is None
+            )
             job = ESTIMATORS[name], CASES[case], arguments.tables, f"{case}, {name}"
-            rows[-1].append("takes no gaps" if refused else share_called_real(*job))
+            rows[-1].append("-" if skipped else share_called_real(*job))
     show(f"Called real, of {arguments.tables} tables", ["case", *arguments.estimators], rows)
 
 
