@@ -80,7 +80,7 @@ def ascend(
     """Climb from every start, with one step size per block and start, and keep the best.
 
     A trial that does not gain is rejected. A start is finished when, since its last gain above
-    `tol`, `PATIENCE` trials did not even promise one.
+    `tol`, `PATIENCE` trials did not even promise one. A far smaller promise counts twice.
     """
     max_trials, tol, first_move, good_enough = schedule
     blocks = [_Block(*each) for each in zip(domains, starts, strict=True)]
@@ -98,7 +98,7 @@ def ascend(
             for block, gradient in zip(blocks, gradients, strict=True)
         )
         values = np.fmax(values, new_values)
-        stalls = np.where(gains > tol, 0, stalls + (promise <= tol))
+        stalls = np.where(gains > tol, 0, stalls + (promise <= tol) + (promise <= tol / 100))
         tick()
         finished = stalls >= (PATIENCE if trial < max_trials else 0)
         if finished.any():
