@@ -16,6 +16,11 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns")
 
 
+def header(data: Any) -> Any:
+    """Something with the same columns, from which scikit-learn can read their names."""
+    return data._meta if is_lazy(data) and is_frame(data) else data
+
+
 def column_names(data: Any) -> list[Any] | None:
     if not is_frame(data):
         return None

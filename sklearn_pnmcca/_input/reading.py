@@ -14,6 +14,7 @@ from .containers import (
     check_lengths_match,
     column_label,
     column_names,
+    header,
     is_lazy,
     n_columns,
     numeric_columns,
@@ -32,7 +33,7 @@ def read_training_table(estimator: Any, X: Any, y: Any) -> Table:
     estimator._y_is_view = estimator.views is None
     columns = as_columns(X, "X", min_rows=2)
     try:
-        validate_data(estimator, columns, y, skip_check_array=True)
+        validate_data(estimator, header(columns), y, skip_check_array=True)
     except ValueError as error:
         if y is None and estimator._y_is_view:
             raise ValueError(f"{error} {BOTH_FORMS}") from error
@@ -85,7 +86,7 @@ def _text_names(data: Any) -> list[str] | None:
 
 def _check_columns_of_x(estimator: Any, X: Any) -> None:
     try:
-        validate_data(estimator, X, reset=False, skip_check_array=True)
+        validate_data(estimator, header(X), reset=False, skip_check_array=True)
     except ValueError as error:
         fitted = getattr(estimator, "feature_names_in_", None)
         advice = _describe_mismatch(None if fitted is None else list(fitted), _text_names(X), "X")

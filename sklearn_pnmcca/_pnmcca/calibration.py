@@ -36,13 +36,8 @@ def calibrate(fit: NetworkFit, table: Table, survey: Survey) -> tuple[State, np.
 
     own = np.arange(n_views + 1)
     mean, scale = mean[own, own], scale[own, own]
-    state["weights"] = state["weights"] / np.repeat(scale[:-1], table.widths, axis=0)
-    state["view_mean"] = mean[:-1] / scale[:-1]
-    # Rescaling the views moves their linear mixture; the shares take that back.
-    shares = state["view_share"] * scale[:-1]
-    state["view_share"] = shares / shares.sum(axis=0)
-    state["consensus_mean"] = mean[-1] / shares.sum(axis=0)
-    state["consensus_scale"] = scale[-1] / shares.sum(axis=0)
+    state["view_mean"], state["view_scale"] = mean[:-1], scale[:-1]
+    state["consensus_mean"], state["consensus_scale"] = mean[-1], scale[-1]
 
     order = np.argsort(-correlations, kind="stable")
     if is_wide(survey.n_rows - survey.n_empty_rows, table.n_columns):
@@ -51,14 +46,7 @@ def calibrate(fit: NetworkFit, table: Table, survey: Survey) -> tuple[State, np.
     signs = np.where(loadings[range(len(order)), np.abs(loadings).argmax(axis=1)] < 0, -1.0, 1.0)
     for name in ("weights", "view_mean", "consensus_mean"):
         state[name] = state[name] * signs
-    for name in (
-        "weights",
-        "view_mean",
-        "view_share",
-        "noise",
-        "consensus_mean",
-        "consensus_scale",
-    ):
+    for name in state.keys() - {"covariance", "ridge", "fences"}:
         state[name] = np.ascontiguousarray(state[name][..., order])
     return state, correlations[order]
 
@@ -84,6 +72,7 @@ def _whitened_state(fit: NetworkFit, table: Table, survey: Survey) -> State:
         "ridge": np.array(fit.ridge),
         "fences": survey.fences,
         "view_mean": np.zeros((n_views, n_components)),
+        "view_scale": np.ones((n_views, n_components)),
         "view_share": strengths / strengths.sum(axis=0),
         "noise": noise.clip(min=MIN_NOISE),
         "consensus_mean": np.zeros(n_components),

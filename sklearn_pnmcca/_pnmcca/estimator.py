@@ -21,6 +21,7 @@ from .._linalg import view_slices
 from .._runtime import warn
 from .calibration import calibrate
 from .network import Curves, PostNonlinearModule
+from .prediction import Predictor
 from .readout import Readout
 from .relu import fit as relu
 from .spline import fit as spline
@@ -241,11 +242,10 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
                 "components. Pass an embedding, as from transform."
             )
-        used = self._readout().reconstruct(embedding, self._y_is_view)
         if self._y_is_view:
-            return used[:, : self.n_features_in_]
-        result = np.full((len(used), self.n_features_in_), np.nan)
-        result[:, np.concatenate(self.views_)] = used
+            return self._predictor().from_first_of_two(embedding)[:, : self.n_features_in_]
+        result = np.full((len(embedding), self.n_features_in_), np.nan)
+        result[:, np.concatenate(self.views_)] = self._predictor().from_consensus(embedding)
         return result
 
     def predict_view(self, X: Any, view: int) -> Any:
@@ -273,12 +273,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 "either way, fit on stack_views([X, y]) with `views` set."
             )
         table = read_table(self, X, skip=view)
-        return table.map(partial(self._readout().predict_view, view), len(self.views_[view]))
+        return table.map(partial(self._predictor().from_other_views, view), len(self.views_[view]))
 
     @property
     def module_(self) -> PostNonlinearModule:
         check_is_fitted(self)
-        weights = torch.tensor(self._readout_state["weights"])
+        weights = torch.tensor(np.hstack(self.components_).T)
         return PostNonlinearModule(self._curves().to_module(), self._widths, weights)
 
     @property
@@ -316,18 +316,15 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 ConvergenceWarning,
             )
 
-        self._network, self._curves_state, self._history = (
-            self.network,
-            fit.curves.state,
-            fit.history,
-        )
+        self._network, self._curves_state = self.network, fit.curves.state
+        self._history = fit.history
         self._readout_state, self.correlations_ = calibrate(fit, table, survey)
-        spans = view_slices(table.widths)
-        self.components_ = [self._readout_state["weights"][span].T.copy() for span in spans]
+        self._predictor_state = Predictor.fit(self._readout(), survey.sample).state
+        self.components_ = self._readout().components()
         self.loadings_ = self._readout().loadings()
         self.explained_variance_ratio_ = [
             (loadings**2).sum(axis=1) / (~survey.is_constant[span]).sum()
-            for loadings, span in zip(self.loadings_, spans, strict=True)
+            for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
         ]
         self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
         self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
@@ -343,6 +340,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     def _readout(self) -> Readout:
         return Readout(self._curves(), self._widths, self._readout_state)
+
+    def _predictor(self) -> Predictor:
+        return Predictor(self._readout(), self._predictor_state)
 
     def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
         return self._readout().embed_view(view, block)

@@ -1,4 +1,4 @@
-"""From undistorted columns to embeddings, their consensus, and back."""
+"""From undistorted columns to embeddings and their consensus."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,8 +20,8 @@ class Readout:
     """The linear part of a fitted model. All that is saved of it is `state`:
 
     weights (n_columns, n_components), covariance (n_columns, n_columns), ridge (), fences
-    (2, n_columns), view_mean and view_share (n_views, n_components), and noise, consensus_mean
-    and consensus_scale (n_components,).
+    (2, n_columns); view_mean, view_scale and view_share (n_views, n_components); and noise,
+    consensus_mean and consensus_scale (n_components,).
     """
 
     def __init__(self, curves: Curves, widths: Sequence[int], state: State) -> None:
@@ -29,16 +29,21 @@ class Readout:
         self._view_fillers: dict[int, GapFiller] = {}
 
     def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
-        return self._embed_view(view, self._undistort(block)[0])
+        return self._embed_view(view, self.undistort(block)[0])
 
     def consensus(self, block: np.ndarray) -> np.ndarray:
-        return self._consensus(*self._undistort(block))
+        return self._consensus(*self.undistort(block))
 
     def embed_all(self, block: np.ndarray) -> list[np.ndarray]:
         """Each view's embedding, then the consensus."""
-        undistorted, beyond = self._undistort(block)
+        undistorted, beyond = self.undistort(block)
         views = [self._embed_view(view, undistorted) for view in range(len(self.spans))]
         return [*views, self._consensus(undistorted, beyond)]
+
+    def components(self) -> list[np.ndarray]:
+        """Per view, the map from undistorted columns to the embedding, (n_components, width)."""
+        views = zip(self.spans, self.state["view_scale"], strict=True)
+        return [(self.state["weights"][span] / scale).T for span, scale in views]
 
     def loadings(self) -> list[np.ndarray]:
         """Per view, the correlation of each component with each undistorted column."""
@@ -50,51 +55,27 @@ class Readout:
             result.append(cross / np.where(scale > 0, scale, np.inf))
         return result
 
-    def reconstruct(self, embedding: np.ndarray, only_first_view: bool) -> np.ndarray:
-        """The columns in their original units, from the consensus or the first embedding."""
-        maps = self._view_maps()
-        mixture = np.einsum("vcd,vd->cd", maps, self.state["view_share"])
-        linear_map = maps[0] if only_first_view else mixture / self.state["consensus_scale"]
-        return self._regress(linear_map, embedding)
+    def mixture(self, without: int | None = None) -> np.ndarray:
+        """(n_columns, n_components): the map to the views' mean embedding, by their shares."""
+        shares = self.state["view_share"].copy()
+        if without is not None:
+            shares[without] = 0
+        widths = [span.stop - span.start for span in self.spans]
+        return self.state["weights"] * np.repeat(shares / shares.sum(axis=0), widths, axis=0)
 
-    def predict_view(self, view: int, block: np.ndarray) -> np.ndarray:
-        """One view in its original units, from the embeddings of the others."""
-        undistorted, beyond = self._undistort(block)
-        others = [other for other in range(len(self.spans)) if other != view]
-        if len(others) > 1:
-            undistorted = np.where(np.abs(beyond) > FAR_OUTSIDE, np.nan, undistorted)
-        read = np.r_[tuple(self.spans[other] for other in others)]
-        linear_map = np.hstack(list(self._view_maps()[others]))
-        columns = undistorted[:, read]
-        if np.isnan(columns).any():
-            columns = self._filler(read).fill(columns)
-        return self._regress(linear_map, columns @ linear_map[read])[:, self.spans[view]]
-
-    def _regress(self, linear_map: np.ndarray, embedding: np.ndarray) -> np.ndarray:
-        cross = linear_map.T @ self.state["covariance"]
-        slopes = np.linalg.lstsq(cross @ linear_map, cross, rcond=1e-8)[0]
-        return self.curves.distort(embedding @ slopes)
-
-    def _view_maps(self) -> np.ndarray:
-        """(n_views, n_columns, n_components): each view's weights, and 0 for other columns."""
-        maps = np.zeros((len(self.spans), *self.state["weights"].shape))
-        for view, span in enumerate(self.spans):
-            maps[view, span] = self.state["weights"][span]
-        return maps
-
-    def _undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cells = set_faults_aside(block, self.state["fences"], self.spans)
         undistorted, beyond = self.curves.undistort(cells)
         if max(beyond.max(initial=0), -beyond.min(initial=0)) > LARGEST:
             return undistorted.clip(-LARGEST, LARGEST), beyond.clip(-LARGEST, LARGEST)
         return undistorted, beyond
 
-    def _filler(self, columns: np.ndarray | slice) -> GapFiller:
+    def filler(self, columns: np.ndarray | slice) -> GapFiller:
         return GapFiller(self.state["covariance"][columns][:, columns], float(self.state["ridge"]))
 
     @cached_property
     def _joint_filler(self) -> GapFiller:
-        return self._filler(slice(None))
+        return self.filler(slice(None))
 
     def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
         span = self.spans[view]
@@ -105,24 +86,24 @@ class Readout:
         if len(rows):
             # Filling from the other views would make the views agree by construction.
             if view not in self._view_fillers:
-                self._view_fillers[view] = self._filler(span)
+                self._view_fillers[view] = self.filler(span)
             embedding[rows] = self._view_fillers[view].fill(columns[rows]) @ weights
-        return embedding - self.state["view_mean"][view]
+        return (embedding - self.state["view_mean"][view]) / self.state["view_scale"][view]
 
     def _consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         weights, shares = self.state["weights"], self.state["view_share"]
-        mixture = np.einsum("vcd,vd->cd", self._view_maps(), shares)
+        mixture = self.mixture()
         consensus = undistorted @ mixture
         gappy = np.flatnonzero(np.isnan(consensus[:, 0]))
         gappy = gappy[~np.isnan(undistorted[gappy]).all(axis=1)]
         if len(gappy):
             # A wild cell would spread to the cells filled from it, so it is filled too.
             far = np.abs(beyond[gappy]) > FAR_OUTSIDE
-            undistorted, beyond = undistorted.copy(), beyond.copy()
+            undistorted, beyond = undistorted.copy("K"), beyond.copy("K")
             undistorted[gappy] = self._joint_filler.fill(np.where(far, np.nan, undistorted[gappy]))
             beyond[gappy] *= ~far
             consensus[gappy] = undistorted[gappy] @ mixture
-        outside = np.unique(np.flatnonzero(beyond != 0) // beyond.shape[1])
+        outside = np.flatnonzero(beyond.any(axis=1))
         if len(outside):
             errors, columns = (EXTRAPOLATION_ERROR * beyond[outside]) ** 2, undistorted[outside]
             variances = [errors[:, span] @ weights[span] ** 2 for span in self.spans]

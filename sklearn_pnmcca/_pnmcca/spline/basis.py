@@ -36,7 +36,9 @@ class Basis:
         return frozen(splines.transpose(2, 3, 0, 1))
 
     def values(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return kernels.basis_values(frozen(block), self.knots, self.pieces)
+        """Per column and row, the first of the four non-zero B-splines, and their values."""
+        first, positions = kernels.locate(frozen(block), self.knots)
+        return first, kernels.basis_values(first, positions, self.pieces)
 
     def curve_pieces(self, heights: np.ndarray) -> np.ndarray:
         """(n_columns, n_intervals, 4): the curves with these ramp heights."""
@@ -55,7 +57,7 @@ class Basis:
 
     def evaluate(self, heights: np.ndarray, block: np.ndarray) -> np.ndarray:
         """The curves with these ramp heights at the cells of a block."""
-        return kernels.evaluate(frozen(block), self.knots, frozen(self.curve_pieces(heights)))[0]
+        return kernels.evaluate(block, self.knots, self.curve_pieces(heights))[0]
 
     def refit(self, other: "Basis", log_heights: np.ndarray) -> np.ndarray:
         """The log heights of curves that interpolate those of another basis, and still rise."""

@@ -14,7 +14,8 @@ from .kernels import frozen
 
 class SplineCurves(Curves):
     """State: knots (n_columns, n_intervals + 1), log_heights (n_columns, R), and the mean and
-    inverse_scale (n_columns,) that standardise each curve. The latter is 0 for a constant column.
+    inverse_scale (n_columns,) that standardise each curve; the latter is 0 for a constant column.
+    pieces (n_columns, n_intervals, 4) holds the resulting cubics.
     """
 
     @classmethod
@@ -34,7 +35,7 @@ class SplineCurves(Curves):
         )
 
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return kernels.evaluate(*map(frozen, (block, self.state["knots"], self.state["pieces"])))
+        return kernels.evaluate(block, self.state["knots"], self.state["pieces"])
 
     def distort(self, undistorted: np.ndarray) -> np.ndarray:
         knots, pieces = self.state["knots"], self.state["pieces"]

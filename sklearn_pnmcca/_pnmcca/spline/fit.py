@@ -10,28 +10,26 @@ from torch import Tensor
 from ..._input.survey import Survey
 from ..._input.table import Table
 from ..._linalg import view_slices
-from ..._runtime import MEMORY_LIMIT, Tick, check_memory, progress_bar, single_threaded
+from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded
 from ..gaps import choose_ridge
 from ..network import NetworkFit, PostNonlinearModule
 from ..readout import set_faults_aside
 from ..training import TrainingLoop
 from .basis import Basis
-from .completion import Completion
 from .curves import SplineCurves, SplineLayer
+from .incomplete import Completer, choose_with_gaps
 from .moments import Moments, measure
 from .objective import Ramps
 from .placement import Placement
 from .selection import SIZES, Options, choose_settings
 from .solver import LevenbergMarquardt, SplineNet
-from .task import Settings, Task, prefers_dense, working_memory
+from .task import MAX_ITER, N_RESTARTS, TOL, Settings, Task, prefers_dense, working_memory
 
-MAX_ITER, TOL, CURVES = 100, 1e-3, SplineCurves
+__all__ = ["CURVES", "MAX_ITER", "TOL", "check_size", "fit_network"]
 
-N_RESTARTS = 8
+CURVES = SplineCurves
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 MAX_GROWN_RAMPS = 2000
-EM_ROUNDS, EM_STEPS = 6, 3
-ENOUGH_COMPLETE_ROWS = 100
 
 
 def check_size(table: Table, params: dict[str, Any]) -> None:
@@ -56,20 +54,20 @@ def fit_network(
         size for size in options.sizes if _memory(table, size) <= MEMORY_LIMIT
     ] or options.sizes[:1]
     sample = set_faults_aside(survey.sample, survey.fences, view_slices(table.widths))
-    completion = None
+    complete = None
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
         if survey.has_gaps or survey.has_faults:
-            settings, start, completion = _prepare_with_gaps(task, sample, options, tick)
+            is_whole = len(sample) == table.n_rows
+            task, settings, start, complete = choose_with_gaps(
+                task, sample, is_whole, options, tick
+            )
         else:
             settings, start = choose_settings(task, sample, options, tick)
-        if len(options.sizes) > 1:
-            settings = settings.but(size=_grown_size(settings, task, survey))
-        elif settings.size > start.shape[1] and not options.leave_a_choice:
-            coarse = settings.but(size=start.shape[1])
-            rows = completion.complete(sample) if completion else sample
-            descent = task.descent(task.ramps(rows, coarse.size), coarse, start, TOL, N_RESTARTS)
-            start = descent.run(MAX_ITER).log_heights
-    ramps = _read_ramps(task, table, survey, settings.size, completion)
+            if settings.size > start.shape[1] and not options.leave_a_choice:
+                start = task.fit(sample, settings, start)[1].log_heights
+    if len(options.sizes) > 1:
+        settings = settings.but(size=_grown_size(settings, task, survey))
+    ramps = _read_ramps(task, table, survey, settings.size, complete)
     with single_threaded():
         return _train(task, ramps, settings, start, loop)
 
@@ -83,45 +81,10 @@ def _grown_size(settings: Settings, task: Task, survey: Survey) -> int:
     return max(settings.size, min(wanted, most))
 
 
-def _prepare_with_gaps(
-    task: Task, sample: np.ndarray, options: Options, tick: Tick
-) -> tuple[Settings, Tensor, Completion]:
-    """Alternate between filling the gaps and fitting the curves."""
-    missing = np.isnan(sample)
-    rows, complete = sample[~missing.all(axis=1)], sample[~missing.any(axis=1)]
-    has_enough = len(complete) >= min(0.9 * len(rows), max(ENOUGH_COMPLETE_ROWS, 5 * rows.shape[1]))
-    filled = complete
-    if not has_enough:
-        filled = Completion.fit(_normal_scores(task, rows), rows, None).complete(rows)
-    for round_ in range(EM_ROUNDS):
-        # Filled rows favour the curves that filled them, so complete rows choose if they can.
-        if round_ == 0 or (not has_enough and round_ == EM_ROUNDS // 2):
-            settings, start = choose_settings(task, filled, options, tick)
-        working = settings.but(size=start.shape[1])
-        ramps = task.ramps(filled, working.size)
-        n_steps = EM_STEPS if round_ else MAX_ITER
-        point = task.descent(ramps, working, start, TOL, 0 if round_ else N_RESTARTS).run(n_steps)
-        curves, start = task.standardised_curves(ramps, point), point.log_heights
-        completion = Completion.fit(curves, rows, task.standardised_covariance(ramps, point))
-        tick()
-        if len(complete) >= 0.99 * len(rows):
-            break
-        filled = completion.complete(rows)
-    return settings, start, completion
-
-
-def _normal_scores(task: Task, rows: np.ndarray) -> SplineCurves:
-    size = min(16, task.placement.most_units)
-    basis, log_heights = task.placement.basis(size), task.placement.prior(size, "normal")
-    columns = np.ma.masked_invalid(basis.evaluate(np.exp(log_heights), rows))
-    inverse_scale = (1 / columns.std(axis=0)).filled(0.0) * ~task.placement.is_constant
-    return SplineCurves.of(basis, log_heights, columns.mean(axis=0).filled(0.0), inverse_scale)
-
-
 def _read_ramps(
-    task: Task, table: Table, survey: Survey, size: int, completion: Completion | None
+    task: Task, table: Table, survey: Survey, size: int, complete: Completer | None
 ) -> Ramps:
-    prepare = partial(_training_rows, completion, survey.fences, view_slices(table.widths))
+    prepare = partial(_training_rows, complete, survey.fences, view_slices(table.widths))
     basis = task.placement.basis(size)
     if len(survey.sample) < table.n_rows and (
         table.is_lazy or prefers_dense(table.n_rows, table.n_columns, size)
@@ -134,19 +97,17 @@ def _read_ramps(
 
 
 def _training_rows(
-    completion: Completion | None,
+    complete: Completer | None,
     fences: np.ndarray,
     spans: list[slice],
     block: np.ndarray,
     start: int,
 ) -> np.ndarray:
-    return (
-        completion.complete(set_faults_aside(block, fences, spans), start) if completion else block
-    )
+    return complete(set_faults_aside(block, fences, spans), start) if complete else block
 
 
 def _block_moments(
-    basis: Basis, prepare: Any, device: torch.device, block: np.ndarray, start: int
+    basis: Basis, prepare: Completer, device: torch.device, block: np.ndarray, start: int
 ) -> Moments:
     return measure(basis, prepare(block, start), device)
 

@@ -14,14 +14,29 @@ compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always", error_model="numpy")
 
 
-@inlined
-def _locate(edges: np.ndarray, column: int, x: float) -> tuple[int, float]:
-    first, size = 0, edges.shape[1] - 1
-    while size > 1:  # bisection with no branch to mispredict
-        half = size >> 1
-        first += half * (edges[column, first + half] <= x)
-        size -= half
-    return first, (x - edges[column, first]) / (edges[column, first + 1] - edges[column, first])
+@compiled
+def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per column and row, the interval and the position t in it."""
+    n_rows, n_columns = block.shape
+    intervals, positions = np.zeros((n_columns, n_rows), np.int32), np.empty((n_columns, n_rows))
+    for start in range(0, n_rows, TILE_ROWS):
+        for column in range(n_columns):
+            edges, cells = knots[column], block[start : start + TILE_ROWS, column]
+            first = intervals[column, start : start + TILE_ROWS]
+            t = positions[column, start : start + TILE_ROWS]
+            for row in range(len(t)):
+                t[row] = cells[row]
+            size = len(edges) - 1
+            # All rows bisect in step, so that no comparison has to wait for the one before it.
+            while size > 1:
+                half = np.int32(size >> 1)
+                for row in range(len(t)):
+                    first[row] += half & -np.int32(edges[np.uint32(first[row] + half)] <= t[row])
+                size -= half
+            for row in range(len(t)):
+                left = edges[np.uint32(first[row])]
+                t[row] = (t[row] - left) / (edges[np.uint32(first[row] + 1)] - left)
+    return intervals, positions
 
 
 @inlined
@@ -36,26 +51,18 @@ def _powers(t: float) -> tuple[float, float, float]:
 
 
 @compiled
-def basis_values(
-    block: np.ndarray, knots: np.ndarray, pieces: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Per column and row, the first of the four non-zero B-splines, and the values of all four."""
-    n_rows, n_columns = block.shape
-    first = np.empty((n_columns, n_rows), np.uint32)
-    values = np.empty((n_columns, n_rows, 4))
-    for column in range(n_columns):
-        for row in range(n_rows):
-            k, t = _locate(knots, column, block[row, column])
-            t1, t2, t3 = _powers(t)
-            first[column, row] = k
+def basis_values(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """(n_columns, n_rows, 4): the B-splines that are not 0 at each located cell."""
+    values = np.empty((*positions.shape, 4))
+    for column in range(positions.shape[0]):
+        own = pieces[column]
+        for row in range(positions.shape[1]):
+            k, (t1, t2, t3) = np.uint32(intervals[column, row]), _powers(positions[column, row])
             for j in range(4):
                 values[column, row, j] = (
-                    pieces[column, k, j, 0]
-                    + pieces[column, k, j, 1] * t1
-                    + pieces[column, k, j, 2] * t2
-                    + pieces[column, k, j, 3] * t3
+                    own[k, j, 0] + own[k, j, 1] * t1 + own[k, j, 2] * t2 + own[k, j, 3] * t3
                 )
-    return first, values
+    return values
 
 
 @compiled
@@ -82,19 +89,8 @@ def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) ->
 
 
 @compiled
-def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per column and row, the interval and the position t in it."""
-    intervals, positions = np.empty(block.shape[::-1], np.int32), np.empty(block.shape[::-1])
-    for column in range(block.shape[1]):
-        for row in range(block.shape[0]):
-            k, t = _locate(knots, column, block[row, column])
-            intervals[column, row], positions[column, row] = k, t
-    return intervals, positions
-
-
-@compiled
 def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """Each column's curve at located cells."""
+    """Each column's curve at located cells within the knots."""
     result = np.empty(positions.shape)
     for column in range(positions.shape[0]):
         own = pieces[column]
@@ -121,26 +117,30 @@ def power_sums(
 
 
 @compiled
+def continued_cubics(
+    intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each curve at any located cells, and the part that comes from the straight continuation."""
+    result, beyond = np.empty(positions.shape), np.zeros(positions.shape)
+    for column in range(positions.shape[0]):
+        own = pieces[column]
+        for row in range(positions.shape[1]):
+            k, t = np.uint32(intervals[column, row]), positions[column, row]
+            (t1, t2, t3), c1, c2, c3 = _powers(t), own[k, 1], own[k, 2], own[k, 3]
+            result[column, row] = own[k, 0] + (c1 * t1 + c2 * t2 + c3 * t3)
+            if t < 0:
+                beyond[column, row] = c1 * t1
+            elif t > 1:
+                beyond[column, row] = (c1 + 2 * c2 + 3 * c3) * (t1 - 1)
+    return result, beyond
+
+
 def evaluate(
     block: np.ndarray, knots: np.ndarray, pieces: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's curve, and the part of it that comes from the straight continuation."""
-    result, beyond = np.empty(block.shape), np.zeros(block.shape)
-    for row in range(block.shape[0]):
-        for column in range(block.shape[1]):
-            x = block[row, column]
-            if np.isnan(x):
-                result[row, column] = x
-                continue
-            k, t = _locate(knots, column, x)
-            t1, t2, t3 = _powers(t)
-            c1, c2, c3 = pieces[column, k, 1], pieces[column, k, 2], pieces[column, k, 3]
-            result[row, column] = pieces[column, k, 0] + (c1 * t1 + c2 * t2 + c3 * t3)
-            if t < 0:
-                beyond[row, column] = c1 * t1
-            elif t > 1:
-                beyond[row, column] = (c1 + 2 * c2 + 3 * c3) * (t1 - 1)
-    return result, beyond
+    """`continued_cubics` at the cells of a block, and in its shape."""
+    result, beyond = continued_cubics(*locate(frozen(block), frozen(knots)), frozen(pieces))
+    return result.T, beyond.T
 
 
 @compiled
@@ -148,10 +148,10 @@ def invert(
     targets: np.ndarray, knots: np.ndarray, pieces: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
     """The x at which each rising curve meets its target; `levels` is the curve at the knots."""
-    result = np.empty(targets.shape)
+    result, (intervals, positions) = np.empty(targets.shape), locate(targets, levels)
     for row in range(targets.shape[0]):
         for column in range(targets.shape[1]):
-            k, t = _locate(levels, column, targets[row, column])
+            k, t = intervals[column, row], positions[column, row]
             rise = targets[row, column] - pieces[column, k, 0]
             c1, c2, c3 = pieces[column, k, 1], pieces[column, k, 2], pieces[column, k, 3]
             if t < 0:

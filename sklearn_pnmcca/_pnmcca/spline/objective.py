@@ -1,6 +1,6 @@
 """The loss as a function of the log heights alone, with B solved for.
 
-    loss = sum of log(error_d + softening) + penalty * |differences of (log_heights - prior)|²
+    loss = sum of log(error_d) + penalty * |differences of (log_heights - prior)|²
 
 Gradients and curvatures here are half those of the loss.
 """
@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from .linear import JITTER, LinearProblem, LinearSolution
@@ -69,7 +68,6 @@ class Objective:
     prior: Tensor
     smoothing: float
     shrinkage: float
-    softening: float = 0.0
 
     @property
     def is_rigid(self) -> bool:
@@ -86,10 +84,9 @@ class Objective:
         columns = self.ramps.columns(heights)
         problem = self.ramps.linear_problem(columns, heights)
         solution = problem.solve(self.n_components, self.shrinkage)
-        softened = solution.errors + self.softening
         roughness = (log_heights - self.prior).diff().square().sum()
-        loss = softened.log().sum().item() + self.penalty * roughness.item()
-        return Point(log_heights, heights, columns, solution, softened.reciprocal(), loss)
+        loss = solution.errors.log().sum().item() + self.penalty * roughness.item()
+        return Point(log_heights, heights, columns, solution, solution.errors.reciprocal(), loss)
 
     def gradient(self, point: Point) -> Tensor:
         gradient = self.ramps.gradient(point, self.shrinkage + JITTER)

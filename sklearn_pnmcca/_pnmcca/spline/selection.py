@@ -13,19 +13,19 @@ from ..._linalg import view_slices
 from ..._runtime import Tick
 from .held_out import disagreement
 from .objective import Ramps
-from .placement import PRIORS
 from .task import Settings, Task
 
 SHRINKAGES = (0.0, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 SLIGHT_SHRINKAGE = 0.01
 SMOOTHINGS = (300.0, 30.0, 3.0)
+ROBUST_FIRST = ("rank", "normal", "linear")
 SIZES = (5, 8, 16, 32, 48, 64)
 LARGEST_PROXY = 48  # for a larger hidden_size, the other settings are chosen at this one
 NARROW = 25  # columns; up to here, 16 ramps each cost next to nothing
 ENOUGH_HELD_OUT = 800
 FOLD_STEPS, FOLD_TOL = 8, 1e-2
+EXACT = 1e-3
 MIN_GAIN = 1e-3  # per component, for a more flexible model to be worth taking
-DEBUG = False
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Options:
 
         return cls(
             sorted({min(int(size), most_units) for size in values("hidden_size", SIZES)}),
-            values("prior", PRIORS),
+            values("prior", ROBUST_FIRST),
             values("smoothing", (np.inf, *SMOOTHINGS)),
             values("shrinkage", SHRINKAGES),
         )
@@ -125,32 +125,39 @@ class _Search:
         self.task, self.rows, self.folds = task, rows, folds
         self.shrinkages, self.tick = shrinkages, tick
         self.min_gain = MIN_GAIN * task.n_components
+        # In standard errors. With few rows per column, the best of many noisy scores does worse
+        # than a sound first guess, so it takes more evidence to move.
+        self.doubt = 0.5 + 1.5 * min(rows.shape[1] / len(rows), 1)
         self._ramps: dict[int, list[Ramps]] = {}
 
     def best_prior(self, settings: Settings, priors: Sequence[str]) -> Candidate:
-        candidates = []
-        for prior in priors:
-            candidates.append(self.judge(settings.but(prior=prior, smoothing=np.inf), None))
-            settings = candidates[-1].settings
-        return min(candidates, key=lambda candidate: candidate.losses.mean())
+        best = self.judge(settings.but(prior=priors[0], smoothing=np.inf), None)
+        for prior in priors[1:]:
+            latest = self.judge(best.settings.but(prior=prior), None)
+            best = latest if self._is_better(latest, best) else best
+        return best
 
     def best_smoothing(self, best: Candidate, smoothings: Sequence[float]) -> Candidate:
         latest = best
         for smoothing in smoothings:  # all of them: a setback can come before the best
             latest = self.judge(latest.settings.but(smoothing=smoothing), latest)
-            best = latest if self._is_better(latest, best) else best
+            best = latest if latest.gain_over(best) > self.min_gain else best
         return best
 
     def best_size(self, best: Candidate, sizes: Sequence[int]) -> Candidate:
         for size in sizes:
             latest = self.judge(best.settings.but(size=size), best)
-            if not self._is_better(latest, best):
+            # In an all but exact fit a few tail rows make the scores noisy, and more units are safe.
+            is_exact = latest.losses.mean() < self.task.n_components * np.log(EXACT)
+            is_safe = is_exact and size > best.settings.size and latest.gain_over(best) > -np.log(2)
+            if not (is_safe or self._is_better(latest, best)):
                 break
             best = latest
         return best
 
     def _is_better(self, new: Candidate, old: Candidate) -> bool:
-        return new.gain_over(old) > self.min_gain
+        doubt = self.doubt * (old.losses - new.losses).std() / len(self.folds) ** 0.5
+        return new.gain_over(old) > self.min_gain + doubt
 
     def judge(self, settings: Settings, start: Candidate | None) -> Candidate:
         """Train on each fold, then move the shrinkage for as long as held-out rows gain."""
@@ -169,16 +176,13 @@ class _Search:
             best = self._train(best.settings, best)(best.settings.shrinkage)
             best = best if best.gain_over(trained) > 0 else trained
         self.tick()
-        if DEBUG:
-            print(best.settings, best.losses.mean().round(3), best.losses.round(2), best.error)
         return best
 
     def _is_better_shrinkage(self, new: Candidate, old: Candidate) -> bool:
         if new.settings.shrinkage < old.settings.shrinkage <= SLIGHT_SHRINKAGE:
             # A needless ridge would hide an exact fit from the stages to come, so ties go down.
             return new.gain_over(old) > -self.min_gain
-        doubt = (old.losses - new.losses).std() / len(self.folds) ** 0.5
-        return new.gain_over(old) > self.min_gain + doubt
+        return self._is_better(new, old)
 
     def _train(self, settings: Settings, start: Candidate | None) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""

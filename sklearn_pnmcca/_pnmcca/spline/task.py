@@ -20,6 +20,7 @@ from .objective import Objective, Point, Ramps
 from .placement import PRIORS, Placement
 from .solver import Descent
 
+MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, 8
 ALWAYS_DENSE = 1300  # ramps
 # A dense step costs P³, and a matrix-free one about this much per cell in the same units.
 COST_PER_CELL = 1000
@@ -80,6 +81,14 @@ class Task:
 
         start = self._resize(start, settings.size)
         return Descent(self.objective(ramps, settings), start, tol, restarts)
+
+    def fit(
+        self, rows: np.ndarray, settings: Settings, start: Tensor, n_steps: int | None = None
+    ) -> tuple[Ramps, Point]:
+        """A preliminary fit, at the size of `start`: a few steps, or by default to the end."""
+        ramps, settings = self.ramps(rows, start.shape[1]), settings.but(size=start.shape[1])
+        descent = self.descent(ramps, settings, start, TOL, 0 if n_steps else N_RESTARTS)
+        return ramps, descent.run(n_steps or MAX_ITER)
 
     def _starts(self, settings: Settings) -> Iterator[Tensor]:
         """The priors, and then random blends of them, column by column."""

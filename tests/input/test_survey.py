@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sklearn_pnmcca._input.marginals import Marginal
+from sklearn_pnmcca._input.survey import survey_table
+from sklearn_pnmcca._input.table import Source, Table
+
+HONEST_COLUMNS = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "lognormal": lambda rng, n: rng.lognormal(0, 2.5, n),
+    "student": lambda rng, n: rng.standard_t(3, n),
+    "counts": lambda rng, n: rng.negative_binomial(0.5, 0.05, n).astype(float),
+    "mostly zero": lambda rng, n: rng.exponential(size=n) * (rng.random(n) < 0.05),
+    "binary": lambda rng, n: (rng.random(n) < 0.01).astype(float),
+}
+
+
+def survey(X):
+    columns = np.arange(X.shape[1])
+    return survey_table(Table([Source(X, columns, columns)], [X.shape[1]], columns.astype(str)))
+
+
+@pytest.mark.parametrize("kind", HONEST_COLUMNS)
+@pytest.mark.parametrize("n_rows", [30, 1000])
+def test_long_tails_are_rarely_taken_for_faults(kind, n_rows):
+    rng = np.random.default_rng(0)
+    fences = [Marginal.of(HONEST_COLUMNS[kind](rng, n_rows)).fences() for _ in range(300)]
+    assert np.isfinite(fences).any(axis=1).mean() <= 0.01
+
+
+@pytest.mark.parametrize("kind", HONEST_COLUMNS)
+@pytest.mark.parametrize("faults", [[1e9], [-1e9] * 10, [1e9, 1e20, -1e12]])
+def test_faults_are_fenced_off(kind, faults):
+    cells = HONEST_COLUMNS[kind](np.random.default_rng(0), 1000)
+    low, high = survey(np.r_[cells, faults][:, None]).fences[:, 0]
+    assert low <= cells.min() <= cells.max() <= high
+    assert not any(low <= fault <= high for fault in faults)
+
+
+def test_a_long_sorted_table_keeps_its_extremes_and_quantiles():
+    rng = np.random.default_rng(0)
+    X = np.sort(rng.lognormal(0, 1.5, (400_000, 3)), axis=0)
+    X[300:, 1] = X[400:, 2] = np.nan
+    result = survey(X)
+    assert_array_equal(result.n_observed, [400_000, 300, 400])
+    for column in (1, 2):
+        assert_array_equal(result.marginals[column].values, X[: result.n_observed[column], column])
+    values, ranks = result.marginals[0].values, result.marginals[0].ranks
+    assert_array_equal(values[[0, -1]], X[[0, -1], 0])
+    levels = [1e-5, 0.01, 0.5, 0.99, 1 - 1e-5]
+    assert_allclose(np.interp(levels, ranks, values), np.quantile(X[:, 0], levels), rtol=0.1)

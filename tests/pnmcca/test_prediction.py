@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression
+
+from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca.datasets import make_post_nonlinear
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+both_networks = pytest.mark.parametrize("make_model", ["spline", "relu"], indirect=True)
+
+
+@pytest.mark.parametrize("shared", ["polynomial", "normal"])
+def test_views_with_no_private_part_are_recovered(shared):
+    X = make_post_nonlinear(1500, n_private=0, shared=shared, random_state=0).data
+    model, new = PostNonlinearCCA(2, views=2).fit(X[:1000]), X[1000:]
+    predicted = np.hstack([model.predict_view(new, view) for view in (0, 1)])
+    for estimate in (predicted, model.inverse_transform(model.transform(new))):
+        assert (np.median(np.abs(estimate - new), axis=0) < 0.05 * new.std(axis=0)).all()
+
+
+def test_the_linear_limit_is_least_squares(table):
+    X, y = table[:, :4], table[:, 4:]
+    model = PostNonlinearCCA(3, hidden_size=1, shrinkage=0).fit(X, y)
+    assert_allclose(model.predict_view(X, 1), LinearRegression().fit(X, y).predict(X), atol=1e-6)
+    Z = model.transform(X)
+    assert_allclose(model.inverse_transform(Z), LinearRegression().fit(Z, X).predict(Z), atol=1e-6)
+
+
+@both_networks
+def test_the_predicted_view_is_not_read(make_model, table):
+    model = make_model().fit(table)
+    expected = model.predict_view(table, 1)
+    for placeholder in (np.nan, np.inf):
+        table[:, 4:] = placeholder
+        assert_array_equal(model.predict_view(table, 1), expected)
+
+
+@both_networks
+def test_predictions_far_outside_are_finite(make_model, table):
+    model = make_model().fit(table)
+    assert np.isfinite(model.predict_view(table * 1e200, 0)).all()
+    assert np.isfinite(model.inverse_transform([[1e9, -1e9]])).all()
+
+
+@both_networks
+def test_columns_keep_their_places(make_model, table):
+    frame = pd.DataFrame(table, columns=list("abcdefg")).assign(id="x", flat=3.0)
+    shuffled = frame[[*"aebfcgd", "id", "flat"]]
+    views = [list("abcd"), [*"efg", "flat"]]
+    model, reference = (make_model(views=views).fit(X) for X in (shuffled, frame))
+    order = [0, 4, 1, 5, 2, 6, 3]
+    assert_allclose(model.undistort(shuffled)[:, :7], reference.undistort(frame)[:, order])
+    back, expected = (each.inverse_transform([[0.5, -1]])[0] for each in (model, reference))
+    assert_allclose(back, [*expected[order], np.nan, 3.0])
+
+
+def test_refusals(table):
+    model = PostNonlinearCCA(2).fit(table[:, :4], table[:, 4:])
+    with pytest.raises(ValueError, match="only view=1"):
+        model.predict_view(table[:, :4], 0)
+    with pytest.raises(ValueError, match="from 0 to 1; got 2"):
+        model.predict_view(table[:, :4], 2)
+    with pytest.raises(ValueError, match="3 columns, but the model has 2"):
+        model.inverse_transform(table[:, :3])

@@ -1,0 +1,106 @@
+"""Known functions and sources go in, and the same ones come out."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca.datasets import make_post_nonlinear
+from sklearn_pnmcca.metrics import nonlinearity_residual, subspace_distance
+
+seeds = st.integers(0, 10_000)
+
+
+def test_the_papers_task(paper, paper_model):
+    assert paper_model.score(paper.X_test, paper.shared_test) > -0.004
+    for embedding in paper_model.transform_views(paper.X_test):
+        assert subspace_distance(paper.shared_test, embedding) < 0.04
+    residuals = nonlinearity_residual(paper_model.undistort(paper.X_test), paper.mixed_test)
+    assert np.median(residuals) < 0.02
+
+
+def test_the_papers_task_from_200_rows(paper):
+    model = PostNonlinearCCA(2, views=2).fit(paper.X[:200])
+    assert model.score(paper.X_test, paper.shared_test) > -0.08
+
+
+def test_three_unequal_views():
+    bends = [np.arcsinh, lambda z: np.exp(z / 3), lambda z: -z - 0.05 * z**3]
+    task = make_post_nonlinear(
+        2000, n_features=[6, 7, 8], n_shared=3, shared="uniform", distortions=bends, random_state=0
+    )
+    model = PostNonlinearCCA(3, views=task.views).fit(task.data[:1000])
+    assert model.score(task.data[1000:], task.shared[1000:]) > -0.01
+
+
+def test_a_hidden_size_past_the_dense_solver(paper):
+    model = PostNonlinearCCA(2, views=2, hidden_size=160, smoothing=10, prior="normal", shrinkage=0)
+    assert model.fit(paper.X).hidden_size_ == 160
+    assert model.score(paper.X_test, paper.shared_test) > -0.01
+
+
+def test_more_columns_than_rows():
+    task = make_post_nonlinear(
+        600, n_features=[150, 60], n_private=3, shared="normal", noise=0.5, random_state=0
+    )
+    with pytest.warns(UserWarning, match="mean nothing"):
+        model = PostNonlinearCCA(2, views=task.views).fit(task.data[:100])
+    assert model.score(task.data[100:], task.shared[100:]) > -0.15
+
+
+@pytest.mark.parametrize(
+    "params", [{"hidden_size": 1}, {"smoothing": np.inf, "prior": "linear"}, {"smoothing": 1e12}]
+)
+def test_the_linear_limit_is_classical_cca(table, params):
+    model = PostNonlinearCCA(3, views=[4, 3], **{"shrinkage": 0, "prior": "linear", **params})
+    first, second = (np.linalg.qr(part)[0] for part in np.hsplit(table - table.mean(axis=0), [4]))
+    directions, correlations, _ = np.linalg.svd(first.T @ second, full_matrices=False)
+    assert_allclose(model.fit(table).correlations_, correlations, atol=1e-6)
+    expected = np.abs(first @ directions) * len(table) ** 0.5
+    assert_allclose(np.abs(model.transform_views(table)[0]), expected, atol=1e-4)
+
+
+def test_an_unrelated_view_does_not_dilute_the_consensus(paper):
+    noise = np.random.default_rng(0).normal(size=(2000, 3))
+    model = PostNonlinearCCA(2, views=[5, 5, 3]).fit(np.c_[paper.X, noise[:1000]])
+    assert model.score(np.c_[paper.X_test, noise[1000:]], paper.shared_test) > -0.2
+
+
+def test_the_attributes_describe_the_embeddings(paper, paper_model):
+    model, undistorted = paper_model, paper_model.undistort(paper.X)
+    assert_allclose([undistorted.mean(0), undistorted.std(0)], [[0] * 10, [1] * 10], atol=1e-9)
+    embeddings = model.transform_views(paper.X)
+    assert_allclose(model.module_(torch.tensor(paper.X)).detach(), embeddings, atol=1e-8)
+    for view, embedding in enumerate(embeddings):
+        columns = undistorted[:, model.views_[view]]
+        assert_allclose(columns @ model.components_[view].T, embedding, atol=1e-8)
+        assert_allclose(np.cov(embedding.T, bias=True), np.eye(2), atol=1e-8)
+        assert_allclose(model.loadings_[view], np.corrcoef(embedding.T, columns.T)[:2, 2:])
+        unexplained = np.linalg.lstsq(embedding, columns)[1].sum() / columns.size
+        assert model.explained_variance_ratio_[view].sum() == pytest.approx(1 - unexplained)
+    assert_allclose(model.loadings_[0].max(axis=1), np.abs(model.loadings_[0]).max(axis=1))
+
+
+def noisy_task(seed):
+    return make_post_nonlinear(300, n_features=[4, 3, 5], noise=0.2, random_state=seed).data
+
+
+@settings(max_examples=5)
+@given(seeds)
+def test_rescaling_shifting_and_negating_columns(seed):
+    X, rng = noisy_task(seed), np.random.default_rng(seed)
+    factors = rng.choice([-1, 1], 12) * 10.0 ** rng.uniform(-12, 12, 12)
+    changed = (X + rng.normal(0, 1e3, 12)) * factors
+    model = PostNonlinearCCA(2, views=[4, 3, 5])
+    assert subspace_distance(model.fit_transform(X), model.fit_transform(changed)) < 1e-4
+
+
+@settings(max_examples=5)
+@given(seeds, st.permutations([[0, 1, 2, 3], [6, 5, 4], [7, 8, 9, 10, 11]]))
+def test_reordering_views(seed, views):
+    X = noisy_task(seed)
+    embeddings = [PostNonlinearCCA(2, views=each).fit_transform(X) for each in ([4, 3, 5], views)]
+    assert subspace_distance(*embeddings) < 1e-4
