@@ -1,8 +1,11 @@
 """What the benchmark scripts share: tasks, data sets, clocks and tables."""
 
+import argparse
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -72,3 +75,28 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 def show(title: str, headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a table that can be pasted into the manual."""
     print(f"\n{title}\n\n{tabulate(rows, headers, tablefmt='rst', floatfmt='.4g')}", flush=True)
+
+
+def with_gaps(X: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A copy with about this share of its cells missing at random."""
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a function where no earlier work has raised the peak memory or warmed a cache."""
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def memory_mib(field: str) -> float:
+    """A figure from Linux's account of this process: VmHWM is its peak, RssAnon its own pages."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def run_sections(description: str, sections: dict[str, Callable[[], None]]) -> None:
+    """Run the sections named on the command line, or all of them."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    for name in parser.parse_args().only:
+        sections[name]()
