@@ -45,7 +45,7 @@ def draw(results: pd.DataFrame) -> Figure:
 
 
 def main() -> None:
-    options = figure_parser(__doc__, trials=10).parse_args()
+    options = figure_parser(__doc__, trials=5).parse_args()
     rows, sizes = (ROW_COUNTS[:2], (16, 64)) if options.quick else (ROW_COUNTS, HIDDEN_SIZES)
     settings = grid(network=options.networks, n_rows=rows, hidden_size=sizes)
     results = run_trials("figure_2", trial, settings, options)

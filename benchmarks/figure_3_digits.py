@@ -22,7 +22,8 @@ from sklearn.utils import Bunch
 from sklearn_pnmcca.datasets import fetch_multiview_digits
 
 VIEW_NAMES = ("Fourier", "Karhunen-Loève", "Zernike")
-HIDDEN_SIZES = (64, 128, 256, 512)
+# The spline solver takes minutes a fit on these 187 columns at the paper's larger sizes.
+HIDDEN_SIZES = {"relu": (64, 128, 256, 512), "spline": (16, 64, 128)}
 N_FOLDS = 5
 N_COMPONENTS = 10
 
@@ -82,11 +83,10 @@ def main() -> None:
     parser = figure_parser(__doc__, trials=N_FOLDS)
     parser.add_argument("--data", type=Path, help="the folder of digits.npz; else use OpenML")
     options = parser.parse_args()
-    sizes = HIDDEN_SIZES[:1] if options.quick else HIDDEN_SIZES
-    settings = [
-        {"network": "raw", "hidden_size": 0},
-        *grid(network=options.networks, hidden_size=sizes),
-    ]
+    settings = [{"network": "raw", "hidden_size": 0}]
+    for network in options.networks:
+        sizes = HIDDEN_SIZES[network][: 1 if options.quick else None]
+        settings += grid(network=[network], hidden_size=sizes)
     trials = run_trials("figure_3", partial(trial, load_digits(options.data)), settings, options)
     results = pd.DataFrame(
         fit | accuracy for fit in trials.to_dict("records") for accuracy in fit["accuracies"]

@@ -76,7 +76,7 @@ def draw(results: pd.DataFrame) -> Figure:
 
 
 def main() -> None:
-    options = figure_parser(__doc__, trials=10).parse_args()
+    options = figure_parser(__doc__, trials=5).parse_args()
     rows = ROW_COUNTS[:2] if options.quick else ROW_COUNTS
     settings = grid(network=options.networks, n_private=CONDITIONS, n_rows=rows)
     results = run_trials("figure_4", trial, settings, options)

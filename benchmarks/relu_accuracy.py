@@ -15,6 +15,8 @@ from sklearn_pnmcca.metrics import subspace_distance
 N_ROWS = 1000
 PLAIN_STEPS = 10_000
 FAILED_DISTANCE = 0.2
+MIXINGS = ("reference", "random")
+SETUPS = ("ours", "plain")
 
 
 def look_up(networks: DenseNetworks, rows: Tensor) -> Tensor:
@@ -48,11 +50,10 @@ def trial(setup: str, mixing: str, hidden_size: int, seed: int, quick: bool) -> 
 def main() -> None:
     parser = option_parser(__doc__, trials=10)
     parser.add_argument("--hidden-sizes", type=int, nargs="+", default=[256])
-    parser.add_argument("--mixings", nargs="+", default=["reference", "random"])
+    parser.add_argument("--mixings", nargs="+", choices=MIXINGS, default=MIXINGS)
+    parser.add_argument("--setups", nargs="+", choices=SETUPS, default=SETUPS)
     options = parser.parse_args()
-    settings = grid(
-        mixing=options.mixings, hidden_size=options.hidden_sizes, setup=["ours", "plain"]
-    )
+    settings = grid(mixing=options.mixings, hidden_size=options.hidden_sizes, setup=options.setups)
     results = run_trials("relu_accuracy", trial, settings, options)
     table = results.groupby(["mixing", "hidden_size", "setup"], sort=False).agg(
         mean=("distance", "mean"),

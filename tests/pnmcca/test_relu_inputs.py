@@ -11,7 +11,7 @@ from sklearn_pnmcca.metrics import subspace_distance
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 TASK = make_post_nonlinear(1000, mixing="reference", random_state=0)
-TRAIN, TEST, SHARED = TASK.data[:500], TASK.data[500:], TASK.shared[500:]
+TRAIN, TEST = TASK.data[:500], TASK.data[500:]
 
 
 def fit(X, n_components=2, views=2, **params):
@@ -42,15 +42,16 @@ def one_gap_per_row(X, rng):
 
 
 def absent_views(X, rng):
-    X[:100, :5] = X[100:200, 5:] = np.nan
+    X[:200, :5] = X[200:400, 5:] = np.nan
 
 
 @pytest.mark.parametrize("remove", [one_gap_per_row, absent_views])
 def test_the_truth_is_recovered_through_gaps(remove):
-    X = TRAIN.copy()
+    task = make_post_nonlinear(1500, mixing="reference", random_state=0)
+    X = task.data[:1000].copy()
     remove(X, np.random.default_rng(0))
     model = fit(X, hidden_size=256, max_iter=20, inner_iter=50)
-    assert subspace_distance(SHARED, model.transform(TEST)) < 0.12
+    assert subspace_distance(task.shared[1000:], model.transform(task.data[1000:])) < 0.1
     assert_array_equal(np.isnan(model.undistort(X)), np.isnan(X))
     assert np.isfinite(model.transform(X)).all()
 

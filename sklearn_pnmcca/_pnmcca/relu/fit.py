@@ -81,24 +81,15 @@ def fit_network(
             optimizer__betas=ADAM_BETAS,
         )
         # A callback may have restored earlier weights, so all else is derived from f anew.
-        state = scaling | {
-            key: each.cpu().numpy() for key, each in module.curves.state_dict().items()
-        }
-        undistorted = alternation.undistorted(module)
-        mean, deviation, correlation = solver.moments(undistorted)
-        signs = _rising_signs(undistorted - mean, columns.T * np.sign(scaling["scale"]))
-        gain = signs * (np.diag(correlation) > 0) / deviation
-        state["encoders.output_weight"] = gain[:, None] * state["encoders.output_weight"]
-        state["encoders.output_bias"] = gain[:, None] * (
-            state["encoders.output_bias"] - mean[:, None]
+        trained = {name: each.cpu().numpy() for name, each in module.curves.state_dict().items()}
+        curves, correlation = _standardised_curves(
+            scaling | trained, columns, alternation.undistorted(module), solver, offsets
         )
-        decoders = fit_layers((gain * (undistorted - mean)).T, columns, offsets, DECODER_RIDGE)
-        correlation = correlation * np.outer(signs, signs)
         return NetworkFit(
-            curves=ReluCurves(state | with_prefix("decoders.", decoders)),
+            curves=curves,
             weights=solver.weights(correlation),
             covariance=correlation,
-            ridge=choose_ridge(correlation, len(undistorted)),
+            ridge=choose_ridge(correlation, columns.shape[1]),
             history=history,
             converged=converged,
             hidden_size=len(offsets),
@@ -121,12 +112,6 @@ def _usable_rows(table: Table, survey: Survey) -> np.ndarray:
     for column in np.flatnonzero(np.isnan(rows).all(axis=0)):  # it was seen only in faulty rows
         rows[:, column] = survey.marginals[column].values[0]
     return rows
-
-
-def _rising_signs(undistorted: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Per column, the sign that makes f correlate positively with x."""
-    covariance = np.nansum(undistorted * (rows - np.nanmean(rows, axis=0)), axis=0)
-    return np.where(covariance < 0, -1.0, 1.0)
 
 
 def _scale_columns(rows: np.ndarray) -> tuple[np.ndarray, State]:
@@ -158,3 +143,24 @@ def _starting_layers(
     if n_hidden_layers > 1:
         encoders |= pass_through_layers(n_hidden_layers - 1, len(columns), len(offsets), rng)
     return with_prefix("encoders.", encoders) | with_prefix("decoders.", decoders)
+
+
+def _standardised_curves(
+    state: State,
+    columns: np.ndarray,
+    undistorted: np.ndarray,
+    solver: SlackSolver,
+    offsets: np.ndarray,
+) -> tuple[ReluCurves, np.ndarray]:
+    """Standardise each f, turn it to rise with x and refit its decoder; also their correlations."""
+    mean, deviation, correlation = solver.moments(undistorted)
+    centred = (undistorted - mean).T
+    with_x = np.nansum(centred * (columns - np.nanmean(columns, axis=1, keepdims=True)), axis=1)
+    signs = np.where(with_x * np.sign(state["scale"]) < 0, -1.0, 1.0)
+    gain = (signs * (np.diag(correlation) > 0) / deviation)[:, None]
+    outputs = {
+        "encoders.output_weight": gain * state["encoders.output_weight"],
+        "encoders.output_bias": gain * (state["encoders.output_bias"] - mean[:, None]),
+    }
+    decoders = with_prefix("decoders.", fit_layers(gain * centred, columns, offsets, DECODER_RIDGE))
+    return ReluCurves(state | outputs | decoders), correlation * np.outer(signs, signs)

@@ -26,7 +26,8 @@ class SlackSolver:
 
     def __init__(self, widths: Sequence[int], n_components: int, n_rows: int) -> None:
         self.spans, self.n_components = view_slices(widths), n_components
-        self.ridge = MIN_RIDGE + max(sum(widths) / n_rows - CROWDED, 0)
+        self.n_rows, self.crowding = n_rows, sum(widths) / n_rows
+        self.ridge = MIN_RIDGE + max(self.crowding - CROWDED, 0)
         self._correlation = np.eye(sum(widths))
 
     def moments(self, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -35,7 +36,7 @@ class SlackSolver:
         varies = np.nanmax(undistorted, axis=0) > np.nanmin(undistorted, axis=0)
         rough_scale = np.where(varies, rough_scale, 1.0)
         has_gaps = np.isnan(undistorted).any()
-        ridge = choose_ridge(self._correlation, len(undistorted)) if has_gaps else 0.0
+        ridge = self._gap_ridge() if has_gaps else 0.0
         # EM goes on from its last result, since f changes little between calls.
         mean, covariance = estimate_gaussian(
             (undistorted - rough_mean) / rough_scale, ridge, self._correlation, EM_STEPS
@@ -43,6 +44,11 @@ class SlackSolver:
         scale = np.where(varies, np.sqrt(np.diag(covariance)), 1.0)
         self._correlation = covariance * np.outer(varies / scale, varies / scale)
         return rough_mean + rough_scale * mean, rough_scale * scale, self._correlation
+
+    def _gap_ridge(self) -> float:
+        """Faded out when rows abound: EM feeds a ridge back, which blurs near-exact relations."""
+        fade = min(self.crowding / CROWDED, 1.0) ** 2
+        return fade * choose_ridge(self._correlation, self.n_rows)
 
     def weights(self, correlation: np.ndarray) -> np.ndarray:
         """The stacked B for standardised columns, strongest component first: linear CCA."""
@@ -59,8 +65,7 @@ class SlackSolver:
         mean, scale, correlation = self.moments(undistorted)
         standardised = (undistorted - mean) / scale
         if np.isnan(standardised).any():
-            ridge = choose_ridge(correlation, len(standardised))
-            standardised = GapFiller(correlation, ridge).fill(standardised)
+            standardised = GapFiller(correlation, self._gap_ridge()).fill(standardised)
         weights = self.weights(correlation)
         if previous_weights.any():
             # The solution is free to rotate, and Adam's moments belong to the last rotation.
