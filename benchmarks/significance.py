@@ -30,7 +30,14 @@ ESTIMATORS = {
     "GradKCCA": GradKCCA,
 }
 # The default fit searches for its settings, which is too slow to repeat for every case.
-MAIN_CASES = ("independent", "beyond 0.5", "series, blocks", "power at 0.5")
+MAIN_CASES = (
+    "independent",
+    "beyond 0.5",
+    "beyond the paper's two",
+    "series, blocks",
+    "power at 0.5",
+    "power, not skewed",
+)
 
 
 class Case(NamedTuple):

@@ -85,7 +85,7 @@ def test_curves_with_y_as_the_second_view(frame):
     assert DistortionDisplay.from_estimator(model, X).names == ["x0", "x1", "x2"]
     display = DistortionDisplay.from_estimator(model, X, y, max_columns=1)
     assert display.names == [f"x{np.abs(model.loadings_[0]).argmax()}", "y0"]
-    assert "2 of 4 columns" in display.ax_.get_title()
+    assert "2 of 4 columns" in display.axes_[0].get_title("left")
 
 
 def test_embedding_shows_the_rows_with_both_views_and_their_classes(model, frame):

@@ -105,7 +105,7 @@ class GradKCCA(BaseMultiviewCCA):
         The most steps on all rows that any component took.
     n_features_in_ : int
         The number of columns of ``X``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had names that are all strings.
 
     See Also
