@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+from sklearn.base import clone
 from sklearn.cluster import SpectralClustering
 from sklearn.cross_decomposition import CCA
 from sklearn.datasets import load_digits
@@ -54,6 +55,14 @@ for ax, (name, (embedding, found)) in zip(bottom, results.items(), strict=True):
     ax.scatter(*embedding[:, :2].T, c=digits.target, cmap="tab10", s=6)
     ax.set_title(f"{name}: digits, clustering accuracy {accuracy:.2f}", fontsize=10)
 print(f"  The search chose R = {search.best_params_['hidden_size']}.")
+
+print("The same digits: mean correlation between the halves on held-out rows (1 is best)")
+train, test = X[::2], X[1::2]
+linear_model = CCA(8, max_iter=2000).fit(*np.hsplit(train, views[:1]))
+left, right = linear_model.transform(*np.hsplit(test, views[:1]))
+print(f"  {'Linear CCA':18}{np.corrcoef(left.T, right.T).diagonal(8).mean():.4f}")
+model = clone(search.best_estimator_).fit(train)
+print(f"  {'PostNonlinearCCA':18}{model.correlations(test).mean():.4f}")
 
 figure.supxlabel("Component 0")
 figure.supylabel("Component 1")

@@ -55,8 +55,8 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
         return data
     if is_frame(data) and data.shape[0] >= min_rows and data.shape[1]:
         return data
-    if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(float), np.nan)
     if allow_1d and not is_frame(data) and (data := np.asarray(data)).ndim == 1:
         data = data[:, None]
     return check_array(

@@ -74,7 +74,7 @@ def survey_table(table: Table) -> Survey:
         marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
     if not n_observed.all():
         raise ValueError(
-            f"Every value in {table.labels[n_observed.argmin()]} is missing (all NaN). "
+            f"Every value in {table.labels[int(n_observed.argmin())]} is missing (all NaN). "
             "Drop that column, or leave it out of the views."
         )
     fences = np.tile([-np.inf, np.inf], (table.n_columns, 1))

@@ -1,5 +1,6 @@
 """The last step of a fit: components are whitened, standardised, ordered and signed."""
 
+import operator
 from functools import partial
 from itertools import combinations
 
@@ -21,7 +22,7 @@ def calibrate(fit: NetworkFit, table: Table, survey: Survey) -> tuple[State, np.
     state = _whitened_state(fit, table, survey)
     readout = Readout(fit.curves, table.widths, state)
     n_views = len(table.widths)
-    sums = table.reduce(partial(_pair_sums, readout), np.add)
+    sums = table.reduce(partial(_pair_sums, readout), operator.add)
     count = sums[0].clip(min=1)
     mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))

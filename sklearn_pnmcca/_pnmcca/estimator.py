@@ -114,7 +114,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         to embeddings of shape (n_views, n_samples, n_components).
     n_features_in_ : int
         The number of columns of ``X``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had names that are all strings.
 
     See Also
@@ -319,7 +319,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self._network, self._curves_state = self.network, fit.curves.state
         self._history = fit.history
         self._readout_state, self.correlations_ = calibrate(fit, table, survey)
-        self._predictor_state = Predictor.fit(self._readout(), survey.sample).state
+        self._predictor_state = Predictor.fit(self._readout(), survey).state
         self.components_ = self._readout().components()
         self.loadings_ = self._readout().loadings()
         self.explained_variance_ratio_ = [

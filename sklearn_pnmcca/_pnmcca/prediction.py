@@ -1,12 +1,13 @@
 """From an embedding back to the columns."""
 
 from itertools import combinations_with_replacement
-from math import comb
+from math import ceil, comb
 
 import numpy as np
 
+from .._input.survey import Survey
 from .network import State
-from .readout import Readout
+from .readout import LARGEST, Readout
 
 MAX_DEGREE, MAX_TERMS, ROWS_PER_TERM, MAX_ROWS = 4, 40, 20, 2000
 # A column gets a polynomial only if that leaves less than this share of its linear fit's error.
@@ -20,27 +21,41 @@ class Predictor:
     regressions linear. But where a view has no private part its curves are not pinned down, and
     a polynomial takes up what is left.
 
-    State: slopes (n_sources, n_components, n_columns), polynomial (n_sources, n_terms, n_columns)
-    with its degree (), and the bounds (n_sources, 2, n_components) past which it stays flat.
+    A curve is often flat at its ends, where its inverse would blow a small error up. So it is
+    inverted only up to one typical error from the ends, and a line takes over from there.
+
+    State: slopes (n_sources, n_components, n_columns); polynomial (n_sources, n_terms, n_columns)
+    with its degree () and the bounds (n_sources, 2, n_components) past which it stays flat; and
+    invertible (n_sources, 2, n_columns) with the outer_slope (n_columns,) that holds past it.
     """
 
     def __init__(self, readout: Readout, state: State) -> None:
         self.readout, self.state = readout, state
 
     @classmethod
-    def fit(cls, readout: Readout, rows: np.ndarray) -> "Predictor":
-        undistorted = readout.undistort(rows[:: -(-len(rows) // MAX_ROWS)])[0]
-        undistorted = undistorted[~np.isnan(undistorted).any(axis=1)]
+    def fit(cls, readout: Readout, survey: Survey) -> "Predictor":
+        rows = survey.sample[:: ceil(len(survey.sample) / MAX_ROWS)]
+        undistorted = readout.undistort(rows)[0]
+        complete = undistorted[~np.isnan(undistorted).any(axis=1)]
         n_components = readout.state["weights"].shape[1]
-        most_terms = max(min(MAX_TERMS, len(undistorted) // ROWS_PER_TERM), 1)
+        most_terms = max(min(MAX_TERMS, len(complete) // ROWS_PER_TERM), 1)
         degree = max(d for d in range(MAX_DEGREE + 1) if comb(n_components + d, d) <= most_terms)
         regressions = [
-            _regress(readout.mixture(source), readout.state["covariance"], undistorted, degree)
+            _regress(readout.mixture(source), readout.state["covariance"], complete, degree)
             for source in [*range(len(readout.spans)), None]
         ]
-        names, stacks = ("slopes", "polynomial", "bounds"), zip(*regressions, strict=True)
-        state = {name: np.array(stack) for name, stack in zip(names, stacks, strict=True)}
-        return cls(readout, {**state, "degree": np.array(degree)})
+        slopes, polynomial, bounds, errors = map(np.array, zip(*regressions, strict=True))
+        extremes = np.array([marginal.values[[0, -1]] for marginal in survey.marginals]).T
+        low, high = readout.curves.undistort(extremes)[0]
+        state = {
+            "slopes": slopes,
+            "polynomial": polynomial,
+            "degree": np.array(degree),
+            "bounds": bounds,
+            "invertible": np.stack([(low + errors).clip(max=0), (high - errors).clip(min=0)], 1),
+            "outer_slope": _least_squares_slopes(undistorted, rows),
+        }
+        return cls(readout, state)
 
     def from_consensus(self, embedding: np.ndarray) -> np.ndarray:
         state = self.readout.state
@@ -62,21 +77,37 @@ class Predictor:
     def _predict(self, source: int, embedding: np.ndarray) -> np.ndarray:
         terms = _terms(embedding.clip(*self.state["bounds"][source]), int(self.state["degree"]))
         undistorted = embedding @ self.state["slopes"][source]
-        return self.readout.curves.distort(undistorted + terms @ self.state["polynomial"][source])
+        undistorted += terms @ self.state["polynomial"][source]
+        inside = undistorted.clip(*self.state["invertible"][source])
+        past = (undistorted - inside).clip(-LARGEST, LARGEST)
+        return self.readout.curves.distort(inside) + past * self.state["outer_slope"]
+
+
+def _least_squares_slopes(undistorted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    unseen = np.isnan(undistorted)
+    f, x = (np.ma.array(each, mask=unseen).anom(axis=0) for each in (undistorted, rows))
+    return ((f * x).sum(axis=0) / (f * f).sum(axis=0)).filled(0.0)
 
 
 def _regress(
     mixture: np.ndarray, covariance: np.ndarray, undistorted: np.ndarray, degree: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, ...]:
+    """The slopes, the polynomial, its bounds, and each column's root mean square error."""
     cross = mixture.T @ covariance
     slopes = np.linalg.lstsq(cross @ mixture, cross, rcond=1e-8)[0]
     embedding = undistorted @ mixture
     terms, errors = _terms(embedding, degree), undistorted - embedding @ slopes
     polynomial = np.linalg.lstsq(terms.T @ terms, terms.T @ errors, rcond=1e-12)[0]
-    left = ((errors - terms @ polynomial) ** 2).sum(axis=0)
-    helps = (degree > 1) & (left < MAX_ERROR_LEFT * (errors**2).sum(axis=0))
+    left = ((errors - terms @ polynomial) ** 2).sum(axis=0) / ((errors**2).sum(axis=0) + 1e-300)
+    helps = (degree > 1) & (left < MAX_ERROR_LEFT)
     bounds = [embedding.min(axis=0, initial=0), embedding.max(axis=0, initial=0)]
-    return slopes, polynomial * helps, np.array(bounds)
+    variances = (np.diag(covariance) - (slopes * cross).sum(axis=0)).clip(min=0)
+    return (
+        slopes,
+        polynomial * helps,
+        np.array(bounds),
+        (variances * np.where(helps, left, 1)) ** 0.5,
+    )
 
 
 def _terms(embedding: np.ndarray, degree: int) -> np.ndarray:

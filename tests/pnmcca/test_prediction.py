@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
 
 from sklearn_pnmcca import PostNonlinearCCA
 from sklearn_pnmcca.datasets import make_post_nonlinear
@@ -64,3 +65,15 @@ def test_refusals(table):
         model.predict_view(table[:, :4], 2)
     with pytest.raises(ValueError, match="3 columns, but the model has 2"):
         model.inverse_transform(table[:, :3])
+
+
+def test_a_flat_tail_does_not_blow_predictions_up():
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(3000, 1))
+    X = shared + 0.3 * rng.normal(size=(3000, 2))
+    # Rare spikes that X does not explain: the curve of y flattens to ignore them.
+    y = shared + 0.3 * rng.normal(size=(3000, 1))
+    y = y + (y > 1.5) * rng.exponential(5, y.shape)
+    model = PostNonlinearCCA(prior="rank").fit(X[:1000], y[:1000])
+    assert r2_score(y[1000:], model.predict_view(X[1000:], 1)) > 0.3
+    assert model.predict_view([[5.0, 5.0]], 1) < 2 * y.max()

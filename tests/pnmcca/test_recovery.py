@@ -104,3 +104,35 @@ def test_reordering_views(seed, views):
     X = noisy_task(seed)
     embeddings = [PostNonlinearCCA(2, views=each).fit_transform(X) for each in ([4, 3, 5], views)]
     assert subspace_distance(*embeddings) < 1e-4
+
+
+def one_factor(seed):
+    """Views that agree about equally well under any bend of their one shared factor."""
+    rng = np.random.default_rng(seed)
+    shared = rng.normal(size=(2300, 1))
+    return shared, shared + 0.2 * rng.normal(size=(2300, 4))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_single_factor_is_not_bent_for_nothing(seed):
+    shared, X = one_factor(seed)
+    embedding = PostNonlinearCCA(views=2).fit(X[:300]).transform(X[300:])
+    assert abs(np.corrcoef(embedding.T, shared[300:].T)[0, 1]) > 0.95
+
+
+def test_flexible_curves_do_not_collapse_onto_a_row_that_is_extreme_in_both_views():
+    def largest_share(seed, smoothing):
+        model = PostNonlinearCCA(views=2, hidden_size=48, smoothing=smoothing, prior="normal")
+        return (
+            model.set_params(shrinkage=0).fit_transform(one_factor(seed)[1][:300]) ** 2
+        ).max() / 300
+
+    assert max(largest_share(seed, 10) for seed in range(6)) < 0.2
+    assert max(largest_share(seed, 0.03) for seed in range(6)) > 0.3  # with the charge lifted
+
+
+def test_tails_that_are_truly_heavy_are_recovered():
+    rng = np.random.default_rng(0)
+    shared, *private = (rng.standard_t(3, (2000, size)) for size in (2, 3, 3))
+    X = np.arcsinh(np.hstack([np.c_[shared, own] @ rng.normal(size=(5, 5)) for own in private]))
+    assert PostNonlinearCCA(2, views=2).fit(X[:1000]).score(X[1000:], shared[1000:]) > -0.05

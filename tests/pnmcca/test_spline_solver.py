@@ -41,16 +41,20 @@ def test_loss_and_gradient_match_autograd(n_rows, widths):
     task = make_task(X, widths)
     prior = task.prior(SETTINGS)
     start = prior + 0.3 * torch.tensor(np.random.default_rng(0).normal(size=prior.shape))
+    start[0, -1] += 3  # a spike, so that its charge is in play
 
     layer = SplineLayer(task.placement.basis(6), start.numpy())
     laplacian, within = pencil(layer(torch.tensor(X)).T.cov(), widths, SETTINGS.shrinkage)
     whitener = torch.linalg.inv(torch.linalg.cholesky(within))
     errors = torch.linalg.eigvalsh(whitener @ laplacian @ whitener.T)[:2]
     roughness = (layer.log_heights - prior).diff().square().sum()
-    loss = errors.log().sum() + 20 / n_rows * 6 / 48 * roughness
+    paths = both_paths(task, X, 6)
+    spikes = task.objective(paths[0], SETTINGS).penalty.at(layer.log_heights).excess
+    assert spikes.max() > 0
+    loss = errors.log().sum() + 20 / n_rows * 6 / 48 * roughness + spikes.square().sum()
     loss.backward()
 
-    for ramps in both_paths(task, X, 6):
+    for ramps in paths:
         objective = task.objective(ramps, SETTINGS)
         point = objective.at(start)
         assert point.loss == pytest.approx(loss.item(), abs=1e-7)
@@ -64,7 +68,7 @@ def test_both_paths_take_the_same_step(monkeypatch, widths):
     task, steps = make_task(X, widths), []
     for ramps in both_paths(task, X, 6):
         objective = task.objective(ramps, SETTINGS)
-        point = objective.at(objective.prior)
+        point = objective.at(objective.prior + torch.tensor([0, 0, 0, 0, 0, 3]))
         steps.append(objective.step_solver(point)(objective.gradient(point), 0.01))
     assert steps[0].abs().max() > 0.1
     assert_allclose(*steps, atol=1e-6)

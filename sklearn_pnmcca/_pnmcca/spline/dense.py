@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .linear import LinearProblem
 from .moments import Moments
-from .objective import Point, Ramps, add_roughness_matrix
+from .objective import Point, Ramps
 
 
 class DenseRamps(Ramps):
@@ -39,13 +39,11 @@ class DenseRamps(Ramps):
     def gradient(self, point: Point, ridge: float) -> Tensor:
         within, laplacian = self._patterns(ridge)
         weights, errors = point.solution.weights, point.solution.errors
-        stressed = weights * point.emphasis
+        stressed = point.stressed_weights
         pairs = laplacian * (stressed @ weights.T) - within * ((stressed * errors) @ weights.T)
         return point.heights * (point.columns * pairs[..., None]).sum(0)
 
-    def step_solver(
-        self, point: Point, ridge: float, penalty: float
-    ) -> Callable[[Tensor, float], Tensor | None]:
+    def step_solver(self, point: Point, ridge: float) -> Callable[[Tensor, float], Tensor | None]:
         n_columns, size = point.heights.shape
         laplacian, weights = self._patterns(ridge)[1], point.solution.weights
         # What a change of B can make up for is no part of the curvature.
@@ -53,13 +51,12 @@ class DenseRamps(Ramps):
         absorbed = coupled.T @ point.solution.other_directions()
         strips = self._gram.view(n_columns, size, -1) * _per_ramp(laplacian, size)
         matrix = strips.view(len(absorbed), -1).addmm_(absorbed, absorbed.T, alpha=-1)
-        strips.mul_(_per_ramp((weights * point.emphasis) @ weights.T, size))
+        strips.mul_(_per_ramp(point.stressed_weights @ weights.T, size))
         # The matrix is in the heights, not their logarithms, which spares two passes over it.
         heights = point.heights
         blocks = strips.view(n_columns, size, n_columns, size).diagonal(0, 0, 2).permute(2, 0, 1)
-        roughness = torch.zeros_like(blocks)
-        add_roughness_matrix(roughness, penalty)
-        blocks.add_(roughness / (heights[:, :, None] * heights[:, None]))
+        penalty = point.penalty.add_curvature(torch.zeros_like(blocks))
+        blocks.add_(penalty / (heights[:, :, None] * heights[:, None]))
         undamped = matrix.diagonal().clone()
 
         def solve(gradient: Tensor, damping: float) -> Tensor | None:

@@ -32,7 +32,7 @@ def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray
                 half = np.int32(size >> 1)
                 for row in range(len(t)):
                     first[row] += half & -np.int32(edges[np.uint32(first[row] + half)] <= t[row])
-                size -= half
+                size -= size >> 1
             for row in range(len(t)):
                 left = edges[np.uint32(first[row])]
                 t[row] = (t[row] - left) / (edges[np.uint32(first[row] + 1)] - left)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .design import Design
 from .linear import LinearProblem
-from .objective import Point, Ramps, add_roughness, add_roughness_matrix
+from .objective import Point, Ramps
 
 MAX_CONJUGATE_STEPS = 60
 RESIDUAL_REDUCTION = 0.15
@@ -34,17 +34,15 @@ class RowRamps(Ramps):
 
     def gradient(self, point: Point, ridge: float) -> Tensor:
         weights, errors = point.solution.weights, point.solution.errors
-        stressed, n_views = weights * point.emphasis, len(self.widths)
+        stressed, n_views = point.stressed_weights, len(self.widths)
         embeddings = self._embed(weights, point.columns)
         residuals = (n_views - errors[:, None]) * embeddings - embeddings.sum(0)
         own = ridge * (stressed * weights) @ (n_views - 1 - errors)
         return self._pull_back(point, stressed, residuals, own[:, None] * point.columns)
 
-    def step_solver(
-        self, point: Point, ridge: float, penalty: float
-    ) -> Callable[[Tensor, float], Tensor | None]:
+    def step_solver(self, point: Point, ridge: float) -> Callable[[Tensor, float], Tensor | None]:
         weights, heights, n_views = point.solution.weights, point.heights, len(self.widths)
-        stressed, others = weights * point.emphasis, point.solution.other_directions()
+        stressed, others = point.stressed_weights, point.solution.other_directions()
         own_ridge = (n_views - 1) * ridge
         importance = (stressed * weights).sum(1, keepdim=True)
         column_views = point.columns.split(self.widths)
@@ -63,14 +61,13 @@ class RowRamps(Ramps):
             own = change.mul_(own_ridge * importance)
             own.addcmul_(point.columns, (stressed * offset).sum(1, keepdim=True), value=-own_ridge)
             product = self._pull_back(point, stressed, residuals, own)
-            return add_roughness(product, direction, penalty)
+            return point.penalty.add_curvature_times(product, direction)
 
         def solve(gradient: Tensor, damping: float) -> Tensor | None:
             # Each column's own block of the matrix serves as the preconditioner.
             scaled = heights * ((n_views - 1) * (1 + ridge) * importance).sqrt()
             blocks = (self._own_covariances * scaled[:, None]).mul_(scaled[..., None])
-            add_roughness_matrix(blocks, penalty)
-            blocks.diagonal(0, 1, 2).add_(damping)
+            point.penalty.add_curvature(blocks).diagonal(0, 1, 2).add_(damping)
             factors, failed = torch.linalg.cholesky_ex(blocks)
             if failed.any():
                 return None

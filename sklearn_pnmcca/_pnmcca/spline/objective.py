@@ -1,6 +1,6 @@
 """The loss as a function of the log heights alone, with B solved for.
 
-    loss = sum of log(error_d) + penalty * |differences of (log_heights - prior)|²
+    loss = sum of log(error_d) + penalty
 
 Gradients and curvatures here are half those of the loss.
 """
@@ -8,13 +8,12 @@ Gradients and curvatures here are half those of the loss.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor
 
 from .linear import JITTER, LinearProblem, LinearSolution
-
-# The penalty is scaled so that a smoothing means the same curve at any hidden size.
-REFERENCE_SIZE = 48
+from .penalty import LocalPenalty, Penalty
 
 
 @dataclass
@@ -25,8 +24,13 @@ class Point:
     heights: Tensor
     columns: Tensor  # the undistorted columns, in the form that their Ramps keeps
     solution: LinearSolution
-    emphasis: Tensor  # (n_components,): the slope of the loss in each error
+    penalty: LocalPenalty
     loss: float
+
+    @property
+    def stressed_weights(self) -> Tensor:
+        """Each component's weights times the slope of the loss in its error."""
+        return self.solution.weights / self.solution.errors
 
 
 class Ramps(ABC):
@@ -49,12 +53,10 @@ class Ramps(ABC):
 
     @abstractmethod
     def gradient(self, point: Point, ridge: float) -> Tensor:
-        """Of the sum of the errors times their emphasis, in the log heights."""
+        """Of the sum of the log errors, in the log heights."""
 
     @abstractmethod
-    def step_solver(
-        self, point: Point, ridge: float, penalty: float
-    ) -> Callable[[Tensor, float], Tensor | None]:
+    def step_solver(self, point: Point, ridge: float) -> Callable[[Tensor, float], Tensor | None]:
         """A function of (gradient, damping) that solves with the Gauss-Newton matrix.
 
         It returns None if the damping is too low to make that matrix definite.
@@ -73,41 +75,21 @@ class Objective:
     def is_rigid(self) -> bool:
         return self.smoothing == float("inf") or self.prior.shape[1] == 1
 
-    @property
-    def penalty(self) -> float:
-        if self.is_rigid:
-            return 0.0
-        return self.smoothing / self.ramps.n_rows * self.prior.shape[1] / REFERENCE_SIZE
+    @cached_property
+    def penalty(self) -> Penalty:
+        smoothing = 0.0 if self.is_rigid else self.smoothing
+        return Penalty(self.prior, smoothing, self.ramps.means, self.ramps.n_rows)
 
     def at(self, log_heights: Tensor) -> Point:
-        heights = log_heights.exp()
+        heights, penalty = log_heights.exp(), self.penalty.at(log_heights)
         columns = self.ramps.columns(heights)
         problem = self.ramps.linear_problem(columns, heights)
         solution = problem.solve(self.n_components, self.shrinkage)
-        roughness = (log_heights - self.prior).diff().square().sum()
-        loss = solution.errors.log().sum().item() + self.penalty * roughness.item()
-        return Point(log_heights, heights, columns, solution, solution.errors.reciprocal(), loss)
+        loss = solution.errors.log().sum().item() + penalty.value
+        return Point(log_heights, heights, columns, solution, penalty, loss)
 
     def gradient(self, point: Point) -> Tensor:
-        gradient = self.ramps.gradient(point, self.shrinkage + JITTER)
-        return add_roughness(gradient, point.log_heights - self.prior, self.penalty)
+        return point.penalty.add_gradient(self.ramps.gradient(point, self.shrinkage + JITTER))
 
     def step_solver(self, point: Point) -> Callable[[Tensor, float], Tensor | None]:
-        return self.ramps.step_solver(point, self.shrinkage + JITTER, self.penalty)
-
-
-def add_roughness(total: Tensor, deviation: Tensor, penalty: float) -> Tensor:
-    """Add, in place, the penalty's matrix times `deviation`."""
-    differences = deviation.diff()
-    total[:, 1:].add_(differences, alpha=penalty)
-    total[:, :-1].sub_(differences, alpha=penalty)
-    return total
-
-
-def add_roughness_matrix(blocks: Tensor, penalty: float) -> None:
-    """Add the penalty's matrix to each of `blocks`, (n_columns, size, size)."""
-    diagonal = blocks.diagonal(0, 1, 2)
-    diagonal[:, 1:].add_(penalty)
-    diagonal[:, :-1].add_(penalty)
-    blocks.diagonal(1, 1, 2).sub_(penalty)
-    blocks.diagonal(-1, 1, 2).sub_(penalty)
+        return self.ramps.step_solver(point, self.shrinkage + JITTER)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._linalg import view_slices
+from ..._linalg import paired_correlations, view_slices
 from ..._runtime import Tick
 from .held_out import disagreement
 from .objective import Ramps
@@ -24,7 +24,9 @@ LARGEST_PROXY = 48  # for a larger hidden_size, the other settings are chosen at
 NARROW = 25  # columns; up to here, 16 ramps each cost next to nothing
 ENOUGH_HELD_OUT = 800
 FOLD_STEPS, FOLD_TOL = 8, 1e-2
+LOOSEST_SMOOTHING, BINDING_SPIKE = 0.3, 0.02
 EXACT = 1e-3
+BEND_PRICE = 0.5  # per component and per unit of 1 - r² between a curve and its prior
 MIN_GAIN = 1e-3  # per component, for a more flexible model to be worth taking
 
 
@@ -60,6 +62,7 @@ class Candidate:
     log_heights: list[Tensor]  # per fold
     losses: np.ndarray  # per fold, on its held-out rows
     error: float  # the mean log error on the training rows
+    spike: float  # the largest excess of a curve's tails
 
     def gain_over(self, other: "Candidate") -> float:
         return float((other.losses - self.losses).mean())
@@ -95,6 +98,8 @@ def choose_settings(
     resized = search.best_size(best, [each for each in sizes if each > size])
     if resized is best and is_narrow:
         resized = search.best_size(best, [each for each in sizes if each < size][::-1])
+    if len(options.smoothings) > 1 and (freed := search.free_the_tails(resized)) is not resized:
+        resized = search.best_size(freed, [each for each in sizes if each > freed.settings.size])
     settings = resized.settings if len(sizes) > 1 else resized.settings.but(size=size)
     return settings, torch.stack(resized.log_heights).mean(0)
 
@@ -147,13 +152,20 @@ class _Search:
     def best_size(self, best: Candidate, sizes: Sequence[int]) -> Candidate:
         for size in sizes:
             latest = self.judge(best.settings.but(size=size), best)
-            # In an all but exact fit a few tail rows make the scores noisy, and more units are safe.
+            # Near an exact fit a few tail rows make the scores noisy, and more units are safe.
             is_exact = latest.losses.mean() < self.task.n_components * np.log(EXACT)
             is_safe = is_exact and size > best.settings.size and latest.gain_over(best) > -np.log(2)
             if not (is_safe or self._is_better(latest, best)):
                 break
             best = latest
         return best
+
+    def free_the_tails(self, best: Candidate) -> Candidate:
+        """All but lift the charge for heavy tails, if it binds and that halves the errors."""
+        if best.spike < BINDING_SPIKE:
+            return best
+        freed = self.judge(best.settings.but(smoothing=LOOSEST_SMOOTHING), best)
+        return freed if freed.gain_over(best) > self.task.n_components * np.log(2) else best
 
     def _is_better(self, new: Candidate, old: Candidate) -> bool:
         doubt = self.doubt * (old.losses - new.losses).std() / len(self.folds) ** 0.5
@@ -191,9 +203,10 @@ class _Search:
             self._ramps.clear()
             self._ramps[size] = task.ramps_without(self.rows, size, self.folds)
         starts = start.log_heights if start else [task.prior(settings)] * len(self.folds)
-        points = []
+        # A component that too few units had hidden may stay hidden from a warm start.
+        points, n_restarts = [], int(start is not None and size > start.settings.size)
         for ramps, log_heights in zip(self._ramps[size], starts, strict=True):
-            descent = task.descent(ramps, settings, log_heights, FOLD_TOL, n_restarts=1)
+            descent = task.descent(ramps, settings, log_heights, FOLD_TOL, n_restarts)
             descent.run(FOLD_STEPS)
             descent.escape()
             points.append(descent.point)
@@ -202,6 +215,16 @@ class _Search:
             basis.evaluate(point.heights.cpu().numpy(), self.rows[fold]).T
             for point, fold in zip(points, self.folds, strict=True)
         ]
+
+        # Where the views share one factor, any bend of it agrees about as well, and the scores'
+        # noise would pick one. So a curve must gain in proportion to how far it leaves the prior.
+        prices = np.zeros(len(points))
+        if np.isfinite(settings.smoothing):
+            prior = task.prior(settings).exp().cpu().numpy()
+            for i, (fold, columns) in enumerate(zip(self.folds, held_out, strict=True)):
+                alike = paired_correlations(columns.T, basis.evaluate(prior, self.rows[fold]))
+                prices[i] = BEND_PRICE * task.n_components * np.mean((1 - alike**2) * (alike != 0))
+        spike = max(point.penalty.excess.max().item() for point in points)
 
         def with_shrinkage(shrinkage: float) -> Candidate:
             losses, errors = [], []
@@ -215,8 +238,9 @@ class _Search:
             return Candidate(
                 settings.but(shrinkage=shrinkage),
                 [point.log_heights for point in points],
-                np.array(losses),
+                losses + prices,
                 float(np.mean(errors)),
+                spike,
             )
 
         return with_shrinkage

@@ -13,14 +13,15 @@ INITIAL_DAMPING = 1e-2
 MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
+PATIENCE = 20  # steps; a stuck descent can also crawl on for ever
 STUCK_ERROR, STUCK_RATIO = 0.01, 200
-RESTART_STEPS, RESTART_TOL = 30, 2e-3
+RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
 
 
 class Descent:
     """The solver's state. The loss never rises from one step to the next.
 
-    `restarts` gives other starting points, which are tried once if the descent ends stuck.
+    `restarts` are other starting points, each tried once if the descent is stuck.
     """
 
     def __init__(
@@ -28,11 +29,11 @@ class Descent:
         objective: Objective,
         log_heights: Tensor,
         tol: float,
-        restarts: Callable[[], Iterable[Tensor]] = tuple,
+        restarts: Iterable[Tensor] = (),
     ) -> None:
-        self.objective, self.tol, self.restarts = objective, tol, restarts
+        self.objective, self.tol, self.restarts = objective, tol, iter(restarts)
         self.point = objective.at(objective.prior if objective.is_rigid else log_heights)
-        self.damping = INITIAL_DAMPING
+        self.damping, self.n_steps = INITIAL_DAMPING, 0
         self.has_converged = objective.is_rigid
 
     def run(self, max_iter: int) -> Point:
@@ -47,14 +48,14 @@ class Descent:
             return
         loss, least_gain = self.point.loss, self.tol * self.objective.n_components
         self._descend()
-        if loss - self.point.loss <= least_gain:
+        self.n_steps += 1
+        if loss - self.point.loss <= least_gain or self.n_steps == PATIENCE:
             self.escape()
         self.has_converged = loss - self.point.loss <= least_gain
 
     def escape(self) -> None:
         """If one component is all but exact and another poor, look for a better valley."""
-        starts, self.restarts = iter(self.restarts()), tuple
-        while is_stuck(self.point) and (start := next(starts, None)) is not None:
+        while is_stuck(self.point) and (start := next(self.restarts, None)) is not None:
             other = Descent(self.objective, start, RESTART_TOL).run(RESTART_STEPS)
             if other.loss < self.point.loss:
                 self.point, self.damping = other, INITIAL_DAMPING

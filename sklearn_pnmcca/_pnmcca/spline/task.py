@@ -1,9 +1,8 @@
 """What stays fixed during one spline fit, and the choice between its two solver paths."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from .objective import Objective, Point, Ramps
 from .placement import PRIORS, Placement
 from .solver import Descent
 
-MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, 8
+MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, len(PRIORS)
 ALWAYS_DENSE = 1300  # ramps
 # A dense step costs P³, and a matrix-free one about this much per cell in the same units.
 COST_PER_CELL = 1000
@@ -74,11 +73,10 @@ class Task:
         self, ramps: Ramps, settings: Settings, start: Tensor, tol: float, n_restarts: int = 0
     ) -> Descent:
         """A descent from about the curves of `start`, which may have another size."""
-
-        def restarts() -> Iterator[Tensor]:
-            if start.shape[0] * settings.size <= ALWAYS_DENSE:  # else they would cost too much
-                yield from islice(self._starts(settings), n_restarts)
-
+        is_cheap = len(start) * settings.size <= ALWAYS_DENSE
+        restarts = (
+            self.prior(settings.but(prior=name)) for name in PRIORS[: n_restarts * is_cheap]
+        )
         start = self._resize(start, settings.size)
         return Descent(self.objective(ramps, settings), start, tol, restarts)
 
@@ -90,15 +88,6 @@ class Task:
         descent = self.descent(ramps, settings, start, TOL, 0 if n_steps else N_RESTARTS)
         return ramps, descent.run(n_steps or MAX_ITER)
 
-    def _starts(self, settings: Settings) -> Iterator[Tensor]:
-        """The priors, and then random blends of them, column by column."""
-        priors = torch.stack([self.prior(settings.but(prior=name)) for name in PRIORS])
-        yield from priors
-        rng = np.random.default_rng(0)
-        while True:
-            blend = rng.dirichlet(np.full(len(priors), 0.5), priors.shape[1])
-            yield torch.einsum("mp,pmr->mr", torch.tensor(blend, device=self.device), priors)
-
     def _resize(self, log_heights: Tensor, size: int) -> Tensor:
         """About the same curves, with another number of ramps."""
         old, new = self.placement.basis(log_heights.shape[1]), self.placement.basis(size)
@@ -106,14 +95,14 @@ class Task:
 
     def ramps(self, rows: np.ndarray, size: int) -> Ramps:
         basis = self.placement.basis(size)
-        if prefers_dense(*rows.shape, size):
+        if prefers_dense(len(rows), rows.shape[1], size):
             return self.dense_ramps(measure(basis, rows, self.device), size)
         return RowRamps(Design(basis, rows, self.device), self.widths)
 
     def ramps_without(self, rows: np.ndarray, size: int, folds: list[np.ndarray]) -> list[Ramps]:
         """For each fold, given as a mask, the ramps over the other rows."""
         basis = self.placement.basis(size)
-        if not prefers_dense(*rows.shape, size):
+        if not prefers_dense(len(rows), rows.shape[1], size):
             return [
                 RowRamps(Design(basis, rows[~fold], self.device), self.widths) for fold in folds
             ]
