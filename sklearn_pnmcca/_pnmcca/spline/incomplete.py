@@ -45,7 +45,7 @@ def choose_with_gaps(
             settings, start = choose_settings(task, filled, options, tick)
         ramps, point = task.fit(filled, settings, start, EM_STEPS if round_ else None)
         start = point.log_heights
-        if round_ == 0 and has_enough and point.solution.errors[-1] < EXACT:
+        if round_ == 0 and len(complete) >= wanted and point.solution.errors[-1] < EXACT:
             # Here a filled cell would absorb the curves' error in its row and hold it in place.
             if is_whole:  # knots past the complete rows would pass guesses off as fitted
                 task = replace(task, placement=Placement(list(map(Marginal.of, complete.T))))

@@ -20,7 +20,7 @@ from .placement import PRIORS, Placement
 from .solver import Descent
 
 MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, len(PRIORS)
-ALWAYS_DENSE = 1300  # ramps
+ALWAYS_DENSE, MAX_DENSE = 1300, 10_240  # ramps
 # A dense step costs P³, and a matrix-free one about this much per cell in the same units.
 COST_PER_CELL = 1000
 MAX_CELLS_HELD = 10_000_000
@@ -40,7 +40,7 @@ class Settings:
 def prefers_dense(n_rows: int, n_columns: int, size: int) -> bool:
     n_ramps, n_cells = n_columns * size, n_rows * n_columns
     if n_cells > MAX_CELLS_HELD:
-        return True
+        return n_ramps <= MAX_DENSE
     return n_columns <= n_rows and (
         n_ramps <= ALWAYS_DENSE or n_ramps**3 <= COST_PER_CELL * n_cells
     )
