@@ -22,8 +22,7 @@ from sklearn.utils import Bunch
 from sklearn_pnmcca.datasets import fetch_multiview_digits
 
 VIEW_NAMES = ("Fourier", "Karhunen-Loève", "Zernike")
-# The spline solver takes minutes a fit on these 187 columns at the paper's larger sizes.
-HIDDEN_SIZES = {"relu": (64, 128, 256, 512), "spline": (16, 64, 128)}
+HIDDEN_SIZES = (64, 128, 256, 512)
 N_FOLDS = 5
 N_COMPONENTS = 10
 
@@ -75,7 +74,7 @@ def draw(results: pd.DataFrame) -> Figure:
         ax.set_title(name)
         log_ticks(ax, of_view[~is_raw].hidden_size, "Hidden size R")
     axes[0].set_ylabel("Clustering accuracy on test rows")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
@@ -83,10 +82,11 @@ def main() -> None:
     parser = figure_parser(__doc__, trials=N_FOLDS)
     parser.add_argument("--data", type=Path, help="the folder of digits.npz; else use OpenML")
     options = parser.parse_args()
-    settings = [{"network": "raw", "hidden_size": 0}]
-    for network in options.networks:
-        sizes = HIDDEN_SIZES[network][: 1 if options.quick else None]
-        settings += grid(network=[network], hidden_size=sizes)
+    sizes = HIDDEN_SIZES[:1] if options.quick else HIDDEN_SIZES
+    settings = [
+        {"network": "raw", "hidden_size": 0},
+        *grid(network=options.networks, hidden_size=sizes),
+    ]
     trials = run_trials("figure_3", partial(trial, load_digits(options.data)), settings, options)
     results = pd.DataFrame(
         fit | accuracy for fit in trials.to_dict("records") for accuracy in fit["accuracies"]

@@ -66,10 +66,11 @@ def draw(results: pd.DataFrame) -> Figure:
         start = max(mean.leakage.iloc[0] for mean in means.values())
         top.plot(rows, start * (rows / rows[0]) ** BOUND_SLOPE, "k:", label="The bound, slope -1/8")
         top.set(title=title, yscale="log")
-        top.legend(loc="lower left", fontsize="small")
+        top.legend(fontsize="small")
         bottom.set_yscale("log")
         log_ticks(top, rows, "")
         log_ticks(bottom, rows, "Training rows N")
+    axes[0, 0].set_ylim(bottom=axes[0, 0].get_ylim()[0] / 4)  # room for the legends
     axes[0, 0].set_ylabel("Private leakage")
     axes[1, 0].set_ylabel("Subspace distance")
     return figure
