@@ -13,11 +13,12 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from ._input.containers import as_columns, check_indexes_match, is_lazy, n_columns, numeric_columns
-from ._input.diagnosis import check_shape, check_survey, warn_of_faults
+from ._input.containers import check_indexes_match, is_lazy
+from ._input.diagnosis import check_shape, check_survey, warn_of_survey, warn_of_wild_rows
 from ._input.reading import read_table, read_training_table, read_view
 from ._input.survey import Survey, survey_table
 from ._input.table import Table
+from ._input.truth import read_truth
 from ._linalg import paired_correlations
 from ._runtime import warn
 from .metrics import subspace_distance
@@ -86,7 +87,7 @@ class BaseMultiviewCCA(
         draft._check_problem(table)
         survey = survey_table(table)
         check_survey(table, survey, self.n_components)
-        warn_of_faults(table, survey, self._fault_consequence)
+        warn_of_survey(table, survey, self._fault_consequence)
         draft._fit(table, survey)
         self.__dict__ = draft.__dict__
         return self
@@ -183,7 +184,7 @@ class BaseMultiviewCCA(
         check_is_fitted(self)
         if y is not None and not self._y_is_view:
             check_indexes_match([X, y], ["X", "y"])
-            truth = _read_truth(y, self._n_features_out)
+            truth = read_truth(y, self._n_features_out)
             return -subspace_distance(truth, np.asarray(self.transform(X)))
         pairs = self._embedding_pairs(X, y, min_rows=self._n_features_out + 2)
         return -float(np.mean([subspace_distance(*pair) for pair in pairs]))
@@ -191,6 +192,10 @@ class BaseMultiviewCCA(
     @property
     def _n_features_out(self) -> int:
         return len(self.correlations_)
+
+    @property
+    def _widths(self) -> list[int]:
+        return [len(columns) for columns in self.views_]
 
     def _embed(self, table: Table) -> Any:
         function = partial(self._embed_view, 0) if self._y_is_view else self._consensus
@@ -210,8 +215,9 @@ class BaseMultiviewCCA(
         check_is_fitted(self)
         if self._y_is_view and y is None:
             raise ValueError("With views=None the views are X and y, so this method needs y too.")
-        pairs = []
-        for first, second in combinations(map(np.asarray, self._embed_views(X, y)), 2):
+        pairs, embeddings = [], list(map(np.asarray, self._embed_views(X, y)))
+        warn_of_wild_rows(embeddings)
+        for first, second in combinations(embeddings, 2):
             both = ~np.isnan(first[:, 0] + second[:, 0])
             pairs.append((first[both], second[both]))
         most = max(len(first) for first, _ in pairs)
@@ -258,23 +264,3 @@ def _zero_absent_rows(embedding: Any, count_them: bool = False) -> Any:
     if count_them:
         warn(f"{absent.sum()} row(s) have no usable value in any view and are embedded at 0.")
     return np.where(absent[:, None], 0.0, embedding)
-
-
-def _read_truth(y: Any, n_components: int) -> np.ndarray:
-    advice = (
-        "With `views` set, the y of score must be the true shared part. If y holds labels, "
-        "score with `scoring=sklearn_pnmcca.metrics.view_agreement`, which ignores them."
-    )
-    columns = as_columns(y, "y", allow_1d=True)
-    try:
-        truth = np.asarray(numeric_columns(columns, np.arange(n_columns(columns)), "y")[0])
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"y is text. {advice}") from error
-    if truth.shape[1] < n_components:
-        raise ValueError(
-            f"y has {truth.shape[1]} column(s), fewer than n_components={n_components}. {advice}"
-        )
-    truth = truth.astype(float)
-    if (truth == truth.round()).all() and len(np.unique(truth, axis=0)) <= len(truth) / 2:
-        raise ValueError(f"y holds a few whole numbers, as labels do. {advice}")
-    return truth

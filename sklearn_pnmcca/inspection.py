@@ -9,7 +9,8 @@ from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
 from ._input.containers import as_columns, check_indexes_match, check_lengths_match, is_lazy
-from ._permutation import permutation_test
+from ._linalg import paired_correlations
+from ._permutation import EMBEDDING_LIMIT, permutation_test
 from ._runtime import own_generator, progress_bar
 from ._wrappers import innermost, unwrap
 
@@ -76,7 +77,8 @@ def component_significance(
     -------
     Bunch
         correlations : ndarray of shape (n_components,)
-            The held-out correlations, as a mean over pairs of views.
+            The held-out correlations, as a mean over pairs of views. As in the test, embeddings
+            are capped at 5 standard deviations, so that one faulty row cannot decide.
         pvalues : ndarray of shape (n_components,)
             One-sided. None is below an earlier one, so ``(pvalues <= 0.05).sum()`` counts the
             real components, and overcounts in at most about 5% of tables.
@@ -108,13 +110,15 @@ def component_significance(
         fitted.fit(*_take(X, y, train))
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
-        correlations = model.correlations(X_test, y_test)
+        pairs = model._embedding_pairs(X_test, y_test, min_rows=3)
     except ValueError as error:
         error.add_note(
             f"component_significance fits on {len(train)} rows and tests on {len(test)}. "
             "Row counts and row numbers in the message above refer to those parts."
         )
         raise
+    capped = (np.clip(pair, -EMBEDDING_LIMIT, EMBEDDING_LIMIT) for pair in pairs)
+    correlations = np.mean([paired_correlations(*pair) for pair in capped], axis=0)
     embeddings = [np.asarray(embedding) for embedding in model._embed_views(X_test, y_test)]
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         pvalues, null = permutation_test(embeddings, unit_sizes, n_permutations, rng, tick)

@@ -223,3 +223,44 @@ def test_inputs_are_not_changed(make_model, table):
         method(table)
     assert_array_equal(table, original)
     assert table.flags.writeable
+
+
+def test_scattered_faults_cost_their_cells_and_not_their_rows(paper):
+    faulty = np.random.default_rng(0).random(paper.X.shape) < 0.01
+    faulty[5, [0, 9]] = True
+    with pytest.warns(UserWarning, match=f"^{faulty.sum()} extreme cell"):
+        coded = PostNonlinearCCA(2, views=2).fit_transform(np.where(faulty, -999, paper.X))
+    clean = PostNonlinearCCA(2, views=2).fit_transform(np.where(faulty, np.nan, paper.X))
+    assert_allclose(coded, clean, atol=1e-9)
+
+
+@pytest.mark.parametrize("deviations", [18, 20, 22])
+@pytest.mark.filterwarnings("ignore:.*(extreme cell|embedded at 0)")
+def test_a_row_that_is_only_partly_fenced_is_still_set_aside(table, deviations):
+    table = table - table.mean(axis=0)
+    clean = PostNonlinearCCA(2, views=[4, 3]).fit(table[1:])
+    table[0] = deviations * table.std(axis=0) * [1, -1, 1, -1, 1, -1, 1]
+    model = PostNonlinearCCA(2, views=[4, 3]).fit(table)
+    assert_allclose(model.correlations_, clean.correlations_, atol=0.03)
+
+
+def test_a_common_code_for_missing_is_pointed_out(make_model, table):
+    table[:20, 2] = -999
+    with pytest.warns(UserWarning, match=r"-999 in 20 rows of column 2 of X.*NaN"):
+        make_model().fit(table)
+
+
+def test_a_wild_new_row_is_named_when_it_decides_a_score(table):
+    model = PostNonlinearCCA(2, views=[4, 3], prior="linear").fit(table)
+    table[7, 0] = -9999
+    with pytest.warns(UserWarning, match=r"Row 7 lies .* out in view 0"):
+        model.score(table)
+
+
+def test_an_unnamed_nullable_series_as_a_view(table):
+    flags = pd.Series(table[:, 4] > 1, dtype="boolean").mask(table[:, 0] > 2)
+    held, plain = (
+        PostNonlinearCCA().fit_transform(table[:, :4], y)
+        for y in (flags, flags.to_numpy(float, na_value=np.nan))
+    )
+    assert_array_equal(held, plain)

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix
 from sklearn.exceptions import NotFittedError
+from skorch.callbacks import EarlyStopping
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 
@@ -169,3 +171,29 @@ def test_a_failed_fit_changes_nothing(make_model, frame):
     with pytest.raises(ValueError, match="infinity"):
         model.fit(bad)
     assert_array_equal(model.transform(frame), expected)
+
+
+def test_reordered_columns_whose_labels_are_not_text(make_model, table):
+    X, y = pd.DataFrame(table[:, :4]), pd.DataFrame(table[:, 4:])
+    model = make_model(views=None).fit(X, y)
+    with pytest.raises(ValueError, match=r"columns of X.*'3' in place of '0'"):
+        model.transform(X.iloc[:, ::-1])
+    with pytest.raises(ValueError, match=r"columns of y.*'2' in place of '0'"):
+        model.score(X, y.iloc[:, ::-1])
+
+
+def test_polars_dates_and_lazy_frames(frame):
+    frame = pl.from_pandas(frame)
+    with pytest.raises(TypeError, match=r"Dates.*\n.*column 'f' of X"):
+        PostNonlinearCCA(views=[4, 3]).fit(frame.with_columns(f=pl.date(2020, 1, 1)))
+    with pytest.raises(TypeError, match="collect"):
+        PostNonlinearCCA(views=[4, 3]).fit(frame.lazy())
+
+
+def test_a_validation_split_that_leaves_too_little(table):
+    model = PostNonlinearCCA(views=[4, 3], callbacks=[EarlyStopping()])
+    with pytest.raises(ValueError, match=r"every fifth row.*4 rows are too few"):
+        model.fit(table[:4])
+    table[:, 4:] = (np.arange(200) == 4)[:, None]
+    with pytest.raises(ValueError, match=r"every fifth row.*view 1 is constant"):
+        model.fit(table)

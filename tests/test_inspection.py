@@ -204,3 +204,12 @@ def test_other_estimators_and_lists_of_views_are_refused():
         run(make_pipeline(quick(), KMeans()), X)
     with pytest.raises(ValueError, match="stack_views"):
         run(quick(), [X[:, :3], X[:, 3:]])
+
+
+@pytest.mark.filterwarnings("ignore:Row .* standard deviations out")
+def test_a_faulty_held_out_cell_does_not_hide_a_real_correlation(table):
+    model = PostNonlinearCCA(1, views=[4, 3], prior="linear")
+    clean = component_significance(model, table, n_permutations=19, random_state=0)
+    table[clean.test_rows[0], 0] = -9999
+    faulty = component_significance(model, table, n_permutations=19, random_state=0)
+    assert faulty.correlations[0] > clean.correlations[0] - 0.25

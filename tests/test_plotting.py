@@ -182,4 +182,11 @@ def test_matplotlib_is_needed_only_to_draw():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.strip() == "imported"
-    assert "pip install sklearn-pnmcca[plot]" in result.stderr.splitlines()[-1]
+    assert "pip install matplotlib" in result.stderr.splitlines()[-1]
+
+
+def test_short_property_names_override_the_defaults(table):
+    model = PostNonlinearCCA(views=[4, 3]).fit(table)
+    assert DistortionDisplay.from_estimator(model, table, c="k").lines_[0].get_color() == "k"
+    display = EmbeddingDisplay.from_estimator(model, table, labels=table[:, 0], lw=1, color="k")
+    assert list(display.scatter_.get_linewidths()) == [1]

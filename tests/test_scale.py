@@ -128,3 +128,10 @@ def test_worker_processes(long_task, local, paper):
             search.fit(paper.X)
     assert subspace_distance(local.transform(long_task.data), embedding) < 1e-4
     assert search.best_params_ == {"hidden_size": 32}
+
+
+def test_a_dask_series_as_a_view(table):
+    frame = pd.DataFrame(table).add_prefix("x")
+    lazy, names = dd.from_pandas(frame, npartitions=3), ["x0", "x1", "x2"]
+    fits = [PostNonlinearCCA().fit(each[names], each.x5) for each in (frame, lazy)]
+    assert_allclose(fits[1].correlations_, fits[0].correlations_)

@@ -218,7 +218,7 @@ class GradKCCA(BaseMultiviewCCA):
 
     def _prepare_views(self, table: Table, survey: Survey) -> list[View]:
         """Standardise the views, and record their scaling and their kernels."""
-        cells = survey.sample if len(survey.sample) == table.n_rows else table.load()
+        cells = survey.all_rows(table)
         varies, views = ~survey.is_constant, []
         self._scalings: list[dict[str, np.ndarray]] = []
         self._readouts: list[readout.State] = []
@@ -260,7 +260,7 @@ class GradKCCA(BaseMultiviewCCA):
         return full
 
     def _standardise(self, view: int, block: np.ndarray) -> np.ndarray:
-        span = view_slices([len(columns) for columns in self.views_])[view]
+        span = view_slices(self._widths)[view]
         return standardise(self._scalings[view], block[:, span])
 
     def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:

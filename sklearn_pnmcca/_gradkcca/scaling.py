@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._input.marginals import mask_faults
+from .._input.faults import mask_faults
 
 FARTHEST = 1e50  # in standard deviations; keeps every later product finite
 

@@ -13,7 +13,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns")
+    return hasattr(data, "columns") and getattr(data, "ndim", 2) == 2  # a Dask Series has them too
 
 
 def header(data: Any) -> Any:
@@ -44,8 +44,9 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
             "Use `X, widths = stack_views(tables)` and pass `views=widths` to the estimator."
         )
     if allow_1d and hasattr(data, "to_frame") and not is_frame(data):
-        unnamed = data.name is None or data.name == ""
-        data = data.to_frame() if not unnamed or is_lazy(data) else np.asarray(data.to_frame())
+        data = data.to_frame()
+    if hasattr(data, "collect"):
+        raise TypeError(f"{name} is a lazy Polars frame. Call .collect() on it first.")
     if is_lazy(data):
         if is_frame(data):
             return data
@@ -89,11 +90,13 @@ def numeric_columns(data: Any, columns: np.ndarray, name: str) -> tuple[Any, np.
 def _to_float(data: Any, columns: np.ndarray) -> np.ndarray:
     whole = np.array_equal(columns, range(n_columns(data)))
     selected = data if whole else _safe_indexing(data, columns.tolist(), axis=1)
-    if hasattr(selected, "iloc"):
-        kinds = {dtype.kind for dtype in selected.dtypes}
-        if kinds & set("Mmc"):
+    for dtype in getattr(selected, "dtypes", [getattr(selected, "dtype", None)]):
+        if getattr(dtype, "kind", "") in ("M", "m", "c") or getattr(dtype, "is_temporal", bool)():
             raise TypeError("Dates, durations and complex numbers are not supported.")
-        if "O" in kinds:  # may hold pandas.NA, which float() refuses
+    if hasattr(selected, "iloc"):
+        if any(
+            dtype.kind == "O" for dtype in selected.dtypes
+        ):  # may hold pandas.NA, which float() refuses
             selected = selected.astype(object).where(selected.notna(), np.nan)
         return selected.to_numpy(dtype=np.float64, na_value=np.nan)
     return check_array(selected, dtype=np.float64, ensure_all_finite=False)

@@ -6,11 +6,12 @@ import numpy as np
 
 from .._linalg import unit_columns, view_slices
 from .._runtime import warn
-from .marginals import mask_faults
+from .faults import mask_faults, set_faults_aside, suspected_code
 from .survey import Survey
 from .table import Table
 
 FAULTS_NAMED = 5
+WILD_DEVIATIONS = 50
 
 
 def check_shape(table: Table, n_components: int) -> None:
@@ -26,8 +27,7 @@ def check_shape(table: Table, n_components: int) -> None:
 
 
 def check_survey(table: Table, survey: Survey, n_components: int) -> None:
-    n_rows = survey.n_rows - survey.n_empty_rows
-    sample = mask_faults(survey.sample, survey.fences)
+    sample = set_faults_aside(survey.sample, survey.fences)
     spans = view_slices(table.widths)
     present = np.column_stack([~np.isnan(sample[:, span]).all(axis=1) for span in spans])
     paired = present & (present.sum(axis=1, keepdims=True) > 1)
@@ -38,15 +38,23 @@ def check_survey(table: Table, survey: Survey, n_components: int) -> None:
                 f"Every column of view {view} is constant, so it can share nothing with the "
                 "others. Drop that view, or check that `views` selects the right columns."
             )
-        _check_row_count(
-            int(paired[:, view].sum()), n_components, f"View {view} is seen with another view in"
-        )
+        subject = f"View {view} is seen with another view in"
+        if not survey.is_whole:
+            subject = (
+                f"The settings come from a sample of {len(sample):,} rows, so drop most of the "
+                f"rows that have only one view. In that sample: {subject}"
+            )
+        _check_row_count(int(paired[:, view].sum()), n_components, subject)
         rank = _rank(sample[:, span][:, varies]) if n_components > 1 else 1
         if n_components > rank:
             raise ValueError(
                 f"n_components={n_components}, but view {view} has rank {rank}: its other columns "
                 f"are constant or redundant. The largest n_components that works is {rank}."
             )
+
+
+def warn_of_survey(table: Table, survey: Survey, fault_consequence: str) -> None:
+    n_rows = survey.n_rows - survey.n_empty_rows
     if survey.n_empty_rows:
         warn(f"{survey.n_empty_rows} row(s) have no value in any view and are left out of the fit.")
     if is_wide(n_rows, table.n_columns):
@@ -55,13 +63,36 @@ def check_survey(table: Table, survey: Survey, n_components: int) -> None:
             "made to agree, so training correlations mean nothing here. Judge the fit on "
             "held-out rows, as inspection.component_significance does."
         )
+    _warn_of_faults(table, survey, fault_consequence)
+    codes = [
+        f"{code[0]:g} in {code[1]} rows of {table.labels[column]}"
+        for column, marginal in survey.described.items()
+        if (code := suspected_code(marginal))
+    ]
+    if codes:
+        warn(
+            f"In {len(codes)} column(s), one extreme value is common and far from all others: "
+            f"{'; '.join(codes[:FAULTS_NAMED])}. It is used as it stands. If it is a code for a "
+            "missing value, replace it with NaN, or it may become a component."
+        )
+
+
+def warn_of_wild_rows(embeddings: list[np.ndarray]) -> None:
+    """Warn if new rows lie so far out that they decide a correlation alone."""
+    for view, embedding in enumerate(embeddings):
+        sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
+        if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
+            warn(
+                f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in view "
+                f"{view}, and dominates the result. If it holds a fault, correct it or drop it."
+            )
 
 
 def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def warn_of_faults(table: Table, survey: Survey, consequence: str) -> None:
+def _warn_of_faults(table: Table, survey: Survey, consequence: str) -> None:
     if not survey.has_faults:
         return
     count, cells = table.reduce(

@@ -38,9 +38,10 @@ def read_training_table(estimator: Any, X: Any, y: Any) -> Table:
         if y is None and estimator._y_is_view:
             raise ValueError(f"{error} {BOTH_FORMS}") from error
         raise
+    estimator._x_labels = _labels(columns)
     if estimator._y_is_view:
         second = as_columns(y, "y", allow_1d=True)
-        estimator._y_names = _text_names(second)
+        estimator._y_names, estimator._y_labels = _text_names(second), _labels(second)
         spans = view_slices([n_columns(columns), n_columns(second)])
         estimator.views_ = [list(range(span.start, span.stop)) for span in spans]
     else:
@@ -51,7 +52,7 @@ def read_training_table(estimator: Any, X: Any, y: Any) -> Table:
 def read_table(estimator: Any, X: Any, y: Any = None, *, skip: int | None = None) -> Table:
     """Read the views that are given, but for view `skip`. The others are NaN."""
     views = estimator.views_
-    spans = view_slices([len(view) for view in views])
+    spans = view_slices(estimator._widths)
     if estimator._y_is_view:
         check_indexes_match([X, y], ["X", "y (view 1)"])
     X = as_columns(X, "X")
@@ -84,6 +85,12 @@ def _text_names(data: Any) -> list[str] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
+def _labels(data: Any) -> list[str] | None:
+    """Column labels of any type; scikit-learn checks only those that are all text."""
+    names = column_names(data)
+    return None if names is None or _text_names(data) else list(map(str, names))
+
+
 def _check_columns_of_x(estimator: Any, X: Any) -> None:
     try:
         validate_data(estimator, header(X), reset=False, skip_check_array=True)
@@ -91,6 +98,8 @@ def _check_columns_of_x(estimator: Any, X: Any) -> None:
         fitted = getattr(estimator, "feature_names_in_", None)
         advice = _describe_mismatch(None if fitted is None else list(fitted), _text_names(X), "X")
         raise ValueError(f"{error}\n{advice}".strip()) from error
+    if mismatch := _describe_mismatch(estimator._x_labels, _labels(X), "X"):
+        raise ValueError(mismatch)
 
 
 def _describe_mismatch(fitted: Sequence[str] | None, given: Sequence[str] | None, name: str) -> str:
@@ -108,8 +117,11 @@ def _describe_mismatch(fitted: Sequence[str] | None, given: Sequence[str] | None
 
 def _view_source(estimator: Any, data: Any, view: int, name: str) -> Source:
     data = as_columns(data, name, allow_1d=True)
-    widths = [len(columns) for columns in estimator.views_]
-    if mismatch := _describe_mismatch(view_names(estimator, view), _text_names(data), name):
+    widths = estimator._widths
+    mismatch = _describe_mismatch(view_names(estimator, view), _text_names(data), name)
+    if name == "y":
+        mismatch = mismatch or _describe_mismatch(estimator._y_labels, _labels(data), name)
+    if mismatch:
         raise ValueError(mismatch)
     if n_columns(data) != widths[view]:
         raise ValueError(
@@ -131,5 +143,5 @@ def _make_table(estimator: Any, sources: list[Source]) -> Table:
         from .dask_table import DaskTable
 
         kind = DaskTable
-    widths = [len(columns) for columns in estimator.views_]
+    widths = estimator._widths
     return kind(sources, widths, labels, get_tags(estimator).input_tags.allow_nan)

@@ -84,8 +84,11 @@ def _stack_frames(tables: list[Any], index: Any) -> Any:
 def _unique_names(tables: list[Any]) -> list[str]:
     given = [column_names(table) or range(table.shape[1]) for table in tables]
     uses = Counter(name for names in given for name in names)
+    for view, names in enumerate(given):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"View {view} has several columns named {repeated[0]!r}. Rename them.")
     return [
-        name if isinstance(name, str) and uses[name] == 1 else f"view{view}_{name}"
+        name if isinstance(name, str) and name and uses[name] == 1 else f"view{view}_{name or 0}"
         for view, names in enumerate(given)
         for name in names
     ]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .marginals import Marginal, plainly_regular
+from .faults import fence_accomplices, find_fences, plainly_regular
+from .marginals import Marginal
 from .table import Table
 
 SAMPLE_ROWS = 20_000
@@ -31,6 +32,14 @@ class Survey:
         """Without the faults. Sorting every column is left to the models that need it."""
         columns = enumerate(self.sample.T)
         return [self.described.get(i) or Marginal.of(cells) for i, cells in columns]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.sample) == self.n_rows
+
+    def all_rows(self, table: Table) -> np.ndarray:
+        """The surveyed table as one block, without reading a short one again."""
+        return self.sample if self.is_whole else table.load()
 
     @property
     def is_constant(self) -> np.ndarray:
@@ -79,8 +88,11 @@ def survey_table(table: Table) -> Survey:
         )
     fences = np.tile([-np.inf, np.inf], (table.n_columns, 1))
     for column, marginal in marginals.items():
-        fences[column] = marginal.fences()
-        marginals[column] = marginal.within(*fences[column])
+        fences[column] = find_fences(marginal)
+    if np.isfinite(fences).any():
+        described = [marginals.get(i) or Marginal.of(cells) for i, cells in enumerate(sample.T)]
+        fence_accomplices(fences.T, described, sample)
+        marginals = {i: marginal.within(*fences[i]) for i, marginal in enumerate(described)}
     return Survey(sample, marginals, fences.T, table.n_rows, n_empty_rows, n_observed)
 
 

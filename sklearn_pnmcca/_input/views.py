@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._linalg import view_slices
-from .containers import column_label, column_names, n_columns
+from .containers import column_label, column_names, header, n_columns
 
 
 def resolve_views(views: Any, X: Any) -> list[list[int]]:
@@ -67,7 +67,7 @@ def _select(selector: Any, X: Any, view: int) -> list[int]:
             )
         return names.index(key)
 
-    selector = selector(X) if callable(selector) else selector
+    selector = selector(header(X)) if callable(selector) else selector
     if isinstance(selector, slice):
         # As in ColumnTransformer, a slice of names includes its end.
         stop = position(selector.stop) + 1 if isinstance(selector.stop, str) else selector.stop

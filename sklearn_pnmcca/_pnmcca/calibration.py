@@ -14,7 +14,7 @@ from .._linalg import view_slices
 from .network import NetworkFit, State
 from .readout import Readout
 
-MIN_NOISE = 1e-12
+CURVE_ERROR = 1e-3  # of a fitted curve at best, in standard deviations
 
 
 def calibrate(fit: NetworkFit, table: Table, survey: Survey) -> tuple[State, np.ndarray]:
@@ -67,6 +67,9 @@ def _whitened_state(fit: NetworkFit, table: Table, survey: Survey) -> State:
         strengths[view] = np.diag(factor)
     deviations = maps - maps.mean(axis=0)
     noise = np.einsum("vcd,vcd->d", deviations, fit.covariance @ deviations) / n_views
+    # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
+    noise = noise.clip(min=0) + CURVE_ERROR**2 * (maps**2).sum(axis=1).clip(min=1e-6)
+    shares = strengths / noise
     return {
         "weights": maps.sum(axis=0),
         "covariance": fit.covariance,
@@ -74,8 +77,8 @@ def _whitened_state(fit: NetworkFit, table: Table, survey: Survey) -> State:
         "fences": survey.fences,
         "view_mean": np.zeros((n_views, n_components)),
         "view_scale": np.ones((n_views, n_components)),
-        "view_share": strengths / strengths.sum(axis=0),
-        "noise": noise.clip(min=MIN_NOISE),
+        "view_share": shares / shares.sum(axis=0),
+        "noise": noise,
         "consensus_mean": np.zeros(n_components),
         "consensus_scale": np.ones(n_components),
     }

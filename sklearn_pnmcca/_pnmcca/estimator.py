@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from .._base import BaseMultiviewCCA
-from .._input.marginals import mask_faults
+from .._input.diagnosis import check_survey
+from .._input.faults import set_faults_aside
 from .._input.reading import read_table
 from .._input.survey import Survey, survey_table
 from .._input.table import Source, Table
@@ -62,9 +63,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     shrinkage : float or "auto", default="auto"
         Spline only. The ridge added to the correlation matrix of the undistorted columns.
     n_hidden_layers : int, default=1
-        ReLU only. The depth of each column's network.
+        ReLU only. The depth of each column's network; the decoders keep one hidden layer.
     learning_rate : float, default=1e-3
-        ReLU only. Adam's rate.
+        ReLU only. The peak of Adam's rate.
     batch_size : int, default=1000
         ReLU only. Rows per step.
     inner_iter : int, default=100
@@ -74,7 +75,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     max_iter : int, default=None
         The most solver steps (spline), or updates of the slack variable (ReLU); 100 by default.
     tol : float, default=None
-        The fit stops when an iteration gains less than this; each network has its own default.
+        The fit stops when an iteration gains less than this. Spline: in the log error per
+        component, 1e-3 by default. ReLU: as a share of the loss, averaged over three iterations,
+        0.02 by default.
     callbacks : list of skorch callbacks, default=None
         Called once per iteration of the final training. If one monitors ``"valid_loss"``, as
         ``EarlyStopping()`` does, every fifth row is held out of training to compute it.
@@ -154,7 +157,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "device": [str, torch.device],
         "verbose": ["verbose"],
     }
-    _fault_consequence = "They are treated as missing, here and in later calls."
+    _fault_consequence = (
+        "They are treated as missing, here and in later calls, as is any row that is mostly faulty."
+    )
 
     def __init__(
         self,
@@ -306,8 +311,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         )
         training, training_survey = table, survey
         if needs_validation_rows(loop.callbacks):
-            training, loop.validation_rows = _hold_out(table, survey)
-            training_survey = survey_table(training)
+            training, training_survey, loop.validation_rows = _hold_out(
+                table, survey, self.n_components
+            )
         fit = network.fit_network(training, training_survey, self.get_params(deep=False), loop)
         if not fit.converged:
             warn(
@@ -331,10 +337,6 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]
         self.n_iter_ = len(fit.history)
 
-    @property
-    def _widths(self) -> list[int]:
-        return [len(columns) for columns in self.views_]
-
     def _curves(self) -> Curves:
         return NETWORKS[self._network].CURVES(self._curves_state)
 
@@ -351,8 +353,19 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return self._readout().consensus(block)
 
 
-def _hold_out(table: Table, survey: Survey) -> tuple[Table, np.ndarray]:
-    rows = mask_faults(table.load(), survey.fences)
+def _hold_out(table: Table, survey: Survey, n_components: int) -> tuple[Table, Survey, np.ndarray]:
+    rows = set_faults_aside(survey.all_rows(table), survey.fences)
     held = np.arange(len(rows)) % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
     columns = np.arange(table.n_columns)
-    return Table([Source(rows[~held], columns, columns)], table.widths, table.labels), rows[held]
+    training = Table([Source(rows[~held], columns, columns)], table.widths, table.labels)
+    try:
+        if held.sum() < 2:
+            raise ValueError(f"{len(rows)} rows are too few to validate on.")
+        training_survey = survey_table(training)
+        check_survey(training, training_survey, n_components)
+    except ValueError as error:
+        raise ValueError(
+            "A callback monitors 'valid_loss', so every fifth row is held out, and then: "
+            f"{error} Or monitor 'train_loss'."
+        ) from error
+    return training, training_survey, rows[held]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._input.marginals import mask_faults
+from .._input.faults import set_faults_aside
 from .._linalg import view_slices
 from .gaps import GapFiller
 from .network import Curves, State
@@ -20,7 +20,7 @@ class Readout:
     """The linear part of a fitted model. All that is saved of it is `state`:
 
     weights (n_columns, n_components), covariance (n_columns, n_columns), ridge (), fences
-    (2, n_columns); view_mean, view_scale and view_share (n_views, n_components); and noise,
+    (2, n_columns); view_mean, view_scale, view_share and noise (n_views, n_components); and
     consensus_mean and consensus_scale (n_components,).
     """
 
@@ -64,7 +64,7 @@ class Readout:
         return self.state["weights"] * np.repeat(shares / shares.sum(axis=0), widths, axis=0)
 
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cells = set_faults_aside(block, self.state["fences"], self.spans)
+        cells = set_faults_aside(block, self.state["fences"])
         undistorted, beyond = self.curves.undistort(cells)
         if max(beyond.max(initial=0), -beyond.min(initial=0)) > LARGEST:
             return undistorted.clip(-LARGEST, LARGEST), beyond.clip(-LARGEST, LARGEST)
@@ -107,16 +107,7 @@ class Readout:
         if len(outside):
             errors, columns = (EXTRAPOLATION_ERROR * beyond[outside]) ** 2, undistorted[outside]
             variances = [errors[:, span] @ weights[span] ** 2 for span in self.spans]
-            trust = shares[:, None] / (self.state["noise"] + np.array(variances))
+            trust = shares[:, None] / (1 + np.array(variances) / self.state["noise"][:, None])
             embeddings = np.array([columns[:, span] @ weights[span] for span in self.spans])
             consensus[outside] = (trust / trust.sum(axis=0) * embeddings).sum(axis=0)
         return (consensus - self.state["consensus_mean"]) / self.state["consensus_scale"]
-
-
-def set_faults_aside(block: np.ndarray, fences: np.ndarray, spans: Sequence[slice]) -> np.ndarray:
-    """Faulty cells become missing, and so does all of a row with faults in several views."""
-    masked = mask_faults(block, fences)
-    if masked is not block:
-        faulty = np.isnan(masked) & ~np.isnan(block)
-        masked[sum(faulty[:, span].any(axis=1).astype(int) for span in spans) > 1] = np.nan
-    return masked

@@ -15,7 +15,7 @@ def pyplot() -> Any:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError(
-            "The Displays need Matplotlib. Install it with `pip install sklearn-pnmcca[plot]`."
+            "The Displays need Matplotlib. Run `pip install matplotlib`, or install the `plot` extra."
         ) from error
     return plt
 
@@ -25,6 +25,11 @@ def axes_or_new(ax: Any, width: float, height: float) -> Any:
     if ax is not None:
         return ax
     return pyplot().subplots(figsize=(width, height), layout="constrained")[1]
+
+
+def with_full_names(properties: dict[str, Any], artist: type) -> dict[str, Any]:
+    """Properties without aliases such as `lw`, which would clash with our defaults."""
+    return pyplot().matplotlib.cbook.normalize_kwargs(properties, artist)
 
 
 def shorten(name: Any) -> str:

@@ -10,7 +10,15 @@ from sklearn.utils import check_scalar
 from .._input.marginals import Marginal
 from .._input.reading import read_table
 from .._wrappers import unwrap
-from ._common import PLAIN_TEXT, axes_or_new, names_by_view, pyplot, shorten, strongest
+from ._common import (
+    PLAIN_TEXT,
+    axes_or_new,
+    names_by_view,
+    pyplot,
+    shorten,
+    strongest,
+    with_full_names,
+)
 
 N_POINTS = 150
 
@@ -172,6 +180,7 @@ class DistortionDisplay:
         self.ax_ = self.axes_[0] if np.ndim(ax) else ax
         self.figure_, self.lines_ = self.ax_.figure, []
         size = "medium" if max(map(len, self.names)) <= 20 else 8
+        line_kw = with_full_names(line_kw, pyplot().Line2D)
         for i, panel in enumerate(self.axes_):
             (line,) = panel.plot(*self.curves[i], **{"color": f"C{self.views[i]}", **line_kw})
             self.lines_.append(line)

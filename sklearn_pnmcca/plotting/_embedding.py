@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from .._input.containers import check_indexes_match
 from .._linalg import paired_correlations
 from .._wrappers import unwrap
-from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten
+from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, with_full_names
 
 MAX_CLASSES = 20
 
@@ -145,7 +145,7 @@ class EmbeddingDisplay:
         style: dict[str, Any] = {
             "s": np.clip(8000 / len(self.embeddings), 2, 25),
             "alpha": 0.7,
-            "linewidths": 0,
+            "linewidth": 0,
             "rasterized": len(self.embeddings) > 5000,
         }
         labels = self.labels
@@ -154,10 +154,11 @@ class EmbeddingDisplay:
             and labels.dtype.kind in "iuf"
             and len(np.unique(labels)) > MAX_CLASSES
         )
-        if labels is not None:
+        given = with_full_names(scatter_kw, pyplot().matplotlib.collections.Collection)
+        if labels is not None and "color" not in given:
             style["c"] = labels if is_scale else _colour_classes(ax, labels)
-        self.scatter_ = ax.scatter(*self.embeddings.T, **{**style, **scatter_kw})
-        if is_scale:
+        self.scatter_ = ax.scatter(*self.embeddings.T, **{**style, **given})
+        if is_scale and "color" not in given:
             ax.figure.colorbar(self.scatter_, ax=ax)
         middle = self.embeddings.mean()
         ax.axline((middle, middle), slope=1, color="0.6", linewidth=0.8, zorder=0)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sklearn_pnmcca._input.faults import find_fences, suspected_code
 from sklearn_pnmcca._input.marginals import Marginal
 from sklearn_pnmcca._input.survey import survey_table
 from sklearn_pnmcca._input.table import Source, Table
@@ -25,7 +26,7 @@ def survey(X):
 @pytest.mark.parametrize("n_rows", [30, 1000])
 def test_long_tails_are_rarely_taken_for_faults(kind, n_rows):
     rng = np.random.default_rng(0)
-    fences = [Marginal.of(HONEST_COLUMNS[kind](rng, n_rows)).fences() for _ in range(300)]
+    fences = [find_fences(Marginal.of(HONEST_COLUMNS[kind](rng, n_rows))) for _ in range(300)]
     assert np.isfinite(fences).any(axis=1).mean() <= 0.01
 
 
@@ -50,3 +51,8 @@ def test_a_long_sorted_table_keeps_its_extremes_and_quantiles():
     assert_array_equal(values[[0, -1]], X[[0, -1], 0])
     levels = [1e-5, 0.01, 0.5, 0.99, 1 - 1e-5]
     assert_allclose(np.interp(levels, ranks, values), np.quantile(X[:, 0], levels), rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", HONEST_COLUMNS)
+def test_honest_ties_are_not_taken_for_a_code(kind):
+    assert suspected_code(Marginal.of(HONEST_COLUMNS[kind](np.random.default_rng(0), 1000))) is None

@@ -6,15 +6,13 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 from scipy.stats import rankdata
-from sklearn.utils import check_random_state
 
+from ..._input.faults import set_faults_aside
 from ..._input.survey import Survey
 from ..._input.table import Table
-from ..._linalg import view_slices
-from ..._runtime import check_memory, single_threaded
+from ..._runtime import check_memory, own_generator, single_threaded
 from ..gaps import choose_ridge
 from ..network import NetworkFit, PostNonlinearModule, State
-from ..readout import set_faults_aside
 from ..training import TrainingLoop
 from .curves import ReluCurves
 from .layers import MAX_ROWS, draw_offsets, fit_layers, pass_through_layers
@@ -55,7 +53,7 @@ def fit_network(
     table: Table, survey: Survey, params: dict[str, Any], loop: TrainingLoop
 ) -> NetworkFit:
     columns, scaling = _scale_columns(_usable_rows(table, survey))
-    rng = _generator(params["random_state"])
+    rng = own_generator(params["random_state"])
     offsets = draw_offsets(_hidden_size(params), rng)
     solver = SlackSolver(table.widths, params["n_components"], columns.shape[1])
     with single_threaded():
@@ -100,14 +98,8 @@ def _hidden_size(params: dict[str, Any]) -> int:
     return AUTO_HIDDEN_SIZE if params["hidden_size"] == "auto" else int(params["hidden_size"])
 
 
-def _generator(random_state: Any) -> np.random.Generator:
-    if random_state is None:  # check_random_state would draw from NumPy's global generator
-        return np.random.default_rng()
-    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-
-
 def _usable_rows(table: Table, survey: Survey) -> np.ndarray:
-    rows = set_faults_aside(table.load(), survey.fences, view_slices(table.widths))
+    rows = set_faults_aside(survey.all_rows(table), survey.fences)
     rows = rows[~np.isnan(rows).all(axis=1)]
     for column in np.flatnonzero(np.isnan(rows).all(axis=0)):  # it was seen only in faulty rows
         rows[:, column] = survey.marginals[column].values[0]

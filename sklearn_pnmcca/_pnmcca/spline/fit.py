@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._input.faults import set_faults_aside
 from ..._input.survey import Survey
 from ..._input.table import Table
-from ..._linalg import view_slices
 from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded
 from ..gaps import choose_ridge
 from ..network import NetworkFit, PostNonlinearModule
-from ..readout import set_faults_aside
 from ..training import TrainingLoop
 from .basis import Basis
 from .curves import SplineCurves, SplineLayer
@@ -53,13 +52,12 @@ def fit_network(
     options.sizes = [
         size for size in options.sizes if _memory(table, size) <= MEMORY_LIMIT
     ] or options.sizes[:1]
-    sample = set_faults_aside(survey.sample, survey.fences, view_slices(table.widths))
+    sample = set_faults_aside(survey.sample, survey.fences)
     complete = None
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
         if survey.has_gaps or survey.has_faults:
-            is_whole = len(sample) == table.n_rows
             task, settings, start, complete = choose_with_gaps(
-                task, sample, is_whole, options, tick
+                task, sample, survey.is_whole, options, tick
             )
         else:
             settings, start = choose_settings(task, sample, options, tick)
@@ -84,26 +82,21 @@ def _grown_size(settings: Settings, task: Task, survey: Survey) -> int:
 def _read_ramps(
     task: Task, table: Table, survey: Survey, size: int, complete: Completer | None
 ) -> Ramps:
-    prepare = partial(_training_rows, complete, survey.fences, view_slices(table.widths))
+    prepare = partial(_training_rows, complete, survey.fences)
     basis = task.placement.basis(size)
-    if len(survey.sample) < table.n_rows and (
+    if not survey.is_whole and (
         table.is_lazy or prefers_dense(table.n_rows, table.n_columns, size)
     ):
         moments = table.reduce(partial(_block_moments, basis, prepare, task.device), Moments.plus)
         return task.dense_ramps(moments, size)
     with single_threaded():
-        rows = survey.sample if len(survey.sample) == table.n_rows else table.load()
-        return task.ramps(prepare(rows, 0), size)
+        return task.ramps(prepare(survey.all_rows(table), 0), size)
 
 
 def _training_rows(
-    complete: Completer | None,
-    fences: np.ndarray,
-    spans: list[slice],
-    block: np.ndarray,
-    start: int,
+    complete: Completer | None, fences: np.ndarray, block: np.ndarray, start: int
 ) -> np.ndarray:
-    return complete(set_faults_aside(block, fences, spans), start) if complete else block
+    return complete(set_faults_aside(block, fences), start) if complete else block
 
 
 def _block_moments(

@@ -36,6 +36,9 @@ def choose_with_gaps(
     rows, complete = sample[~np.isnan(sample).all(axis=1)], keep_complete(sample)
     wanted = max(ENOUGH_ROWS, ENOUGH_PER_COLUMN * rows.shape[1])
     has_enough = len(complete) >= min(0.9 * len(rows), wanted)
+    could_suffice = len(complete) >= wanted and np.array_equal(
+        np.ptp(complete, axis=0) == 0, task.placement.is_constant
+    )
     filled = complete
     if not has_enough:
         filled = Completion.fit(_normal_scores(task, rows), rows, None).complete(rows)
@@ -45,7 +48,7 @@ def choose_with_gaps(
             settings, start = choose_settings(task, filled, options, tick)
         ramps, point = task.fit(filled, settings, start, EM_STEPS if round_ else None)
         start = point.log_heights
-        if round_ == 0 and len(complete) >= wanted and point.solution.errors[-1] < EXACT:
+        if round_ == 0 and could_suffice and point.solution.errors[-1] < EXACT:
             # Here a filled cell would absorb the curves' error in its row and hold it in place.
             if is_whole:  # knots past the complete rows would pass guesses off as fitted
                 task = replace(task, placement=Placement(list(map(Marginal.of, complete.T))))

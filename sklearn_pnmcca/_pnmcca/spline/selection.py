@@ -19,7 +19,7 @@ ROBUST_FIRST = ("rank", "normal", "linear")
 SIZES = (5, 8, 16, 32, 48, 64)
 LARGEST_PROXY = 48  # for a larger hidden_size, the other settings are chosen at this one
 NARROW = 25  # columns; up to here, 16 ramps each cost next to nothing
-LOOSEST_SMOOTHING, BINDING_SPIKE = 0.3, 0.02
+LOOSEST_SMOOTHING, BINDING_SPIKE = 0.3, 0.25
 EXACT = 1e-3
 MIN_GAIN = 1e-3  # per component, for a more flexible model to be worth taking
 

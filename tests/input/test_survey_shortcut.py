@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from sklearn_pnmcca._input.marginals import Marginal, plainly_regular
+from sklearn_pnmcca._input.faults import find_fences, plainly_regular
+from sklearn_pnmcca._input.marginals import Marginal
 
 
 @pytest.mark.parametrize("n_rows", [2, 5, 30, 200, 3000])
@@ -17,7 +18,7 @@ def test_a_column_passed_as_regular_varies_and_has_no_fence(n_rows):
     regular = plainly_regular(cells)
     for column in cells.T[regular]:
         assert np.ptp(column) > 0
-        assert np.isinf(Marginal.of(column).fences()).all()
+        assert np.isinf(find_fences(Marginal.of(column))).all()
     if n_rows >= 200:
         assert plainly_regular(normal).mean() > 0.95
-        assert any(np.isfinite(Marginal.of(column).fences()).any() for column in cells.T)
+        assert any(np.isfinite(find_fences(Marginal.of(column))).any() for column in cells.T)
