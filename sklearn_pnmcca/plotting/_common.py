@@ -14,9 +14,7 @@ def pyplot() -> Any:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
-        raise ImportError(
-            "The Displays need Matplotlib. Run `pip install matplotlib`, or install the `plot` extra."
-        ) from error
+        raise ImportError("The Displays need Matplotlib. Run `pip install matplotlib`.") from error
     return plt
 
 

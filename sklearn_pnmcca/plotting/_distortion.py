@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
+from .._input.faults import find_fences
 from .._input.marginals import Marginal
 from .._input.reading import read_table
 from .._wrappers import unwrap
@@ -219,7 +220,7 @@ def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.n
     rows = np.flatnonzero(~np.isnan(cells + undistorted))
     if not len(rows):
         return np.empty((2, 0)), np.empty(0)
-    low, high = Marginal.of(cells[rows]).fences()
+    low, high = find_fences(Marginal.of(cells[rows]))
     rows = rows[(cells[rows] >= low) & (cells[rows] <= high)]
     rows = rows[np.argsort(cells[rows])]
     values = cells[rows]
