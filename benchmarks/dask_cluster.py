@@ -1,6 +1,8 @@
 """Fits on two local Dask workers: beside a local fit, past their memory, and losing a worker."""
 
 import logging
+import os
+import signal
 import threading
 import time
 from functools import partial
@@ -35,7 +37,7 @@ def stop_a_worker(client, cluster, delay):
     time.sleep(delay)
     while not any(client.processing().values()):  # strike while there is work to lose
         time.sleep(0.01)
-    next(iter(cluster.workers.values())).process.process.kill()
+    os.kill(next(iter(cluster.workers.values())).pid, signal.SIGKILL)
 
 
 def main():
@@ -47,6 +49,7 @@ def main():
         apart = None if reference is None else subspace_distance(reference, embedding)
         distance = subspace_distance(test.shared, embedding)
         rows.append([name, f"{len(X):,}", X.nbytes / 2**30, round(seconds, 1), distance, apart])
+        print(f"{name}: {seconds:.1f} s", flush=True)
         return embedding
 
     rows = []

@@ -4,6 +4,7 @@ import warnings
 from functools import partial
 
 from _common import in_new_process, memory_mib, show, split_task, timed
+from joblib.externals.loky import get_reusable_executor
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_pnmcca import PostNonlinearCCA
@@ -22,6 +23,7 @@ def measure(model, with_truth=False, n_rows=1000, options=None):
     warnings.simplefilter("ignore")
     train, test = split_task(n_rows, 0, **options or {})
     seconds = timed(partial(model.fit, train.data, train.shared if with_truth else None))[0]
+    get_reusable_executor().shutdown()  # idle workers would keep this process alive
     best = getattr(model, "best_estimator_", model)
     distance = -best.score(test.data, test.shared)
     return [round(seconds, 1), round(memory_mib("VmHWM")), best.hidden_size_, distance]
