@@ -10,7 +10,12 @@ html_theme = "furo"
 html_show_copyright = False
 default_role = "literal"
 
-autodoc_default_options = {"members": True, "inherited-members": "BaseEstimator"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "BaseEstimator",
+    # Their docstrings are scikit-learn's, and link into its manual.
+    "exclude-members": "set_output,get_metadata_routing,set_inverse_transform_request",
+}
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 sphinx_gallery_conf = {
