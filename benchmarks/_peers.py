@@ -1,10 +1,8 @@
 """Other packages' methods behind one interface: fit on X, get a function that embeds each view."""
 
 import logging
-import runpy
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -27,11 +25,6 @@ KERNEL_ROWS = 2000
 
 def ours(X: np.ndarray, widths: Sequence[int], k: int, **params) -> Embed:
     return PostNonlinearCCA(k, views=widths, **params).fit(X).transform_views
-
-
-def prototype(path: Path) -> Callable[..., Embed]:
-    model = runpy.run_path(str(path))["AutoPostNonlinearCCA"]
-    return lambda X, widths, k: model(k, views=widths).fit(X).transform_views
 
 
 def linear(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:

@@ -1,10 +1,8 @@
-"""GradKCCA on seven planted relations: accuracy, and time beside kernel CCA and a prototype."""
+"""GradKCCA on seven planted relations: accuracy, and time beside kernel CCA."""
 
 import argparse
-import runpy
 import tracemalloc
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +19,7 @@ SEEDS = range(10)
 BASELINE_ROWS = 500
 
 
-class Task(NamedTuple):
+class SplineProblem(NamedTuple):
     n_rows: int
     width: int
     relation: Any
@@ -38,17 +36,19 @@ def bump(X):
 
 SQUARE = {"degree": (2, 1), "coef0": 0}
 TASKS = {
-    "linear": Task(1000, 20, of_sum(np.positive), {"kernel": "linear"}),
-    "quadratic": Task(1000, 20, of_sum(np.square), SQUARE),
-    "cubic": Task(1000, 20, of_sum(lambda z: z**3), {"degree": (3, 1), "coef0": 0}),
-    "bump": Task(1000, 5, bump, {"kernel": ("rbf", "linear"), "gamma": 0.2}),
-    "exp": Task(1000, 10, of_sum(lambda z: np.exp(z / 2)), {"kernel": "rbf", "gamma": 0.01}),
-    "large": Task(20_000, 100, of_sum(np.square), SQUARE),
-    "wide": Task(500, 200, of_sum(np.square), {**SQUARE, "n_nonzero": 5}),
+    "linear": SplineProblem(1000, 20, of_sum(np.positive), {"kernel": "linear"}),
+    "quadratic": SplineProblem(1000, 20, of_sum(np.square), SQUARE),
+    "cubic": SplineProblem(1000, 20, of_sum(lambda z: z**3), {"degree": (3, 1), "coef0": 0}),
+    "bump": SplineProblem(1000, 5, bump, {"kernel": ("rbf", "linear"), "gamma": 0.2}),
+    "exp": SplineProblem(
+        1000, 10, of_sum(lambda z: np.exp(z / 2)), {"kernel": "rbf", "gamma": 0.01}
+    ),
+    "large": SplineProblem(20_000, 100, of_sum(np.square), SQUARE),
+    "wide": SplineProblem(500, 200, of_sum(np.square), {**SQUARE, "n_nonzero": 5}),
 }
 
 
-def draw(task: Task, seed: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def draw(task: SplineProblem, seed: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Training and test views, in which y0 + y1 is the relation plus noise of 0.1."""
     rng, n_rows = np.random.default_rng(seed), task.n_rows + TEST_ROWS
     X, Y = rng.standard_normal((2, n_rows, task.width))
@@ -86,7 +86,7 @@ def accuracy() -> None:
     show("Held-out correlation, with matched settings and with the default kernel", headers, rows)
 
 
-def baseline_scores(task: Task, train, test) -> tuple[float, float]:
+def baseline_scores(task: SplineProblem, train, test) -> tuple[float, float]:
     """The held-out correlation of exact kernel CCA, and of its pre-images."""
     views, new_rows = [], []
     pairs = GradKCCA(**task.settings)._view_settings()
@@ -118,19 +118,6 @@ def baselines() -> None:
         rows.append([name, *np.mean(results, axis=0).round(3)])
     headers = ["task", "kernel CCA", "its pre-image", 'init="preimage"', 'init="screen"']
     show(f"Mean held-out correlation from {BASELINE_ROWS} rows", headers, rows)
-
-
-def beside_prototype(path: Path) -> None:
-    kinds, rows = (GradKCCA, runpy.run_path(str(path))["GradKCCA"]), []
-    for name, task in TASKS.items():
-        seconds = []
-        for seed in SEEDS:
-            train, _ = draw(task, seed)
-            fits = [partial(kind(random_state=seed, **task.settings).fit, *train) for kind in kinds]
-            seconds.append([timed(fit, repeats=3)[0] for fit in fits])
-        ours, theirs = np.median(seconds, axis=0)
-        rows.append([name, round(1e3 * ours, 1), round(1e3 * theirs, 1), round(theirs / ours, 2)])
-    show("Median fit time", ["task", "GradKCCA, ms", "prototype, ms", "speed-up"], rows)
 
 
 def beside_kernel_cca() -> None:
@@ -166,14 +153,11 @@ def growth() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["accuracy", "speed"])
-    parser.add_argument("--prototype", type=Path, help="a file that defines another GradKCCA")
     arguments = parser.parse_args()
     if arguments.only != "speed":
         accuracy()
         baselines()
     if arguments.only != "accuracy":
-        if arguments.prototype:
-            beside_prototype(arguments.prototype)
         beside_kernel_cca()
         growth()
 

@@ -11,9 +11,9 @@ from _common import in_new_process, memory_mib, run_sections, show, split_task, 
 from sklearn.cross_decomposition import CCA
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._input.marginals import Marginal
+from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
-from sklearn_pnmcca._pnmcca.spline.placement import Placement
 
 
 def growth():
@@ -62,7 +62,7 @@ def memory():
 
 def moment_pass():
     X, cpu = split_task(10**6, 0)[0].data, torch.device("cpu")
-    basis = Placement(list(map(Marginal.of, X.T))).basis(48)
+    basis = KnotGrid(list(map(Marginal.of, X.T))).basis(48)
     measure(basis, X[:10], cpu)
     rows = [
         ["Compiled, one thread", timed(partial(measure, basis, X, cpu))[0]],

@@ -110,24 +110,10 @@ def prediction(arguments):
     show("The second view from the first", ["Table", "Method", "R²", "Median error / sd"], rows)
 
 
-def prototype(arguments):
-    if arguments.prototype is None:
-        return
-    rows = []
-    for name, k in [("digits", 10), ("tcga", 3)]:
-        table = load_table(arguments.data, name)
-        X = table.X[digit_rows(table, 0)[0] if name == "digits" else table.fold != 0]
-        ours = timed(partial(_peers.ours, X, table.views, k), repeats=3)[0]
-        theirs = timed(partial(_peers.prototype(arguments.prototype), X, table.views, k))[0]
-        rows.append([name, ours, theirs, theirs / ours])
-    show("Seconds per default fit", ["Table", "PostNonlinearCCA", "Prototype", "Ratio"], rows)
-
-
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (correlations, digits, gaps, prediction, prototype)}
+    sections = {each.__name__: each for each in (correlations, digits, gaps, prediction)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of .npz tables")
-    parser.add_argument("--prototype", type=Path, help="a file that defines AutoPostNonlinearCCA")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -77,7 +77,7 @@ def random_tasks():
     show("A new mixing per seed", HEADERS, rows)
 
 
-def faults():
+def outliers():
     cell, row = [], []
     for seed in range(20):
         train, test = split_task(1000, seed)
@@ -86,7 +86,7 @@ def faults():
             X[seed, columns] = value
             found.append(-fit(train, X).score(test.data, test.shared))
     rows = [summary("One training cell at 1e9", cell), summary("One training row at 1e4", row)]
-    show("Faults", HEADERS, rows)
+    show("Outliers", HEADERS, rows)
 
 
 def gaps():
@@ -135,5 +135,5 @@ def no_private_part():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sections = [paper, random_tasks, faults, gaps, no_private_part]
+    sections = [paper, random_tasks, outliers, gaps, no_private_part]
     run_sections(__doc__, {section.__name__: section for section in sections})

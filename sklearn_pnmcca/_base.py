@@ -2,36 +2,54 @@
 
 import copy
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from itertools import combinations
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._input.containers import check_indexes_match, is_lazy
-from ._input.diagnosis import check_shape, check_survey, warn_of_survey, warn_of_wild_rows
-from ._input.reading import read_table, read_training_table, read_view
-from ._input.survey import Survey, survey_table
-from ._input.table import Table
-from ._input.truth import read_truth
+from ._data.checks import check_shape, check_summary, paired_rows, warn_of_summary
+from ._data.outliers import set_outliers_aside
+from ._data.summary import DataSummary, summarise_table
+from ._io.containers import as_columns, check_indexes_match, header, is_lazy
+from ._io.reading import read_table, read_view
+from ._io.schema import Schema, describe_mismatch
+from ._io.table import Table
+from ._io.truth import read_truth
+from ._io.views import check_view_index
 from ._linalg import paired_correlations
+from ._persistence import migrate, with_format_version
 from ._runtime import warn
 from .metrics import subspace_distance
 
-FORMAT_VERSION = 1
+BOTH_FORMS = (
+    "Give the second view as y, as in fit(X, y), or put the views side by side in X and set "
+    "`views`, as in views=[3, 2]."
+)
+
+
+class Embedder(Protocol):
+    """A fitted model's map from blocks to embeddings."""
+
+    def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+        """One view's embedding, from its own columns of the block; NaN where it is absent."""
+
+    def consensus(self, block: np.ndarray) -> np.ndarray:
+        """The embedding from all views; NaN where all are absent."""
 
 
 class BaseMultiviewCCA(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, metaclass=ABCMeta
 ):
-    """A model supplies `_check_problem`, `_fit`, `_embed_view` and `_consensus`.
+    """A model supplies `_check_problem`, `_fit` and `_projection`.
 
-    The hooks see blocks of a `Table`: the used columns in view order, as float64.
+    They see blocks of a `Table`: the used columns in view order, as float64, with NaN in place
+    of the outliers.
     """
 
     _parameter_constraints: ClassVar[dict] = {
@@ -39,29 +57,25 @@ class BaseMultiviewCCA(
         "views": [None, Integral, "array-like"],
         "random_state": ["random_state"],
     }
-    _fault_consequence: ClassVar[str]  # ends the warning about extreme cells
+    _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
+    _set_outliers_aside = staticmethod(set_outliers_aside)
 
     n_components: int
     views: Any
     views_: list[list[int]]
     correlations_: np.ndarray
-    _y_is_view: bool
 
     @abstractmethod
     def _check_problem(self, table: Table) -> None:
         """Refuse what the table's shape and the parameters rule out, before any cell is read."""
 
     @abstractmethod
-    def _fit(self, table: Table, survey: Survey) -> None:
+    def _fit(self, table: Table, summary: DataSummary) -> None:
         """Set the fitted attributes, `correlations_` among them."""
 
     @abstractmethod
-    def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
-        """One view's embedding, from its own columns of the block; NaN where it is absent."""
-
-    @abstractmethod
-    def _consensus(self, block: np.ndarray) -> np.ndarray:
-        """The embedding from all views; NaN where all are absent."""
+    def _projection(self) -> Embedder:
+        """Built from the saved state, once per call of a public method."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn what the views share.
@@ -82,13 +96,14 @@ class BaseMultiviewCCA(
         """
         self._validate_params()
         draft = copy.copy(self)
-        table = read_training_table(draft, X, y)
+        table = draft._read_training_table(X, y)
         check_shape(table, self.n_components)
         draft._check_problem(table)
-        survey = survey_table(table)
-        check_survey(table, survey, self.n_components)
-        warn_of_survey(table, survey, self._fault_consequence)
-        draft._fit(table, survey)
+        summary = summarise_table(table)
+        check_summary(table, summary, self.n_components)
+        warn_of_summary(table, summary, self._outlier_consequence)
+        draft._outlier_bounds = summary.bounds
+        draft._fit(table.cleaned(draft._clean), summary.cleaned(draft._clean))
         self.__dict__ = draft.__dict__
         return self
 
@@ -107,9 +122,11 @@ class BaseMultiviewCCA(
             mean and unit variance on the training rows. Dask input gives a lazy array.
         """
         check_is_fitted(self)
-        return _zero_absent_rows(self._embed(read_table(self, X)), count_them=True)
+        projection = self._projection()
+        embed = partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
+        return _fill_absent_rows(self._read(X).map(embed, self.n_components_), count_them=True)
 
-    def transform_views(self, X: Any, y: Any = None) -> list[Any]:
+    def transform_views(self, X: Any, y: Any = None, *, fill_value: float = 0.0) -> list[Any]:
         """Embed each view from its own columns alone.
 
         Parameters
@@ -118,13 +135,22 @@ class BaseMultiviewCCA(
             The columns that `fit` saw in ``X``.
         y : array-like of shape (n_samples, n_targets), default=None
             The second view if ``views=None``; otherwise ignored.
+        fill_value : float, default=0.0
+            What a row gets in a view that it lacks. With NaN, such rows can be told apart.
 
         Returns
         -------
         list of ndarray of shape (n_samples, n_components)
-            One per view given. A row that lacks a whole view is 0 in that view's embedding.
+            One per view given.
         """
-        return [_zero_absent_rows(embedding) for embedding in self._embed_views(X, y)]
+        check_is_fitted(self)
+        table, projection = self._read(X, y), self._projection()
+        n_views = 1 if self._y_is_view and y is None else len(self.views_)
+        embedders = (partial(projection.embed_view, view) for view in range(n_views))
+        return [
+            _fill_absent_rows(table.map(embed, self.n_components_), fill_value)
+            for embed in embedders
+        ]
 
     def transform_view(self, X_view: Any, view: int) -> Any:
         """Embed rows of which only one view is at hand.
@@ -141,10 +167,12 @@ class BaseMultiviewCCA(
         ndarray of shape (n_samples, n_components)
             The view's embedding.
         """
-        self._check_view_index(view)
-        table = read_view(self, X_view, view)
-        embedding = table.map(partial(self._embed_view, view), self._n_features_out)
-        return _zero_absent_rows(embedding, count_them=True)
+        check_is_fitted(self)
+        check_view_index(view, len(self.views_))
+        table = read_view(self._schema, X_view, view, allow_nan=self._allows_nan)
+        embed = partial(self._projection().embed_view, view)
+        embedding = table.cleaned(self._clean).map(embed, self.n_components_)
+        return _fill_absent_rows(embedding, count_them=True)
 
     def correlations(self, X: Any, y: Any = None) -> np.ndarray:
         """Each component's correlation between the views, on any rows.
@@ -184,56 +212,68 @@ class BaseMultiviewCCA(
         check_is_fitted(self)
         if y is not None and not self._y_is_view:
             check_indexes_match([X, y], ["X", "y"])
-            truth = read_truth(y, self._n_features_out)
+            truth = read_truth(y, self.n_components_)
             return -subspace_distance(truth, np.asarray(self.transform(X)))
-        pairs = self._embedding_pairs(X, y, min_rows=self._n_features_out + 2)
+        pairs = self._embedding_pairs(X, y, min_rows=self.n_components_ + 2)
         return -float(np.mean([subspace_distance(*pair) for pair in pairs]))
 
     @property
-    def _n_features_out(self) -> int:
+    def n_components_(self) -> int:
+        check_is_fitted(self)
         return len(self.correlations_)
 
     @property
-    def _widths(self) -> list[int]:
-        return [len(columns) for columns in self.views_]
-
-    def _embed(self, table: Table) -> Any:
-        function = partial(self._embed_view, 0) if self._y_is_view else self._consensus
-        return table.map(function, self._n_features_out)
-
-    def _embed_views(self, X: Any, y: Any) -> list[Any]:
-        """As `transform_views`, but NaN in the rows where a view is absent."""
+    def feature_names_by_view_(self) -> list[list[str]]:
         check_is_fitted(self)
-        table = read_table(self, X, y)
-        n_views = 1 if self._y_is_view and y is None else len(self.views_)
-        return [
-            table.map(partial(self._embed_view, view), self._n_features_out)
-            for view in range(n_views)
-        ]
+        return [self._schema.names(view) for view in range(len(self.views_))]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    @property
+    def _schema(self) -> Schema:
+        return Schema(**self._schema_state)
+
+    @property
+    def _y_is_view(self) -> bool:
+        return self._schema.y_is_view
+
+    @property
+    def _allows_nan(self) -> bool:
+        return get_tags(self).input_tags.allow_nan
+
+    @property
+    def _clean(self) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(self._set_outliers_aside, bounds=self._outlier_bounds)
+
+    def _read_training_table(self, X: Any, y: Any) -> Table:
+        """Also record the columns that later calls must have."""
+        X = as_columns(X, "X", min_rows=2)
+        try:
+            validate_data(self, header(X), y, skip_check_array=True)
+        except ValueError as error:
+            if y is None and self.views is None:
+                raise ValueError(f"{error} {BOTH_FORMS}") from error
+            raise
+        second = as_columns(y, "y", allow_1d=True) if self.views is None else None
+        schema = Schema.of(self.views, X, second)
+        self._schema_state, self.views_ = vars(schema), schema.views
+        return read_table(schema, X, y, allow_nan=self._allows_nan)
+
+    def _read(self, X: Any, y: Any = None, *, skip: int | None = None) -> Table:
+        """New rows, with the outliers set aside."""
+        X = as_columns(X, "X")
+        try:
+            validate_data(self, header(X), reset=False, skip_check_array=True)
+        except ValueError as error:
+            advice = describe_mismatch(self._schema.x_labels, X, "X")
+            raise ValueError(f"{error}\n{advice}".strip()) from error
+        table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
+        return table.cleaned(self._clean)
 
     def _embedding_pairs(self, X: Any, y: Any, min_rows: int) -> list[tuple[np.ndarray, ...]]:
-        check_is_fitted(self)
-        if self._y_is_view and y is None:
-            raise ValueError("With views=None the views are X and y, so this method needs y too.")
-        pairs, embeddings = [], list(map(np.asarray, self._embed_views(X, y)))
-        warn_of_wild_rows(embeddings)
-        for first, second in combinations(embeddings, 2):
-            both = ~np.isnan(first[:, 0] + second[:, 0])
-            pairs.append((first[both], second[both]))
-        most = max(len(first) for first, _ in pairs)
-        if most < min_rows:
-            raise ValueError(
-                f"Comparing the views needs at least {min_rows} rows in which two are present, "
-                f"but there are {most}: on so few, any views agree. Pass more rows."
-            )
-        return [pair for pair in pairs if len(pair[0]) >= min_rows]
-
-    def _check_view_index(self, view: int) -> None:
-        check_is_fitted(self)
-        if not isinstance(view, int | np.integer) or not 0 <= view < len(self.views_):
-            raise ValueError(
-                f"view must be the index of a view, from 0 to {len(self.views_) - 1}; got {view!r}."
-            )
+        return paired_rows(self.transform_views(X, y, fill_value=np.nan), min_rows)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -242,25 +282,18 @@ class BaseMultiviewCCA(
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        return with_format_version(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"This model was saved in format {version}, but this release of sklearn-pnmcca "
-                f"reads formats up to {FORMAT_VERSION}. Upgrade the package."
-            )
-        super().__setstate__(state)
+        super().__setstate__(migrate(state))
 
 
-def _zero_absent_rows(embedding: Any, count_them: bool = False) -> Any:
+def _fill_absent_rows(embedding: Any, fill_value: float = 0.0, count_them: bool = False) -> Any:
     if is_lazy(embedding):
-        return embedding.map_blocks(_zero_absent_rows, count_them, meta=embedding._meta)
+        return embedding.map_blocks(_fill_absent_rows, fill_value, count_them, meta=embedding._meta)
     absent = np.isnan(embedding[:, 0])
     if not absent.any():
         return embedding
     if count_them:
         warn(f"{absent.sum()} row(s) have no usable value in any view and are embedded at 0.")
-    return np.where(absent[:, None], 0.0, embedding)
+    return np.where(absent[:, None], fill_value, embedding)

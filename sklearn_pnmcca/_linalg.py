@@ -30,3 +30,8 @@ def orthonormal_basis(columns: np.ndarray) -> np.ndarray:
 def paired_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The correlation of each column of `first` with the same column of `second`."""
     return (unit_columns(first) * unit_columns(second)).sum(axis=0).clip(-1, 1)
+
+
+def sign_of_largest(rows: np.ndarray) -> np.ndarray:
+    """The sign of each row's largest entry: the rule that fixes a component's free sign."""
+    return np.where(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] < 0, -1.0, 1.0)

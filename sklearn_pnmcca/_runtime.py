@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
@@ -28,19 +27,27 @@ def check_memory(n_bytes: float, problem: str, remedy: str) -> None:
 
 
 def thread_budget() -> int:
-    """The OpenMP limit, which threadpoolctl, joblib and OMP_NUM_THREADS all set."""
-    return torch.get_num_threads()
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+    """The OpenMP limit, which threadpoolctl, joblib, torch and OMP_NUM_THREADS all set."""
+    pools = _thread_pools().select(user_api="openmp").lib_controllers
+    return min((pool.num_threads for pool in pools), default=1)
 
 
 def single_threaded() -> AbstractContextManager:
     """Hold BLAS and torch to one thread: more only slow small matrices, and change rounding."""
-    thread_budget()  # torch sets up its pool on first use, which would undo the limit
     return _thread_pools().limit(limits=1)
+
+
+def _thread_pools() -> ThreadpoolController:
+    torch = sys.modules.get("torch")
+    if torch is not None:
+        torch.get_num_threads()  # it sets up its pool on first use, which would undo a limit
+    return _find_thread_pools(torch is not None)
+
+
+@cache
+def _find_thread_pools(with_torch: bool) -> ThreadpoolController:
+    """The search takes milliseconds, so it is repeated only once torch has brought its own pool."""
+    return ThreadpoolController()
 
 
 @contextmanager

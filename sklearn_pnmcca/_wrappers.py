@@ -5,12 +5,14 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import BaseMultiviewCCA
+
+def _is_model(estimator: Any) -> bool:
+    return hasattr(type(estimator), "transform_views")
 
 
-def innermost(estimator: Any) -> BaseMultiviewCCA:
+def innermost(estimator: Any) -> Any:
     """The model that a Pipeline ends in or a search tunes, fitted or not."""
-    if isinstance(estimator, BaseMultiviewCCA):
+    if _is_model(estimator):
         return estimator
     if isinstance(estimator, Pipeline):
         return innermost(estimator[-1])
@@ -24,11 +26,11 @@ def innermost(estimator: Any) -> BaseMultiviewCCA:
     )
 
 
-def unwrap(estimator: Any, X: Any) -> tuple[BaseMultiviewCCA, Any]:
+def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
     """The fitted model, and X as it reaches that model."""
     innermost(estimator)
     check_is_fitted(estimator)
-    if isinstance(estimator, BaseMultiviewCCA):
+    if _is_model(estimator):
         return estimator, X
     if not isinstance(estimator, Pipeline):
         return unwrap(estimator.best_estimator_, X)

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
-from sklearn_pnmcca._permutation import permutation_test
 from sklearn_pnmcca.inspection import component_significance
+from sklearn_pnmcca.inspection._permutation import permutation_test
 
 FIXED = {"hidden_size": 4, "smoothing": 10, "prior": "normal", "shrinkage": 0.01}
 GROUPS = np.repeat(np.arange(24), np.tile([2, 5, 8, 15], 6))

@@ -10,7 +10,7 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_pnmcca import _base
+from sklearn_pnmcca import _persistence
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -37,7 +37,7 @@ def test_round_trip(make_model, table, round_trip):
     assert_array_equal(loaded.transform(table), model.transform(table))
 
 
-@pytest.mark.parametrize("version", range(1, _base.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, _persistence.FORMAT_VERSION + 1))
 def test_every_format_still_opens(version):
     path = Path(__file__).parent / "fixtures" / f"format_{version}.pickle"
     for saved in pickle.loads(path.read_bytes()):
@@ -53,7 +53,7 @@ def test_every_format_still_opens(version):
 
 def test_a_later_format_is_refused(make_model, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_base, "FORMAT_VERSION", _base.FORMAT_VERSION + 1)
+        patch.setattr(_persistence, "FORMAT_VERSION", _persistence.FORMAT_VERSION + 1)
         saved = pickle.dumps(make_model())
     with pytest.raises(ValueError, match="Upgrade the package"):
         pickle.loads(saved)

@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA, stack_views
-from sklearn_pnmcca._input.table import Source, Table
+from sklearn_pnmcca._io.table import Source, Table
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 

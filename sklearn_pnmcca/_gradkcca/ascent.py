@@ -26,7 +26,7 @@ class Schedule(NamedTuple):
     good_enough: float = np.inf
 
 
-class Summit(NamedTuple):
+class AscentResult(NamedTuple):
     """Where the best start ended."""
 
     points: list[np.ndarray]  # per block, (1, width)
@@ -76,7 +76,7 @@ def ascend(
     starts: Sequence[np.ndarray],
     schedule: Schedule,
     tick: Tick = lambda: None,
-) -> Summit:
+) -> AscentResult:
     """Climb from every start, with one step size per block and start, and keep the best.
 
     A trial that does not gain is rejected. A start is finished when, since its last gain above
@@ -88,7 +88,7 @@ def ascend(
     for block, gradient in zip(blocks, gradients, strict=True):
         block.begin(gradient, first_move)
     stalls = np.zeros(len(values), dtype=int)
-    summits = []
+    results = []
     for trial in range(1, max_trials + 1):
         new_values, gradients = objective([block.propose() for block in blocks])
         gains = new_values - values
@@ -104,8 +104,8 @@ def ascend(
         if finished.any():
             best = int(np.where(finished, values, -np.inf).argmax())
             points = [block.domain.to_points(block.position[[best]]) for block in blocks]
-            summits.append(
-                Summit(points, float(values[best]), trial, bool(stalls[best] >= PATIENCE))
+            results.append(
+                AscentResult(points, float(values[best]), trial, bool(stalls[best] >= PATIENCE))
             )
             if values[best] > good_enough:
                 finished |= values < values[best] / 2
@@ -114,4 +114,4 @@ def ascend(
             values, stalls = values[~finished], stalls[~finished]
             for block in blocks:
                 block.keep(~finished)
-    return max(summits, key=lambda summit: summit.value)
+    return max(results, key=lambda result: result.value)

@@ -8,15 +8,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from .._base import BaseMultiviewCCA
-from .._input.survey import Survey
-from .._input.table import Table
+from .._data.outliers import mask_outliers
+from .._data.summary import DataSummary
+from .._io.table import Table
 from .._linalg import view_slices
 from .._runtime import check_memory, own_generator, progress_bar, warn
-from . import readout
+from . import projection
 from .domains import make_domain
 from .kernels import make_kernel
 from .objective import View
-from .scaling import fit_scaling, standardise
+from .scaling import fit_scaling
 from .solver import Solver, working_bytes
 
 MAX_DEGREE = 20  # higher powers of a standardised row can overflow
@@ -99,10 +100,14 @@ class GradKCCA(BaseMultiviewCCA):
         square or a bump can have a large weight and no loading.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
         The share of each standardised view's variance that each component explains linearly.
+    n_components_ : int
+        The number of components.
     views_ : list of list of int
         Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
     n_iter_ : int
         The most steps on all rows that any component took.
+    feature_names_by_view_ : list of list of str
+        Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -139,7 +144,8 @@ class GradKCCA(BaseMultiviewCCA):
         "tol": [Interval(Real, 0, None, closed="left")],
         "verbose": ["verbose"],
     }
-    _fault_consequence = "They count as their column's mean, here and in later calls."
+    _outlier_consequence = "They count as their column's mean, here and in later calls."
+    _set_outliers_aside = staticmethod(mask_outliers)
 
     def __init__(
         self,
@@ -189,41 +195,41 @@ class GradKCCA(BaseMultiviewCCA):
             "Select columns, or fit on a sample of the rows.",
         )
 
-    def _fit(self, table: Table, survey: Survey) -> None:
-        views = self._prepare_views(table, survey)
+    def _fit(self, table: Table, summary: DataSummary) -> None:
+        views = self._prepare_views(table, summary)
         with progress_bar(self.verbose, "GradKCCA steps") as tick:
             rng = own_generator(self.random_state)
             solver = Solver(self.init, self.n_init, self.max_iter, self.tol, rng, tick)
-            summits, slopes = solver.solve(views, self.n_components)
-        if not all(summit.converged for summit in summits):
+            results, slopes = solver.solve(views, self.n_components)
+        if not all(result.converged for result in results):
             warn(
                 f"The correlation was still rising after max_iter={self.max_iter} steps. "
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        self.n_iter_ = max(summit.n_trials for summit in summits)
+        self.n_iter_ = max(result.n_trials for result in results)
 
-        for view, state in enumerate(self._readouts):
-            state["points"] = np.vstack([summit.points[view] for summit in summits])
+        for view, state in enumerate(self._view_states):
+            state["points"] = np.vstack([result.points[view] for result in results])
             state["slopes"] = slopes[view]
-        self.correlations_, loadings, self._consensus_scale = readout.calibrate(
-            self._readouts, [view.rows for view in views]
+        self.correlations_, loadings, self._consensus_scale = projection.calibrate(
+            self._view_states, [view.rows for view in views]
         )
         self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
         self.loadings_ = [self._with_constant_columns(*each) for each in enumerate(loadings)]
         self.x_weights_, self.y_weights_ = (
-            self._with_constant_columns(view, readout.signed_points(state)).T
-            for view, state in enumerate(self._readouts)
+            self._with_constant_columns(view, projection.signed_points(state)).T
+            for view, state in enumerate(self._view_states)
         )
 
-    def _prepare_views(self, table: Table, survey: Survey) -> list[View]:
+    def _prepare_views(self, table: Table, summary: DataSummary) -> list[View]:
         """Standardise the views, and record their scaling and their kernels."""
-        cells = survey.all_rows(table)
-        varies, views = ~survey.is_constant, []
+        cells = summary.all_rows(table)
+        varies, views = ~summary.is_constant, []
         self._scalings: list[dict[str, np.ndarray]] = []
-        self._readouts: list[readout.State] = []
+        self._view_states: list[projection.State] = []
         for span, settings in zip(view_slices(table.widths), self._view_settings(), strict=True):
-            scaling, rows = fit_scaling(cells[:, span], survey.fences[:, span], varies[span])
+            scaling, rows = fit_scaling(cells[:, span], varies[span])
             width = rows.shape[1]
             arguments: dict[str, Any] = {
                 "kernel": str(settings["kernel"]),
@@ -235,7 +241,7 @@ class GradKCCA(BaseMultiviewCCA):
             limits = settings["norm"], settings["radius"], settings["n_nonzero"]
             views.append(View(rows, kernel, make_domain(kernel, width, *limits)))
             self._scalings.append(scaling)
-            self._readouts.append({"kernel": arguments})
+            self._view_states.append({"kernel": arguments})
         return views
 
     def _view_settings(self) -> list[dict[str, Any]]:
@@ -259,14 +265,7 @@ class GradKCCA(BaseMultiviewCCA):
         full[:, self._scalings[view]["used"]] = values
         return full
 
-    def _standardise(self, view: int, block: np.ndarray) -> np.ndarray:
-        span = view_slices(self._widths)[view]
-        return standardise(self._scalings[view], block[:, span])
-
-    def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
-        return readout.embed(self._readouts[view], self._standardise(view, block))
-
-    def _consensus(self, block: np.ndarray) -> np.ndarray:
-        views = [self._standardise(view, block) for view in range(2)]
-        boxes = [scaling["box"] for scaling in self._scalings]
-        return readout.consensus(self._readouts, views, boxes) / self._consensus_scale
+    def _projection(self) -> projection.KernelProjection:
+        return projection.KernelProjection(
+            self._schema.widths, self._scalings, self._view_states, self._consensus_scale
+        )

@@ -2,20 +2,16 @@
 
 import numpy as np
 
-from .._input.faults import mask_faults
-
 FARTHEST = 1e50  # in standard deviations; keeps every later product finite
 
 State = dict[str, np.ndarray]
 
 
-def fit_scaling(
-    cells: np.ndarray, fences: np.ndarray, varies: np.ndarray
-) -> tuple[State, np.ndarray]:
+def fit_scaling(cells: np.ndarray, varies: np.ndarray) -> tuple[State, np.ndarray]:
     """The state, and the standardised columns that vary."""
-    used, fences = np.flatnonzero(varies), fences[:, varies]
-    rows = mask_faults(cells if varies.all() else cells.take(used, axis=1), fences)
-    if np.isfinite(fences).any():
+    used = np.flatnonzero(varies)
+    rows = cells if varies.all() else cells.take(used, axis=1)
+    if np.isnan(rows).any():
         rows = np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows)
     mean = rows.mean(axis=0)
     rows = rows - mean
@@ -27,12 +23,12 @@ def fit_scaling(
     deviation = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
     rows *= 1 / deviation
     scale = unit * deviation
-    return {"used": used, "fences": fences, "mean": mean, "scale": scale, "box": box / scale}, rows
+    return {"used": used, "mean": mean, "scale": scale, "box": box / scale}, rows
 
 
 def standardise(state: State, cells: np.ndarray) -> np.ndarray:
-    """The columns that varied in training. A faulty cell counts as its column's mean."""
-    rows = mask_faults(cells.take(state["used"], axis=1), state["fences"])
+    """The columns that varied in training. An outlier, NaN here, counts as the mean."""
+    rows = cells.take(state["used"], axis=1)
     with np.errstate(over="ignore"):
         rows = ((rows - state["mean"]) / state["scale"]).clip(-FARTHEST, FARTHEST)
-    return np.nan_to_num(rows, copy=False) if np.isfinite(state["fences"]).any() else rows
+    return np.where(np.isnan(rows), 0.0, rows)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._runtime import Tick
 from . import preimage
-from .ascent import Schedule, Summit, ascend
+from .ascent import AscentResult, Schedule, ascend
 from .domains import MAX_WHITENED_WIDTH, whiten
 from .kernels import RadialBasis
 from .objective import View, correlation
@@ -33,24 +33,24 @@ class Solver:
 
     def solve(
         self, views: Sequence[View], n_components: int
-    ) -> tuple[list[Summit], list[np.ndarray]]:
+    ) -> tuple[list[AscentResult], list[np.ndarray]]:
         """Each component's points, and per view the slopes (n_components, width) that deflate."""
-        summits, slopes = [], []
+        results, slopes = [], []
         for component in range(n_components):
-            summits.append(self._find_component(views))
-            pairs = list(zip(views, summits[-1].points, strict=True))
+            results.append(self._find_component(views))
+            pairs = list(zip(views, results[-1].points, strict=True))
             if component + 1 < n_components:
                 slopes.append([regression_slopes(view.rows, point[0]) for view, point in pairs])
                 views = [
                     replace(view, rows=deflate(view.rows, view.rows @ point[0], slope))
                     for (view, point), slope in zip(pairs, slopes[-1], strict=True)
                 ]
-        return summits, [
+        return results, [
             np.reshape([pair[i] for pair in slopes], (n_components - 1, view.rows.shape[1]))
             for i, view in enumerate(views)
         ]
 
-    def _find_component(self, views: Sequence[View]) -> Summit:
+    def _find_component(self, views: Sequence[View]) -> AscentResult:
         whitened = [replace(view, domain=whiten(view.domain, view.rows)) for view in views]
         if self.init == "preimage":
             points = preimage.preimages(self._sample(views, preimage.MAX_ROWS))
@@ -76,7 +76,7 @@ class Solver:
 
     def _ascend(
         self, views: Sequence[View], starts: Sequence[np.ndarray], schedule: Schedule
-    ) -> Summit:
+    ) -> AscentResult:
         domains = [view.domain for view in views]
         return ascend(partial(correlation, views), domains, starts, schedule, self.tick)
 

@@ -1,5 +1,6 @@
 """PostNonlinearCCA: its parameters, and a fit as a short list of steps."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -13,17 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from .._base import BaseMultiviewCCA
-from .._input.diagnosis import check_survey
-from .._input.faults import set_faults_aside
-from .._input.reading import read_table
-from .._input.survey import Survey, survey_table
-from .._input.table import Source, Table
+from .._data.checks import check_summary
+from .._data.outliers import set_outliers_aside
+from .._data.summary import DataSummary, summarise_table
+from .._io.table import Source, Table
+from .._io.views import check_view_index
 from .._linalg import view_slices
 from .._runtime import warn
-from .calibration import calibrate
 from .network import Curves, PostNonlinearModule
 from .prediction import Predictor
-from .readout import Readout
+from .projection import Projection, fit_projection
 from .relu import fit as relu
 from .spline import fit as spline
 from .training import TrainingLoop, needs_validation_rows, resolve_device
@@ -100,6 +100,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         The share of each undistorted view's variance that each component explains.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows.
+    n_components_ : int
+        The number of components.
     views_ : list of list of int
         Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
     hidden_size_ : int
@@ -115,6 +117,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     module_ : torch.nn.Module
         A copy of the model that maps complete float64 rows, with the used columns in view order,
         to embeddings of shape (n_views, n_samples, n_components).
+    feature_names_by_view_ : list of list of str
+        Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -157,8 +161,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "device": [str, torch.device],
         "verbose": ["verbose"],
     }
-    _fault_consequence = (
-        "They are treated as missing, here and in later calls, as is any row that is mostly faulty."
+    _outlier_consequence = (
+        "They are treated as missing, here and in later calls, as is any row of mostly outliers."
     )
 
     def __init__(
@@ -223,9 +227,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         if self._y_is_view and y is None:
             order = order[: self.n_features_in_]
         curves = self._curves()
-        return read_table(self, X, y).map(
-            lambda block: curves.undistort(block)[0][:, order], len(order)
-        )
+        table = replace(self._read(X, y), clean=None)
+        return table.map(lambda block: curves.undistort(block)[0][:, order], len(order))
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
         """Go from an embedding back to the columns of ``X``; the private part is lost.
@@ -242,9 +245,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         """
         check_is_fitted(self)
         embedding = check_array(Z, dtype=np.float64, input_name="Z")
-        if embedding.shape[1] != self._n_features_out:
+        if embedding.shape[1] != self.n_components_:
             raise ValueError(
-                f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
+                f"Z has {embedding.shape[1]} columns, but the model has {self.n_components_} "
                 "components. Pass an embedding, as from transform."
             )
         if self._y_is_view:
@@ -271,20 +274,21 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         ndarray of shape (n_samples, width)
             The view's columns in their original units.
         """
-        self._check_view_index(view)
+        check_is_fitted(self)
+        check_view_index(view, len(self.views_))
         if self._y_is_view and view == 0:
             raise ValueError(
                 "With views=None, X is view 0, so only view=1 can be predicted from it. To predict "
                 "either way, fit on stack_views([X, y]) with `views` set."
             )
-        table = read_table(self, X, skip=view)
+        table = self._read(X, skip=view)
         return table.map(partial(self._predictor().from_other_views, view), len(self.views_[view]))
 
     @property
     def module_(self) -> PostNonlinearModule:
         check_is_fitted(self)
         weights = torch.tensor(np.hstack(self.components_).T)
-        return PostNonlinearModule(self._curves().to_module(), self._widths, weights)
+        return PostNonlinearModule(self._curves().to_module(), self._schema.widths, weights)
 
     @property
     def history_(self) -> History:
@@ -300,7 +304,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         resolve_device(self.device)
         NETWORKS[self.network].check_size(table, self.get_params(deep=False))
 
-    def _fit(self, table: Table, survey: Survey) -> None:
+    def _fit(self, table: Table, summary: DataSummary) -> None:
         network = NETWORKS[self.network]
         loop = TrainingLoop(
             max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
@@ -309,12 +313,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             device=resolve_device(self.device),
             verbose=self.verbose,
         )
-        training, training_survey = table, survey
+        training, training_summary = table, summary
         if needs_validation_rows(loop.callbacks):
-            training, training_survey, loop.validation_rows = _hold_out(
-                table, survey, self.n_components
+            training, training_summary, loop.validation_rows = _hold_out(
+                table, summary, self.n_components
             )
-        fit = network.fit_network(training, training_survey, self.get_params(deep=False), loop)
+        fit = network.fit_network(training, training_summary, self.get_params(deep=False), loop)
         if not fit.converged:
             warn(
                 f"The fit was still improving after max_iter={loop.max_iter} iterations. "
@@ -324,12 +328,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
         self._network, self._curves_state = self.network, fit.curves.state
         self._history = fit.history
-        self._readout_state, self.correlations_ = calibrate(fit, table, survey)
-        self._predictor_state = Predictor.fit(self._readout(), survey).state
-        self.components_ = self._readout().components()
-        self.loadings_ = self._readout().loadings()
+        self._projection_state, self.correlations_ = fit_projection(fit, table, summary)
+        projection = self._projection()
+        self._predictor_state = Predictor.fit(projection, summary).state
+        self.components_, self.loadings_ = projection.components(), projection.loadings()
         self.explained_variance_ratio_ = [
-            (loadings**2).sum(axis=1) / (~survey.is_constant[span]).sum()
+            (loadings**2).sum(axis=1) / (~summary.is_constant[span]).sum()
             for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
         ]
         self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
@@ -340,32 +344,29 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def _curves(self) -> Curves:
         return NETWORKS[self._network].CURVES(self._curves_state)
 
-    def _readout(self) -> Readout:
-        return Readout(self._curves(), self._widths, self._readout_state)
+    def _projection(self) -> Projection:
+        return Projection(self._curves(), self._schema.widths, self._projection_state)
 
     def _predictor(self) -> Predictor:
-        return Predictor(self._readout(), self._predictor_state)
-
-    def _embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
-        return self._readout().embed_view(view, block)
-
-    def _consensus(self, block: np.ndarray) -> np.ndarray:
-        return self._readout().consensus(block)
+        return Predictor(self._projection(), self._predictor_state)
 
 
-def _hold_out(table: Table, survey: Survey, n_components: int) -> tuple[Table, Survey, np.ndarray]:
-    rows = set_faults_aside(survey.all_rows(table), survey.fences)
+def _hold_out(
+    table: Table, summary: DataSummary, n_components: int
+) -> tuple[Table, DataSummary, np.ndarray]:
+    rows = summary.all_rows(table)
     held = np.arange(len(rows)) % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
     columns = np.arange(table.n_columns)
     training = Table([Source(rows[~held], columns, columns)], table.widths, table.labels)
     try:
         if held.sum() < 2:
             raise ValueError(f"{len(rows)} rows are too few to validate on.")
-        training_survey = survey_table(training)
-        check_survey(training, training_survey, n_components)
+        training_summary = summarise_table(training)
+        check_summary(training, training_summary, n_components)
     except ValueError as error:
         raise ValueError(
             "A callback monitors 'valid_loss', so every fifth row is held out, and then: "
             f"{error} Or monitor 'train_loss'."
         ) from error
-    return training, training_survey, rows[held]
+    clean = partial(set_outliers_aside, bounds=training_summary.bounds)
+    return training.cleaned(clean), training_summary.cleaned(clean), rows[held]

@@ -5,9 +5,9 @@ from math import ceil, comb
 
 import numpy as np
 
-from .._input.survey import Survey
+from .._data.summary import DataSummary
 from .network import State
-from .readout import LARGEST, Readout
+from .projection import LARGEST, Projection
 
 MAX_DEGREE, MAX_TERMS, ROWS_PER_TERM, MAX_ROWS = 4, 40, 20, 2000
 # A column gets a polynomial only if that leaves less than this share of its linear fit's error.
@@ -29,24 +29,29 @@ class Predictor:
     invertible (n_sources, 2, n_columns) with the outer_slope (n_columns,) that holds past it.
     """
 
-    def __init__(self, readout: Readout, state: State) -> None:
-        self.readout, self.state = readout, state
+    def __init__(self, projection: Projection, state: State) -> None:
+        self.projection, self.state = projection, state
 
     @classmethod
-    def fit(cls, readout: Readout, survey: Survey) -> "Predictor":
-        rows = survey.sample[:: ceil(len(survey.sample) / MAX_ROWS)]
-        undistorted = readout.undistort(rows)[0]
+    def fit(cls, projection: Projection, summary: DataSummary) -> "Predictor":
+        rows = summary.sample[:: ceil(len(summary.sample) / MAX_ROWS)]
+        undistorted = projection.undistort(rows)[0]
         complete = undistorted[~np.isnan(undistorted).any(axis=1)]
-        n_components = readout.state["weights"].shape[1]
+        n_components = projection.state["weights"].shape[1]
         most_terms = max(min(MAX_TERMS, len(complete) // ROWS_PER_TERM), 1)
         degree = max(d for d in range(MAX_DEGREE + 1) if comb(n_components + d, d) <= most_terms)
         regressions = [
-            _regress(readout.mixture(source), readout.state["covariance"], complete, degree)
-            for source in [*range(len(readout.spans)), None]
+            _regress(
+                projection.views_mean.mixture(source),
+                projection.state["covariance"],
+                complete,
+                degree,
+            )
+            for source in [*range(len(projection.spans)), None]
         ]
         slopes, polynomial, bounds, errors = map(np.array, zip(*regressions, strict=True))
-        extremes = np.array([marginal.values[[0, -1]] for marginal in survey.marginals]).T
-        low, high = readout.curves.undistort(extremes)[0]
+        extremes = np.array([marginal.values[[0, -1]] for marginal in summary.marginals]).T
+        low, high = projection.curves.undistort(extremes)[0]
         state = {
             "slopes": slopes,
             "polynomial": polynomial,
@@ -55,24 +60,26 @@ class Predictor:
             "invertible": np.stack([(low + errors).clip(max=0), (high - errors).clip(min=0)], 1),
             "outer_slope": _least_squares_slopes(undistorted, rows),
         }
-        return cls(readout, state)
+        return cls(projection, state)
 
     def from_consensus(self, embedding: np.ndarray) -> np.ndarray:
-        state = self.readout.state
+        state = self.projection.state
         return self._predict(-1, embedding * state["consensus_scale"] + state["consensus_mean"])
 
     def from_first_of_two(self, embedding: np.ndarray) -> np.ndarray:
-        state = self.readout.state
+        state = self.projection.state
         return self._predict(1, embedding * state["view_scale"][0] + state["view_mean"][0])
 
     def from_other_views(self, view: int, block: np.ndarray) -> np.ndarray:
-        span = self.readout.spans[view]
-        columns = self.readout.undistort(block)[0]
+        span = self.projection.spans[view]
+        columns = self.projection.undistort(block)[0]
         read = np.delete(np.arange(columns.shape[1]), span)
         columns = columns[:, read]
         if np.isnan(columns).any():
-            columns = self.readout.filler(read).fill(columns)
-        return self._predict(view, columns @ self.readout.mixture(view)[read])[:, span]
+            columns = self.projection.imputer(read).fill(columns)
+        return self._predict(view, columns @ self.projection.views_mean.mixture(view)[read])[
+            :, span
+        ]
 
     def _predict(self, source: int, embedding: np.ndarray) -> np.ndarray:
         terms = _terms(embedding.clip(*self.state["bounds"][source]), int(self.state["degree"]))
@@ -80,7 +87,7 @@ class Predictor:
         undistorted += terms @ self.state["polynomial"][source]
         inside = undistorted.clip(*self.state["invertible"][source])
         past = (undistorted - inside).clip(-LARGEST, LARGEST)
-        return self.readout.curves.distort(inside) + past * self.state["outer_slope"]
+        return self.projection.curves.distort(inside) + past * self.state["outer_slope"]
 
 
 def _least_squares_slopes(undistorted: np.ndarray, rows: np.ndarray) -> np.ndarray:

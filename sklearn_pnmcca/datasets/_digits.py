@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.datasets import fetch_openml
 from sklearn.utils import Bunch
 
-from .._input.stacking import stack_views
+from .._io.stacking import stack_views
 
 OPENML_IDS = {"fourier": 14, "karhunen_loeve": 16, "zernike": 22}
 

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._input.reading import view_names
-
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
 LONGEST_NAME = 28
 
@@ -34,16 +32,6 @@ def shorten(name: Any) -> str:
     """Cut from the middle, as long names tend to differ at their ends."""
     text, half = str(name), LONGEST_NAME // 2
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
-
-
-def names_by_view(model: Any) -> list[list[str]]:
-    """Each view's column names; x0, x1, ... and y0, y1, ... if `fit` saw none."""
-    names = []
-    for view, columns in enumerate(model.views_):
-        in_y = model._y_is_view and view == 1
-        numbered = [f"y{i}" if in_y else f"x{column}" for i, column in enumerate(columns)]
-        names.append(view_names(model, view) or numbered)
-    return names
 
 
 def strongest(values: np.ndarray, count: int) -> np.ndarray:

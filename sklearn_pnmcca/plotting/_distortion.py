@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._input.faults import find_fences
-from .._input.marginals import Marginal
-from .._input.reading import read_table
+from .._data.marginals import Marginal
+from .._data.outliers import find_bounds
+from .._io.reading import read_table
+from .._io.schema import Schema
 from .._wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
-    names_by_view,
     pyplot,
     shorten,
     strongest,
@@ -122,10 +122,10 @@ class DistortionDisplay:
                 f"{type(model).__name__} learns no curve per column. To see which columns carry "
                 "its components, use LoadingsDisplay with kind='weights'."
             )
-        given = model.views_[:1] if model._y_is_view and y is None else model.views_
+        given = model.views_[:1] if model.views is None and y is None else model.views_
         positions = np.concatenate(given)  # in X, of each column of the table
         views = np.repeat(np.arange(len(given)), [len(view) for view in given])
-        names = [name for view in names_by_view(model)[: len(given)] for name in view]
+        names = [name for view in model.feature_names_by_view_[: len(given)] for name in view]
         title = ""
         if columns is None:
             shown = np.concatenate(
@@ -139,8 +139,8 @@ class DistortionDisplay:
         else:
             shown = _find_columns(columns, names, positions.tolist())
 
-        cells = read_table(model, X, y).load()
         undistorted = np.asarray(model.undistort(X, y))
+        cells = read_table(Schema(model.views_, model.views is None), X, y).load()
         places = np.argsort(np.argsort(positions))  # undistort keeps the order of X
         curves, rugs = zip(
             *(_trace(cells[:, i], undistorted[:, places[i]]) for i in shown), strict=True
@@ -216,11 +216,11 @@ def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[
 
 
 def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A column's curve and rug, thinned. One fault would squeeze the rest into a corner."""
+    """A column's curve and rug, thinned. One outlier would squeeze the rest into a corner."""
     rows = np.flatnonzero(~np.isnan(cells + undistorted))
     if not len(rows):
         return np.empty((2, 0)), np.empty(0)
-    low, high = find_fences(Marginal.of(cells[rows]))
+    low, high = find_bounds(Marginal.of(cells[rows]))
     rows = rows[(cells[rows] >= low) & (cells[rows] <= high)]
     rows = rows[np.argsort(cells[rows])]
     values = cells[rows]

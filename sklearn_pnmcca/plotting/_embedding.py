@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._input.containers import check_indexes_match
+from .._io.containers import check_indexes_match
+from .._io.views import check_view_index
 from .._linalg import paired_correlations
 from .._wrappers import unwrap
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, with_full_names
@@ -102,14 +103,14 @@ class EmbeddingDisplay:
         pyplot()
         check_indexes_match([X, labels], ["X", "labels"])
         model, X = unwrap(estimator, X)
-        check_scalar(component, "component", Integral, min_val=0, max_val=model._n_features_out - 1)
+        check_scalar(component, "component", Integral, min_val=0, max_val=model.n_components_ - 1)
         if np.shape(views) != (2,):
             raise ValueError(f"views must be a pair of view indices, as (0, 1); got {views!r}.")
         for view in views:
-            model._check_view_index(view)
-        if model._y_is_view and y is None:
+            check_view_index(view, len(model.views_))
+        if model.views is None and y is None:
             raise ValueError("With views=None the views are X and y, so this display needs y too.")
-        by_view = model._embed_views(X, y)
+        by_view = model.transform_views(X, y, fill_value=np.nan)
         embeddings = np.column_stack([np.asarray(by_view[view])[:, component] for view in views])
         both = ~np.isnan(embeddings).any(axis=1)
         if not both.any():

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._wrappers import unwrap
-from ._common import PLAIN_TEXT, axes_or_new, names_by_view, pyplot, shorten, strongest
+from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
 
 SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}
 
@@ -100,7 +100,7 @@ class LoadingsDisplay:
             values = [
                 each / np.abs(each).max(axis=1, keepdims=True).clip(1e-300) for each in weights
             ]
-        display = cls(values=values, names=names_by_view(model), label=SCALE_LABELS[kind])
+        display = cls(values=values, names=model.feature_names_by_view_, label=SCALE_LABELS[kind])
         return display.plot(ax, max_columns=max_columns, **image_kw)
 
     def plot(self, ax: Any = None, *, max_columns: int = 12, **image_kw: Any) -> Self:

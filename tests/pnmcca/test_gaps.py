@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.gaps import GapFiller, estimate_gaussian
+from sklearn_pnmcca._data.missing import GaussianImputer, estimate_gaussian
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -23,7 +23,7 @@ def test_filling_matches_the_textbook_conditional(seed):
     rng = np.random.default_rng(seed)
     covariance = np.cov(rng.normal(size=(10, 30)))
     columns = with_gaps(rng.normal(size=(40, 10)), 0.3, seed)
-    filled, spread = GapFiller(covariance, 0.0).fill_with_spread(columns)
+    filled, spread = GaussianImputer(covariance, 0.0).fill_with_spread(columns)
     for row, result in zip(columns, filled, strict=True):
         gap = np.isnan(row)
         slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap])
@@ -41,7 +41,7 @@ def test_em_and_draws_recover_a_planted_gaussian_when_gaps_depend_on_values():
     mean, estimate = estimate_gaussian(columns, 0.0)
     assert_allclose(mean, 0, atol=0.03)
     assert_allclose(estimate, covariance, atol=0.04)
-    drawn = GapFiller(covariance, 0.0).draw(columns, rng.normal(size=columns.shape))
+    drawn = GaussianImputer(covariance, 0.0).draw(columns, rng.normal(size=columns.shape))
     assert_allclose(np.cov(drawn.T), covariance, atol=0.04)
 
 

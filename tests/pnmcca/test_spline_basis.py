@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
-from sklearn_pnmcca._input.marginals import Marginal
-from sklearn_pnmcca._pnmcca.spline import design, kernels
+from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._pnmcca.spline import _compiled, matrix_free
+from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.curves import SplineCurves
 from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
-from sklearn_pnmcca._pnmcca.spline.placement import Placement
 
 CPU = torch.device("cpu")
 seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])
@@ -19,18 +19,18 @@ seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])
 def random_curves(seed, size):
     rng = np.random.default_rng(seed)
     X = np.c_[rng.normal(size=80), rng.lognormal(0, 2, 80), rng.poisson(1, 80)]
-    basis = Placement([Marginal.of(column) for column in X.T]).basis(size)
+    basis = KnotGrid([Marginal.of(column) for column in X.T]).basis(size)
     return X, basis, rng.normal(size=(3, size))
 
 
-def scipy_ramps(basis, X):
-    ramps = []
+def scipy_isplines(basis, X):
+    isplines = []
     for knots, x in zip(basis.knots, X.T, strict=True):
         padded = np.pad(knots, basis.degree, mode="edge")
         spline = BSpline(padded, np.tri(basis.size + 1, basis.size, -1), basis.degree)
         inside = x.clip(knots[0], knots[-1])
-        ramps.append(spline(inside) + (x - inside)[:, None] * spline(inside, nu=1))
-    return np.stack(ramps, axis=1)
+        isplines.append(spline(inside) + (x - inside)[:, None] * spline(inside, nu=1))
+    return np.stack(isplines, axis=1)
 
 
 @given(seeds, sizes)
@@ -39,7 +39,7 @@ def test_curves_match_scipy_inside_and_outside_the_data(seed, size):
     X = 2 * X - 1
     curves = SplineCurves.of(basis, log_heights, np.ones(3), np.full(3, 2.0))
     expected, inside = (
-        2 * ((scipy_ramps(basis, cells) * np.exp(log_heights)).sum(axis=2) - 1)
+        2 * ((scipy_isplines(basis, cells) * np.exp(log_heights)).sum(axis=2) - 1)
         for cells in (X, X.clip(basis.knots[:, 0], basis.knots[:, -1]))
     )
     assert_allclose(curves.undistort(X), [expected, expected - inside], atol=1e-8)
@@ -60,46 +60,50 @@ def test_curves_rise_strictly_and_have_an_exact_inverse(seed, size):
 def test_moments_match_the_dense_basis_however_the_rows_are_split(seed, size, cut):
     X, basis, _ = random_curves(seed, size)
     moments = measure(basis, X[:cut], CPU).plus(measure(basis, X[cut:], CPU))
-    means, covariance = moments.ramp_statistics(size)
-    ramps = scipy_ramps(basis, X)
-    assert_allclose(means, ramps.mean(axis=0), atol=1e-12)
-    assert_allclose(covariance, np.cov(ramps.reshape(80, -1).T, bias=True), atol=1e-12)
+    means, covariance = moments.mean_and_covariance(size)
+    isplines = scipy_isplines(basis, X)
+    assert_allclose(means, isplines.mean(axis=0), atol=1e-12)
+    assert_allclose(covariance, np.cov(isplines.reshape(80, -1).T, bias=True), atol=1e-12)
     assert_allclose(torch_products(basis, X, CPU), moments.products, atol=1e-10)
 
 
 @given(seeds, sizes)
 def test_the_design_acts_as_the_dense_basis(seed, size):
     X, basis, heights = random_curves(seed, size)
-    ramps, operator = scipy_ramps(basis, X), design.Design(basis, X, CPU)
+    isplines, operator = scipy_isplines(basis, X), matrix_free.Design(basis, X, CPU)
     curves = operator.curves(torch.tensor(heights), torch.zeros(3, 1))
-    assert_allclose(curves, np.einsum("nmr,mr->mn", ramps, heights), atol=1e-10)
-    assert_allclose(operator.ramp_sums(curves), np.einsum("nmr,mn->mr", ramps, curves), atol=1e-9)
-    assert_allclose(operator.own_products(), np.einsum("nmr,nms->mrs", ramps, ramps), atol=1e-9)
+    assert_allclose(curves, np.einsum("nmr,mr->mn", isplines, heights), atol=1e-10)
+    assert_allclose(
+        operator.unit_sums(curves), np.einsum("nmr,mn->mr", isplines, curves), atol=1e-9
+    )
+    assert_allclose(
+        operator.own_products(), np.einsum("nmr,nms->mrs", isplines, isplines), atol=1e-9
+    )
 
 
 def test_the_gpu_forms_of_the_design_match_the_compiled_ones():
     X, basis, heights = random_curves(0, 9)
-    located = kernels.locate(kernels.frozen(X), basis.knots)
+    located = _compiled.locate(_compiled.frozen(X), basis.knots)
     tensors, pieces = list(map(torch.tensor, located)), basis.curve_pieces(heights)
-    cells = kernels.cubics(*located, pieces)
-    assert_allclose(design.torch_cubics(*tensors, torch.tensor(pieces)), cells)
-    sums = design.torch_power_sums(*tensors, torch.tensor(cells), 7)
-    assert_allclose(sums, kernels.power_sums(*located, cells, 7))
+    cells = _compiled.cubics(*located, pieces)
+    assert_allclose(matrix_free.torch_cubics(*tensors, torch.tensor(pieces)), cells)
+    sums = matrix_free.torch_power_sums(*tensors, torch.tensor(cells), 7)
+    assert_allclose(sums, _compiled.power_sums(*located, cells, 7))
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 20])
 def test_the_linear_prior_is_a_straight_line(size):
     X = random_curves(0, size)[0]
-    placement = Placement([Marginal.of(column) for column in X.T])
-    curves = placement.basis(size).evaluate(np.exp(placement.prior(size, "linear")), X)
+    grid = KnotGrid([Marginal.of(column) for column in X.T])
+    curves = grid.basis(size).evaluate(np.exp(grid.prior(size, "linear")), X)
     assert_allclose(curves / curves.max(axis=0), (X - X.min(0)) / np.ptp(X, axis=0), atol=1e-12)
 
 
 def test_refining_keeps_the_curves():
     X = random_curves(0, 9)[0]
-    placement = Placement([Marginal.of(column) for column in X.T])
-    coarse, fine = placement.basis(9), placement.basis(16)  # each interval is halved
-    log_heights = placement.prior(9, "rank")
+    grid = KnotGrid([Marginal.of(column) for column in X.T])
+    coarse, fine = grid.basis(9), grid.basis(16)  # each interval is halved
+    log_heights = grid.prior(9, "rank")
     before = coarse.evaluate(np.exp(log_heights), X)
     after = fine.evaluate(np.exp(fine.refit(coarse, log_heights)), X)
     assert_allclose(after / after.max(axis=0), before / before.max(axis=0), atol=1e-9)

@@ -7,11 +7,10 @@ import torch
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from ..._input.faults import set_faults_aside
-from ..._input.survey import Survey
-from ..._input.table import Table
+from ..._data.missing import choose_ridge
+from ..._data.summary import DataSummary
+from ..._io.table import Table
 from ..._runtime import check_memory, own_generator, single_threaded
-from ..gaps import choose_ridge
 from ..network import NetworkFit, PostNonlinearModule, State
 from ..training import TrainingLoop
 from .curves import ReluCurves
@@ -50,9 +49,9 @@ def check_size(table: Table, params: dict[str, Any]) -> None:
 
 
 def fit_network(
-    table: Table, survey: Survey, params: dict[str, Any], loop: TrainingLoop
+    table: Table, summary: DataSummary, params: dict[str, Any], loop: TrainingLoop
 ) -> NetworkFit:
-    columns, scaling = _scale_columns(_usable_rows(table, survey))
+    columns, scaling = _scale_columns(_usable_rows(table, summary))
     rng = own_generator(params["random_state"])
     offsets = draw_offsets(_hidden_size(params), rng)
     solver = SlackSolver(table.widths, params["n_components"], columns.shape[1])
@@ -98,11 +97,11 @@ def _hidden_size(params: dict[str, Any]) -> int:
     return AUTO_HIDDEN_SIZE if params["hidden_size"] == "auto" else int(params["hidden_size"])
 
 
-def _usable_rows(table: Table, survey: Survey) -> np.ndarray:
-    rows = set_faults_aside(survey.all_rows(table), survey.fences)
+def _usable_rows(table: Table, summary: DataSummary) -> np.ndarray:
+    rows = summary.all_rows(table)
     rows = rows[~np.isnan(rows).all(axis=1)]
-    for column in np.flatnonzero(np.isnan(rows).all(axis=0)):  # it was seen only in faulty rows
-        rows[:, column] = survey.marginals[column].values[0]
+    for column in np.flatnonzero(np.isnan(rows).all(axis=0)):  # it was seen only in rows set aside
+        rows[:, column] = summary.marginals[column].values[0]
     return rows
 
 

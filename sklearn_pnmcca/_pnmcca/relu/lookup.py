@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import kernels
+from . import _compiled
 
 COMPILED_DEVICES = {"cpu"}
 
@@ -28,7 +28,7 @@ class _SortedLookup(torch.autograd.Function):
         if x.device.type in COMPILED_DEVICES:
             arrays = [each.detach().numpy() for each in (x, w, b, v, breakpoints)]
             ctx.order = arrays[-1].argsort(axis=1)
-            *outputs, ctx.piece = kernels.evaluate(*arrays, ctx.order)
+            *outputs, ctx.piece = _compiled.evaluate(*arrays, ctx.order)
             values, slope = map(torch.from_numpy, outputs)
         else:
             ctx.order = breakpoints.argsort(dim=1)
@@ -42,7 +42,7 @@ class _SortedLookup(torch.autograd.Function):
         x, w, b, v, slope = ctx.saved_tensors
         if x.device.type in COMPILED_DEVICES:
             arrays = [each.detach().numpy() for each in (gradient.contiguous(), x, w)]
-            sums = torch.from_numpy(kernels.sum_where_on(*arrays, ctx.order, ctx.piece))
+            sums = torch.from_numpy(_compiled.sum_where_on(*arrays, ctx.order, ctx.piece))
         else:
             sums = sum_where_on(gradient, x, w, ctx.order, ctx.piece)
         with_x, alone = sums.unbind()

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, eigh, orthogonal_procrustes, polar
+import torch
+from scipy.linalg import orthogonal_procrustes, polar
 
+from ..._data.missing import GaussianImputer, choose_ridge, estimate_gaussian
 from ..._linalg import view_slices
-from ..gaps import GapFiller, choose_ridge, estimate_gaussian
+from ..linear import LinearCCA
 
 MIN_RIDGE = 1e-9
-CROWDED = 0.25  # columns per row, beyond which B is regularised
+MANY_COLUMNS_PER_ROW = 0.25  # columns per row, beyond which B is regularised
 EM_STEPS = 10
 
 
@@ -25,9 +27,9 @@ class SlackSolver:
     """Minimises the sum over views of ``|U - B f(x)|²`` over U and every B at once."""
 
     def __init__(self, widths: Sequence[int], n_components: int, n_rows: int) -> None:
-        self.spans, self.n_components = view_slices(widths), n_components
-        self.n_rows, self.crowding = n_rows, sum(widths) / n_rows
-        self.ridge = MIN_RIDGE + max(self.crowding - CROWDED, 0)
+        self.widths, self.spans, self.n_components = widths, view_slices(widths), n_components
+        self.n_rows, self.columns_per_row = n_rows, sum(widths) / n_rows
+        self.ridge = MIN_RIDGE + max(self.columns_per_row - MANY_COLUMNS_PER_ROW, 0)
         self._correlation = np.eye(sum(widths))
 
     def moments(self, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -47,25 +49,21 @@ class SlackSolver:
 
     def _gap_ridge(self) -> float:
         """Faded out when rows abound: EM feeds a ridge back, which blurs near-exact relations."""
-        fade = min(self.crowding / CROWDED, 1.0) ** 2
+        fade = min(self.columns_per_row / MANY_COLUMNS_PER_ROW, 1.0) ** 2
         return fade * choose_ridge(self._correlation, self.n_rows)
 
     def weights(self, correlation: np.ndarray) -> np.ndarray:
         """The stacked B for standardised columns, strongest component first: linear CCA."""
-        size = len(correlation)
-        within = block_diag(*(correlation[span, span] for span in self.spans))
-        strengths, vectors = eigh(
-            correlation,
-            within + self.ridge * np.eye(size),
-            subset_by_index=(size - self.n_components, size - 1),
+        cca = LinearCCA.from_covariance(
+            torch.from_numpy(correlation), torch.ones(len(correlation)), self.widths
         )
-        return (vectors * np.sqrt(strengths.clip(min=0)))[:, ::-1]
+        return cca.least_squares_weights(self.n_components, self.ridge).numpy()
 
     def solve(self, undistorted: np.ndarray, previous_weights: np.ndarray) -> Slack:
         mean, scale, correlation = self.moments(undistorted)
         standardised = (undistorted - mean) / scale
         if np.isnan(standardised).any():
-            standardised = GapFiller(correlation, self._gap_ridge()).fill(standardised)
+            standardised = GaussianImputer(correlation, self._gap_ridge()).fill(standardised)
         weights = self.weights(correlation)
         if previous_weights.any():
             # The solution is free to rotate, and Adam's moments belong to the last rotation.

@@ -1,18 +1,25 @@
-"""The hidden layer: monotone ramps (I-splines) on given knots."""
+"""The hidden layer: monotone units (I-splines), where their knots go, and the prior curves."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_banded
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import ndtr, ndtri
 
-from . import kernels
-from .kernels import frozen
+from ..._data.marginals import Marginal
+from . import _compiled
+from ._compiled import frozen
+
+PRIORS = ("normal", "linear", "rank")
+PRIOR_BANDWIDTH = 0.15  # in normal scores
 
 
 class Basis:
-    """`size` ramps per column, each rising from 0 to 1. Ramp j sums the B-splines after j.
+    """`size` I-splines per column, each rising from 0 to 1. Unit j sums the B-splines after j.
 
-    A curve is the sum of its ramps times positive heights, so it rises strictly.
+    A curve is the sum of its I-splines times positive heights, so it rises strictly.
     """
 
     def __init__(self, knots: np.ndarray, size: int) -> None:
@@ -37,11 +44,11 @@ class Basis:
 
     def values(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Per column and row, the first of the four non-zero B-splines, and their values."""
-        first, positions = kernels.locate(frozen(block), self.knots)
-        return first, kernels.basis_values(first, positions, self.pieces)
+        first, positions = _compiled.locate(frozen(block), self.knots)
+        return first, _compiled.basis_values(first, positions, self.pieces)
 
     def curve_pieces(self, heights: np.ndarray) -> np.ndarray:
-        """(n_columns, n_intervals, 4): the curves with these ramp heights."""
+        """(n_columns, n_intervals, 4): the curves with these heights."""
         n_columns, n_intervals = self.pieces.shape[:2]
         steps = np.zeros((n_columns, n_intervals + 2))
         steps[:, : self.size] = heights
@@ -56,8 +63,8 @@ class Basis:
         return _normalised(np.log(self._spans(at_knots)))
 
     def evaluate(self, heights: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The curves with these ramp heights at the cells of a block."""
-        return kernels.evaluate(block, self.knots, self.curve_pieces(heights))[0]
+        """The curves with these heights at the cells of a block."""
+        return _compiled.evaluate(block, self.knots, self.curve_pieces(heights))
 
     def refit(self, other: "Basis", log_heights: np.ndarray) -> np.ndarray:
         """The log heights of curves that interpolate those of another basis, and still rise."""
@@ -78,7 +85,7 @@ class Basis:
         return _normalised(np.log(np.diff(coefficients).clip(rises / 20, rises * 20)))
 
     def _spans(self, at_knots: np.ndarray) -> np.ndarray:
-        """How much `at_knots` rises over each ramp."""
+        """How much `at_knots` rises over each I-spline."""
         padded = self._padded(at_knots, self.degree - 1)
         return padded[:, self.degree :] - padded[:, : -self.degree]
 
@@ -90,3 +97,59 @@ class Basis:
 
 def _normalised(log_heights: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(log_heights - log_heights.max(axis=1, keepdims=True))
+
+
+class KnotGrid:
+    """Each column's values against their normal scores.
+
+    Knots are evenly spaced in normal scores: tails get more of them than even quantiles would
+    give, which is where a curve bends most. Tied values have one score, so no knots coincide.
+    """
+
+    def __init__(self, marginals: Sequence[Marginal]) -> None:
+        self.is_constant = np.array([len(each.values) < 2 for each in marginals])
+        self.most_units = max(len(each.values) for each in marginals) - 1
+        self._values = [each.values for each in marginals]
+        self._scores = [ndtri(each.ranks) for each in marginals]
+        n_observed = np.array([each.counts.sum() for each in marginals])
+        self._reach = ndtri(1 - 2 / n_observed.clip(min=8))
+        self._ends = np.array([scores[[0, -1]] for scores in self._scores])
+        self._ends[self.is_constant] = -1, 1
+        self._bases: dict[int, Basis] = {}
+        self._priors: dict[tuple[int, str], np.ndarray] = {}
+
+    def basis(self, size: int) -> Basis:
+        if size not in self._bases:
+            self._bases[size] = Basis(self._knots(self._knot_scores(size)), size)
+        return self._bases[size]
+
+    def prior(self, size: int, name: str) -> np.ndarray:
+        """The log heights that give each column itself, its normal scores or its ranks."""
+        if (size, name) not in self._priors:
+            self._priors[size, name] = frozen(self._prior(size, name))
+        return self._priors[size, name]
+
+    def _prior(self, size: int, name: str) -> np.ndarray:
+        basis, scores = self.basis(size), self._knot_scores(size)
+        linear = basis.follow(basis.knots)
+        if name == "linear":
+            return linear
+        log_slopes = basis.follow(scores if name == "normal" else ndtr(scores)) - linear
+        # Close quantiles are unevenly spaced by chance, and the fit should not be pulled to that.
+        width = PRIOR_BANDWIDTH * size / (2 * self._reach.mean())
+        return linear + gaussian_filter1d(log_slopes, width, mode="nearest")
+
+    def _knot_scores(self, size: int) -> np.ndarray:
+        low, high = self._ends.T.clip(-self._reach, self._reach)
+        scores = np.linspace(low, high, max(size - 1, 2), axis=1)
+        scores[:, [0, -1]] = self._ends
+        return scores
+
+    def _knots(self, scores: np.ndarray) -> np.ndarray:
+        knots = np.array(list(map(np.interp, scores, self._scores, self._values)))
+        # A constant column, or values that differ by rounding alone, would give equal knots.
+        for column in np.flatnonzero((np.diff(knots) <= 0).any(axis=1)):
+            unit = 4 * np.spacing(np.abs(knots[column]).max() or 1.0)
+            nudges = unit * np.arange(knots.shape[1])
+            knots[column] = np.maximum.accumulate(knots[column] - nudges) + nudges
+        return knots

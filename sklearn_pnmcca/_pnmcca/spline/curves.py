@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..network import Curves
-from . import kernels
+from . import _compiled
+from ._compiled import frozen
 from .basis import Basis
-from .kernels import frozen
 
 
 class SplineCurves(Curves):
@@ -35,12 +35,21 @@ class SplineCurves(Curves):
         )
 
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return kernels.evaluate(block, self.state["knots"], self.state["pieces"])
+        undistorted = _compiled.evaluate(block, self.state["knots"], self.state["pieces"])
+        beyond = np.zeros_like(undistorted)
+        ends = self.state["knots"][:, [0, -1]].T
+        outside = (block < ends[0]) | (block > ends[1])
+        if outside.any():
+            at_ends = _compiled.evaluate(ends, self.state["knots"], self.state["pieces"])
+            rows, columns = np.nonzero(outside)
+            side = (block[rows, columns] > ends[1, columns]).astype(int)
+            beyond[rows, columns] = undistorted[rows, columns] - at_ends[side, columns]
+        return undistorted, beyond
 
     def distort(self, undistorted: np.ndarray) -> np.ndarray:
         knots, pieces = self.state["knots"], self.state["pieces"]
         levels = np.column_stack([pieces[:, :, 0], pieces[:, -1].sum(axis=1)])
-        result = kernels.invert(*map(frozen, (undistorted, knots, pieces, levels)))
+        result = _compiled.invert(*map(frozen, (undistorted, knots, pieces, levels)))
         largest = np.finfo(float).max
         return np.where(
             self.state["inverse_scale"] > 0, result.clip(-largest, largest), knots[:, 0]
@@ -55,7 +64,7 @@ class SplineCurves(Curves):
 
 
 class SplineLayer(nn.Module):
-    """f(x) = (sum of exp(log_heights) times the ramps at x, less mean) times inverse_scale."""
+    """f(x) = (sum of exp(log_heights) times the I-splines at x, less mean) times inverse_scale."""
 
     knots: Tensor
     pieces: Tensor

@@ -1,4 +1,4 @@
-"""Ramps known by their whole covariance: steps cost nothing per row, and P³ for P ramps."""
+"""The basis's covariance as one matrix: a step costs nothing per row, and P³ for P units."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,18 +6,18 @@ import torch
 from scipy.linalg.lapack import dposv
 from torch import Tensor
 
-from .linear import LinearProblem
+from ..linear import LinearCCA
+from .loss import BasisCovariance, Iterate
 from .moments import Moments
-from .objective import Point, Ramps
 
 
-class DenseRamps(Ramps):
-    """Its `columns` are the covariances of the curves with the ramps, (curve, column, ramp)."""
+class DenseCovariance(BasisCovariance):
+    """Its `columns` are the covariances of the curves with the units, (curve, column, unit)."""
 
     def __init__(
         self, moments: Moments, size: int, widths: Sequence[int], device: torch.device
     ) -> None:
-        means, gram = moments.ramp_statistics(size)
+        means, gram = moments.mean_and_covariance(size)
         self.widths, self.n_rows = widths, moments.n_rows
         self.means = torch.tensor(means.copy(), device=device)
         self._gram = torch.from_numpy(gram).to(device)
@@ -32,30 +32,34 @@ class DenseRamps(Ramps):
     def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
         return (columns * heights).sum(2)
 
-    def linear_problem(self, columns: Tensor, heights: Tensor) -> LinearProblem:
+    def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA:
         covariance = self.covariance(columns, heights)
-        return LinearProblem.from_covariance(covariance, heights.sum(1), self.widths)
+        return LinearCCA.from_covariance(covariance, heights.sum(1), self.widths)
 
-    def gradient(self, point: Point, ridge: float) -> Tensor:
+    def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
         within, laplacian = self._patterns(ridge)
-        weights, errors = point.solution.weights, point.solution.errors
-        stressed = point.stressed_weights
-        pairs = laplacian * (stressed @ weights.T) - within * ((stressed * errors) @ weights.T)
-        return point.heights * (point.columns * pairs[..., None]).sum(0)
+        weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues
+        scaled_weights = iterate.weights_over_eigenvalues
+        pairs = laplacian * (scaled_weights @ weights.T) - within * (
+            (scaled_weights * eigenvalues) @ weights.T
+        )
+        return iterate.heights * (iterate.columns * pairs[..., None]).sum(0)
 
-    def step_solver(self, point: Point, ridge: float) -> Callable[[Tensor, float], Tensor | None]:
-        n_columns, size = point.heights.shape
-        laplacian, weights = self._patterns(ridge)[1], point.solution.weights
+    def step_solver(
+        self, iterate: Iterate, ridge: float
+    ) -> Callable[[Tensor, float], Tensor | None]:
+        n_columns, size = iterate.heights.shape
+        laplacian, weights = self._patterns(ridge)[1], iterate.solution.weights
         # What a change of B can make up for is no part of the curvature.
-        coupled = (point.columns * laplacian[..., None]).view(n_columns, -1)
-        absorbed = coupled.T @ point.solution.other_directions()
-        strips = self._gram.view(n_columns, size, -1) * _per_ramp(laplacian, size)
+        coupled = (iterate.columns * laplacian[..., None]).view(n_columns, -1)
+        absorbed = coupled.T @ iterate.solution.other_directions()
+        strips = self._gram.view(n_columns, size, -1) * _per_unit(laplacian, size)
         matrix = strips.view(len(absorbed), -1).addmm_(absorbed, absorbed.T, alpha=-1)
-        strips.mul_(_per_ramp(point.stressed_weights @ weights.T, size))
+        strips.mul_(_per_unit(iterate.weights_over_eigenvalues @ weights.T, size))
         # The matrix is in the heights, not their logarithms, which spares two passes over it.
-        heights = point.heights
+        heights = iterate.heights
         blocks = strips.view(n_columns, size, n_columns, size).diagonal(0, 0, 2).permute(2, 0, 1)
-        penalty = point.penalty.add_curvature(torch.zeros_like(blocks))
+        penalty = iterate.penalty.add_curvature(torch.zeros_like(blocks))
         blocks.add_(penalty / (heights[:, :, None] * heights[:, None]))
         undamped = matrix.diagonal().clone()
 
@@ -73,7 +77,7 @@ class DenseRamps(Ramps):
         return within, len(self.widths) * within - own - 1
 
 
-def _per_ramp(pairs: Tensor, size: int) -> Tensor:
+def _per_unit(pairs: Tensor, size: int) -> Tensor:
     return pairs[:, :, None].expand(-1, -1, size).reshape(len(pairs), 1, -1)
 
 

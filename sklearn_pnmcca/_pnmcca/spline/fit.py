@@ -7,28 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._input.faults import set_faults_aside
-from ..._input.survey import Survey
-from ..._input.table import Table
+from ..._data.missing import choose_ridge
+from ..._data.summary import DataSummary
+from ..._io.table import Table
 from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded
-from ..gaps import choose_ridge
 from ..network import NetworkFit, PostNonlinearModule
 from ..training import TrainingLoop
-from .basis import Basis
+from .basis import Basis, KnotGrid
+from .cost import prefers_dense, working_memory
 from .curves import SplineCurves, SplineLayer
-from .incomplete import Completer, choose_with_gaps
+from .imputation import Completer, choose_with_gaps
+from .loss import BasisCovariance
+from .model_selection import SIZES, Options, choose_settings
 from .moments import Moments, measure
-from .objective import Ramps
-from .placement import Placement
-from .selection import SIZES, Options, choose_settings
-from .solver import LevenbergMarquardt, SplineNet
-from .task import MAX_ITER, N_RESTARTS, TOL, Settings, Task, prefers_dense, working_memory
+from .problem import MAX_ITER, N_RESTARTS, TOL, Settings, SplineProblem
+from .training import SolverOptimizer, SplineNet
 
 __all__ = ["CURVES", "MAX_ITER", "TOL", "check_size", "fit_network"]
 
 CURVES = SplineCurves
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
-MAX_GROWN_RAMPS = 2000
+MAX_GROWN_UNITS = 2000
 
 
 def check_size(table: Table, params: dict[str, Any]) -> None:
@@ -45,58 +44,64 @@ def _memory(table: Table, size: int) -> float:
 
 
 def fit_network(
-    table: Table, survey: Survey, params: dict[str, Any], loop: TrainingLoop
+    table: Table, summary: DataSummary, params: dict[str, Any], loop: TrainingLoop
 ) -> NetworkFit:
-    task = Task(Placement(survey.marginals), table.widths, params["n_components"], loop.device)
-    options = Options.of(params, task.placement.most_units)
+    problem = SplineProblem(
+        KnotGrid(summary.marginals), table.widths, params["n_components"], loop.device
+    )
+    options = Options.of(params, problem.grid.most_units)
     options.sizes = [
         size for size in options.sizes if _memory(table, size) <= MEMORY_LIMIT
     ] or options.sizes[:1]
-    sample = set_faults_aside(survey.sample, survey.fences)
+    sample = summary.sample
     complete = None
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
-        if survey.has_gaps or survey.has_faults:
-            task, settings, start, complete = choose_with_gaps(
-                task, sample, survey.is_whole, options, tick
+        if summary.has_gaps:
+            problem, settings, start, complete = choose_with_gaps(
+                problem, sample, summary.is_whole, options, tick
             )
         else:
-            settings, start = choose_settings(task, sample, options, tick)
+            settings, start = choose_settings(problem, sample, options, tick)
             if settings.size > start.shape[1] and not options.leave_a_choice:
-                start = task.fit(sample, settings, start)[1].log_heights
+                start = problem.fit(sample, settings, start)[1].log_heights
     if len(options.sizes) > 1:
-        settings = settings.but(size=_grown_size(settings, task, survey))
-    ramps = _read_ramps(task, table, survey, settings.size, complete)
+        settings = settings.but(size=_grown_size(settings, problem, summary))
+    units = _read_covariance(problem, table, summary, settings.size, complete)
     with single_threaded():
-        return _train(task, ramps, settings, start, loop)
+        return _train(problem, units, settings, start, loop)
 
 
-def _grown_size(settings: Settings, task: Task, survey: Survey) -> int:
+def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary) -> int:
     """More rows reach further into the tails, and afford finer curves."""
     if settings.smoothing == np.inf:
         return settings.size
-    wanted = round(settings.size * (survey.n_rows / len(survey.sample)) ** SIZE_GROWTH)
-    most = min(MAX_GROWN_RAMPS // sum(task.widths), task.placement.most_units)
+    wanted = round(settings.size * (summary.n_rows / len(summary.sample)) ** SIZE_GROWTH)
+    most = min(MAX_GROWN_UNITS // sum(problem.widths), problem.grid.most_units)
     return max(settings.size, min(wanted, most))
 
 
-def _read_ramps(
-    task: Task, table: Table, survey: Survey, size: int, complete: Completer | None
-) -> Ramps:
-    prepare = partial(_training_rows, complete, survey.fences)
-    basis = task.placement.basis(size)
-    if not survey.is_whole and (
+def _read_covariance(
+    problem: SplineProblem,
+    table: Table,
+    summary: DataSummary,
+    size: int,
+    complete: Completer | None,
+) -> BasisCovariance:
+    prepare = complete or _as_they_are
+    basis = problem.grid.basis(size)
+    if not summary.is_whole and (
         table.is_lazy or prefers_dense(table.n_rows, table.n_columns, size)
     ):
-        moments = table.reduce(partial(_block_moments, basis, prepare, task.device), Moments.plus)
-        return task.dense_ramps(moments, size)
+        moments = table.reduce(
+            partial(_block_moments, basis, prepare, problem.device), Moments.plus
+        )
+        return problem.dense_covariance(moments, size)
     with single_threaded():
-        return task.ramps(prepare(survey.all_rows(table), 0), size)
+        return problem.basis_covariance(prepare(summary.all_rows(table), 0), size)
 
 
-def _training_rows(
-    complete: Completer | None, fences: np.ndarray, block: np.ndarray, start: int
-) -> np.ndarray:
-    return complete(set_faults_aside(block, fences), start) if complete else block
+def _as_they_are(block: np.ndarray, start: int) -> np.ndarray:
+    return block
 
 
 def _block_moments(
@@ -106,31 +111,33 @@ def _block_moments(
 
 
 def _train(
-    task: Task, ramps: Ramps, settings: Settings, start: Tensor, loop: TrainingLoop
+    problem: SplineProblem,
+    units: BasisCovariance,
+    settings: Settings,
+    start: Tensor,
+    loop: TrainingLoop,
 ) -> NetworkFit:
-    descent = task.descent(ramps, settings, start, loop.tol, N_RESTARTS)
-    layer = SplineLayer(
-        task.placement.basis(settings.size), descent.point.log_heights.cpu().numpy()
-    )
-    module = PostNonlinearModule(layer, task.widths, descent.point.solution.weights.clone())
+    solver = problem.solver(units, settings, start, loop.tol, N_RESTARTS)
+    layer = SplineLayer(problem.grid.basis(settings.size), solver.iterate.log_heights.cpu().numpy())
+    module = PostNonlinearModule(layer, problem.widths, solver.iterate.solution.weights.clone())
     history, converged = loop.run(
         SplineNet,
         module,
-        [(ramps.means, None)],
-        optimizer=LevenbergMarquardt,
-        optimizer__descent=descent,
+        [(units.means, None)],
+        optimizer=SolverOptimizer,
+        optimizer__solver=solver,
     )
-    point = descent.point
-    if not torch.equal(layer.log_heights, point.log_heights):  # a callback has restored others
-        point = descent.objective.at(layer.log_heights.detach())
-    inverse_scale = point.solution.problem.inverse_scale
-    weights = point.solution.weights / torch.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
-    covariance = task.standardised_covariance(ramps, point)
+    iterate = solver.iterate
+    if not torch.equal(layer.log_heights, iterate.log_heights):  # a callback has restored others
+        iterate = solver.objective.at(layer.log_heights.detach())
+    inverse_scale = iterate.solution.cca.inverse_scale
+    weights = iterate.solution.weights / torch.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
+    covariance = problem.standardised_covariance(units, iterate)
     return NetworkFit(
-        curves=task.standardised_curves(ramps, point),
+        curves=problem.standardised_curves(units, iterate),
         weights=weights.cpu().numpy(),
         covariance=covariance,
-        ridge=choose_ridge(covariance, ramps.n_rows),
+        ridge=choose_ridge(covariance, units.n_rows),
         history=history,
         converged=converged,
         hidden_size=settings.size,

@@ -1,26 +1,28 @@
-"""Ramps known through the rows: no P by P matrix, and steps by conjugate gradients."""
+"""The basis's covariance, applied through the rows, with steps by conjugate gradients."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .design import Design
-from .linear import LinearProblem
-from .objective import Point, Ramps
+from ..linear import LinearCCA
+from . import _compiled
+from .basis import Basis
+from .loss import BasisCovariance, Iterate
 
 MAX_CONJUGATE_STEPS = 60
 RESIDUAL_REDUCTION = 0.15
 
 
-class RowRamps(Ramps):
+class MatrixFreeCovariance(BasisCovariance):
     """Its `columns` are the centred curves at the rows, over the root of their number."""
 
-    def __init__(self, design: Design, widths: Sequence[int]) -> None:
+    def __init__(self, design: "Design", widths: Sequence[int]) -> None:
         self.widths, self.n_rows, self._design = list(widths), design.shape[1], design
         ones = torch.ones(design.shape, dtype=torch.float64, device=design.device)
-        self.means = design.ramp_sums(ones) / self.n_rows
+        self.means = design.unit_sums(ones) / self.n_rows
 
     def columns(self, heights: Tensor) -> Tensor:
         scaled = heights / self.n_rows**0.5
@@ -29,23 +31,28 @@ class RowRamps(Ramps):
     def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
         return columns @ columns.T
 
-    def linear_problem(self, columns: Tensor, heights: Tensor) -> LinearProblem:
-        return LinearProblem.from_columns(columns, heights.sum(1), self.widths)
+    def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA:
+        return LinearCCA.from_columns(columns, heights.sum(1), self.widths)
 
-    def gradient(self, point: Point, ridge: float) -> Tensor:
-        weights, errors = point.solution.weights, point.solution.errors
-        stressed, n_views = point.stressed_weights, len(self.widths)
-        embeddings = self._embed(weights, point.columns)
-        residuals = (n_views - errors[:, None]) * embeddings - embeddings.sum(0)
-        own = ridge * (stressed * weights) @ (n_views - 1 - errors)
-        return self._pull_back(point, stressed, residuals, own[:, None] * point.columns)
+    def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
+        weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues
+        scaled_weights, n_views = iterate.weights_over_eigenvalues, len(self.widths)
+        embeddings = self._embed(weights, iterate.columns)
+        residuals = (n_views - eigenvalues[:, None]) * embeddings - embeddings.sum(0)
+        own = ridge * (scaled_weights * weights) @ (n_views - 1 - eigenvalues)
+        return self._pull_back(iterate, scaled_weights, residuals, own[:, None] * iterate.columns)
 
-    def step_solver(self, point: Point, ridge: float) -> Callable[[Tensor, float], Tensor | None]:
-        weights, heights, n_views = point.solution.weights, point.heights, len(self.widths)
-        stressed, others = point.stressed_weights, point.solution.other_directions()
+    def step_solver(
+        self, iterate: Iterate, ridge: float
+    ) -> Callable[[Tensor, float], Tensor | None]:
+        weights, heights, n_views = iterate.solution.weights, iterate.heights, len(self.widths)
+        scaled_weights, others = (
+            iterate.weights_over_eigenvalues,
+            iterate.solution.other_directions(),
+        )
         own_ridge = (n_views - 1) * ridge
-        importance = (stressed * weights).sum(1, keepdim=True)
-        column_views = point.columns.split(self.widths)
+        importance = (scaled_weights * weights).sum(1, keepdim=True)
+        column_views = iterate.columns.split(self.widths)
 
         def disagreement(embeddings: Tensor) -> Tensor:
             return n_views * embeddings - embeddings.sum(0)
@@ -55,19 +62,21 @@ class RowRamps(Ramps):
             residuals = disagreement(self._embed(weights, change))
             # Take out what a change of B can make up for.
             coupled = torch.cat([a @ b.T for a, b in zip(column_views, residuals, strict=True)])
-            coupled += own_ridge * torch.linalg.vecdot(change, point.columns)[:, None] * weights
+            coupled += own_ridge * torch.linalg.vecdot(change, iterate.columns)[:, None] * weights
             offset = others @ (others.T @ coupled)
-            residuals -= disagreement(self._embed(offset, point.columns))
+            residuals -= disagreement(self._embed(offset, iterate.columns))
             own = change.mul_(own_ridge * importance)
-            own.addcmul_(point.columns, (stressed * offset).sum(1, keepdim=True), value=-own_ridge)
-            product = self._pull_back(point, stressed, residuals, own)
-            return point.penalty.add_curvature_times(product, direction)
+            own.addcmul_(
+                iterate.columns, (scaled_weights * offset).sum(1, keepdim=True), value=-own_ridge
+            )
+            product = self._pull_back(iterate, scaled_weights, residuals, own)
+            return iterate.penalty.add_curvature_times(product, direction)
 
         def solve(gradient: Tensor, damping: float) -> Tensor | None:
             # Each column's own block of the matrix serves as the preconditioner.
             scaled = heights * ((n_views - 1) * (1 + ridge) * importance).sqrt()
             blocks = (self._own_covariances * scaled[:, None]).mul_(scaled[..., None])
-            point.penalty.add_curvature(blocks).diagonal(0, 1, 2).add_(damping)
+            iterate.penalty.add_curvature(blocks).diagonal(0, 1, 2).add_(damping)
             factors, failed = torch.linalg.cholesky_ex(blocks)
             if failed.any():
                 return None
@@ -90,12 +99,14 @@ class RowRamps(Ramps):
         views = zip(weights.split(self.widths), columns.split(self.widths), strict=True)
         return torch.stack([part.T @ view for part, view in views])
 
-    def _pull_back(self, point: Point, weights: Tensor, residuals: Tensor, cells: Tensor) -> Tensor:
-        """The covariance of each scaled ramp with `cells` plus its view's weighted residuals."""
+    def _pull_back(
+        self, iterate: Iterate, weights: Tensor, residuals: Tensor, cells: Tensor
+    ) -> Tensor:
+        """The covariance of each scaled unit with `cells` plus its view's weighted residuals."""
         views = zip(cells.split(self.widths), weights.split(self.widths), residuals, strict=True)
         for part, view_weights, residual in views:
             part.addmm_(view_weights, residual)
-        return point.heights * self._design.ramp_sums(cells) / self.n_rows**0.5
+        return iterate.heights * self._design.unit_sums(cells) / self.n_rows**0.5
 
 
 def _solve_blocks(factors: Tensor, targets: Tensor) -> Tensor:
@@ -122,3 +133,69 @@ def _conjugate_gradients(
             break
         direction = preconditioned.add_(direction, alpha=size / previous)
     return solution
+
+
+class Design:
+    """The units at every cell of some rows, as a linear operator that is never written out.
+
+    It holds each cell's interval and its position t in it. The cells lie within the knots.
+    """
+
+    def __init__(self, basis: Basis, rows: np.ndarray, device: torch.device) -> None:
+        self.shape, self.size, self.device = rows.shape[::-1], basis.size, device
+        located = _compiled.locate(_compiled.frozen(rows), basis.knots)
+        self._intervals, self._positions = (torch.from_numpy(each).to(device) for each in located)
+        self._pieces = torch.tensor(basis.pieces, device=device)
+
+    def curves(self, heights: Tensor, means: Tensor) -> Tensor:
+        """(n_columns, n_rows): the curves with these heights, less `means`."""
+        coefficients = heights.new_zeros(len(heights), self._pieces.shape[1] + 3)
+        coefficients[:, 1 : self.size + 1] = heights.cumsum(1)
+        cubics = ((coefficients - means).unfold(1, 4, 1)[..., None] * self._pieces).sum(2)
+        if not cubics.is_cpu:
+            return torch_cubics(self._intervals, self._positions, cubics)
+        arrays = (each.numpy() for each in (self._intervals, self._positions, cubics))
+        return torch.from_numpy(_compiled.cubics(*arrays))
+
+    def unit_sums(self, cells: Tensor) -> Tensor:
+        """(n_columns, size): each I-spline times its column of `cells`, summed over the rows."""
+        local = (self._pieces * self._power_sums(cells)[:, :, None]).sum(3)
+        n_columns, n_intervals = local.shape[:2]
+        sums = local.new_zeros(n_columns, n_intervals + 3)
+        for j in range(4):
+            sums[:, j : j + n_intervals] += local[..., j]
+        return self._to_isplines(sums)
+
+    def own_products(self) -> Tensor:
+        """(n_columns, size, size): sums of products of each column's own I-splines."""
+        t = self._positions
+        sums = torch.cat([self._power_sums(torch.ones_like(t)), self._power_sums(t**4)], dim=2)
+        local = self._pieces @ sums[..., :7].unfold(2, 4, 1) @ self._pieces.mT
+        n_columns, n_intervals = local.shape[:2]
+        products = local.new_zeros(n_columns, n_intervals + 3, n_intervals + 3)
+        for i in range(4):
+            for j in range(4):
+                products[:, i:, j:].diagonal(0, 1, 2)[:, :n_intervals].add_(local[..., i, j])
+        return self._to_isplines(self._to_isplines(products).mT)
+
+    def _power_sums(self, cells: Tensor) -> Tensor:
+        n_intervals = self._pieces.shape[1]
+        if not cells.is_cpu:
+            return torch_power_sums(self._intervals, self._positions, cells, n_intervals)
+        arrays = (each.contiguous().numpy() for each in (self._intervals, self._positions, cells))
+        return torch.from_numpy(_compiled.power_sums(*arrays, n_intervals))
+
+    def _to_isplines(self, splines: Tensor) -> Tensor:
+        return splines[..., 1 : self.size + 1].flip(-1).cumsum(-1).flip(-1)
+
+
+def torch_cubics(intervals: Tensor, t: Tensor, coefficients: Tensor) -> Tensor:
+    """`_compiled.cubics` on any device."""
+    c0, c1, c2, c3 = (part.gather(1, intervals.long()) for part in coefficients.unbind(2))
+    return ((c3 * t + c2) * t + c1) * t + c0
+
+
+def torch_power_sums(intervals: Tensor, t: Tensor, cells: Tensor, n_intervals: int) -> Tensor:
+    """`_compiled.power_sums` on any device."""
+    zeros, index = t.new_zeros(len(t), n_intervals), intervals.long()
+    return torch.stack([zeros.scatter_add(1, index, cells * t**power) for power in range(4)], 2)

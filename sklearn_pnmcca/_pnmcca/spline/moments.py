@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from . import kernels
+from . import _compiled
 from .basis import Basis
 from .curves import basis_values
 
@@ -25,8 +25,8 @@ class Moments(NamedTuple):
     def plus(self, other: "Moments") -> "Moments":
         return Moments(self.products + other.products, self.n_rows + other.n_rows)
 
-    def ramp_statistics(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The ramps' means, (n_columns, size), and their covariance, (n_ramps, n_ramps)."""
+    def mean_and_covariance(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The I-splines' means, (n_columns, size), and their covariance, (n_ramps, n_ramps)."""
         n_columns = len(self.products)
         own = np.arange(n_columns)
         means = self.products[own, own].sum(axis=2) / self.n_rows
@@ -36,13 +36,13 @@ class Moments(NamedTuple):
             centred = (
                 products[column:] / self.n_rows - means[column, :, None] * means[column:, None]
             )
-            ramps = splines_to_ramps(splines_to_ramps(centred, size).mT, size)
-            covariance[column:, :, column] = ramps
-            covariance[column, :, column:] = ramps.transpose(2, 0, 1)
-        return splines_to_ramps(means, size), covariance.reshape(n_columns * size, -1)
+            isplines = to_isplines(to_isplines(centred, size).mT, size)
+            covariance[column:, :, column] = isplines
+            covariance[column, :, column:] = isplines.transpose(2, 0, 1)
+        return to_isplines(means, size), covariance.reshape(n_columns * size, -1)
 
 
-def splines_to_ramps(splines: np.ndarray, size: int) -> np.ndarray:
+def to_isplines(splines: np.ndarray, size: int) -> np.ndarray:
     return splines[..., size:0:-1].cumsum(axis=-1)[..., ::-1]
 
 
@@ -56,9 +56,9 @@ def measure(basis: Basis, rows: np.ndarray, device: torch.device) -> Moments:
 def _compiled_products(basis: Basis, rows: np.ndarray) -> np.ndarray:
     n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
     products = np.zeros((n_columns, n_columns, n_splines, n_splines))
-    step = max(KERNEL_CELLS // n_columns, kernels.TILE_ROWS)
+    step = max(KERNEL_CELLS // n_columns, _compiled.TILE_ROWS)
     for start in range(0, len(rows), step):
-        kernels.add_products(*basis.values(rows[start : start + step]), products)
+        _compiled.add_products(*basis.values(rows[start : start + step]), products)
     return products
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 REFERENCE_SIZE = 48
 TAIL_SHARE, TAIL_ROWS = 0.05, 6
 FREE_TAIL_WEIGHT = 0.15  # allowed under any prior; a little less than a normal distribution has
-SPIKE_PENALTY, FULL_SPIKE_SMOOTHING = 20.0, 3.0
+TAIL_PENALTY, FULL_TAIL_SMOOTHING = 20.0, 3.0
 
 
 class Penalty:
@@ -19,12 +19,12 @@ class Penalty:
     charge does, and yields only to a fit that the other rows support.
     """
 
-    def __init__(self, prior: Tensor, smoothing: float, ramp_means: Tensor, n_rows: int) -> None:
+    def __init__(self, prior: Tensor, smoothing: float, unit_means: Tensor, n_rows: int) -> None:
         self.prior = prior
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
-        self.spike = min(smoothing / FULL_SPIKE_SMOOTHING, 1) ** 2 * SPIKE_PENALTY
-        # A ramp's mean is the share of rows above it, and sets its spread as it does a step's.
-        beyond = ramp_means.minimum(1 - ramp_means).clamp(min=0.1 / n_rows)
+        self.tail_penalty = min(smoothing / FULL_TAIL_SMOOTHING, 1) ** 2 * TAIL_PENALTY
+        # A unit's mean is the share of rows above it, and sets its spread as it does a step's.
+        beyond = unit_means.minimum(1 - unit_means).clamp(min=0.1 / n_rows)
         self._spreads = (beyond * (1 - beyond)).sqrt()
         tail = max(TAIL_SHARE, min(TAIL_ROWS / n_rows, 0.2))
         self._bulk_spreads = self._spreads * (beyond / tail).clamp(max=1).square()
@@ -32,8 +32,8 @@ class Penalty:
 
     def at(self, log_heights: Tensor) -> "LocalPenalty":
         weight, slope = self._tail_weight(log_heights)
-        excess = (weight - self._allowed).clamp(min=0) * self.spike**0.5
-        slope = slope * (excess > 0) * self.spike**0.5
+        excess = (weight - self._allowed).clamp(min=0) * self.tail_penalty**0.5
+        slope = slope * (excess > 0) * self.tail_penalty**0.5
         return LocalPenalty(self.roughness, log_heights - self.prior, excess, slope)
 
     def _tail_weight(self, log_heights: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ._runtime import Tick
+from .._runtime import Tick
 
 # In training deviations. One wild row would otherwise be the whole statistic.
 EMBEDDING_LIMIT = 5.0

@@ -8,13 +8,12 @@ from sklearn.base import clone
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
-from ._input.containers import as_columns, check_indexes_match, check_lengths_match, is_lazy
-from ._linalg import paired_correlations
+from .._data.checks import paired_rows
+from .._io.containers import as_columns, check_indexes_match, check_lengths_match, is_lazy
+from .._linalg import paired_correlations
+from .._runtime import own_generator, progress_bar
+from .._wrappers import innermost, unwrap
 from ._permutation import EMBEDDING_LIMIT, permutation_test
-from ._runtime import own_generator, progress_bar
-from ._wrappers import innermost, unwrap
-
-__all__ = ["component_significance"]
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
 
@@ -78,7 +77,7 @@ def component_significance(
     Bunch
         correlations : ndarray of shape (n_components,)
             The held-out correlations, as a mean over pairs of views. As in the test, embeddings
-            are capped at 5 standard deviations, so that one faulty row cannot decide.
+            are capped at 5 standard deviations, so that one outlying row cannot decide.
         pvalues : ndarray of shape (n_components,)
             One-sided. None is below an earlier one, so ``(pvalues <= 0.05).sum()`` counts the
             real components, and overcounts in at most about 5% of tables.
@@ -110,7 +109,8 @@ def component_significance(
         fitted.fit(*_take(X, y, train))
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
-        pairs = model._embedding_pairs(X_test, y_test, min_rows=3)
+        embeddings = list(map(np.asarray, model.transform_views(X_test, y_test, fill_value=np.nan)))
+        pairs = paired_rows(embeddings, min_rows=3)
     except ValueError as error:
         error.add_note(
             f"component_significance fits on {len(train)} rows and tests on {len(test)}. "
@@ -119,7 +119,6 @@ def component_significance(
         raise
     capped = (np.clip(pair, -EMBEDDING_LIMIT, EMBEDDING_LIMIT) for pair in pairs)
     correlations = np.mean([paired_correlations(*pair) for pair in capped], axis=0)
-    embeddings = [np.asarray(embedding) for embedding in model._embed_views(X_test, y_test)]
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         pvalues, null = permutation_test(embeddings, unit_sizes, n_permutations, rng, tick)
     return Bunch(

@@ -1,14 +1,14 @@
-"""The survey sorts only doubtful columns, which keeps it cheaper than a GradKCCA fit."""
+"""The summary sorts only doubtful columns, which keeps it cheaper than a GradKCCA fit."""
 
 import numpy as np
 import pytest
 
-from sklearn_pnmcca._input.faults import find_fences, plainly_regular
-from sklearn_pnmcca._input.marginals import Marginal
+from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._data.outliers import find_bounds, plainly_regular
 
 
 @pytest.mark.parametrize("n_rows", [2, 5, 30, 200, 3000])
-def test_a_column_passed_as_regular_varies_and_has_no_fence(n_rows):
+def test_a_column_passed_as_regular_varies_and_has_no_bound(n_rows):
     rng = np.random.default_rng(n_rows)
     normal = rng.standard_normal((n_rows, 100))
     spikes = np.where(rng.random(normal.shape) < 0.01, rng.uniform(1, 30, 100), 1)
@@ -18,7 +18,7 @@ def test_a_column_passed_as_regular_varies_and_has_no_fence(n_rows):
     regular = plainly_regular(cells)
     for column in cells.T[regular]:
         assert np.ptp(column) > 0
-        assert np.isinf(find_fences(Marginal.of(column))).all()
+        assert np.isinf(find_bounds(Marginal.of(column))).all()
     if n_rows >= 200:
         assert plainly_regular(normal).mean() > 0.95
-        assert any(np.isfinite(find_fences(Marginal.of(column))).any() for column in cells.T)
+        assert any(np.isfinite(find_bounds(Marginal.of(column))).any() for column in cells.T)

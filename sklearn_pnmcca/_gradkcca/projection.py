@@ -6,19 +6,41 @@ which turn the scores into the embedding.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .._linalg import sign_of_largest, view_slices
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
 from .objective import centre
+from .scaling import standardise
 from .solver import deflate
 
 # A new row may pass the training range by this many deviations before its view loses any say.
 FREE_MARGIN = 1.0
 
 State = dict[str, Any]
+
+
+@dataclass
+class KernelProjection:
+    widths: Sequence[int]
+    scalings: Sequence[State]
+    states: Sequence[State]
+    consensus_scale: np.ndarray
+
+    def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+        return embed(self.states[view], self._standardise(view, block))
+
+    def consensus(self, block: np.ndarray) -> np.ndarray:
+        views = [self._standardise(view, block) for view in range(2)]
+        boxes = [scaling["box"] for scaling in self.scalings]
+        return consensus(self.states, views, boxes) / self.consensus_scale
+
+    def _standardise(self, view: int, block: np.ndarray) -> np.ndarray:
+        return standardise(self.scalings[view], block[:, view_slices(self.widths)[view]])
 
 
 def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,9 +70,9 @@ def consensus(
     for state, rows, (low, high) in zip(states, views, boxes, strict=True):
         embedding = embed(state, rows)
         outside = np.maximum(low - rows, rows - high)[:, _columns_read(state)]
-        doubt = (outside.max(axis=1, initial=0, keepdims=True) - FREE_MARGIN).clip(0, 1e6)
+        excess = (outside.max(axis=1, initial=0, keepdims=True) - FREE_MARGIN).clip(0, 1e6)
         # The trust must fall faster than a polynomial's score grows.
-        trust = 1 / (1 + doubt**2 * (1 + embedding**2))
+        trust = 1 / (1 + excess**2 * (1 + embedding**2))
         weighted, total = weighted + trust * embedding, total + trust
     return np.divide(weighted, total)
 
@@ -72,7 +94,7 @@ def calibrate(
     signed = np.vecdot(*units)
     order = np.argsort(-np.abs(signed), kind="stable")
     loadings = [unit @ rows / root_n for unit, rows in zip(units, views, strict=True)]
-    first = _sign_of_largest(loadings[0])
+    first = sign_of_largest(loadings[0])
     signs = first, np.where(signed < 0, -first, first)
     for state, sign in zip(states, signs, strict=True):
         state.update(order=order, mean=state["mean"][order], gain=(sign * state["gain"])[order])
@@ -87,12 +109,8 @@ def signed_points(state: State) -> np.ndarray:
     kernel, points = make_kernel(**state["kernel"]), state["points"][state["order"]]
     if isinstance(kernel, RadialBasis) or not kernel.is_scale_free:
         return points
-    signs = np.copysign(1, state["gain"]) if kernel.degree % 2 else _sign_of_largest(points)
+    signs = np.copysign(1, state["gain"]) if kernel.degree % 2 else sign_of_largest(points)
     return points * signs[:, None] / lengths(points) + 0.0  # adding 0 turns -0 into 0
-
-
-def _sign_of_largest(rows: np.ndarray) -> np.ndarray:
-    return np.copysign(1, rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])
 
 
 def _columns_read(state: State) -> np.ndarray:

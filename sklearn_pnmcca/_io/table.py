@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class Table:
     labels: Sequence[str]  # how a message names each column
     allow_nan: bool = True
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
+    clean: Callable[[np.ndarray], np.ndarray] | None = None  # applied to each block that is read
     is_lazy: ClassVar[bool] = False
 
     @property
@@ -52,6 +53,10 @@ class Table:
     @property
     def n_columns(self) -> int:
         return len(self.labels)
+
+    def cleaned(self, clean: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """The same table, whose readers see `clean(block)` in place of each block."""
+        return replace(self, clean=clean)
 
     def load(self) -> np.ndarray:
         """All rows as one block."""
@@ -103,6 +108,8 @@ class Table:
                 block[:, _as_slice(placed)] = array[start:stop, _as_slice(taken)]
         if not np.isfinite(block).all():
             self._check_cells(block, start)
+        if self.clean is not None:
+            block = self.clean(block)
         block.flags.writeable = False
         return block
 

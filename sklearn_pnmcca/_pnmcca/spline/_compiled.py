@@ -90,13 +90,13 @@ def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) ->
 
 @compiled
 def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """Each column's curve at located cells within the knots."""
+    """Each column's curve at located cells. `basis_values` does the same for each B-spline."""
     result = np.empty(positions.shape)
     for column in range(positions.shape[0]):
         own = pieces[column]
         for row in range(positions.shape[1]):
-            k, t = np.uint32(intervals[column, row]), positions[column, row]
-            result[column, row] = ((own[k, 3] * t + own[k, 2]) * t + own[k, 1]) * t + own[k, 0]
+            k, (t1, t2, t3) = np.uint32(intervals[column, row]), _powers(positions[column, row])
+            result[column, row] = own[k, 0] + (own[k, 1] * t1 + own[k, 2] * t2 + own[k, 3] * t3)
     return result
 
 
@@ -116,31 +116,9 @@ def power_sums(
     return sums
 
 
-@compiled
-def continued_cubics(
-    intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each curve at any located cells, and the part that comes from the straight continuation."""
-    result, beyond = np.empty(positions.shape), np.zeros(positions.shape)
-    for column in range(positions.shape[0]):
-        own = pieces[column]
-        for row in range(positions.shape[1]):
-            k, t = np.uint32(intervals[column, row]), positions[column, row]
-            (t1, t2, t3), c1, c2, c3 = _powers(t), own[k, 1], own[k, 2], own[k, 3]
-            result[column, row] = own[k, 0] + (c1 * t1 + c2 * t2 + c3 * t3)
-            if t < 0:
-                beyond[column, row] = c1 * t1
-            elif t > 1:
-                beyond[column, row] = (c1 + 2 * c2 + 3 * c3) * (t1 - 1)
-    return result, beyond
-
-
-def evaluate(
-    block: np.ndarray, knots: np.ndarray, pieces: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`continued_cubics` at the cells of a block, and in its shape."""
-    result, beyond = continued_cubics(*locate(frozen(block), frozen(knots)), frozen(pieces))
-    return result.T, beyond.T
+def evaluate(block: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """`cubics` at the cells of a block, and in its shape."""
+    return cubics(*locate(frozen(block), frozen(knots)), np.array(pieces)).T
 
 
 @compiled

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_pnmcca._input.faults import find_fences, suspected_code
-from sklearn_pnmcca._input.marginals import Marginal
-from sklearn_pnmcca._input.survey import survey_table
-from sklearn_pnmcca._input.table import Source, Table
+from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._data.outliers import find_bounds, suspected_code
+from sklearn_pnmcca._data.summary import summarise_table
+from sklearn_pnmcca._io.table import Source, Table
 
 HONEST_COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -17,33 +17,33 @@ HONEST_COLUMNS = {
 }
 
 
-def survey(X):
+def summary(X):
     columns = np.arange(X.shape[1])
-    return survey_table(Table([Source(X, columns, columns)], [X.shape[1]], columns.astype(str)))
+    return summarise_table(Table([Source(X, columns, columns)], [X.shape[1]], columns.astype(str)))
 
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)
 @pytest.mark.parametrize("n_rows", [30, 1000])
-def test_long_tails_are_rarely_taken_for_faults(kind, n_rows):
+def test_long_tails_are_rarely_taken_for_outliers(kind, n_rows):
     rng = np.random.default_rng(0)
-    fences = [find_fences(Marginal.of(HONEST_COLUMNS[kind](rng, n_rows))) for _ in range(300)]
-    assert np.isfinite(fences).any(axis=1).mean() <= 0.01
+    bounds = [find_bounds(Marginal.of(HONEST_COLUMNS[kind](rng, n_rows))) for _ in range(300)]
+    assert np.isfinite(bounds).any(axis=1).mean() <= 0.01
 
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)
-@pytest.mark.parametrize("faults", [[1e9], [-1e9] * 10, [1e9, 1e20, -1e12]])
-def test_faults_are_fenced_off(kind, faults):
+@pytest.mark.parametrize("outliers", [[1e9], [-1e9] * 10, [1e9, 1e20, -1e12]])
+def test_outliers_are_fenced_off(kind, outliers):
     cells = HONEST_COLUMNS[kind](np.random.default_rng(0), 1000)
-    low, high = survey(np.r_[cells, faults][:, None]).fences[:, 0]
+    low, high = summary(np.r_[cells, outliers][:, None]).bounds[:, 0]
     assert low <= cells.min() <= cells.max() <= high
-    assert not any(low <= fault <= high for fault in faults)
+    assert not any(low <= fault <= high for fault in outliers)
 
 
 def test_a_long_sorted_table_keeps_its_extremes_and_quantiles():
     rng = np.random.default_rng(0)
     X = np.sort(rng.lognormal(0, 1.5, (400_000, 3)), axis=0)
     X[300:, 1] = X[400:, 2] = np.nan
-    result = survey(X)
+    result = summary(X)
     assert_array_equal(result.n_observed, [400_000, 300, 400])
     for column in (1, 2):
         assert_array_equal(result.marginals[column].values, X[: result.n_observed[column], column])

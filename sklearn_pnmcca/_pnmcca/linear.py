@@ -12,7 +12,7 @@ JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
 SMALL = 24  # up to this order, all eigenvectors cost no more than a few
 
 
-class LinearProblem:
+class LinearCCA:
     """The undistorted columns' covariance, in each view's principal axes.
 
     A view with more columns than rows has only as many axes as rows, so wide data never meets
@@ -59,9 +59,16 @@ class LinearProblem:
             values, vectors = _top_of_two_views(agreement, self.sizes[0], n_components)
         else:
             values, vectors = _top_eigenvectors(agreement, n_components)
-        errors = (len(self.sizes) - 1 - values).clamp(min=1e-14)
+        eigenvalues = (len(self.sizes) - 1 - values).clamp(min=1e-14)
         weights = self.to_columns(vectors * whitener[:, None])
-        return LinearSolution(self, whitener, agreement, vectors, errors, weights)
+        return LinearSolution(self, whitener, agreement, vectors, eigenvalues, weights)
+
+    def least_squares_weights(self, n_components: int, ridge: float) -> Tensor:
+        """The ridge regression, on each view, of the target that they predict best (MAXVAR)."""
+        whitener = (self.variances + ridge).rsqrt()
+        explained = (self.cross + self.variances.diag()) * torch.outer(whitener, whitener)
+        values, vectors = _top_eigenvectors(explained, n_components)
+        return self.to_columns(vectors * whitener[:, None]) * values.clamp(min=0).sqrt()
 
     def to_columns(self, on_axes: Tensor) -> Tensor:
         parts = zip(self.axes, on_axes.split(self.sizes), strict=True)
@@ -70,24 +77,24 @@ class LinearProblem:
 
 @dataclass
 class LinearSolution:
-    """With C the covariance, C_d its within-view blocks and L = Q C_d - C: L w = error C_d w."""
+    """With C the covariance, C_d its within-view blocks and L = Q C_d - C: L w = λ C_d w."""
 
-    problem: LinearProblem
+    cca: LinearCCA
     whitener: Tensor
     agreement: Tensor
     vectors: Tensor
-    errors: Tensor  # (n_components,), rising; for two views, 1 - correlation
+    eigenvalues: Tensor  # (n_components,), rising; for two views, 1 - correlation
     weights: Tensor  # (n_columns, n_components), orthonormal under C_d
 
     def other_directions(self) -> Tensor:
         """A matrix whose columns span the remaining eigenvectors, orthonormal under L."""
         found = self.vectors @ self.vectors.T
         laplacian = found - self.agreement
-        laplacian.diagonal().add_(len(self.problem.sizes) - 1 + JITTER)
+        laplacian.diagonal().add_(len(self.cca.sizes) - 1 + JITTER)
         rest = -found
         rest.diagonal().add_(1)
         rest = torch.linalg.solve_triangular(torch.linalg.cholesky(laplacian), rest, upper=False)
-        return self.problem.to_columns(rest.T * self.whitener[:, None])
+        return self.cca.to_columns(rest.T * self.whitener[:, None])
 
 
 def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ MIN_RIDGE = 1e-9
 BATCH_CELLS = 2**22
 
 
-class GapFiller:
+class GaussianImputer:
     """Gaussian conditional means for zero-mean columns with the given covariance."""
 
     def __init__(self, covariance: np.ndarray, ridge: float) -> None:
@@ -74,7 +74,7 @@ def estimate_gaussian(
     for _ in range(max_iter):
         filled, spread = columns - mean, np.zeros(())
         if has_gaps:
-            filled, spread = GapFiller(covariance, ridge).fill_with_spread(filled)
+            filled, spread = GaussianImputer(covariance, ridge).fill_with_spread(filled)
         shift = filled.mean(axis=0)
         filled -= shift
         previous, covariance = covariance, (filled.T @ filled + spread) / len(filled)
@@ -90,9 +90,9 @@ def choose_ridge(covariance: np.ndarray, n_rows: int) -> float:
     It is columns per row times the residual variance, so it vanishes where the columns
     determine one another and grows where they outnumber the rows.
     """
-    ridge = crowding = len(covariance) / n_rows
-    if crowding < 1:
+    ridge = columns_per_row = len(covariance) / n_rows
+    if columns_per_row < 1:
         spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
         for _ in range(20):
-            ridge = crowding * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
+            ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
     return max(float(ridge), MIN_RIDGE)

@@ -84,3 +84,10 @@ def _select(selector: Any, X: Any, view: int) -> list[int]:
     if not columns:
         raise ValueError(f"View {view} is empty: {selector!r} selects no column of X. Correct it.")
     return columns
+
+
+def check_view_index(view: Any, n_views: int) -> None:
+    if not isinstance(view, int | np.integer) or not 0 <= view < n_views:
+        raise ValueError(
+            f"view must be the index of a view, from 0 to {n_views - 1}; got {view!r}."
+        )

@@ -1,14 +1,15 @@
 """One pass over a training table: a sample of its rows and each column's distribution."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from .faults import fence_accomplices, find_fences, plainly_regular
+from .._io.table import Table
 from .marginals import Marginal
-from .table import Table
+from .outliers import bound_related_extremes, find_bounds, plainly_regular
 
 SAMPLE_ROWS = 20_000
 SAMPLE_CELLS = 4_000_000
@@ -17,28 +18,32 @@ EXTREMES = 256
 
 
 @dataclass
-class Survey:
+class DataSummary:
     """What a fit knows of a table before any training."""
 
     sample: np.ndarray  # every row of a short table; else rows drawn evenly from all of it
-    described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no fence
-    fences: np.ndarray  # (2, n_columns): cells beyond them are faults
+    described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no bound
+    bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers
     n_rows: int
     n_empty_rows: int
     n_observed: np.ndarray  # per column
 
     @cached_property
     def marginals(self) -> list[Marginal]:
-        """Without the faults. Sorting every column is left to the models that need it."""
+        """Without the outliers. Sorting every column is left to the models that need it."""
         columns = enumerate(self.sample.T)
         return [self.described.get(i) or Marginal.of(cells) for i, cells in columns]
+
+    def cleaned(self, clean: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """The summary of `table.cleaned(clean)`, where that sets the outliers aside."""
+        return replace(self, sample=clean(self.sample))
 
     @property
     def is_whole(self) -> bool:
         return len(self.sample) == self.n_rows
 
     def all_rows(self, table: Table) -> np.ndarray:
-        """The surveyed table as one block, without reading a short one again."""
+        """The summarised table as one block, without reading a short one again."""
         return self.sample if self.is_whole else table.load()
 
     @property
@@ -47,12 +52,13 @@ class Survey:
         return np.isin(np.arange(self.sample.shape[1]), constant)
 
     @property
-    def has_faults(self) -> bool:
-        return bool(np.isfinite(self.fences).any())
+    def has_outliers(self) -> bool:
+        return bool(np.isfinite(self.bounds).any())
 
     @property
     def has_gaps(self) -> bool:
-        return bool((self.n_observed < self.n_rows).any())
+        """Once the outliers are set aside."""
+        return self.has_outliers or bool((self.n_observed < self.n_rows).any())
 
 
 class _Partial(NamedTuple):
@@ -67,7 +73,7 @@ def sample_size(n_rows: int, n_columns: int) -> int:
     return min(n_rows, SAMPLE_ROWS, max(SAMPLE_CELLS // n_columns, MIN_SAMPLE_ROWS))
 
 
-def survey_table(table: Table) -> Survey:
+def summarise_table(table: Table) -> DataSummary:
     size = sample_size(table.n_rows, table.n_columns)
     if size == table.n_rows:
         sample = table.load()
@@ -77,7 +83,7 @@ def survey_table(table: Table) -> Survey:
     else:
         # Fixed positions make the sample the same for any chunking and any row order's trend.
         positions = np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False))
-        whole = table.reduce(partial(_survey_block, positions), _merge)
+        whole = table.reduce(partial(_summarise_block, positions), _merge)
         sample, n_observed, n_empty_rows = np.vstack(whole.rows), *whole[-2:]
         columns = zip(sample.T, whole.lowest, -whole.negated_highest, n_observed, strict=True)
         marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
@@ -86,14 +92,14 @@ def survey_table(table: Table) -> Survey:
             f"Every value in {table.labels[int(n_observed.argmin())]} is missing (all NaN). "
             "Drop that column, or leave it out of the views."
         )
-    fences = np.tile([-np.inf, np.inf], (table.n_columns, 1))
+    bounds = np.tile([-np.inf, np.inf], (table.n_columns, 1))
     for column, marginal in marginals.items():
-        fences[column] = find_fences(marginal)
-    if np.isfinite(fences).any():
+        bounds[column] = find_bounds(marginal)
+    if np.isfinite(bounds).any():
         described = [marginals.get(i) or Marginal.of(cells) for i, cells in enumerate(sample.T)]
-        fence_accomplices(fences.T, described, sample)
-        marginals = {i: marginal.within(*fences[i]) for i, marginal in enumerate(described)}
-    return Survey(sample, marginals, fences.T, table.n_rows, n_empty_rows, n_observed)
+        bound_related_extremes(bounds.T, described, sample)
+        marginals = {i: marginal.within(*bounds[i]) for i, marginal in enumerate(described)}
+    return DataSummary(sample, marginals, bounds.T, table.n_rows, n_empty_rows, n_observed)
 
 
 def _count_cells(block: np.ndarray) -> tuple[np.ndarray, int]:
@@ -109,7 +115,7 @@ def _lowest(columns: np.ndarray) -> np.ndarray:
     return np.partition(columns, EXTREMES - 1, axis=1)[:, :EXTREMES].copy()  # NaN sorts last
 
 
-def _survey_block(positions: np.ndarray, block: np.ndarray, start: int) -> _Partial:
+def _summarise_block(positions: np.ndarray, block: np.ndarray, start: int) -> _Partial:
     first, last = np.searchsorted(positions, [start, start + len(block)])
     columns = np.ascontiguousarray(block.T)
     rows = block[positions[first:last] - start]

@@ -1,16 +1,18 @@
-"""Whether a surveyed table can support the fit: errors if not, warnings if barely."""
+"""Whether a summarised table can support the fit: errors if not, warnings if barely."""
 
 from functools import partial
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
+from .._io.table import Table
 from .._linalg import unit_columns, view_slices
 from .._runtime import warn
-from .faults import mask_faults, set_faults_aside, suspected_code
-from .survey import Survey
-from .table import Table
+from .outliers import mask_outliers, set_outliers_aside, suspected_code
+from .summary import DataSummary
 
-FAULTS_NAMED = 5
+CELLS_NAMED = 5
 WILD_DEVIATIONS = 50
 
 
@@ -26,20 +28,20 @@ def check_shape(table: Table, n_components: int) -> None:
     _check_row_count(table.n_rows, n_components, "The table has")
 
 
-def check_survey(table: Table, survey: Survey, n_components: int) -> None:
-    sample = set_faults_aside(survey.sample, survey.fences)
+def check_summary(table: Table, summary: DataSummary, n_components: int) -> None:
+    sample = set_outliers_aside(summary.sample, summary.bounds)
     spans = view_slices(table.widths)
     present = np.column_stack([~np.isnan(sample[:, span]).all(axis=1) for span in spans])
     paired = present & (present.sum(axis=1, keepdims=True) > 1)
     for view, span in enumerate(spans):
-        varies = ~survey.is_constant[span]
+        varies = ~summary.is_constant[span]
         if not varies.any():
             raise ValueError(
                 f"Every column of view {view} is constant, so it can share nothing with the "
                 "others. Drop that view, or check that `views` selects the right columns."
             )
         subject = f"View {view} is seen with another view in"
-        if not survey.is_whole:
+        if not summary.is_whole:
             subject = (
                 f"The settings come from a sample of {len(sample):,} rows, so drop most of the "
                 f"rows that have only one view. In that sample: {subject}"
@@ -53,38 +55,58 @@ def check_survey(table: Table, survey: Survey, n_components: int) -> None:
             )
 
 
-def warn_of_survey(table: Table, survey: Survey, fault_consequence: str) -> None:
-    n_rows = survey.n_rows - survey.n_empty_rows
-    if survey.n_empty_rows:
-        warn(f"{survey.n_empty_rows} row(s) have no value in any view and are left out of the fit.")
+def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str) -> None:
+    n_rows = summary.n_rows - summary.n_empty_rows
+    if summary.n_empty_rows:
+        warn(
+            f"{summary.n_empty_rows} row(s) have no value in any view and are left out of the fit."
+        )
     if is_wide(n_rows, table.n_columns):
         warn(
             f"With {table.n_columns} columns and only {n_rows} rows, even unrelated views can be "
             "made to agree, so training correlations mean nothing here. Judge the fit on "
             "held-out rows, as inspection.component_significance does."
         )
-    _warn_of_faults(table, survey, fault_consequence)
+    _warn_of_outliers(table, summary, outlier_consequence)
     codes = [
         f"{code[0]:g} in {code[1]} rows of {table.labels[column]}"
-        for column, marginal in survey.described.items()
+        for column, marginal in summary.described.items()
         if (code := suspected_code(marginal))
     ]
     if codes:
         warn(
             f"In {len(codes)} column(s), one extreme value is common and far from all others: "
-            f"{'; '.join(codes[:FAULTS_NAMED])}. It is used as it stands. If it is a code for a "
+            f"{'; '.join(codes[:CELLS_NAMED])}. It is used as it stands. If it is a code for a "
             "missing value, replace it with NaN, or it may become a component."
         )
 
 
-def warn_of_wild_rows(embeddings: list[np.ndarray]) -> None:
+def paired_rows(embeddings: list[Any], min_rows: int) -> list[tuple[np.ndarray, ...]]:
+    """Each pair of views' embeddings, on the rows where neither is NaN, if those are enough."""
+    if len(embeddings) < 2:
+        raise ValueError("With views=None the views are X and y, so this method needs y too.")
+    pairs, embeddings = [], list(map(np.asarray, embeddings))
+    _warn_of_wild_rows(embeddings)
+    for first, second in combinations(embeddings, 2):
+        both = ~np.isnan(first[:, 0] + second[:, 0])
+        pairs.append((first[both], second[both]))
+    most = max(len(first) for first, _ in pairs)
+    if most < min_rows:
+        raise ValueError(
+            f"Comparing the views needs at least {min_rows} rows in which two are present, "
+            f"but there are {most}: on so few, any views agree. Pass more rows."
+        )
+    return [pair for pair in pairs if len(pair[0]) >= min_rows]
+
+
+def _warn_of_wild_rows(embeddings: list[np.ndarray]) -> None:
     """Warn if new rows lie so far out that they decide a correlation alone."""
     for view, embedding in enumerate(embeddings):
         sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
         if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
             warn(
                 f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in view "
-                f"{view}, and dominates the result. If it holds a fault, correct it or drop it."
+                f"{view}, and dominates the result. If it holds an outlier, correct it or drop it."
             )
 
 
@@ -92,28 +114,28 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def _warn_of_faults(table: Table, survey: Survey, consequence: str) -> None:
-    if not survey.has_faults:
+def _warn_of_outliers(table: Table, summary: DataSummary, consequence: str) -> None:
+    if not summary.has_outliers:
         return
     count, cells = table.reduce(
-        partial(_find_faults, survey.fences),
-        lambda a, b: (a[0] + b[0], (a[1] + b[1])[:FAULTS_NAMED]),
+        partial(_find_outliers, summary.bounds),
+        lambda a, b: (a[0] + b[0], (a[1] + b[1])[:CELLS_NAMED]),
     )
     listed = "; ".join(
         f"{value:.3g} in row {row}, {table.labels[column]}" for row, column, value in cells
     )
     more = "; and more" if count > len(cells) else ""
     warn(
-        f"{count} extreme cell(s) lie far outside the rest of their column, as outliers from a "
-        f"sensor fault do: {listed}{more}. {consequence}"
+        f"{count} extreme cell(s) are outliers, far outside the rest of their column: "
+        f"{listed}{more}. {consequence}"
     )
 
 
-def _find_faults(
-    fences: np.ndarray, block: np.ndarray, start: int
+def _find_outliers(
+    bounds: np.ndarray, block: np.ndarray, start: int
 ) -> tuple[int, list[tuple[int, int, float]]]:
-    cells = np.argwhere(np.isnan(mask_faults(block, fences)) & ~np.isnan(block))
-    return len(cells), [(start + i, j, block[i, j]) for i, j in cells[:FAULTS_NAMED]]
+    cells = np.argwhere(np.isnan(mask_outliers(block, bounds)) & ~np.isnan(block))
+    return len(cells), [(start + i, j, block[i, j]) for i, j in cells[:CELLS_NAMED]]
 
 
 def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:

@@ -55,7 +55,7 @@ class DaskTable(Table):
     def _chunk_template(self, first_row: int = 0, chunk: np.ndarray | None = None) -> Table:
         placed = np.concatenate([source.placed for source in self.sources])
         source = Source(chunk, np.arange(len(placed)), placed)
-        return Table([source], self.widths, self.labels, self.allow_nan, first_row)
+        return Table([source], self.widths, self.labels, self.allow_nan, first_row, self.clean)
 
 
 def _fill(template: Table, chunk: np.ndarray, start: int) -> Table:

@@ -1,4 +1,4 @@
-"""The automatic settings: which candidates are tried, and which is taken."""
+"""The choice of R, the prior, the smoothing and the shrinkage: what is tried, and what is taken."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..._runtime import Tick
-from .folds import Candidate, Folds
-from .task import Settings, Task
+from .cross_validation import Candidate, Folds
+from .problem import Settings, SplineProblem
 
 SHRINKAGES = (0.0, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 SLIGHT_SHRINKAGE = 0.01
@@ -18,8 +18,8 @@ SMOOTHINGS = (300.0, 30.0, 3.0)
 ROBUST_FIRST = ("rank", "normal", "linear")
 SIZES = (5, 8, 16, 32, 48, 64)
 LARGEST_PROXY = 48  # for a larger hidden_size, the other settings are chosen at this one
-NARROW = 25  # columns; up to here, 16 ramps each cost next to nothing
-LOOSEST_SMOOTHING, BINDING_SPIKE = 0.3, 0.25
+NARROW = 25  # columns; up to here, 16 units each cost next to nothing
+LOOSEST_SMOOTHING, BINDING_EXCESS = 0.3, 0.25
 EXACT = 1e-3
 MIN_GAIN = 1e-3  # per component, for a more flexible model to be worth taking
 
@@ -51,26 +51,26 @@ class Options:
 
 
 def choose_settings(
-    task: Task, rows: np.ndarray, options: Options, tick: Tick
+    problem: SplineProblem, rows: np.ndarray, options: Options, tick: Tick
 ) -> tuple[Settings, Tensor]:
     """The settings for these complete rows, and log heights to start from.
 
     It moves from rigid to flexible, one setting at a time: the prior, then less smoothing, then
     the size. The shrinkage is chosen anew at each stage, since that needs no training.
     """
-    sizes, crowding = options.sizes, rows.shape[1] / len(rows)
+    sizes, columns_per_row = options.sizes, rows.shape[1] / len(rows)
     is_narrow = rows.shape[1] <= NARROW
     size = max(each for each in sizes if each <= max(16 if is_narrow else 8, sizes[0]))
     # Without a ridge, views with about as many columns as rows agree perfectly whatever they hold.
-    shrinkages = [each for each in options.shrinkages if crowding < 0.75 or each >= 0.1]
+    shrinkages = [each for each in options.shrinkages if columns_per_row < 0.75 or each >= 0.1]
     shrinkages = shrinkages or list(options.shrinkages)
     guess = Settings(
-        size, options.priors[0], options.smoothings[0], _nearest(shrinkages, crowding / 4)
+        size, options.priors[0], options.smoothings[0], _nearest(shrinkages, columns_per_row / 4)
     )
     proxy = guess.but(size=min(size, LARGEST_PROXY))
-    folds = Folds(task, rows)
+    folds = Folds(problem, rows)
     if not options.leave_a_choice or not folds:
-        return guess, task.prior(proxy)
+        return guess, problem.prior(proxy)
 
     search = _Search(folds, shrinkages, tick)
     best = search.best_prior(proxy, options.priors)
@@ -93,11 +93,11 @@ def _nearest(values: Sequence[float], target: float) -> float:
 class _Search:
     def __init__(self, folds: Folds, shrinkages: Sequence[float], tick: Tick) -> None:
         self.folds, self.shrinkages, self.tick = folds, shrinkages, tick
-        self.n_components, rows = folds.task.n_components, folds.rows
+        self.n_components, rows = folds.problem.n_components, folds.rows
         self.min_gain = MIN_GAIN * self.n_components
         # In standard errors. With few rows per column, the best of many noisy scores does worse
         # than a sound first guess, so it takes more evidence to move.
-        self.doubt = 0.5 + 1.5 * min(rows.shape[1] / len(rows), 1)
+        self.n_standard_errors = 0.5 + 1.5 * min(rows.shape[1] / len(rows), 1)
 
     def best_prior(self, settings: Settings, priors: Sequence[str]) -> Candidate:
         best = self.judge(settings.but(prior=priors[0], smoothing=np.inf), None)
@@ -126,14 +126,16 @@ class _Search:
 
     def free_the_tails(self, best: Candidate) -> Candidate:
         """All but lift the charge for heavy tails, if it binds and that halves the errors."""
-        if best.spike < BINDING_SPIKE:
+        if best.tail_excess < BINDING_EXCESS:
             return best
         freed = self.judge(best.settings.but(smoothing=LOOSEST_SMOOTHING), best)
         return freed if freed.gain_over(best) > self.n_components * np.log(2) else best
 
     def _is_better(self, new: Candidate, old: Candidate) -> bool:
-        doubt = self.doubt * (old.losses - new.losses).std() / len(self.folds) ** 0.5
-        return new.gain_over(old) > self.min_gain + doubt
+        n_standard_errors = (
+            self.n_standard_errors * (old.losses - new.losses).std() / len(self.folds) ** 0.5
+        )
+        return new.gain_over(old) > self.min_gain + n_standard_errors
 
     def judge(self, settings: Settings, start: Candidate | None) -> Candidate:
         """Train on each fold, then move the shrinkage for as long as held-out rows gain."""

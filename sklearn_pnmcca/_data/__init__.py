@@ -1,0 +1,1 @@
+"""Policy on data: its summary, checks, outliers and missing cells."""

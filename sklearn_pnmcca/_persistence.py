@@ -1,0 +1,53 @@
+"""Saved state: its format number, and the way from each earlier format to the next."""
+
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 2
+
+State = dict[str, Any]
+
+
+def with_format_version(state: State) -> State:
+    return {**state, "_format_version": FORMAT_VERSION}
+
+
+def migrate(saved: State) -> State:
+    """An estimator's attributes in today's format."""
+    state = dict(saved)
+    version = state.pop("_format_version")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This model was saved in format {version}, but this release of sklearn-pnmcca "
+            f"reads formats up to {FORMAT_VERSION}. Upgrade the package."
+        )
+    for step in MIGRATIONS[version - 1 :]:
+        step(state)
+    return state
+
+
+def _from_format_1(state: State) -> None:
+    if "views_" not in state:
+        return
+    x_names, x_labels = state.get("feature_names_in_"), state.pop("_x_labels")
+    y_names, y_labels = state.pop("_y_names", None), state.pop("_y_labels", None)
+    state["_schema_state"] = {
+        "views": state["views_"],
+        "y_is_view": state.pop("_y_is_view"),
+        "x_labels": x_labels if x_names is None else x_names.tolist(),
+        "y_labels": y_names or y_labels,
+    }
+    if "_readout_state" in state:
+        state["_projection_state"] = dict(state.pop("_readout_state"))
+        state["_outlier_bounds"] = state["_projection_state"].pop("fences")
+        return
+    state["_view_states"] = state.pop("_readouts")
+    state["_scalings"] = [dict(scaling) for scaling in state["_scalings"]]
+    bounds = [np.tile([[-np.inf], [np.inf]], len(columns)) for columns in state["views_"]]
+    for view, scaling in zip(bounds, state["_scalings"], strict=True):
+        view[:, scaling["used"]] = scaling.pop("fences")
+    state["_outlier_bounds"] = np.hstack(bounds)
+
+
+MIGRATIONS = (_from_format_1,)

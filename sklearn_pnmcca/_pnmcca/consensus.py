@@ -1,0 +1,72 @@
+"""The consensus: one embedding from all views, each weighted by how far it can be trusted."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from .._data.missing import GaussianImputer
+from .network import State
+
+CURVE_ERROR = 1e-3  # of a fitted curve at best, in standard deviations
+# An extrapolated part of f is taken to be wrong by this share of itself.
+EXTRAPOLATION_ERROR = 0.3
+FAR_OUTSIDE = 3.0
+
+
+def view_shares(
+    maps: np.ndarray, strengths: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each view's share of each component, and the variance of its error.
+
+    `maps`, (n_views, n_columns, n_components), gives each view's whitened embedding. A view that
+    has little part in a component, as `strengths` says, gets little say in it.
+    """
+    deviations = maps - maps.mean(axis=0)
+    noise = np.einsum("vcd,vcd->d", deviations, covariance @ deviations) / len(maps)
+    # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
+    noise = noise.clip(min=0) + CURVE_ERROR**2 * (maps**2).sum(axis=1).clip(min=1e-6)
+    shares = strengths / noise
+    return shares / shares.sum(axis=0), noise
+
+
+class Consensus:
+    """The weighted mean of the views' embeddings, for the `state` of a `Projection`."""
+
+    def __init__(self, spans: Sequence[slice], state: State) -> None:
+        self.spans, self.state = spans, state
+
+    def mixture(self, without: int | None = None) -> np.ndarray:
+        """(n_columns, n_components): the map to the views' mean embedding, by their shares."""
+        shares = self.state["view_share"].copy()
+        if without is not None:
+            shares[without] = 0
+        widths = [span.stop - span.start for span in self.spans]
+        return self.state["weights"] * np.repeat(shares / shares.sum(axis=0), widths, axis=0)
+
+    def of(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """Gaps are filled from the whole row, and a view that is out of range has less say."""
+        weights, shares = self.state["weights"], self.state["view_share"]
+        mixture = self.mixture()
+        consensus = undistorted @ mixture
+        gappy = np.flatnonzero(np.isnan(consensus[:, 0]))
+        gappy = gappy[~np.isnan(undistorted[gappy]).all(axis=1)]
+        if len(gappy):
+            # A wild cell would spread to the cells filled from it, so it is filled too.
+            far = np.abs(beyond[gappy]) > FAR_OUTSIDE
+            undistorted, beyond = undistorted.copy("K"), beyond.copy("K")
+            undistorted[gappy] = self._imputer.fill(np.where(far, np.nan, undistorted[gappy]))
+            beyond[gappy] *= ~far
+            consensus[gappy] = undistorted[gappy] @ mixture
+        outside = np.flatnonzero(beyond.any(axis=1))
+        if len(outside):
+            errors, columns = (EXTRAPOLATION_ERROR * beyond[outside]) ** 2, undistorted[outside]
+            variances = [errors[:, span] @ weights[span] ** 2 for span in self.spans]
+            trust = shares[:, None] / (1 + np.array(variances) / self.state["noise"][:, None])
+            embeddings = np.array([columns[:, span] @ weights[span] for span in self.spans])
+            consensus[outside] = (trust / trust.sum(axis=0) * embeddings).sum(axis=0)
+        return consensus
+
+    @cached_property
+    def _imputer(self) -> GaussianImputer:
+        return GaussianImputer(self.state["covariance"], float(self.state["ridge"]))

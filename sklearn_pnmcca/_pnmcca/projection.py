@@ -1,0 +1,158 @@
+"""From undistorted columns to embeddings that are whitened, standardised, ordered and signed."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from .._data.checks import is_wide
+from .._data.missing import GaussianImputer
+from .._data.summary import DataSummary
+from .._io.table import Table
+from .._linalg import sign_of_largest, view_slices
+from .consensus import Consensus, view_shares
+from .network import Curves, NetworkFit, State
+
+LARGEST = 1e100  # keeps squares finite
+
+
+class Projection:
+    """The linear part of a fitted model. All that is saved of it is `state`:
+
+    weights (n_columns, n_components), covariance (n_columns, n_columns) and ridge ();
+    view_mean, view_scale, view_share and noise (n_views, n_components); and consensus_mean and
+    consensus_scale (n_components,).
+    """
+
+    def __init__(self, curves: Curves, widths: Sequence[int], state: State) -> None:
+        self.curves, self.state, self.spans = curves, state, view_slices(widths)
+        self.views_mean = Consensus(self.spans, state)
+        self._view_imputers: dict[int, GaussianImputer] = {}
+
+    def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+        return self._embed_view(view, self.undistort(block)[0])
+
+    def consensus(self, block: np.ndarray) -> np.ndarray:
+        return self._consensus(*self.undistort(block))
+
+    def embed_all(self, block: np.ndarray) -> list[np.ndarray]:
+        """Each view's embedding, then the consensus."""
+        undistorted, beyond = self.undistort(block)
+        views = [self._embed_view(view, undistorted) for view in range(len(self.spans))]
+        return [*views, self._consensus(undistorted, beyond)]
+
+    def components(self) -> list[np.ndarray]:
+        """Per view, the map from undistorted columns to the embedding, (n_components, width)."""
+        views = zip(self.spans, self.state["view_scale"], strict=True)
+        return [(self.state["weights"][span] / scale).T for span, scale in views]
+
+    def loadings(self) -> list[np.ndarray]:
+        """Per view, the correlation of each component with each undistorted column."""
+        result = []
+        for span in self.spans:
+            covariance, weights = self.state["covariance"][span, span], self.state["weights"][span]
+            cross = weights.T @ covariance
+            scale = np.sqrt(np.outer(np.diag(cross @ weights), np.diag(covariance)))
+            result.append(cross / np.where(scale > 0, scale, np.inf))
+        return result
+
+    def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        undistorted, beyond = self.curves.undistort(block)
+        if max(beyond.max(initial=0), -beyond.min(initial=0)) > LARGEST:
+            return undistorted.clip(-LARGEST, LARGEST), beyond.clip(-LARGEST, LARGEST)
+        return undistorted, beyond
+
+    def imputer(self, columns: np.ndarray | slice) -> GaussianImputer:
+        return GaussianImputer(
+            self.state["covariance"][columns][:, columns], float(self.state["ridge"])
+        )
+
+    def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
+        span = self.spans[view]
+        columns, weights = undistorted[:, span], self.state["weights"][span]
+        embedding = columns @ weights
+        rows = np.flatnonzero(np.isnan(embedding[:, 0]))
+        rows = rows[~np.isnan(columns[rows]).all(axis=1)]
+        if len(rows):
+            # Filling from the other views would make the views agree by construction.
+            if view not in self._view_imputers:
+                self._view_imputers[view] = self.imputer(span)
+            embedding[rows] = self._view_imputers[view].fill(columns[rows]) @ weights
+        return (embedding - self.state["view_mean"][view]) / self.state["view_scale"][view]
+
+    def _consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        consensus = self.views_mean.of(undistorted, beyond)
+        return (consensus - self.state["consensus_mean"]) / self.state["consensus_scale"]
+
+
+def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple[State, np.ndarray]:
+    """The projection's state, and each component's correlation on the training rows."""
+    state = _whitened_state(fit, table, summary)
+    projection = Projection(fit.curves, table.widths, state)
+    n_views = len(table.widths)
+    sums = table.reduce(partial(_pair_sums, projection), operator.add)
+    count = sums[0].clip(min=1)
+    mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    correlations = np.mean(
+        [
+            (sums[3, i, j] / count[i, j] - mean[i, j] * mean[j, i]) / (scale[i, j] * scale[j, i])
+            for i, j in combinations(range(n_views), 2)
+            if count[i, j, 0] > 2
+        ],
+        axis=0,
+    ).clip(-1, 1)
+
+    own = np.arange(n_views + 1)
+    mean, scale = mean[own, own], scale[own, own]
+    state["view_mean"], state["view_scale"] = mean[:-1], scale[:-1]
+    state["consensus_mean"], state["consensus_scale"] = mean[-1], scale[-1]
+
+    order = np.argsort(-correlations, kind="stable")
+    if is_wide(summary.n_rows - summary.n_empty_rows, table.n_columns):
+        order = np.arange(len(order))  # only the regularised order means anything here
+    signs = sign_of_largest(projection.loadings()[0])
+    for name in ("weights", "view_mean", "consensus_mean"):
+        state[name] = state[name] * signs
+    for name in state.keys() - {"covariance", "ridge"}:
+        state[name] = np.ascontiguousarray(state[name][..., order])
+    return state, correlations[order]
+
+
+def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> State:
+    n_views, n_components = len(table.widths), fit.weights.shape[1]
+    maps = np.zeros((n_views, *fit.weights.shape))
+    strengths = np.zeros((n_views, n_components))
+    for view, span in enumerate(view_slices(table.widths)):
+        weights = fit.weights[span] * ~summary.is_constant[span, None]
+        gram = weights.T @ fit.covariance[span, span] @ weights
+        jitter = 1e-13 * np.trace(gram) + 1e-200
+        # A triangular factor leaves each component free of the earlier ones only.
+        factor = np.linalg.cholesky(gram + jitter * np.eye(n_components))
+        maps[view, span] = solve_triangular(factor, weights.T, lower=True).T
+        strengths[view] = np.diag(factor)
+    shares, noise = view_shares(maps, strengths, fit.covariance)
+    return {
+        "weights": maps.sum(axis=0),
+        "covariance": fit.covariance,
+        "ridge": np.array(fit.ridge),
+        "view_mean": np.zeros((n_views, n_components)),
+        "view_scale": np.ones((n_views, n_components)),
+        "view_share": shares,
+        "noise": noise,
+        "consensus_mean": np.zeros(n_components),
+        "consensus_scale": np.ones(n_components),
+    }
+
+
+def _pair_sums(projection: Projection, block: np.ndarray, start: int) -> np.ndarray:
+    """Sums of 1, a, a² and ab over the rows that have both a and b, for all embeddings a, b."""
+    embeddings = np.array([embedding.T for embedding in projection.embed_all(block)])
+    values = embeddings.transpose(1, 0, 2)  # (n_components, n_views + 1, n_rows)
+    present = ~np.isnan(values)
+    values, present = np.where(present, values, 0.0), present.astype(float)
+    sums = [present @ present.mT, values @ present.mT, values**2 @ present.mT, values @ values.mT]
+    return np.array(sums).transpose(0, 2, 3, 1)

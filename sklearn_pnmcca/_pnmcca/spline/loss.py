@@ -1,0 +1,109 @@
+"""The loss, as a function of the log heights a alone: B is solved for.
+
+Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x). Let C be the covariance of the curves, with its
+diagonal times 1 + shrinkage; C_d its within-view blocks; and L = Q C_d - C for Q views. Then
+
+    L w_k = λ_k C_d w_k,   w_k' C_d w_k = 1,   for the K smallest λ_k,
+
+    loss(a) = Σ_k log λ_k + penalty(a).
+
+With two views, λ_k is 1 minus a canonical correlation. `penalty.py` writes out the second term.
+As w_k is stationary, its own change drops out of the gradient. With E_mn the factor of
+cov(f_m, f_n) in C_d, and F_mn that in L,
+
+    ∂ log λ_k / ∂ a_mj = 2 exp(a_mj) w_km / λ_k · Σ_n (F_mn - λ_k E_mn) w_kn cov(I_mj, f_n).
+
+So the rows enter only through the covariance of the units I. The gradients and curvatures in the
+code are half those of the loss.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from ..linear import JITTER, LinearCCA, LinearSolution
+from .penalty import LocalPenalty, Penalty
+
+
+@dataclass
+class Iterate:
+    """The objective's state at some log heights."""
+
+    log_heights: Tensor
+    heights: Tensor
+    columns: Tensor  # the undistorted columns, in the form that their BasisCovariance keeps
+    solution: LinearSolution
+    penalty: LocalPenalty
+    loss: float
+
+    @property
+    def weights_over_eigenvalues(self) -> Tensor:
+        """Each component's weights times the slope of the loss in its eigenvalue."""
+        return self.solution.weights / self.solution.eigenvalues
+
+
+class BasisCovariance(ABC):
+    """The units' covariance over some rows, known through its action on curves."""
+
+    widths: Sequence[int]
+    n_rows: int
+    means: Tensor  # (n_columns, size)
+
+    @abstractmethod
+    def columns(self, heights: Tensor) -> Tensor:
+        """The curves with these heights, in a form for the other methods."""
+
+    @abstractmethod
+    def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
+        """The curves' covariance, (n_columns, n_columns)."""
+
+    @abstractmethod
+    def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA: ...
+
+    @abstractmethod
+    def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
+        """Of the sum of the log eigenvalues, in the log heights."""
+
+    @abstractmethod
+    def step_solver(
+        self, iterate: Iterate, ridge: float
+    ) -> Callable[[Tensor, float], Tensor | None]:
+        """A function of (gradient, damping) that solves with the Gauss-Newton matrix.
+
+        It returns None if the damping is too low to make that matrix definite.
+        """
+
+
+@dataclass
+class Objective:
+    units: BasisCovariance
+    n_components: int
+    prior: Tensor
+    smoothing: float
+    shrinkage: float
+
+    @property
+    def is_rigid(self) -> bool:
+        return self.smoothing == float("inf") or self.prior.shape[1] == 1
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        smoothing = 0.0 if self.is_rigid else self.smoothing
+        return Penalty(self.prior, smoothing, self.units.means, self.units.n_rows)
+
+    def at(self, log_heights: Tensor) -> Iterate:
+        heights, penalty = log_heights.exp(), self.penalty.at(log_heights)
+        columns = self.units.columns(heights)
+        problem = self.units.linear_cca(columns, heights)
+        solution = problem.solve(self.n_components, self.shrinkage)
+        loss = solution.eigenvalues.log().sum().item() + penalty.value
+        return Iterate(log_heights, heights, columns, solution, penalty, loss)
+
+    def gradient(self, iterate: Iterate) -> Tensor:
+        return iterate.penalty.add_gradient(self.units.gradient(iterate, self.shrinkage + JITTER))
+
+    def step_solver(self, iterate: Iterate) -> Callable[[Tensor, float], Tensor | None]:
+        return self.units.step_solver(iterate, self.shrinkage + JITTER)

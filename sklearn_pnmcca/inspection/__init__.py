@@ -1,0 +1,5 @@
+"""Questions about a fitted model."""
+
+from ._significance import component_significance
+
+__all__ = ["component_significance"]
