@@ -1,6 +1,5 @@
 """What the estimators share: input rules, embeddings, scores and saved state."""
 
-import copy
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +12,13 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._data.checks import check_shape, check_summary, paired_rows, warn_of_summary
+from ._data.checks import Pair, check_shape, check_summary, paired_rows, warn_of_summary
 from ._data.outliers import set_outliers_aside
 from ._data.summary import DataSummary, summarise_table
-from ._io.containers import as_columns, check_indexes_match, header, is_lazy
+from ._io.alignment import check_indexes_match
+from ._io.containers import as_columns, header, is_lazy
 from ._io.reading import read_table, read_view
+from ._io.row_metadata import read_weights
 from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
 from ._io.truth import read_truth
@@ -95,7 +96,8 @@ class BaseMultiviewCCA(
             The fitted estimator.
         """
         self._validate_params()
-        draft = copy.copy(self)
+        draft = object.__new__(type(self))  # copy.copy would go through the saved form
+        draft.__dict__.update(self.__dict__)
         table = draft._read_training_table(X, y)
         check_shape(table, self.n_components)
         draft._check_problem(table)
@@ -144,13 +146,7 @@ class BaseMultiviewCCA(
             One per view given.
         """
         check_is_fitted(self)
-        table, projection = self._read(X, y), self._projection()
-        n_views = 1 if self._y_is_view and y is None else len(self.views_)
-        embedders = (partial(projection.embed_view, view) for view in range(n_views))
-        return [
-            _fill_absent_rows(table.map(embed, self.n_components_), fill_value)
-            for embed in embedders
-        ]
+        return [_fill_absent_rows(each, fill_value) for each in self._split(self._embed(X, y))]
 
     def transform_view(self, X_view: Any, view: int) -> Any:
         """Embed rows of which only one view is at hand.
@@ -174,7 +170,7 @@ class BaseMultiviewCCA(
         embedding = table.cleaned(self._clean).map(embed, self.n_components_)
         return _fill_absent_rows(embedding, count_them=True)
 
-    def correlations(self, X: Any, y: Any = None) -> np.ndarray:
+    def correlations(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> np.ndarray:
         """Each component's correlation between the views, on any rows.
 
         Parameters
@@ -183,16 +179,18 @@ class BaseMultiviewCCA(
             The columns that `fit` saw in ``X``.
         y : array-like of shape (n_samples, n_targets), default=None
             The second view if ``views=None``; otherwise ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's relative weight. A row of weight 0 is absent.
 
         Returns
         -------
         ndarray of shape (n_components,)
             The mean over pairs of views, each on the rows where both are present.
         """
-        pairs = self._embedding_pairs(X, y, min_rows=3)
+        pairs = self._embedding_pairs(X, y, sample_weight, min_rows=3)
         return np.mean([paired_correlations(*pair) for pair in pairs], axis=0)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the subspace distance: from -1 to 0, and 0 is best.
 
         Parameters
@@ -202,6 +200,8 @@ class BaseMultiviewCCA(
         y : array-like of shape (n_samples, n_targets), default=None
             The second view if ``views=None``. Otherwise the true shared part, if it is known.
             Labels are refused: search with ``scoring=metrics.view_agreement`` instead.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's relative weight. A row of weight 0 is absent.
 
         Returns
         -------
@@ -211,11 +211,12 @@ class BaseMultiviewCCA(
         """
         check_is_fitted(self)
         if y is not None and not self._y_is_view:
-            check_indexes_match([X, y], ["X", "y"])
+            check_indexes_match([X, y, sample_weight], ["X", "y", "sample_weight"], together=False)
             truth = read_truth(y, self.n_components_)
-            return -subspace_distance(truth, np.asarray(self.transform(X)))
-        pairs = self._embedding_pairs(X, y, min_rows=self.n_components_ + 2)
-        return -float(np.mean([subspace_distance(*pair) for pair in pairs]))
+            embedding = np.asarray(self.transform(X))
+            return -subspace_distance(truth, embedding, sample_weight=sample_weight)
+        pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
+        return -float(np.mean([subspace_distance(a, b, sample_weight=w) for a, b, w in pairs]))
 
     @property
     def n_components_(self) -> int:
@@ -272,8 +273,22 @@ class BaseMultiviewCCA(
         table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
         return table.cleaned(self._clean)
 
-    def _embedding_pairs(self, X: Any, y: Any, min_rows: int) -> list[tuple[np.ndarray, ...]]:
-        return paired_rows(self.transform_views(X, y, fill_value=np.nan), min_rows)
+    def _embed(self, X: Any, y: Any) -> Any:
+        """The views' embeddings side by side, from one pass, so that their rows are paired."""
+        table, projection = self._read(X, y), self._projection()
+        n_views = 1 if self._y_is_view and y is None else len(self.views_)
+        return table.map(partial(_embed_views, projection, n_views), n_views * self.n_components_)
+
+    def _split(self, embeddings: Any) -> list[Any]:
+        width = self.n_components_
+        return [embeddings[:, i : i + width] for i in range(0, embeddings.shape[1], width)]
+
+    def _embedding_pairs(self, X: Any, y: Any, sample_weight: Any, min_rows: int) -> list[Pair]:
+        check_is_fitted(self)
+        check_indexes_match([X, sample_weight], ["X", "sample_weight"], together=False)
+        embeddings = np.asarray(self._embed(X, y))
+        weights = read_weights(sample_weight, len(embeddings))
+        return paired_rows(self._split(embeddings), min_rows, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -286,6 +301,10 @@ class BaseMultiviewCCA(
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate(state))
+
+
+def _embed_views(projection: Embedder, n_views: int, block: np.ndarray) -> np.ndarray:
+    return np.hstack([projection.embed_view(view, block) for view in range(n_views)])
 
 
 def _fill_absent_rows(embedding: Any, fill_value: float = 0.0, count_them: bool = False) -> Any:

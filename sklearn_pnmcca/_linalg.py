@@ -11,9 +11,15 @@ def view_slices(widths: Sequence[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(widths).tolist()])]
 
 
-def unit_columns(columns: np.ndarray) -> np.ndarray:
-    """Centre the columns and scale them to length 1; constant ones become 0."""
-    centred = columns - columns.mean(axis=0)
+def unit_columns(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Centre the columns and scale them to length 1; constant ones become 0.
+
+    Rows are scaled by the root of their weight, so that products are weighted correlations.
+    """
+    centred = columns - np.average(columns, axis=0, weights=weights)
+    if weights is not None:
+        roots = np.sqrt(weights / weights.max())[:, None]
+        columns, centred = columns * roots, centred * roots
     peak = np.abs(centred).max(axis=0)
     # What is left of a constant column after centring is rounding error.
     varies = peak > 64 * np.finfo(float).eps * np.abs(columns).max(axis=0)
@@ -21,15 +27,17 @@ def unit_columns(columns: np.ndarray) -> np.ndarray:
     return centred / np.where(varies, np.linalg.norm(centred, axis=0), 1.0)
 
 
-def orthonormal_basis(columns: np.ndarray) -> np.ndarray:
+def orthonormal_basis(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """An orthonormal basis, (n_rows, rank), of the centred columns."""
-    basis, singular_values, _ = np.linalg.svd(unit_columns(columns), full_matrices=False)
+    basis, singular_values, _ = np.linalg.svd(unit_columns(columns, weights), full_matrices=False)
     return basis[:, singular_values > 1e-10]
 
 
-def paired_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def paired_correlations(
+    first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
     """The correlation of each column of `first` with the same column of `second`."""
-    return (unit_columns(first) * unit_columns(second)).sum(axis=0).clip(-1, 1)
+    return (unit_columns(first, weights) * unit_columns(second, weights)).sum(axis=0).clip(-1, 1)
 
 
 def sign_of_largest(rows: np.ndarray) -> np.ndarray:

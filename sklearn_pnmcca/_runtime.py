@@ -1,9 +1,10 @@
 """What a fit may use of the machine: memory, threads and the terminal."""
 
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from tqdm import tqdm
 MEMORY_LIMIT = 4 * 2**30
 
 Tick = Callable[[], object]
+
+_BLAS_OWNER = threading.Lock()
 
 
 def check_memory(n_bytes: float, problem: str, remedy: str) -> None:
@@ -32,9 +35,16 @@ def thread_budget() -> int:
     return min((pool.num_threads for pool in pools), default=1)
 
 
-def single_threaded() -> AbstractContextManager:
+@contextmanager
+def single_threaded() -> Iterator[None]:
     """Hold BLAS and torch to one thread: more only slow small matrices, and change rounding."""
-    return _thread_pools().limit(limits=1)
+    with ExitStack() as stack:
+        stack.enter_context(_thread_pools().select(user_api="openmp").limit(limits=1))
+        # BLAS has one limit for the process. A second thread would take 1 for the value to restore.
+        if _BLAS_OWNER.acquire(blocking=False):
+            stack.callback(_BLAS_OWNER.release)
+            stack.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
+        yield
 
 
 def _thread_pools() -> ThreadpoolController:

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from ._io.row_metadata import read_weights
 from ._linalg import orthonormal_basis, unit_columns
 
 __all__ = [
@@ -28,7 +29,9 @@ def _columns(**arrays: ArrayLike) -> list[np.ndarray]:
     return [array.reshape(len(array), -1) for array in checked]
 
 
-def subspace_distance(truth: ArrayLike, estimate: ArrayLike) -> float:
+def subspace_distance(
+    truth: ArrayLike, estimate: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
     r"""The sine of the largest angle from an estimated subspace to the true one.
 
     This is :math:`\|P^\perp Q\|_2` of Lyu and Fu, after centring both arguments:
@@ -40,6 +43,8 @@ def subspace_distance(truth: ArrayLike, estimate: ArrayLike) -> float:
         The true shared part.
     estimate : array-like of shape (n_samples, n_components)
         An embedding of the same rows.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Each row's relative weight. A row of weight 0 is absent.
 
     Returns
     -------
@@ -54,13 +59,16 @@ def subspace_distance(truth: ArrayLike, estimate: ArrayLike) -> float:
     0.6
     """
     true, estimated = _columns(truth=truth, estimate=estimate)
+    weights = read_weights(sample_weight, len(true))
+    if weights is not None:
+        true, estimated, weights = (each[weights > 0] for each in (true, estimated, weights))
     width = max(true.shape[1], estimated.shape[1])
     if len(true) <= width + 1:
         raise ValueError(
             f"Comparing subspaces of {width} dimension(s) needs at least {width + 2} rows, but "
             f"there are {len(true)}: on so few, any subspaces agree. Score on more rows."
         )
-    true_basis, basis = orthonormal_basis(true), orthonormal_basis(estimated)
+    true_basis, basis = orthonormal_basis(true, weights), orthonormal_basis(estimated, weights)
     if basis.shape[1] < estimated.shape[1]:
         return 1.0
     return min(float(np.linalg.norm(basis - true_basis @ (true_basis.T @ basis), 2)), 1.0)

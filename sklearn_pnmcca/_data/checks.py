@@ -15,6 +15,8 @@ from .summary import DataSummary
 CELLS_NAMED = 5
 WILD_DEVIATIONS = 50
 
+Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and the rows' weights
+
 
 def check_shape(table: Table, n_components: int) -> None:
     """The checks that need no cell of the table."""
@@ -81,16 +83,19 @@ def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str
         )
 
 
-def paired_rows(embeddings: list[Any], min_rows: int) -> list[tuple[np.ndarray, ...]]:
-    """Each pair of views' embeddings, on the rows where neither is NaN, if those are enough."""
+def paired_rows(
+    embeddings: list[Any], min_rows: int, weights: np.ndarray | None = None
+) -> list[Pair]:
+    """Each pair of views' embeddings, and the weights, on the rows that have both, if enough do."""
     if len(embeddings) < 2:
         raise ValueError("With views=None the views are X and y, so this method needs y too.")
     pairs, embeddings = [], list(map(np.asarray, embeddings))
     _warn_of_wild_rows(embeddings)
     for first, second in combinations(embeddings, 2):
         both = ~np.isnan(first[:, 0] + second[:, 0])
-        pairs.append((first[both], second[both]))
-    most = max(len(first) for first, _ in pairs)
+        both &= True if weights is None else weights > 0
+        pairs.append((first[both], second[both], None if weights is None else weights[both]))
+    most = max(len(pair[0]) for pair in pairs)
     if most < min_rows:
         raise ValueError(
             f"Comparing the views needs at least {min_rows} rows in which two are present, "

@@ -1,34 +1,65 @@
 """Arrays, data frames and Dask collections, seen as numeric columns."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.dependencies import (
+    get_pandas,
+    is_into_dataframe,
+    is_into_series,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+)
 from scipy.sparse import issparse
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import check_array
+
+
+def is_instance(data: Any, module: str, *classes: str) -> bool:
+    """`isinstance` for an optional library, without importing it."""
+    library = sys.modules.get(module)
+    return library is not None and any(isinstance(data, getattr(library, c)) for c in classes)
+
+
+def is_lazy_frame(data: Any) -> bool:
+    return is_instance(data, "dask.dataframe", "DataFrame", "Series")
 
 
 def is_lazy(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    return is_instance(data, "dask.array", "Array") or is_lazy_frame(data)
+
+
+def is_xarray(data: Any) -> bool:
+    return is_instance(data, "xarray", "DataArray")
 
 
 def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns") and getattr(data, "ndim", 2) == 2  # a Dask Series has them too
+    return is_into_dataframe(data) or (is_lazy_frame(data) and data.ndim == 2)
 
 
 def header(data: Any) -> Any:
     """Something with the same columns, from which scikit-learn can read their names."""
-    return data._meta if is_lazy(data) and is_frame(data) else data
+    return data._meta if is_lazy_frame(data) else data
 
 
 def column_names(data: Any) -> list[Any] | None:
-    if not is_frame(data):
-        return None
-    return list(getattr(data, "column_names", None) or data.columns)  # Arrow has the former
+    data = header(data)
+    if is_xarray(data):
+        labels = data.indexes.get(data.dims[1])
+        return None if labels is None else list(labels)
+    if is_pandas_like_dataframe(data):  # whose names may repeat, which narwhals refuses
+        return list(data.columns)
+    return nw.from_native(data, eager_only=True).columns if is_frame(data) else None
 
 
 def column_label(names: Sequence[Any] | None, index: int, owner: str) -> str:
     return f"column {index if names is None else names[index]!r} of {owner}"
+
+
+def n_columns(data: Any) -> int:
+    return header(data).shape[1]
 
 
 def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 1) -> Any:
@@ -43,108 +74,98 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
             f"{name} is a list of tables, which scikit-learn would split along the wrong axis. "
             "Use `X, widths = stack_views(tables)` and pass `views=widths` to the estimator."
         )
-    if allow_1d and hasattr(data, "to_frame") and not is_frame(data):
-        data = data.to_frame()
-    if hasattr(data, "collect"):
-        raise TypeError(f"{name} is a lazy Polars frame. Call .collect() on it first.")
-    if is_lazy(data):
-        if is_frame(data):
-            return data
-        data = data[:, None] if allow_1d and data.ndim == 1 else data
+    if allow_1d:
+        data = _as_one_column(data)
+    if is_lazy(data) or is_xarray(data):
         if data.ndim != 2:
             raise ValueError(f"{name} must have 2 dimensions, but has {data.ndim}. Reshape it.")
         return data
-    if is_frame(data) and data.shape[0] >= min_rows and data.shape[1]:
-        return data
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.ma.filled(data.astype(float), np.nan)
-    if allow_1d and not is_frame(data) and (data := np.asarray(data)).ndim == 1:
-        data = data[:, None]
+    if is_frame(data):
+        if data.shape[0] >= min_rows and data.shape[1]:
+            return data
+    elif isinstance(nw.from_native(data, pass_through=True), nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Call .collect() on it first, or pass it to Dask.")
     return check_array(
-        data, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows, input_name=name
+        unmasked(data),
+        dtype=None,
+        ensure_all_finite=False,
+        ensure_min_samples=min_rows,
+        input_name=name,
     )
 
 
-def n_columns(data: Any) -> int:
-    return len(data.columns) if is_frame(data) else data.shape[1]
+def _as_one_column(data: Any) -> Any:
+    """A series or a 1-D array as a table; anything else as it is."""
+    if is_pandas_like_series(header(data)):
+        return data.to_frame()
+    if is_into_series(data):
+        return nw.from_native(data, series_only=True).to_frame().to_native()
+    if is_xarray(data):
+        return data.expand_dims("column", 1) if data.ndim == 1 else data
+    if not is_lazy(data) and nw.from_native(data, pass_through=True) is data:
+        data = np.asanyarray(data)
+    return data[:, None] if getattr(data, "ndim", 2) == 1 else data
 
 
-def numeric_columns(data: Any, columns: np.ndarray, name: str) -> tuple[Any, np.ndarray]:
-    """A numeric array that holds the given columns, and where they are in it."""
-    if is_lazy(data):
-        return _lazy_numeric_columns(data, columns, name)
-    if not is_frame(data) and data.dtype.kind in "biuf":
-        return data, columns
+def unmasked(array: Any) -> Any:
+    return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
+
+
+def numeric_columns(
+    data: Any, columns: np.ndarray, name: str, *, paired: bool = False
+) -> tuple[Any, np.ndarray]:
+    """A numeric array that holds the given columns, and where they are in it.
+
+    `paired` says that its rows will be matched with another table's by position.
+    """
+    cells = data.data if is_xarray(data) else data
+    if is_lazy(cells):
+        from .dask_input import lazy_numeric_columns
+
+        return lazy_numeric_columns(cells, columns, name, paired)
+    if not is_frame(cells) and cells.dtype.kind in "biuf":
+        return cells, columns
     try:
-        return _to_float(data, columns), np.arange(len(columns))
+        return to_float(cells, columns), np.arange(len(columns))
     except (TypeError, ValueError):
         for column in columns:
             try:
-                _to_float(data, np.array([column]))
+                to_float(cells, np.array([column]))
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"{error}\n{_not_numeric(data, column, name)}") from error
+                raise kind(f"{error}\n{not_numeric(data, column, name)}") from error
         raise
 
 
-def _to_float(data: Any, columns: np.ndarray) -> np.ndarray:
-    whole = np.array_equal(columns, range(n_columns(data)))
-    selected = data if whole else _safe_indexing(data, columns.tolist(), axis=1)
-    for dtype in getattr(selected, "dtypes", [getattr(selected, "dtype", None)]):
-        if getattr(dtype, "kind", "") in ("M", "m", "c") or getattr(dtype, "is_temporal", bool)():
-            raise TypeError("Dates, durations and complex numbers are not supported.")
-    if hasattr(selected, "iloc"):
-        if any(
-            dtype.kind == "O" for dtype in selected.dtypes
-        ):  # may hold pandas.NA, which float() refuses
-            selected = selected.astype(object).where(selected.notna(), np.nan)
-        return selected.to_numpy(dtype=np.float64, na_value=np.nan)
-    return check_array(selected, dtype=np.float64, ensure_all_finite=False)
+def to_float(data: Any, columns: np.ndarray) -> np.ndarray:
+    chosen = slice(None) if np.array_equal(columns, range(data.shape[1])) else columns.tolist()
+    if is_pandas_like_dataframe(data):  # narwhals would convert its blocks column by column
+        frame = data.iloc[:, chosen]
+        kinds = {dtype.kind for dtype in frame.dtypes}
+        _refuse_dates(not kinds.isdisjoint("Mmc"))
+        if "O" not in kinds:
+            return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+        cells = frame.to_numpy(dtype=object)
+    elif is_frame(data):
+        frame = nw.from_native(data, eager_only=True)[:, chosen]
+        _refuse_dates(any(dtype.is_temporal() for dtype in frame.schema.values()))
+        numbers = nw.selectors.numeric() | nw.selectors.boolean()
+        cells = frame.with_columns(numbers.cast(nw.Float64)).to_numpy()
+    else:
+        cells = data[:, chosen]
+        _refuse_dates(cells.dtype.kind in "Mmc")
+    if cells.dtype == object and (pandas := get_pandas()):
+        cells = np.where(pandas.isna(cells), np.nan, cells)  # float() refuses pandas.NA
+    return check_array(cells, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
 
 
-def _lazy_numeric_columns(data: Any, columns: np.ndarray, name: str) -> tuple[Any, np.ndarray]:
-    dtypes = list(data.dtypes) if is_frame(data) else [data.dtype] * data.shape[1]
-    for column in columns:
-        if dtypes[column].kind not in "biuf":
-            raise TypeError(_not_numeric(data, column, name))
-    if is_frame(data):
-        selected = data.iloc[:, columns.tolist()].astype(np.float64)
-        return selected.to_dask_array(lengths=True), np.arange(len(columns))
-    return (data[:].compute_chunk_sizes() if np.isnan(data.shape[0]) else data), columns
+def _refuse_dates(found: bool) -> None:
+    if found:
+        raise TypeError("Dates, durations and complex numbers are not supported.")
 
 
-def _not_numeric(data: Any, column: int, name: str) -> str:
+def not_numeric(data: Any, column: int, name: str) -> str:
     return (
         f"The values in {column_label(column_names(data), int(column), name)} are text or "
         "otherwise not numbers. Convert that column, or leave it out of the views."
     )
-
-
-def check_lengths_match(tables: Sequence[Any], names: Sequence[str]) -> None:
-    """Refuse tables of different lengths."""
-    for table, name in zip(tables[1:], names[1:], strict=True):
-        if table.shape[0] != tables[0].shape[0]:
-            raise ValueError(
-                f"Found input variables with inconsistent numbers of samples: {name} has "
-                f"{table.shape[0]} rows, but {names[0]} has {tables[0].shape[0]}. Align their "
-                "lengths so that each row describes the same sample, as with "
-                "`a, b = a.align(b, join='inner', axis=0)` in pandas."
-            )
-
-
-def check_indexes_match(tables: Sequence[Any], names: Sequence[str]) -> None:
-    """Refuse pandas tables of one length whose rows carry different labels."""
-    indexed = [
-        (table.index, name)
-        for table, name in zip(tables, names, strict=True)
-        if hasattr(table, "iloc") and not is_lazy(table)
-    ]
-    for index, name in indexed[1:]:
-        reference, reference_name = indexed[0]
-        if len(index) == len(reference) and not index.equals(reference):
-            how = "is ordered differently from" if index.isin(reference).all() else "differs from"
-            raise ValueError(
-                f"The index of {name} {how} that of {reference_name}, so their rows may not "
-                "describe the same samples. Align them with `b.reindex(a.index)`, or drop the "
-                "index with `.reset_index(drop=True)` if the rows already match."
-            )

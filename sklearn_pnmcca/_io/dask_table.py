@@ -9,7 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from .table import Source, T, Table
+from .table import Source, T, Table, as_slice
 
 FAN_IN = 8
 
@@ -49,7 +49,7 @@ class DaskTable(Table):
 
     def _joined(self) -> Any:
         """The given columns as one Dask array, chunked by rows only."""
-        parts = [da.asarray(source.array)[:, source.taken] for source in self.sources]
+        parts = [da.asarray(source.array)[:, as_slice(source.taken)] for source in self.sources]
         return da.concatenate(parts, axis=1).rechunk({1: -1})
 
     def _chunk_template(self, first_row: int = 0, chunk: np.ndarray | None = None) -> Table:

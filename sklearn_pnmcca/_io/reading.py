@@ -5,14 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._linalg import view_slices
-from .containers import (
-    as_columns,
-    check_indexes_match,
-    check_lengths_match,
-    is_lazy,
-    n_columns,
-    numeric_columns,
-)
+from .alignment import check_indexes_match, check_lengths_match
+from .containers import as_columns, is_lazy, n_columns, numeric_columns
 from .schema import Schema, describe_mismatch
 from .table import Source, Table
 
@@ -30,9 +24,10 @@ def read_table(
     in_x = [0] if schema.y_is_view else [view for view in range(len(views)) if view != skip]
     taken = np.concatenate([views[view] for view in in_x])
     placed = np.r_[tuple(spans[view] for view in in_x)]
-    sources = [Source(*numeric_columns(X, taken, "X"), placed)]
-    if schema.y_is_view and y is not None:
-        sources.append(_view_source(schema, y, 1, "y"))
+    paired = schema.y_is_view and y is not None
+    sources = [Source(*numeric_columns(X, taken, "X", paired=paired), placed)]
+    if paired:
+        sources.append(_view_source(schema, y, 1, "y", paired))
         check_lengths_match([source.array for source in sources], ["X", "y (view 1)"])
     return _make_table(schema, sources, allow_nan)
 
@@ -42,9 +37,9 @@ def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -
     return _make_table(schema, [_view_source(schema, data, view, "X_view")], allow_nan)
 
 
-def _view_source(schema: Schema, data: Any, view: int, name: str) -> Source:
+def _view_source(schema: Schema, data: Any, view: int, name: str, paired: bool = False) -> Source:
     data, widths = as_columns(data, name, allow_1d=True), schema.widths
-    if mismatch := describe_mismatch(schema.view_labels(view), data, name):
+    if mismatch := describe_mismatch(schema.view_labels(view), data, name, unstacked=True):
         raise ValueError(mismatch)
     if n_columns(data) != widths[view]:
         raise ValueError(
@@ -52,7 +47,7 @@ def _view_source(schema: Schema, data: Any, view: int, name: str) -> Source:
             "Pass that view's columns, and only those."
         )
     placed = np.r_[view_slices(widths)[view]]
-    return Source(*numeric_columns(data, np.arange(widths[view]), name), placed)
+    return Source(*numeric_columns(data, np.arange(widths[view]), name, paired=paired), placed)
 
 
 def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table:

@@ -1,5 +1,6 @@
 """The columns that `fit` saw, which every later call must have."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -55,10 +56,17 @@ class Schema:
         return owner, positions, None if labels is None or _are_positions(labels) else labels
 
 
-def describe_mismatch(fitted: Sequence[str] | None, data: Any, name: str) -> str:
-    """What is wrong with the column labels of `data`; empty if nothing is."""
+def describe_mismatch(
+    fitted: Sequence[str] | None, data: Any, name: str, *, unstacked: bool = False
+) -> str:
+    """What is wrong with the column labels of `data`; empty if nothing is.
+
+    With `unstacked`, they may also be as they were before `stack_views` gave them a prefix.
+    """
     given = _labels(data)
     if fitted is None or given is None:
+        return ""
+    if unstacked and [label or "0" for label in given] == [_unprefixed(each) for each in fitted]:
         return ""
     if set(given) != set(fitted) and (_are_positions(given) or _are_positions(fitted)):
         return ""
@@ -70,6 +78,10 @@ def describe_mismatch(fitted: Sequence[str] | None, data: Any, name: str) -> str
         f"The columns of {name} were renamed or reordered since fit: it has {listed}. "
         "Select the columns in the order, and with the names, that fit saw."
     )
+
+
+def _unprefixed(label: str) -> str:
+    return re.sub(r"^view\d+_", "", label)
 
 
 def _labels(data: Any) -> list[str] | None:

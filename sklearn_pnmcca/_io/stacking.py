@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
+from .alignment import check_indexes_match, check_lengths_match, row_labels
 from .containers import (
     as_columns,
-    check_indexes_match,
-    check_lengths_match,
     column_names,
     is_frame,
     is_lazy,
+    is_xarray,
     n_columns,
     numeric_columns,
 )
@@ -29,9 +30,9 @@ def stack_views(list_of_tables: Sequence[Any]) -> tuple[Any, list[int]]:
     Returns
     -------
     X : array or DataFrame of shape (n_samples, sum(widths))
-        A pandas or Polars DataFrame if any view is one, with its names and index. Columns with
-        no name, or with a name that several views use, get the prefix ``view0_``, ``view1_``
-        and so on. Dask input gives a Dask array.
+        A frame if any view is one, or has labels, with its names and index. Columns with no
+        name, or with a name that several views use, get the prefix ``view0_``, ``view1_`` and
+        so on. Dask input gives a Dask array.
     widths : list of int
         The value for an estimator's ``views``.
 
@@ -52,33 +53,51 @@ def stack_views(list_of_tables: Sequence[Any]) -> tuple[Any, list[int]]:
         for table, name in zip(list_of_tables, names, strict=True)
     ]
     widths = [n_columns(table) for table in tables]
-    if any(map(is_lazy, tables)):
+    if any(is_lazy(table.data if is_xarray(table) else table) for table in tables):
         tables = [
-            numeric_columns(table, np.arange(width), name)[0]
+            numeric_columns(table, np.arange(width), name, paired=True)[0]
             for table, width, name in zip(tables, widths, names, strict=True)
         ]
     check_lengths_match(tables, names)
-    if not any(map(is_frame, tables)):
-        return np.concatenate(tables, axis=1), widths
-    indexes = [table.index for table in list_of_tables if hasattr(table, "iloc")]
-    return _stack_frames(tables, indexes[0] if indexes else None), widths
+    indexes = [index for index in map(row_labels, tables) if index is not None]
+    if indexes:
+        return _stack_in_pandas(tables).set_axis(indexes[0], axis=0), widths
+    if any(map(is_frame, tables)):
+        return _stack_frames(tables), widths
+    return np.concatenate(tables, axis=1), widths
 
 
-def _stack_frames(tables: list[Any], index: Any) -> Any:
-    names = _unique_names(tables)
-    if index is None and any(hasattr(table, "hstack") for table in tables):
-        import polars as pl
-
-        frames = [pl.DataFrame(table) for table in tables]
-        return pl.DataFrame(
-            dict(zip(names, (column for frame in frames for column in frame), strict=True))
-        )
+def _stack_in_pandas(tables: list[Any]) -> Any:
     import pandas as pd
 
-    parts = [table if hasattr(table, "iloc") else np.asarray(table) for table in tables]
+    parts = [table if isinstance(table, pd.DataFrame) else _to_pandas(table) for table in tables]
     stacked = pd.concat([pd.DataFrame(part).reset_index(drop=True) for part in parts], axis=1)
-    stacked = stacked.set_axis(names, axis=1)
-    return stacked if index is None else stacked.set_axis(index, axis=0)
+    return stacked.set_axis(_unique_names(tables), axis=1)
+
+
+def _to_pandas(table: Any) -> Any:
+    return dict(enumerate(map(np.asarray, _columns(table))))
+
+
+def _stack_frames(tables: list[Any]) -> Any:
+    """In Polars if any view is, or else in pandas."""
+    kinds = [nw.from_native(table).implementation if is_frame(table) else None for table in tables]
+    polars = nw.Implementation.POLARS
+    if polars not in kinds:
+        return _stack_in_pandas(tables)
+    columns = [
+        column if kind is polars else np.asarray(column)
+        for table, kind in zip(tables, kinds, strict=True)
+        for column in _columns(table)
+    ]
+    named = dict(zip(_unique_names(tables), columns, strict=True))
+    return nw.from_dict(named, backend="polars").to_native()
+
+
+def _columns(table: Any) -> Any:
+    if is_frame(table):
+        return nw.from_native(table, eager_only=True).iter_columns()
+    return np.asarray(table).T
 
 
 def _unique_names(tables: list[Any]) -> list[str]:

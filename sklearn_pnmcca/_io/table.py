@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from .._runtime import single_threaded, thread_budget
 
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     placed: np.ndarray
 
 
-def _as_slice(columns: np.ndarray) -> slice | np.ndarray:
+def as_slice(columns: np.ndarray) -> slice | np.ndarray:
     """Adjacent columns as a slice, which copies several times faster."""
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
 
@@ -88,15 +88,9 @@ class Table:
         if n_threads <= 1:
             yield from map(run, starts)
             return
-        # Executor.map would queue every block and hold all their results at once.
-        pending: deque[Future[T]] = deque()
-        with single_threaded(), ThreadPoolExecutor(n_threads) as pool:
-            for start in starts:
-                pending.append(pool.submit(run, start))
-                if len(pending) > n_threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        with single_threaded():
+            parallel = Parallel(n_threads, backend="threading", return_as="generator")
+            yield from parallel(map(delayed(run), starts))
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         array, taken, placed = self.sources[0]
@@ -105,7 +99,7 @@ class Table:
         else:
             block = np.full((min(stop, self.n_rows) - start, self.n_columns), np.nan)
             for array, taken, placed in self.sources:
-                block[:, _as_slice(placed)] = array[start:stop, _as_slice(taken)]
+                block[:, as_slice(placed)] = array[start:stop, as_slice(taken)]
         if not np.isfinite(block).all():
             self._check_cells(block, start)
         if self.clean is not None:

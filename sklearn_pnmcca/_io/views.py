@@ -57,7 +57,7 @@ def _select(selector: Any, X: Any, view: int) -> list[int]:
     total, names = n_columns(X), column_names(X)
 
     def position(key: Any) -> Any:
-        if not isinstance(key, str):
+        if not isinstance(key, str | tuple):
             return key
         if names is None or key not in names:
             known = "X has no column names" if names is None else f"X has {names[:20]}"

@@ -1,9 +1,10 @@
 """PostNonlinearCCA: its parameters, and a fit as a short list of steps."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -21,12 +22,13 @@ from .._io.table import Source, Table
 from .._io.views import check_view_index
 from .._linalg import view_slices
 from .._runtime import warn
-from .network import Curves, PostNonlinearModule
+from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
+from .network import Curves, PostNonlinearModule, on_cpu_by_default
 from .prediction import Predictor
 from .projection import Projection, fit_projection
 from .relu import fit as relu
 from .spline import fit as spline
-from .training import TrainingLoop, needs_validation_rows, resolve_device
+from .training import TrainingLoop, resolve_device
 
 # Each has MAX_ITER, TOL, CURVES, check_size and fit_network.
 NETWORKS: dict[str, Any] = {"spline": spline, "relu": relu}
@@ -75,12 +77,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     max_iter : int, default=None
         The most solver steps (spline), or updates of the slack variable (ReLU); 100 by default.
     tol : float, default=None
-        The fit stops when an iteration gains less than this. Spline: in the log error per
-        component, 1e-3 by default. ReLU: as a share of the loss, averaged over three iterations,
-        0.02 by default.
+        The fit stops when an iteration gains less than this. It is a share of the loss: 1e-3
+        by default for the spline, and 0.02, averaged over three iterations, for the ReLU network.
     callbacks : list of skorch callbacks, default=None
         Called once per iteration of the final training. If one monitors ``"valid_loss"``, as
-        ``EarlyStopping()`` does, every fifth row is held out of training to compute it.
+        ``EarlyStopping()`` does, or scores held-out rows, every fifth row is held out for it.
+        One that cannot act is named in a warning.
     device : str or torch.device, default="cpu"
         Where to train. The fitted model holds NumPy arrays and needs no GPU.
     random_state : int, RandomState instance or None, default=None
@@ -111,7 +113,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     n_iter_ : int
         The iterations of the final training.
     loss_curve_ : list of float
-        Its loss per iteration.
+        Its loss per iteration, which is positive.
     history_ : skorch.history.History
         Its full record.
     module_ : torch.nn.Module
@@ -285,6 +287,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return table.map(partial(self._predictor().from_other_views, view), len(self.views_[view]))
 
     @property
+    @on_cpu_by_default()
     def module_(self) -> PostNonlinearModule:
         check_is_fitted(self)
         weights = torch.tensor(np.hstack(self.components_).T)
@@ -304,20 +307,31 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         resolve_device(self.device)
         NETWORKS[self.network].check_size(table, self.get_params(deep=False))
 
+    def __getstate__(self) -> dict[str, Any]:
+        callbacks = self.callbacks and without_tensors(self.callbacks)
+        return {**super().__getstate__(), "callbacks": callbacks}
+
+    def __sklearn_clone__(self) -> Self:
+        fresh = super().__sklearn_clone__()
+        # scikit-learn's clone would drop what a callback takes as **kwargs, such as a step_size.
+        fresh.callbacks = self.callbacks and deepcopy(without_tensors(self.callbacks))
+        return fresh
+
+    @on_cpu_by_default()
     def _fit(self, table: Table, summary: DataSummary) -> None:
-        network = NETWORKS[self.network]
+        network, callbacks = NETWORKS[self.network], usable_callbacks(self.callbacks or [])
+        training, training_summary, held_out = table, summary, None
+        if needs_validation_rows(callbacks):
+            training, training_summary, held_out = _hold_out(table, summary, self.n_components)
         loop = TrainingLoop(
             max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
             tol=network.TOL if self.tol is None else self.tol,
-            callbacks=list(self.callbacks or []),
+            callbacks=callbacks,
             device=resolve_device(self.device),
             verbose=self.verbose,
+            training_rows=training_summary.sample,
+            validation_rows=held_out,
         )
-        training, training_summary = table, summary
-        if needs_validation_rows(loop.callbacks):
-            training, training_summary, loop.validation_rows = _hold_out(
-                table, summary, self.n_components
-            )
         fit = network.fit_network(training, training_summary, self.get_params(deep=False), loop)
         if not fit.converged:
             warn(

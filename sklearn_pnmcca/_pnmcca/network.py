@@ -1,7 +1,8 @@
 """What the estimator asks of a network, and the torch module that both kinds train."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,13 @@ import torch
 from torch import Tensor, nn
 
 State = dict[str, np.ndarray]
+
+
+@contextmanager
+def on_cpu_by_default() -> Iterator[None]:
+    """Undo `torch.set_default_device`, only where it was called, as a default slows every call."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
 
 
 class Curves(ABC):

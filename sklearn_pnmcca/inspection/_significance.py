@@ -9,7 +9,8 @@ from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
 from .._data.checks import paired_rows
-from .._io.containers import as_columns, check_indexes_match, check_lengths_match, is_lazy
+from .._io.alignment import check_indexes_match, check_lengths_match
+from .._io.containers import as_columns, is_lazy, is_lazy_frame
 from .._linalg import paired_correlations
 from .._runtime import own_generator, progress_bar
 from .._wrappers import innermost, unwrap
@@ -117,7 +118,7 @@ def component_significance(
             "Row counts and row numbers in the message above refer to those parts."
         )
         raise
-    capped = (np.clip(pair, -EMBEDDING_LIMIT, EMBEDDING_LIMIT) for pair in pairs)
+    capped = (np.clip(pair[:2], -EMBEDDING_LIMIT, EMBEDDING_LIMIT) for pair in pairs)
     correlations = np.mean([paired_correlations(*pair) for pair in capped], axis=0)
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         pvalues, null = permutation_test(embeddings, unit_sizes, n_permutations, rng, tick)
@@ -137,13 +138,17 @@ def _check_rows(X: Any, y: Any, groups: Any) -> list[Any]:
     given = {"X": X, "y": y, "groups": groups}
     given = {name: data for name, data in given.items() if data is not None}
     for name, data in given.items():
-        if is_lazy(data) and hasattr(data, "npartitions") and not hasattr(data, "chunks"):
+        if is_lazy_frame(data):
             raise TypeError(
                 f"{name} is a Dask DataFrame or Series, whose rows cannot be taken by position. "
                 "Pass .to_dask_array(lengths=True), or a computed sample."
             )
+        if is_lazy(data):
+            from .._io.dask_input import with_known_rows
+
+            given[name] = with_known_rows(data)
     check_indexes_match(list(given.values()), list(given))
-    given["X"] = as_columns(X, "X")
+    given["X"] = as_columns(given["X"], "X")
     arrays = {
         name: each if hasattr(each, "shape") else np.asarray(each) for name, each in given.items()
     }

@@ -203,6 +203,7 @@ class DistortionDisplay:
 def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[int]:
     found = []
     for column in [columns] if np.isscalar(columns) else columns:
+        column = str(column) if isinstance(column, tuple) else column
         known: list[Any] = names if isinstance(column, str) else positions
         if column not in known:
             raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._io.containers import check_indexes_match
+from .._io.alignment import check_indexes_match
 from .._io.views import check_view_index
 from .._linalg import paired_correlations
 from .._wrappers import unwrap

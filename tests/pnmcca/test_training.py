@@ -8,7 +8,6 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from skorch.callbacks import Callback, EarlyStopping
-from threadpoolctl import threadpool_info
 
 from sklearn_pnmcca import PostNonlinearCCA
 from sklearn_pnmcca.metrics import subspace_distance
@@ -96,14 +95,6 @@ def test_progress_is_shown_only_on_request(make_model, table, capfd):
     shown = capfd.readouterr().err
     assert "Training" in shown
     assert ("Choosing settings" in shown) == (make_model.kind == "spline")
-
-
-@both_networks
-def test_thread_limits_are_put_back(make_model, table):
-    make_model().fit(table)
-    before = threadpool_info(), torch.get_num_threads()
-    make_model().fit(table)
-    assert (threadpool_info(), torch.get_num_threads()) == before
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -4,10 +4,11 @@ The two functions have the contracts of their namesakes in `lookup`, on NumPy ar
 """
 
 import numpy as np
-from numba import njit
+
+from ..jit import compiled
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def evaluate(
     x: np.ndarray,
     w: np.ndarray,
@@ -38,7 +39,7 @@ def evaluate(
     return values, slope, piece
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _count_below(rising: np.ndarray, x: np.ndarray, counts: np.ndarray) -> None:
     """Bisect for all rows in step: with no branch to mispredict, it is several times faster."""
     remaining = len(rising)
@@ -50,7 +51,7 @@ def _count_below(rising: np.ndarray, x: np.ndarray, counts: np.ndarray) -> None:
         remaining -= half
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def sum_where_on(
     gradient: np.ndarray, x: np.ndarray, w: np.ndarray, order: np.ndarray, piece: np.ndarray
 ) -> np.ndarray:

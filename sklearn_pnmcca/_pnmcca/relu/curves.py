@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ..network import Curves
+from ..network import Curves, on_cpu_by_default
 from .modules import ColumnAutoencoders
 
 
@@ -11,6 +11,7 @@ class ReluCurves(Curves):
     """`state` holds the arrays of `ColumnAutoencoders`, and each column's training `range`."""
 
     @torch.no_grad()
+    @on_cpu_by_default()
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         module = self.to_module()
         undistorted = np.ascontiguousarray(module(_tensor(block)).numpy())
@@ -24,6 +25,7 @@ class ReluCurves(Curves):
         return undistorted, beyond
 
     @torch.no_grad()
+    @on_cpu_by_default()
     def distort(self, undistorted: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(self.to_module().decode(_tensor(undistorted)).numpy())
 

@@ -63,10 +63,9 @@ def fit_network(
             torch.tensor(columns, device=loop.device), solver, params["reconstruction_weight"], rng
         )
         starting_loss = float(alternation.update_slack(module.to(loop.device)))
-        history, converged = loop.run(
+        net, converged = loop.run(
             ReluNet,
             module,
-            [(alternation.rows.T, None)],
             alternation=alternation,
             starting_loss=starting_loss,
             inner_iter=params["inner_iter"],
@@ -87,7 +86,7 @@ def fit_network(
             weights=solver.weights(correlation),
             covariance=correlation,
             ridge=choose_ridge(correlation, columns.shape[1]),
-            history=history,
+            history=net.plain_history(),
             converged=converged,
             hidden_size=len(offsets),
         )

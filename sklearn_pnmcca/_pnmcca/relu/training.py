@@ -106,6 +106,7 @@ class ReluNet(MultiviewNet):
     """An epoch is `inner_iter` Adam steps toward the slack variable, and then its update."""
 
     divergence_advice = "Lower `learning_rate`; its default is 0.001."
+    unsaved = ("alternation",)
 
     def __init__(
         self,
@@ -119,6 +120,7 @@ class ReluNet(MultiviewNet):
         super().__init__(*args, **kwargs)
         self.alternation, self.inner_iter, self.tol = alternation, inner_iter, tol
         self.starting_loss = starting_loss
+        self.n_held = 0  # epochs up to the last in which a callback held the curves
 
     @torch.enable_grad()
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
@@ -127,7 +129,7 @@ class ReluNet(MultiviewNet):
         weights = self.module_.weights.detach()
         limit = DIVERGED_MISMATCH * len(self.module_.widths) * weights.shape[1]
         limit += float((HARMLESS_WOBBLE * weights).square().sum())
-        mismatch = self._run_adam()
+        mismatch = 0.0 if self.is_held() else self._run_adam()
         if not mismatch <= limit:
             raise ValueError(
                 f"The loss became non-finite or diverged (to {mismatch:.3g}) in iteration "
@@ -144,7 +146,9 @@ class ReluNet(MultiviewNet):
             mismatch, loss = self.alternation.losses(module, batch)
             self.optimizer_.zero_grad()
             loss.backward()
-            self.notify("on_grad_computed", named_parameters=named_parameters, training=True)
+            self.notify(
+                "on_grad_computed", named_parameters=named_parameters, batch=None, training=True
+            )
             group["lr"] = peak_rate * share
             self.optimizer_.step()
             mismatches.append(mismatch.detach())
@@ -155,7 +159,9 @@ class ReluNet(MultiviewNet):
 
     def has_converged(self) -> bool:
         """Whether the last few epochs gained less than the share `tol` of the loss each."""
-        losses = self.history[:, "train_loss"]
+        if self.is_held():
+            self.n_held = len(self.history)
+        losses = self.history[:, "train_loss"][self.n_held :]
         if len(losses) <= PATIENCE:
             return False
         if min(losses) > 2 * self.starting_loss + WRECKED_MARGIN * self.module_.weights.shape[1]:

@@ -120,25 +120,18 @@ def _train(
     solver = problem.solver(units, settings, start, loop.tol, N_RESTARTS)
     layer = SplineLayer(problem.grid.basis(settings.size), solver.iterate.log_heights.cpu().numpy())
     module = PostNonlinearModule(layer, problem.widths, solver.iterate.solution.weights.clone())
-    history, converged = loop.run(
-        SplineNet,
-        module,
-        [(units.means, None)],
-        optimizer=SolverOptimizer,
-        optimizer__solver=solver,
+    net, converged = loop.run(
+        SplineNet, module, optimizer=SolverOptimizer, optimizer__solver=solver, lr=1.0
     )
+    net.read_module()  # a callback may have restored earlier heights
     iterate = solver.iterate
-    if not torch.equal(layer.log_heights, iterate.log_heights):  # a callback has restored others
-        iterate = solver.objective.at(layer.log_heights.detach())
-    inverse_scale = iterate.solution.cca.inverse_scale
-    weights = iterate.solution.weights / torch.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
     covariance = problem.standardised_covariance(units, iterate)
     return NetworkFit(
         curves=problem.standardised_curves(units, iterate),
-        weights=weights.cpu().numpy(),
+        weights=iterate.standardised_weights.cpu().numpy(),
         covariance=covariance,
         ridge=choose_ridge(covariance, units.n_rows),
-        history=history,
+        history=net.plain_history(),
         converged=converged,
         hidden_size=settings.size,
         smoothing=float(settings.smoothing),

@@ -44,6 +44,12 @@ class Iterate:
         """Each component's weights times the slope of the loss in its eigenvalue."""
         return self.solution.weights / self.solution.eigenvalues
 
+    @property
+    def standardised_weights(self) -> Tensor:
+        """The weights on the curves once those have unit variance."""
+        inverse_scale = self.solution.cca.inverse_scale
+        return self.solution.weights / inverse_scale.where(inverse_scale > 0, 1.0)[:, None]
+
 
 class BasisCovariance(ABC):
     """The units' covariance over some rows, known through its action on curves."""

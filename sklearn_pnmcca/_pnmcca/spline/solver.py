@@ -40,11 +40,15 @@ class LevenbergMarquardt:
             self.step()
         return self.iterate
 
-    def step(self) -> None:
+    def move_to(self, log_heights: Tensor) -> None:
+        self.iterate, self.has_converged = self.objective.at(log_heights), self.objective.is_rigid
+
+    def step(self, gradient: Tensor | None = None, rate: float = 1.0) -> None:
+        """One damped step times `rate`, against the objective's gradient or the one given."""
         if self.objective.is_rigid:
             return
-        loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components
-        self._descend()
+        loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components * min(rate, 1)
+        self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
         self.n_steps += 1
         if loss - self.iterate.loss <= least_gain or self.n_steps == PATIENCE:
             self.escape()
@@ -57,8 +61,7 @@ class LevenbergMarquardt:
             if other.loss < self.iterate.loss:
                 self.iterate, self.damping = other, INITIAL_DAMPING
 
-    def _descend(self) -> None:
-        gradient = self.objective.gradient(self.iterate)
+    def _descend(self, gradient: Tensor, rate: float) -> None:
         solve = self.objective.step_solver(self.iterate)
         for _ in range(MAX_TRIALS):
             step = solve(gradient, self.damping)
@@ -67,7 +70,7 @@ class LevenbergMarquardt:
                     return
                 # Scaling keeps the direction; clipping entry by entry can stall the fit.
                 step /= max(step.abs().max().item(), 1.0)
-                trial = self.objective.at(self.iterate.log_heights - step)
+                trial = self.objective.at(self.iterate.log_heights - rate * step)
                 if trial.loss < self.iterate.loss:
                     self.iterate, self.damping = trial, max(self.damping / 5, MIN_DAMPING)
                     return

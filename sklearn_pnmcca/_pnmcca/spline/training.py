@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from skorch.callbacks import GradientNormClipping, LRScheduler
 
+from ..callbacks import warn_cannot_act
 from ..training import MultiviewNet
-from .solver import LevenbergMarquardt
+from .solver import INITIAL_DAMPING, LevenbergMarquardt
 
 
 class SolverOptimizer(torch.optim.Optimizer):
-    """Moves a module's log heights, and keeps its B the best one for them."""
+    """Steps the log heights by their `grad`, with `lr` as a scale on the solver's step."""
 
     def __init__(self, params: Iterable[Any], lr: float, solver: LevenbergMarquardt) -> None:
-        super().__init__(params, {"lr": lr})
-        self._weights, self._log_heights = self.param_groups[0]["params"]
+        super().__init__(params, {"lr": lr, "damping": INITIAL_DAMPING})
         self.solver = solver
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -22,19 +23,65 @@ class SolverOptimizer(torch.optim.Optimizer):
         self.param_groups.append({**self.defaults, **param_group})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Take one step and return the loss after it. No closure is needed."""
-        self.solver.step()
-        iterate = self.solver.iterate
-        self._log_heights.data.copy_(iterate.log_heights)
-        self._weights.data.copy_(iterate.solution.weights)
-        return torch.tensor(iterate.loss, dtype=torch.float64)
+        group = self.param_groups[0]
+        _, log_heights = group["params"]
+        self.solver.damping = group["damping"]
+        if log_heights.grad is not None and group["lr"]:
+            self.solver.step(log_heights.grad / 2, group["lr"])
+        log_heights.data.copy_(self.solver.iterate.log_heights)
+        group["damping"] = self.solver.damping
 
 
 class SplineNet(MultiviewNet):
-    """Its one batch stands for the moments, so an epoch is one step of the solver."""
+    """An epoch is one step of the solver, from wherever the module's log heights are.
+
+    The solver works on the moments of all rows. The batch only shows rows to callbacks.
+    """
+
+    unsaved = ("optimizer__solver",)
+
+    @property
+    def solver(self) -> LevenbergMarquardt:
+        return self.optimizer_.solver
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        super().on_train_begin(net, **kwargs)
+        layer = self.module_.curves
+        self._basis = {name: getattr(layer, name).clone() for name in ("knots", "pieces")}
+        self._update_module()
+        for _, callback in self.callbacks_:
+            if self.solver.objective.is_rigid and isinstance(
+                callback, LRScheduler | GradientNormClipping
+            ):
+                warn_cannot_act(callback, "the curves stay at the prior, so no step is taken")
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
-        return {"loss": self.optimizer_.step(), "y_pred": None}
+        self.read_module()
+        log_heights, solver = self.module_.curves.log_heights, self.solver
+        log_heights.grad = None
+        if log_heights.requires_grad and not solver.objective.is_rigid:
+            log_heights.grad = 2 * solver.objective.gradient(solver.iterate)
+            named = list(self.module_.named_parameters())
+            self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
+        self.optimizer_.step()
+        self._update_module()
+        # The error itself and not its log, as a relative threshold needs a positive loss.
+        log_error = log_heights.new_tensor(solver.iterate.loss / solver.objective.n_components)
+        return {"loss": log_error.exp(), "y_pred": None}
+
+    def read_module(self) -> None:
+        """Take up log heights that a callback has set, with this table's knots."""
+        layer = self.module_.curves
+        layer.load_state_dict(self._basis, strict=False)
+        if not torch.equal(layer.log_heights, self.solver.iterate.log_heights):
+            self.solver.move_to(layer.log_heights.detach().clone())
+
+    def _update_module(self) -> None:
+        """Standardise the curves and set B, so that the module is the model so far."""
+        layer, iterate = self.module_.curves, self.solver.iterate
+        layer.mean.copy_((self.solver.objective.units.means * iterate.heights).sum(1))
+        layer.inverse_scale.copy_(iterate.solution.cca.inverse_scale)
+        self.module_.weights.data.copy_(iterate.standardised_weights)
 
     def has_converged(self) -> bool:
-        return self.optimizer_.solver.has_converged
+        return self.solver.has_converged

@@ -1,0 +1,68 @@
+"""Whether the rows of several tables describe the same samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from narwhals.stable.v2.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+
+from .containers import is_lazy_frame, is_xarray
+
+
+def row_labels(data: Any) -> Any:
+    """The pandas index of a table in memory, or None if it has none."""
+    if is_xarray(data):
+        return data.indexes.get(data.dims[0])
+    return data.index if is_pandas_like_dataframe(data) or is_pandas_like_series(data) else None
+
+
+def check_lengths_match(tables: Sequence[Any], names: Sequence[str]) -> None:
+    """Refuse tables of different lengths."""
+    for table, name in zip(tables[1:], names[1:], strict=True):
+        if table.shape[0] != tables[0].shape[0]:
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: {name} has "
+                f"{table.shape[0]} rows, but {names[0]} has {tables[0].shape[0]}. Align their "
+                "lengths so that each row describes the same sample, as with "
+                "`a, b = a.align(b, join='inner', axis=0)` in pandas."
+            )
+
+
+def check_indexes_match(
+    tables: Sequence[Any], names: Sequence[str], *, together: bool = True
+) -> None:
+    """Refuse tables of one length whose rows carry different labels, or have no fixed order.
+
+    Dask frames that are computed `together` may share a shuffle; computed apart, they may not.
+    """
+    given = {name: table for name, table in zip(names, tables, strict=True) if table is not None}
+    labels = {name: row_labels(table) for name, table in given.items()}
+    if len(given) > 1 and any(map(is_lazy_frame, given.values())):
+        labels = _with_lazy_labels(given, labels, together)
+    indexed = [(index, name) for name, index in labels.items() if index is not None]
+    for index, name in indexed[1:]:
+        reference, reference_name = indexed[0]
+        if len(index) == len(reference) and not index.equals(reference):
+            how = "is ordered differently from" if np.all(index.isin(reference)) else "differs from"
+            raise ValueError(
+                f"The index of {name} {how} that of {reference_name}, so their rows may not "
+                "describe the same samples. Align them with `b.reindex(a.index)`, or drop the "
+                "index with `.reset_index(drop=True)` if the rows already match."
+            )
+
+
+def _with_lazy_labels(
+    tables: dict[str, Any], labels: dict[str, Any], together: bool
+) -> dict[str, Any]:
+    from .dask_input import indexes, shuffles
+
+    steps = {name: shuffles(table) for name, table in tables.items()}
+    shuffled = [name for name in tables if steps[name]]
+    if shuffled and not (together and len(set(steps.values())) == 1):
+        raise ValueError(
+            f"{shuffled[0]} is a Dask frame whose rows were merged or shuffled, so they have no "
+            f"fixed order by which to pair {' and '.join(tables)}. Merge the views into one frame "
+            "and name their columns in `views`, or sort each table with .set_index."
+        )
+    lazy = {name: table for name, table in tables.items() if is_lazy_frame(table)}
+    return labels | dict(zip(lazy, indexes(list(lazy.values())), strict=True))
