@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.linalg import subspace_angles
+from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
 from sklearn.cluster import SpectralClustering
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.utils import Bunch
 from tabulate import tabulate
 
@@ -40,9 +42,17 @@ def split_task(n_train: int, seed: int, **options: Any) -> tuple[Bunch, Bunch]:
 
 def load_table(folder: Path, name: str) -> Bunch:
     """One of the public data sets; see README.rst here for the format."""
-    with np.load(folder / f"{name}.npz") as file:
-        table = Bunch(**file)
-    table.views = table.views.tolist()
+    if name == "cancer":
+        table = Bunch(X=load_breast_cancer().data[:, :20], views=[10, 10])
+    elif name == "halves":
+        halves = [half.reshape(len(half), -1) for half in np.dsplit(load_digits().images, 2)]
+        halves = [half[:, np.ptp(half, axis=0) > 0] for half in halves]
+        table = Bunch(X=np.hstack(halves), views=[half.shape[1] for half in halves])
+    else:
+        with np.load(folder / f"{name}.npz") as file:
+            table = Bunch(**file)
+    table.X, table.views = table.X.astype(float), list(map(int, table.views))
+    table.setdefault("fold", np.random.default_rng(0).permutation(len(table.X)) % 5)
     return table
 
 
@@ -50,10 +60,19 @@ def split_views(X: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:
     return np.split(X, np.cumsum(widths)[:-1], axis=1)
 
 
-def correlation_sum(embeddings: Sequence[np.ndarray]) -> float:
-    """The sum of the canonical correlations between embeddings, as a mean over pairs."""
-    centred = [embedding - embedding.mean(axis=0) for embedding in embeddings]
-    return float(np.mean([np.cos(subspace_angles(*two)).sum() for two in combinations(centred, 2)]))
+def mismatch(embeddings: Sequence[np.ndarray]) -> float:
+    """The percentage of strangers that lie nearer to a row, across views, than its partner.
+
+    It is taken on the first 1000 rows, with each component weighted by its reliability.
+    """
+    found = []
+    for first, second in combinations(embeddings, 2):
+        r = np.array([np.corrcoef(*two)[0, 1] for two in zip(first.T, second.T, strict=True)])
+        r = np.nan_to_num(r).clip(0.01, 0.999)
+        distances = cdist(first[:TEST_ROWS], second[:TEST_ROWS], w=r / (1 - r**2))
+        ranks = [rankdata(distances, axis=axis).diagonal() for axis in (0, 1)]
+        found.append((np.mean(ranks) - 1) / (len(distances) - 1))
+    return 100 * float(np.mean(found))
 
 
 def digit_accuracy(features: np.ndarray, labels: np.ndarray, test: np.ndarray) -> float:

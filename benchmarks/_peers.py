@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from _common import correlation_sum, split_views
+from _common import mismatch, split_views
 from cca_zoo.gam import GAMCCA
 from cca_zoo.linear import MCCA
 from cca_zoo.nonparametric import KCCA
 from sklearn.cross_decomposition import CCA
-from sklearn.model_selection import KFold
+from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
@@ -19,7 +19,7 @@ from sklearn_pnmcca import PostNonlinearCCA
 
 Embed = Callable[[np.ndarray], list[np.ndarray]]
 
-RIDGES = (1e-6, 1e-3, 0.01, 0.1, 0.3, 0.5, 0.75, 0.9)
+RIDGES = (1e-4, 0.01, 0.1, 0.5, 0.75, 0.9)
 KERNEL_ROWS = 2000
 
 
@@ -35,27 +35,50 @@ def linear(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
 def _zoo(model, X: np.ndarray, widths: Sequence[int], scaler=None) -> Embed:
     scaler = scaler or StandardScaler()
     model.fit(split_views(scaler.fit_transform(X), widths))
-    return lambda new: model.transform(split_views(scaler.transform(new), widths))
+
+    def embed(rows: np.ndarray) -> np.ndarray:
+        return np.array(model.transform(split_views(scaler.transform(rows), widths)))
+
+    scales = embed(X).std(axis=1, keepdims=True) + 1e-12
+    return lambda new: list(embed(new) / scales)
+
+
+def _scaler(transform: str, n_rows: int):
+    if transform == "standardised":
+        return StandardScaler()
+    output = "uniform" if transform == "ranks" else "normal"
+    ranker = QuantileTransformer(
+        n_quantiles=min(n_rows, 300), output_distribution=output, subsample=None
+    )
+    return make_pipeline(ranker, StandardScaler())
 
 
 def tuned_ridge(X: np.ndarray, widths: Sequence[int], k: int, transform: str) -> Embed:
-    """Ridge CCA after one transform of the columns, with its ridge chosen on three folds."""
+    """Ridge CCA after one transform of the columns; its ridge matches a quarter of X best."""
 
     def fit(rows: np.ndarray, ridge: float) -> Embed:
-        scaler = StandardScaler()
-        if transform != "standardised":
-            output = "uniform" if transform == "ranks" else "normal"
-            ranker = QuantileTransformer(
-                n_quantiles=min(len(rows), 200), output_distribution=output, subsample=None
-            )
-            scaler = make_pipeline(ranker, scaler)
-        return _zoo(MCCA(k, shrinkage=ridge), rows, widths, scaler)
+        return _zoo(MCCA(k, shrinkage=ridge), rows, widths, _scaler(transform, len(rows)))
 
-    def held_out(ridge: float) -> float:
-        folds = KFold(3, shuffle=True, random_state=0).split(X)
-        return sum(correlation_sum(fit(X[train], ridge)(X[test])) for train, test in folds)
+    held = np.random.default_rng(0).permutation(len(X)) % 4 == 0
+    return fit(X, min(RIDGES, key=lambda ridge: mismatch(fit(X[~held], ridge)(X[held]))))
 
-    return fit(X, max(RIDGES, key=held_out))
+
+def nystroem(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
+    """RBF kernel CCA of the ranks, as ridge CCA on up to 200 features per view."""
+    maps = [
+        make_pipeline(
+            _scaler("ranks", len(X)),
+            Nystroem(gamma=0.25 / view.shape[1], n_components=min(200, len(X)), random_state=0),
+        ).fit(view)
+        for view in split_views(X, widths)
+    ]
+
+    def features(rows: np.ndarray) -> np.ndarray:
+        views = zip(maps, split_views(rows, widths), strict=True)
+        return np.hstack([each.transform(view) for each, view in views])
+
+    embed = tuned_ridge(features(X), [min(200, len(X))] * len(widths), k, "standardised")
+    return lambda new: embed(features(new))
 
 
 def gam(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:

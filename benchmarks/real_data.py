@@ -1,4 +1,4 @@
-"""Held-out correlations, clustering and prediction on public tables, beside other methods."""
+"""Held-out matching, clustering and prediction on public tables, beside other methods."""
 
 import argparse
 import warnings
@@ -7,47 +7,46 @@ from pathlib import Path
 
 import _peers
 import numpy as np
-from _common import correlation_sum, digit_accuracy, load_table, show, split_views, timed
+from _common import digit_accuracy, load_table, mismatch, show, split_views, timed
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.multioutput import MultiOutputRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import SplineTransformer
 
 from sklearn_pnmcca import PostNonlinearCCA
 
-TABLES = ["air_quality", "turbine", "cite_seq", "tcga"]
+TABLES = [
+    *["air_quality", "cancer", "cite_seq", "citeseq_pbmc", "digits", "halves", "infant_gut"],
+    *["landuse21", "nhanes", "patchseq_morph", "pollen_climate", "river_quality", "sarcos"],
+    *["snareseq", "tcga", "tecator", "turbine"],
+]
 FOLDS = range(5)
+MAX_GAM_COLUMNS = 120  # past which one fit takes most of a minute
 
 
-def repetition(embedding):
-    """The largest share of a component that curves of the earlier ones explain."""
-    curves = make_pipeline(SplineTransformer(knots="quantile"), LinearRegression())
-    pairs = [(embedding[:, :d], embedding[:, d]) for d in range(1, embedding.shape[1])]
-    return max(curves.fit(*pair).score(*pair) for pair in pairs)
+def held_out_mismatch(fit, table, X):
+    """The mean over three folds, or over one of a very wide table; and the seconds per fit."""
+    figures = []
+    for fold in range(1 if X.shape[1] > 600 else 3):
+        seconds, embed = timed(partial(fit, X[table.fold != fold], table.views, 3))
+        figures.append([mismatch(embed(X[table.fold == fold])), seconds])
+    return np.mean(figures, axis=0)
 
 
-def correlations(arguments):
-    methods = {"PostNonlinearCCA": _peers.ours}
-    for transform in ("standardised", "ranks", "normal scores"):
-        methods[f"Tuned ridge, {transform}"] = partial(_peers.tuned_ridge, transform=transform)
-    methods |= {"GAMCCA": _peers.gam, "KCCA": _peers.kernel}
-    results = {method: [] for method in methods}
-    for name in TABLES:
+def matching(arguments):
+    transforms, rows = ("standardised", "ranks", "normal scores"), []
+    for name in arguments.tables:
         table = load_table(arguments.data, name)
-        for method, fit in methods.items():
-            figures = []
-            for fold in FOLDS:
-                train = table.X[table.fold != fold]
-                seconds, embed = timed(partial(fit, train, table.views, 3))
-                held_out = correlation_sum(embed(table.X[table.fold == fold]))
-                figures.append([held_out, seconds, repetition(embed(train)[0])])
-            results[method].append(np.mean(figures, axis=0))
-    for i, title in enumerate(["Held-out correlation sum", "Seconds per fit", "Repetition"]):
-        rows = [[method, *np.round(found, 3)[:, i]] for method, found in results.items()]
-        show(title, ["Method", *TABLES], rows)
+        filled = np.where(np.isnan(table.X), np.nanmedian(table.X, axis=0), table.X)
+        peer = partial(held_out_mismatch, table=table, X=filled)
+        ridge = min(peer(partial(_peers.tuned_ridge, transform=each))[0] for each in transforms)
+        ours, seconds = held_out_mismatch(_peers.ours, table, table.X)
+        gam = peer(_peers.gam)[0] if filled.shape[1] <= MAX_GAM_COLUMNS else np.nan
+        ratios = np.array([ours, peer(_peers.nystroem)[0], gam]) / ridge
+        rows.append([name, round(ridge, 2), *ratios.round(3), round(seconds, 1)])
+    means = np.exp(np.nanmean(np.log([row[2:5] for row in rows]), axis=0)).round(3)
+    headers = ["Table", "Ridge, %", "Ours", "Nyström", "GAMCCA", "Our seconds"]
+    show("Mismatch over ridge CCA's", headers, [*rows, ["Geometric mean", None, *means, None]])
 
 
 def digit_rows(table, fold):
@@ -65,12 +64,12 @@ def digits(arguments):
             [
                 [
                     *(digit_accuracy(each, table.labels, test) for each in [*views, consensus]),
-                    correlation_sum([each[test] for each in views]),
+                    mismatch([each[test] for each in views]),
                 ]
                 for views, consensus in [(ours, model.transform(table.X)), (ridge, sum(ridge))]
             ]
         )
-    headers = ["Method", "Fourier", "Karhunen-Loève", "Zernike", "Consensus", "Correlation sum"]
+    headers = ["Method", "Fourier", "Karhunen-Loève", "Zernike", "Consensus", "Mismatch, %"]
     means = zip(["PostNonlinearCCA", "Tuned ridge"], np.mean(figures, axis=0).round(3), strict=True)
     show("Digits: clustering accuracy", headers, [[name, *row] for name, row in means])
 
@@ -81,9 +80,9 @@ def gaps(arguments):
     for fold in FOLDS:
         train, test = table.fold != fold, table.X[(table.fold == fold) & complete]
         embeds = (_peers.ours(table.X[rows], table.views, 3) for rows in (train, train & complete))
-        figures.append([correlation_sum(embed(test)) for embed in embeds])
+        figures.append([mismatch(embed(test)) for embed in embeds])
     headers = ["Fitted as it is", "Fitted on complete rows"]
-    show("air_quality_gaps: correlation sum on complete test rows", headers, [np.mean(figures, 0)])
+    show("air_quality_gaps: mismatch on complete test rows", headers, [np.mean(figures, 0)])
 
 
 def prediction(arguments):
@@ -111,10 +110,11 @@ def prediction(arguments):
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (correlations, digits, gaps, prediction)}
+    sections = {each.__name__: each for each in (matching, digits, gaps, prediction)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of .npz tables")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="to match")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     PostNonlinearCCA().fit(*np.random.default_rng(0).random((2, 50, 2)))  # loads the kernels

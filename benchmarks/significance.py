@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=list(ESTIMATORS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
-    warnings.filterwarnings("ignore", r"\d+ extreme cell")
+    warnings.filterwarnings("ignore", r"\d+ extreme cell|On \d+ row|The views agree far less")
     rows = []
     for case in arguments.cases or CASES:
         rows.append([case])

@@ -1,7 +1,7 @@
 """What the estimators share: input rules, embeddings, scores and saved state."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Protocol, Self
@@ -9,16 +9,25 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, get_tags
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._data.checks import Pair, check_shape, check_summary, paired_rows, warn_of_summary
-from ._data.outliers import set_outliers_aside
+from ._data.census import Outliers, count_outliers
+from ._data.checks import (
+    Pair,
+    check_shape,
+    check_summary,
+    paired_rows,
+    warn_of_outliers,
+    warn_of_summary,
+)
+from ._data.outliers import mask_outliers
+from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
 from ._io.alignment import check_indexes_match
 from ._io.containers import as_columns, header, is_lazy
 from ._io.reading import read_table, read_view
-from ._io.row_metadata import read_weights
+from ._io.row_metadata import read_groups, read_weights
 from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
 from ._io.truth import read_truth
@@ -56,13 +65,16 @@ class BaseMultiviewCCA(
     _parameter_constraints: ClassVar[dict] = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "views": [None, Integral, "array-like"],
+        "outliers": [StrOptions({"auto", "keep"})],
         "random_state": ["random_state"],
     }
     _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
-    _set_outliers_aside = staticmethod(set_outliers_aside)
+    __metadata_request__fit: ClassVar[dict] = {"groups": True}  # as a group splitter does
 
     n_components: int
     views: Any
+    outliers: str
+    cv: Any = None
     views_: list[list[int]]
     correlations_: np.ndarray
 
@@ -71,14 +83,14 @@ class BaseMultiviewCCA(
         """Refuse what the table's shape and the parameters rule out, before any cell is read."""
 
     @abstractmethod
-    def _fit(self, table: Table, summary: DataSummary) -> None:
+    def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
         """Set the fitted attributes, `correlations_` among them."""
 
     @abstractmethod
     def _projection(self) -> Embedder:
         """Built from the saved state, once per call of a public method."""
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Learn what the views share.
 
         A fit that fails or is interrupted leaves the estimator as it was.
@@ -89,6 +101,9 @@ class BaseMultiviewCCA(
             The views side by side, or the first view if ``views=None``.
         y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
             The second view if ``views=None``; otherwise ignored.
+        groups : array-like of shape (n_samples,), default=None
+            For repeated measures, each row's subject. Wherever the fit holds rows out, a group
+            stays on one side.
 
         Returns
         -------
@@ -101,11 +116,15 @@ class BaseMultiviewCCA(
         table = draft._read_training_table(X, y)
         check_shape(table, self.n_components)
         draft._check_problem(table)
-        summary = summarise_table(table)
+        if groups is not None:
+            check_indexes_match([X, groups], ["X", "groups"], together=False)
+        labels = None if self.views is None else y
+        splitter = Splitter(self.cv, table.n_rows, read_groups(groups, table.n_rows), labels)
+        summary = summarise_table(table, keep_outliers=self.outliers == "keep")
         check_summary(table, summary, self.n_components)
         warn_of_summary(table, summary, self._outlier_consequence)
-        draft._outlier_bounds = summary.bounds
-        draft._fit(table.cleaned(draft._clean), summary.cleaned(draft._clean))
+        draft._outlier_bounds, draft.n_samples_used_ = summary.bounds, summary.n_rows_used
+        draft._fit(table.cleaned(partial(mask_outliers, bounds=summary.bounds)), summary, splitter)
         self.__dict__ = draft.__dict__
         return self
 
@@ -167,7 +186,7 @@ class BaseMultiviewCCA(
         check_view_index(view, len(self.views_))
         table = read_view(self._schema, X_view, view, allow_nan=self._allows_nan)
         embed = partial(self._projection().embed_view, view)
-        embedding = table.cleaned(self._clean).map(embed, self.n_components_)
+        embedding = self._without_outliers(table).map(embed, self.n_components_)
         return _fill_absent_rows(embedding, count_them=True)
 
     def correlations(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> np.ndarray:
@@ -229,6 +248,11 @@ class BaseMultiviewCCA(
         return [self._schema.names(view) for view in range(len(self.views_))]
 
     @property
+    def outlier_bounds_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._outlier_bounds[:, np.argsort(np.concatenate(self.views_))]
+
+    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
@@ -244,9 +268,12 @@ class BaseMultiviewCCA(
     def _allows_nan(self) -> bool:
         return get_tags(self).input_tags.allow_nan
 
-    @property
-    def _clean(self) -> Callable[[np.ndarray], np.ndarray]:
-        return partial(self._set_outliers_aside, bounds=self._outlier_bounds)
+    def _without_outliers(self, table: Table) -> Table:
+        bounds, consequence = self._outlier_bounds, self._outlier_consequence
+        if table.is_lazy:  # its cells are not read until they are needed
+            return table.cleaned(partial(_mask_and_warn, bounds, table.labels, consequence))
+        warn_of_outliers(count_outliers(table, bounds), table.labels, consequence)
+        return table.cleaned(partial(mask_outliers, bounds=bounds))
 
     def _read_training_table(self, X: Any, y: Any) -> Table:
         """Also record the columns that later calls must have."""
@@ -271,7 +298,7 @@ class BaseMultiviewCCA(
             advice = describe_mismatch(self._schema.x_labels, X, "X")
             raise ValueError(f"{error}\n{advice}".strip()) from error
         table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
-        return table.cleaned(self._clean)
+        return self._without_outliers(table)
 
     def _embed(self, X: Any, y: Any) -> Any:
         """The views' embeddings side by side, from one pass, so that their rows are paired."""
@@ -301,6 +328,14 @@ class BaseMultiviewCCA(
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate(state))
+
+
+def _mask_and_warn(
+    bounds: np.ndarray, labels: Sequence[str], consequence: str, block: np.ndarray
+) -> np.ndarray:
+    advice = f"Rows are counted from the start of their chunk. {consequence}"
+    warn_of_outliers(Outliers.of(bounds, block, 0), labels, advice)
+    return mask_outliers(block, bounds)
 
 
 def _embed_views(projection: Embedder, n_views: int, block: np.ndarray) -> np.ndarray:

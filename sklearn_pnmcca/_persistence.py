@@ -28,6 +28,9 @@ def migrate(saved: State) -> State:
 
 
 def _from_format_1(state: State) -> None:
+    state["outliers"] = "auto"
+    if "network" in state:
+        state["cv"] = None
     if "views_" not in state:
         return
     x_names, x_labels = state.get("feature_names_in_"), state.pop("_x_labels")

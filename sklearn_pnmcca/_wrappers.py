@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,6 +25,14 @@ def innermost(estimator: Any) -> Any:
         f"Expected PostNonlinearCCA or GradKCCA, but got {type(estimator).__name__}. Pass one of "
         "them, a search over one, or a Pipeline that ends in one, such as pipeline[:-1]."
     )
+
+
+def groups_argument(estimator: Any) -> str:
+    """The name under which `estimator.fit` takes groups for the model or its search."""
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, last = estimator.steps[-1]
+        return f"{name}__{groups_argument(last)}"
+    return "groups"
 
 
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:

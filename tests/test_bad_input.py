@@ -89,7 +89,7 @@ def test_renamed_or_reordered_columns(make_model, frame):
         ({"f": lambda X: X.f.where(X.index != 9, np.inf)}, "infinity in column 'f' of X, row 9"),
         ({"f": "low"}, "column 'f' of X are text"),
         ({"f": pd.Timestamp("2020-01-01")}, "column 'f' of X are text or otherwise not numbers"),
-        ({"f": np.nan}, "column 'f' of X"),
+        (dict.fromkeys("efg", np.nan), "view 1 is missing|NaN in column 'e' of X"),
         ({"e": 1.0, "f": 2.0, "g": 0.0}, "view 1 is constant"),
         ({"f": lambda X: 2 * X.e, "g": 1.0}, "view 1 has rank 1.*largest .* works is 1"),
     ],

@@ -1,18 +1,19 @@
 """Whether a summarised table can support the fit: errors if not, warnings if barely."""
 
-from functools import partial
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from .._io.table import Table
 from .._linalg import unit_columns, view_slices
 from .._runtime import warn
-from .outliers import mask_outliers, set_outliers_aside, suspected_code
+from .census import CELLS_NAMED, Outliers
+from .outliers import suspected_code
 from .summary import DataSummary
 
-CELLS_NAMED = 5
 WILD_DEVIATIONS = 50
 
 Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and the rows' weights
@@ -31,37 +32,45 @@ def check_shape(table: Table, n_components: int) -> None:
 
 
 def check_summary(table: Table, summary: DataSummary, n_components: int) -> None:
-    sample = set_outliers_aside(summary.sample, summary.bounds)
-    spans = view_slices(table.widths)
-    present = np.column_stack([~np.isnan(sample[:, span]).all(axis=1) for span in spans])
-    paired = present & (present.sum(axis=1, keepdims=True) > 1)
-    for view, span in enumerate(spans):
+    together = summary.census.n_together
+    for view, span in enumerate(view_slices(table.widths)):
+        if summary.is_scant[span].all():
+            raise ValueError(
+                f"Nearly every value in view {view} is missing (all NaN in all but "
+                f"{together[view, view]} rows), so it can share nothing. Drop that view."
+            )
+    for view, span in enumerate(view_slices(table.widths)):
         varies = ~summary.is_constant[span]
         if not varies.any():
             raise ValueError(
                 f"Every column of view {view} is constant, so it can share nothing with the "
                 "others. Drop that view, or check that `views` selects the right columns."
             )
-        subject = f"View {view} is seen with another view in"
-        if not summary.is_whole:
-            subject = (
-                f"The settings come from a sample of {len(sample):,} rows, so drop most of the "
-                f"rows that have only one view. In that sample: {subject}"
-            )
-        _check_row_count(int(paired[:, view].sum()), n_components, subject)
-        rank = _rank(sample[:, span][:, varies]) if n_components > 1 else 1
+        n_paired = int(np.delete(together[view], view).max())
+        _check_row_count(n_paired, n_components, f"View {view} is seen with another view in")
+        rank = _rank(summary.sample[:, span][:, varies]) if n_components > 1 else 1
         if n_components > rank:
             raise ValueError(
                 f"n_components={n_components}, but view {view} has rank {rank}: its other columns "
                 f"are constant or redundant. The largest n_components that works is {rank}."
             )
+    n_sets, set_of = connected_components(together >= n_components + 2, directed=False)
+    if n_sets > 1:
+        sets = " and ".join(str(np.flatnonzero(set_of == each).tolist()) for each in range(n_sets))
+        raise ValueError(
+            f"The views {sets} are never seen together in {n_components + 2} rows or more, so "
+            "nothing links them. Fit each set of views apart."
+        )
 
 
 def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str) -> None:
-    n_rows = summary.n_rows - summary.n_empty_rows
-    if summary.n_empty_rows:
+    n_rows, n_empty = summary.n_rows_used, summary.census.n_empty_rows
+    if n_empty:
+        warn(f"{n_empty} row(s) have no value in any view and are left out of the fit.")
+    if len(scant := np.flatnonzero(summary.is_scant)):
+        listed = "; ".join(table.labels[column] for column in scant[:CELLS_NAMED])
         warn(
-            f"{summary.n_empty_rows} row(s) have no value in any view and are left out of the fit."
+            f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}."
         )
     if is_wide(n_rows, table.n_columns):
         warn(
@@ -69,7 +78,7 @@ def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str
             "made to agree, so training correlations mean nothing here. Judge the fit on "
             "held-out rows, as inspection.component_significance does."
         )
-    _warn_of_outliers(table, summary, outlier_consequence)
+    warn_of_outliers(summary.outliers, table.labels, outlier_consequence)
     codes = [
         f"{code[0]:g} in {code[1]} rows of {table.labels[column]}"
         for column, marginal in summary.described.items()
@@ -119,28 +128,15 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def _warn_of_outliers(table: Table, summary: DataSummary, consequence: str) -> None:
-    if not summary.has_outliers:
+def warn_of_outliers(outliers: Outliers, labels: Sequence[str], consequence: str) -> None:
+    if not outliers.n_cells:
         return
-    count, cells = table.reduce(
-        partial(_find_outliers, summary.bounds),
-        lambda a, b: (a[0] + b[0], (a[1] + b[1])[:CELLS_NAMED]),
-    )
-    listed = "; ".join(
-        f"{value:.3g} in row {row}, {table.labels[column]}" for row, column, value in cells
-    )
-    more = "; and more" if count > len(cells) else ""
+    listed = "; ".join(f"{value:.3g} in row {row}, {labels[i]}" for row, i, value in outliers.first)
+    more = "; and more" if outliers.n_cells > len(outliers.first) else ""
     warn(
-        f"{count} extreme cell(s) are outliers, far outside the rest of their column: "
-        f"{listed}{more}. {consequence}"
+        f"{outliers.n_cells} extreme cell(s) are outliers, far outside the rest of their column: "
+        f"{listed}{more}. {consequence} Fit with outliers='keep' to use them as they are."
     )
-
-
-def _find_outliers(
-    bounds: np.ndarray, block: np.ndarray, start: int
-) -> tuple[int, list[tuple[int, int, float]]]:
-    cells = np.argwhere(np.isnan(mask_outliers(block, bounds)) & ~np.isnan(block))
-    return len(cells), [(start + i, j, block[i, j]) for i, j in cells[:CELLS_NAMED]]
 
 
 def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:

@@ -26,6 +26,15 @@ class GaussianImputer:
         free = noise @ self.root
         return free + self.fill(columns - free)
 
+    def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of `columns @ weights`, given the cells that were seen."""
+        variances = np.zeros((len(columns), weights.shape[1]))
+        for rows, _, patterns, pattern_of_row in _group_by_pattern(np.isnan(columns)):
+            precisions = self.precision[patterns[:, :, None], patterns[:, None, :]]
+            solved = np.linalg.solve(precisions, weights[patterns])
+            variances[rows] = (solved * weights[patterns]).sum(axis=1)[pattern_of_row]
+        return self.fill(columns) @ weights, variances
+
     def fill_with_spread(
         self, columns: np.ndarray, spread: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +93,7 @@ def estimate_gaussian(
     return mean, covariance
 
 
-def choose_ridge(covariance: np.ndarray, n_rows: int) -> float:
+def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
     """The ridge for regressing a standardised column on the others.
 
     It is columns per row times the residual variance, so it vanishes where the columns

@@ -1,81 +1,139 @@
-"""The outlier rule: telling wild cells from a long tail, and setting them aside."""
+"""The outlier rule: telling wild cells from a long tail, and from a rare group of rows."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from .._io.table import Table
 from .marginals import Marginal
 
+HANDFUL = 10  # fewer rows or values than this show nothing
 MAX_OUTLIER_SHARE = 0.02
 TAIL_SHARE = 0.1
-MIN_TAIL_VALUES = 10
-# In a tail with Hill index g, the logarithm of the last step is exponential with mean g or less.
-OUTLIER_ODDS = 7.0
-SHORTEST_STEP, LONGEST_STEP = 4.0, 1000.0
-RELATED_STEP = 1.5
+SHORTEST_STEP = 4.0
+OUTLIER_ODDS = 1000.0
 PILOT_ROWS = 256
 
 
-def find_bounds(marginal: Marginal) -> tuple[float, float]:
-    """Bounds with outliers beyond them; infinite on a side that has none."""
-    values, counts = marginal
-    median = np.interp(0.5, marginal.ranks, values)
-    return median - _bound(median - values, counts), median + _bound(
-        values[::-1] - median, counts[::-1]
-    )
+class Break(NamedTuple):
+    """A step in a column's tail: the next value lies several times as far from the median."""
+
+    column: int
+    side: int  # 0 below the median, 1 above
+    bound: float  # within the step
+    beyond: Marginal
+    is_wild: bool  # the step is too long for the tail inside it
 
 
-def _bound(distances: np.ndarray, counts: np.ndarray) -> float:
-    """Where a step in the falling `distances` from the median is too long for that tail."""
-    total, outside = counts.sum(), np.cumsum(counts)
-    distances = distances[distances > 0]
-    n_candidates = np.searchsorted(outside, max(MAX_OUTLIER_SHARE * total, 1), side="right")
-    steps = distances[:-1][:n_candidates] / distances[1:][:n_candidates]
-    for last_outlier in np.flatnonzero(steps > SHORTEST_STEP)[::-1]:
-        size = max(int(np.searchsorted(outside, TAIL_SHARE * total)), MIN_TAIL_VALUES)
-        tail = np.log(distances[last_outlier + 1 :][:size])
-        weights = counts[last_outlier + 1 :][: len(tail) - 1]
-        hill = np.average(tail[:-1] - tail[-1], weights=weights) if len(tail) > 1 else np.inf
-        longest = np.exp(np.clip(OUTLIER_ODDS * hill, *np.log([SHORTEST_STEP, LONGEST_STEP])))
-        if steps[last_outlier] > longest:
-            return distances[last_outlier + 1] * longest
-    return np.inf
+def find_breaks(column: int, marginal: Marginal, share: float) -> Iterator[Break]:
+    """Those with at most `share` of the cells, or one, beyond them; innermost first."""
+    median = np.interp(0.5, marginal.ranks, marginal.values)
+    for side, direction in enumerate((1, -1)):
+        values, counts = (each[::direction] for each in marginal)
+        outside, distances = np.cumsum(counts), direction * (median - values)
+        distances = distances[distances > 0]
+        n_steps = np.searchsorted(outside, max(share * outside[-1], 1), side="right")
+        steps = distances[:-1][:n_steps] / distances[1:][:n_steps]
+        for first in np.flatnonzero(steps > SHORTEST_STEP)[::-1] + 1:
+            size = max(int(np.searchsorted(outside, TAIL_SHARE * outside[-1])), HANDFUL)
+            longest = _longest_step(distances[first:][:size], counts[first:])
+            is_wild = bool(steps[first - 1] > longest)
+            bound = median - direction * distances[first] * (longest if is_wild else SHORTEST_STEP)
+            yield Break(column, side, bound, Marginal(values[:first], counts[:first]), is_wild)
 
 
-def bound_related_extremes(
-    bounds: np.ndarray, marginals: Sequence[Marginal], rows: np.ndarray
-) -> None:
-    """Tighten `bounds`, (2, n_columns), around extremes that only other outliers reveal.
+def _longest_step(tail: np.ndarray, counts: np.ndarray) -> float:
+    """In a tail with Hill index g, the log of the last step is exponential with mean g or less."""
+    logs = np.log(tail[:-1] / tail[-1])
+    hill = np.average(logs, weights=counts[: len(logs)]) if len(logs) else 1.0
+    return max(OUTLIER_ODDS ** min(hill, 1.0), SHORTEST_STEP)
 
-    Those repeat an outlier's value, as a code for "missing" does, or lie in a row that has an
-    outlier and is extreme in most columns.
-    """
-    is_outlier = _beyond(rows, bounds)
-    ends = np.array([marginal.values[[0, -1]] for marginal in marginals]).T
-    is_extreme = (rows <= ends[0]) | (rows >= ends[1])
-    is_wild = is_outlier.any(axis=1) & (2 * is_extreme.sum(axis=1) > (~np.isnan(rows)).sum(axis=1))
-    suspects = np.isin(ends, rows[is_outlier]) | (rows[is_wild][:, None] == ends).any(axis=0)
-    for side, column in np.argwhere(suspects & np.isinf(bounds)):
-        values, counts = marginals[column]
-        end, neighbour = (0, 1) if side == 0 else (-1, -2)
-        if len(values) > MIN_TAIL_VALUES and counts[end] <= max(
-            MAX_OUTLIER_SHARE * counts.sum(), 1
-        ):
-            median = np.interp(0.5, marginals[column].ranks, values)
-            if abs(values[end] - median) > RELATED_STEP * abs(values[neighbour] - median) > 0:
-                bounds[side, column] = (values[end] + values[neighbour]) / 2
+
+def rare_groups(breaks: Sequence[Break], table: Table, sample: np.ndarray) -> np.ndarray:
+    """Which breaks have varied values beyond them, in rows that are extreme in another view too."""
+    is_group = np.array([_could_be_group(each.beyond) for each in breaks], dtype=bool)
+    if not is_group.any():
+        return is_group
+    asked = [each for each, could in zip(breaks, is_group, strict=True) if could]
+    seen = np.where(np.isnan(sample).all(axis=0), 0.0, sample)
+    tails = np.nanquantile(seen, [TAIL_SHARE, 1 - TAIL_SHARE], axis=0, method="nearest")
+    in_tail, n_seen = table.reduce(partial(_count_in_tails, asked, tails), operator.add)
+    view_of = np.repeat(np.arange(len(table.widths)), table.widths)
+    is_other = view_of[[each.column for each in asked], None] != np.tile(view_of, 2)
+    is_group[is_group] = (is_other & (in_tail >= HANDFUL) & (2 * in_tail > n_seen)).any(axis=1)
+    return is_group
+
+
+def _could_be_group(beyond: Marginal) -> bool:
+    """One value over and over is a code for "missing", and no measurement."""
+    return len(beyond.values) > 1 and beyond.counts.sum() >= HANDFUL
+
+
+def _count_in_tails(
+    breaks: Sequence[Break], tails: np.ndarray, block: np.ndarray, start: int
+) -> np.ndarray:
+    """Of the rows beyond each break, how many are in each column's two tails, and how many seen."""
+    counts = np.empty((2, len(breaks), 2 * block.shape[1]), dtype=np.int32)
+    for i, each in enumerate(breaks):
+        cells = block[:, each.column]
+        rows = block[cells > each.bound if each.side else cells < each.bound]
+        counts[0, i] = np.r_[(rows < tails[0]).sum(axis=0), (rows > tails[1]).sum(axis=0)]
+        counts[1, i] = np.tile((~np.isnan(rows)).sum(axis=0), 2)
+    return counts
+
+
+def find_bounds(marginals: Mapping[int, Marginal], table: Table, sample: np.ndarray) -> np.ndarray:
+    """(2, n_columns), with the outliers beyond them; infinite on a side that has none."""
+    breaks = [
+        each
+        for column, marginal in marginals.items()
+        for each in find_breaks(column, marginal, MAX_OUTLIER_SHARE)
+        if each.is_wild
+    ]
+    bounds = no_bounds(table.n_columns)
+    codes: list[float] = []
+    for each, is_group in zip(breaks, rare_groups(breaks, table, sample), strict=True):
+        if not is_group and np.isinf(bounds[each.side, each.column]):
+            bounds[each.side, each.column] = each.bound
+            codes.extend(each.beyond.values[each.beyond.counts > 1])
+    if codes:
+        _bound_codes(bounds, codes, sample)
+    return bounds
+
+
+def _bound_codes(bounds: np.ndarray, codes: Sequence[float], sample: np.ndarray) -> None:
+    """An outlier that repeats is a code for "missing", also where a tail comes near it."""
+    ends = np.array([np.fmin.reduce(sample), np.fmax.reduce(sample)])
+    for side, column in np.argwhere(np.isin(ends, codes) & np.isinf(bounds)):
+        own, seen = (each[:: 1 - 2 * side] for each in Marginal.of(sample[:, column]))
+        if len(own) > HANDFUL and seen[0] <= max(MAX_OUTLIER_SHARE * seen.sum(), 1):
+            bounds[side, column] = (own[0] + own[1]) / 2
+
+
+def columns_with_rare_groups(
+    marginals: Sequence[Marginal], table: Table, sample: np.ndarray
+) -> np.ndarray:
+    breaks = [
+        each
+        for column, marginal in enumerate(marginals)
+        for each in find_breaks(column, marginal, TAIL_SHARE)
+    ]
+    columns = np.array([each.column for each in breaks], dtype=int)
+    return np.isin(np.arange(len(marginals)), columns[rare_groups(breaks, table, sample)])
+
+
+def no_bounds(n_columns: int) -> np.ndarray:
+    return np.tile([[-np.inf], [np.inf]], n_columns)
 
 
 def suspected_code(marginal: Marginal) -> tuple[float, int] | None:
     """An end value, and its count, that is as far out as an outlier but too common to be one."""
-    values, counts = marginal
-    for end in (0, -1) if len(values) > MIN_TAIL_VALUES else ():
-        if 1 < counts[end] < counts.sum() / 2:
-            once = counts.copy()
-            once[end] = 1
-            low, high = find_bounds(Marginal(values, once))
-            if not low <= values[end] <= high:
-                return float(values[end]), round(counts[end])
+    for each in find_breaks(0, marginal, 0.5) if len(marginal.values) > HANDFUL else ():
+        if each.is_wild and len(each.beyond.values) == 1 and each.beyond.counts[0] > 1:
+            return float(each.beyond.values[0]), round(each.beyond.counts[0])
     return None
 
 
@@ -97,18 +155,10 @@ def plainly_regular(cells: np.ndarray) -> np.ndarray:
     return holds_median & has_tails & ~has_common_end
 
 
-def _beyond(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+def is_outlier(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return (block < bounds[0]) | (block > bounds[1])
 
 
 def mask_outliers(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """The block with NaN in the cells beyond `bounds`, of shape (2, n_columns)."""
-    return block if np.isinf(bounds).all() else np.where(_beyond(block, bounds), np.nan, block)
-
-
-def set_outliers_aside(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Outliers become missing, and so does all of a row whose cells are mostly outlying."""
-    masked = mask_outliers(block, bounds)
-    if masked is not block:
-        masked[2 * (~np.isnan(masked)).sum(axis=1) < (~np.isnan(block)).sum(axis=1)] = np.nan
-    return masked
+    return block if np.isinf(bounds).all() else np.where(is_outlier(block, bounds), np.nan, block)

@@ -1,15 +1,17 @@
 """One pass over a training table: a sample of its rows and each column's distribution."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from .._io.table import Table
+from .census import Census, Outliers, count_outliers, take_census
 from .marginals import Marginal
-from .outliers import bound_related_extremes, find_bounds, plainly_regular
+from .outliers import HANDFUL, find_bounds, mask_outliers, no_bounds, plainly_regular
 
 SAMPLE_ROWS = 20_000
 SAMPLE_CELLS = 4_000_000
@@ -21,22 +23,19 @@ EXTREMES = 256
 class DataSummary:
     """What a fit knows of a table before any training."""
 
-    sample: np.ndarray  # every row of a short table; else rows drawn evenly from all of it
+    sample: np.ndarray  # every row of a short table; else paired rows drawn evenly from all of it
+    positions: np.ndarray  # of the sample's rows in the table
     described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no bound
-    bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers
+    bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
+    outliers: Outliers
+    census: Census
     n_rows: int
-    n_empty_rows: int
-    n_observed: np.ndarray  # per column
 
     @cached_property
     def marginals(self) -> list[Marginal]:
-        """Without the outliers. Sorting every column is left to the models that need it."""
+        """Sorting every column is left to the models that need it."""
         columns = enumerate(self.sample.T)
         return [self.described.get(i) or Marginal.of(cells) for i, cells in columns]
-
-    def cleaned(self, clean: Callable[[np.ndarray], np.ndarray]) -> Self:
-        """The summary of `table.cleaned(clean)`, where that sets the outliers aside."""
-        return replace(self, sample=clean(self.sample))
 
     @property
     def is_whole(self) -> bool:
@@ -52,61 +51,75 @@ class DataSummary:
         return np.isin(np.arange(self.sample.shape[1]), constant)
 
     @property
-    def has_outliers(self) -> bool:
-        return bool(np.isfinite(self.bounds).any())
+    def n_rows_used(self) -> int:
+        return self.n_rows - self.census.n_empty_rows
+
+    @property
+    def n_paired_rows(self) -> int:
+        return self.n_rows - sum(map(len, self.census.unpaired))
+
+    @property
+    def is_scant(self) -> np.ndarray:
+        """The columns with too few values to learn from. They count as constant."""
+        return self.census.n_observed < min(HANDFUL, self.n_rows_used / 2)
 
     @property
     def has_gaps(self) -> bool:
-        """Once the outliers are set aside."""
-        return self.has_outliers or bool((self.n_observed < self.n_rows).any())
+        return bool((self.census.n_observed < self.n_rows).any())
 
 
 class _Partial(NamedTuple):
     rows: list[np.ndarray]
     lowest: np.ndarray  # (n_columns, EXTREMES), padded with NaN
     negated_highest: np.ndarray
-    n_observed: np.ndarray
-    n_empty_rows: int
+    census: Census
 
 
 def sample_size(n_rows: int, n_columns: int) -> int:
     return min(n_rows, SAMPLE_ROWS, max(SAMPLE_CELLS // n_columns, MIN_SAMPLE_ROWS))
 
 
-def summarise_table(table: Table) -> DataSummary:
+def summarise_table(table: Table, keep_outliers: bool = False) -> DataSummary:
     size = sample_size(table.n_rows, table.n_columns)
     if size == table.n_rows:
-        sample = table.load()
-        n_observed, n_empty_rows = _count_cells(sample)
+        positions, sample = np.arange(size), table.load()
+        census = Census.of(table.widths, sample, 0)
         doubtful = np.flatnonzero(~plainly_regular(sample)).tolist()
         marginals = {i: Marginal.of(sample[:, i]) for i in doubtful}
     else:
-        # Fixed positions make the sample the same for any chunking and any row order's trend.
-        positions = np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False))
-        whole = table.reduce(partial(_summarise_block, positions), _merge)
-        sample, n_observed, n_empty_rows = np.vstack(whole.rows), *whole[-2:]
-        columns = zip(sample.T, whole.lowest, -whole.negated_highest, n_observed, strict=True)
-        marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
-    if not n_observed.all():
-        raise ValueError(
-            f"Every value in {table.labels[int(n_observed.argmin())]} is missing (all NaN). "
-            "Drop that column, or leave it out of the views."
+        positions = _draw(table.n_rows, size)
+        whole = table.reduce(partial(_summarise_block, table.widths, positions), _merge)
+        sample, census = np.vstack(whole.rows), whole.census
+        columns = zip(
+            sample.T, whole.lowest, -whole.negated_highest, census.n_observed, strict=True
         )
-    bounds = np.tile([-np.inf, np.inf], (table.n_columns, 1))
-    for column, marginal in marginals.items():
-        bounds[column] = find_bounds(marginal)
-    if np.isfinite(bounds).any():
-        described = [marginals.get(i) or Marginal.of(cells) for i, cells in enumerate(sample.T)]
-        bound_related_extremes(bounds.T, described, sample)
-        marginals = {i: marginal.within(*bounds[i]) for i, marginal in enumerate(described)}
-    return DataSummary(sample, marginals, bounds.T, table.n_rows, n_empty_rows, n_observed)
+        marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
+    seen = {i: marginal for i, marginal in marginals.items() if len(marginal.values)}
+    bounds = no_bounds(table.n_columns) if keep_outliers else find_bounds(seen, table, sample)
+    outliers = count_outliers(table, bounds)
+    if outliers.n_cells:
+        census = take_census(table.cleaned(partial(mask_outliers, bounds=bounds)))
+        marginals = {i: marginal.within(*bounds[:, i]) for i, marginal in marginals.items()}
+    if size < table.n_rows and any(map(len, census.unpaired)):
+        paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
+        positions = paired[_draw(len(paired), min(size, len(paired)))]
+        sample = np.vstack(table.reduce(partial(_rows_at, positions), operator.add))
+    summary = DataSummary(
+        mask_outliers(sample, bounds), positions, marginals, bounds, outliers, census, table.n_rows
+    )
+    for column in np.flatnonzero(summary.is_scant).tolist():
+        marginals[column] = Marginal.of(np.r_[marginals[column].values, 0.0][:1])
+    return summary
 
 
-def _count_cells(block: np.ndarray) -> tuple[np.ndarray, int]:
-    missing = np.isnan(block)
-    if not missing.any():
-        return np.full(block.shape[1], len(block)), 0
-    return len(block) - missing.sum(axis=0), int(missing.all(axis=1).sum())
+def _draw(n_rows: int, size: int) -> np.ndarray:
+    """Fixed positions make the sample the same for any chunking and any row order's trend."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
+def _rows_at(positions: np.ndarray, block: np.ndarray, start: int) -> list[np.ndarray]:
+    first, last = np.searchsorted(positions, [start, start + len(block)])
+    return [block[positions[first:last] - start]]
 
 
 def _lowest(columns: np.ndarray) -> np.ndarray:
@@ -115,11 +128,11 @@ def _lowest(columns: np.ndarray) -> np.ndarray:
     return np.partition(columns, EXTREMES - 1, axis=1)[:, :EXTREMES].copy()  # NaN sorts last
 
 
-def _summarise_block(positions: np.ndarray, block: np.ndarray, start: int) -> _Partial:
-    first, last = np.searchsorted(positions, [start, start + len(block)])
-    columns = np.ascontiguousarray(block.T)
-    rows = block[positions[first:last] - start]
-    return _Partial([rows], _lowest(columns), _lowest(-columns), *_count_cells(block))
+def _summarise_block(
+    widths: Sequence[int], positions: np.ndarray, block: np.ndarray, start: int
+) -> _Partial:
+    columns, rows = np.ascontiguousarray(block.T), _rows_at(positions, block, start)
+    return _Partial(rows, _lowest(columns), _lowest(-columns), Census.of(widths, block, start))
 
 
 def _merge(first: _Partial, second: _Partial) -> _Partial:
@@ -127,8 +140,7 @@ def _merge(first: _Partial, second: _Partial) -> _Partial:
         first.rows + second.rows,
         _lowest(np.hstack([first.lowest, second.lowest])),
         _lowest(np.hstack([first.negated_highest, second.negated_highest])),
-        first.n_observed + second.n_observed,
-        first.n_empty_rows + second.n_empty_rows,
+        first.census.plus(second.census),
     )
 
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 
 from .._base import BaseMultiviewCCA
-from .._data.outliers import mask_outliers
+from .._data.splits import Splitter
 from .._data.summary import DataSummary
 from .._io.table import Table
 from .._linalg import view_slices
@@ -79,6 +79,9 @@ class GradKCCA(BaseMultiviewCCA):
         The most steps on all rows, per component.
     tol : float, default=1e-6
         The ascent stops when its steps gain no more correlation than this.
+    outliers : {"auto", "keep"}, default="auto"
+        ``"auto"`` reads isolated wild cells as their column's mean, with a warning. ``"keep"``
+        takes every value as given.
     random_state : int, RandomState instance or None, default=None
         The seed of the random starts and rows.
     verbose : int, default=0
@@ -100,6 +103,11 @@ class GradKCCA(BaseMultiviewCCA):
         square or a bump can have a large weight and no loading.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
         The share of each standardised view's variance that each component explains linearly.
+    n_samples_used_ : int
+        The training rows that had a usable value.
+    outlier_bounds_ : ndarray of shape (2, n_used)
+        Low and high, for the views' columns in input order. Every method sets aside the cells
+        beyond them. They are infinite on a side where `fit` met no outlier.
     n_components_ : int
         The number of components.
     views_ : list of list of int
@@ -144,8 +152,7 @@ class GradKCCA(BaseMultiviewCCA):
         "tol": [Interval(Real, 0, None, closed="left")],
         "verbose": ["verbose"],
     }
-    _outlier_consequence = "They count as their column's mean, here and in later calls."
-    _set_outliers_aside = staticmethod(mask_outliers)
+    _outlier_consequence = "They count as their column's mean."
 
     def __init__(
         self,
@@ -163,6 +170,7 @@ class GradKCCA(BaseMultiviewCCA):
         n_init: int = 10,
         max_iter: int = 200,
         tol: float = 1e-6,
+        outliers: str = "auto",
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
@@ -179,6 +187,7 @@ class GradKCCA(BaseMultiviewCCA):
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
+        self.outliers = outliers
         self.random_state = random_state
         self.verbose = verbose
 
@@ -195,7 +204,7 @@ class GradKCCA(BaseMultiviewCCA):
             "Select columns, or fit on a sample of the rows.",
         )
 
-    def _fit(self, table: Table, summary: DataSummary) -> None:
+    def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
         views = self._prepare_views(table, summary)
         with progress_bar(self.verbose, "GradKCCA steps") as tick:
             rng = own_generator(self.random_state)

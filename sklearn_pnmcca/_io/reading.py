@@ -1,5 +1,6 @@
 """The arguments X and y of an estimator's methods, turned into a Table."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from .alignment import check_indexes_match, check_lengths_match
 from .containers import as_columns, is_lazy, n_columns, numeric_columns
 from .schema import Schema, describe_mismatch
 from .table import Source, Table
+from .views import resolve_views
 
 
 def read_table(
@@ -30,6 +32,17 @@ def read_table(
         sources.append(_view_source(schema, y, 1, "y", paired))
         check_lengths_match([source.array for source in sources], ["X", "y (view 1)"])
     return _make_table(schema, sources, allow_nan)
+
+
+def read_numbers(data: Any, views: Any = None) -> list[np.ndarray]:
+    """The columns that hold numbers; with `views`, only those that are in one."""
+    data, found = as_columns(data, "X", allow_1d=True), []
+    used = range(n_columns(data)) if views is None else np.concatenate(resolve_views(views, data))
+    for column in used:
+        with suppress(TypeError, ValueError):
+            array, taken = numeric_columns(data, np.array([column]), "X")
+            found.append(array[:, taken[0]])
+    return found
 
 
 def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -> Table:

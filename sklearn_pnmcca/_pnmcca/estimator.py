@@ -1,7 +1,6 @@
 """PostNonlinearCCA: its parameters, and a fit as a short list of steps."""
 
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -15,24 +14,25 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from .._base import BaseMultiviewCCA
-from .._data.checks import check_summary
-from .._data.outliers import set_outliers_aside
-from .._data.summary import DataSummary, summarise_table
-from .._io.table import Source, Table
+from .._data.checks import is_wide
+from .._data.splits import Splitter
+from .._data.summary import DataSummary
+from .._io.table import Table
 from .._io.views import check_view_index
 from .._linalg import view_slices
 from .._runtime import warn
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
+from .diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .network import Curves, PostNonlinearModule, on_cpu_by_default
 from .prediction import Predictor
 from .projection import Projection, fit_projection
 from .relu import fit as relu
 from .spline import fit as spline
 from .training import TrainingLoop, resolve_device
+from .validation import hold_out
 
-# Each has MAX_ITER, TOL, CURVES, check_size and fit_network.
+# Each has MAX_ITER, TOL, CURVES, check_problem and fit_network.
 NETWORKS: dict[str, Any] = {"spline": spline, "relu": relu}
-VALIDATION_STRIDE = 5
 
 
 class PostNonlinearCCA(BaseMultiviewCCA):
@@ -64,6 +64,14 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Spline only. The curve to pull toward: the column itself, its normal scores or its ranks.
     shrinkage : float or "auto", default="auto"
         Spline only. The ridge added to the correlation matrix of the undistorted columns.
+    cv : int, cross-validation generator or iterable, default=None
+        Spline only. The folds on which the automatic settings are judged. A number, or None for up
+        to four, shuffles the rows, or whole ``groups``, in one fixed way, and keeps copies of a
+        row together. A splitter or pairs of indices are used as they are.
+    outliers : {"auto", "keep"}, default="auto"
+        ``"auto"`` treats isolated wild cells as missing, and lets the spline network give less
+        weight to rows on which the views disagree grossly; each with a warning. ``"keep"``
+        takes every value as given.
     n_hidden_layers : int, default=1
         ReLU only. The depth of each column's network; the decoders keep one hidden layer.
     learning_rate : float, default=1e-3
@@ -102,6 +110,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         The share of each undistorted view's variance that each component explains.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows.
+    n_samples_used_ : int
+        The training rows that had a usable value.
+    outlier_bounds_ : ndarray of shape (2, n_used)
+        Low and high, for the views' columns in input order. Every method sets aside the cells
+        beyond them. They are infinite on a side where `fit` met no outlier.
     n_components_ : int
         The number of components.
     views_ : list of list of int
@@ -110,6 +123,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         The R that was used. A spline has fewer units than the columns have distinct values.
     smoothing_, prior_, shrinkage_ : float, str, float
         The settings that were used; ``None`` for the ReLU network.
+    cv_results_ : dict
+        The settings tried, where any were chosen: ``params``, ``param_*``, ``mean_test_score``
+        and ``rank_test_score``. A near tie goes to the settings that were tried first.
     n_iter_ : int
         The iterations of the final training.
     loss_curve_ : list of float
@@ -152,6 +168,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "smoothing": [StrOptions({"auto"}), Interval(Real, 0, np.inf, closed="both")],
         "prior": [StrOptions({"auto", "linear", "normal", "rank"})],
         "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+        "cv": ["cv_object"],
         "n_hidden_layers": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, None, closed="neither")],
         "batch_size": [Interval(Integral, 1, None, closed="left")],
@@ -163,9 +180,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "device": [str, torch.device],
         "verbose": ["verbose"],
     }
-    _outlier_consequence = (
-        "They are treated as missing, here and in later calls, as is any row of mostly outliers."
-    )
+    _outlier_consequence = "They are treated as missing."
 
     def __init__(
         self,
@@ -177,6 +192,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         smoothing: float | str = "auto",
         prior: str = "auto",
         shrinkage: float | str = "auto",
+        cv: Any = None,
+        outliers: str = "auto",
         n_hidden_layers: int = 1,
         learning_rate: float = 1e-3,
         batch_size: int = 1000,
@@ -196,6 +213,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.smoothing = smoothing
         self.prior = prior
         self.shrinkage = shrinkage
+        self.cv = cv
+        self.outliers = outliers
         self.n_hidden_layers = n_hidden_layers
         self.learning_rate = learning_rate
         self.batch_size = batch_size
@@ -222,14 +241,14 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         -------
         ndarray of shape (n_samples, n_used)
             The standardised f(x) of each column that is in a view, in input order, with those
-            of ``y`` last. Missing cells stay NaN, and constant columns give 0.
+            of ``y`` last. Missing cells and outliers are NaN, and constant columns give 0.
         """
         check_is_fitted(self)
         order = np.argsort(np.concatenate(self.views_))
         if self._y_is_view and y is None:
             order = order[: self.n_features_in_]
         curves = self._curves()
-        table = replace(self._read(X, y), clean=None)
+        table = self._read(X, y)
         return table.map(lambda block: curves.undistort(block)[0][:, order], len(order))
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
@@ -305,7 +324,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     def _check_problem(self, table: Table) -> None:
         resolve_device(self.device)
-        NETWORKS[self.network].check_size(table, self.get_params(deep=False))
+        NETWORKS[self.network].check_problem(table, self.get_params(deep=False))
 
     def __getstate__(self) -> dict[str, Any]:
         callbacks = self.callbacks and without_tensors(self.callbacks)
@@ -318,11 +337,13 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return fresh
 
     @on_cpu_by_default()
-    def _fit(self, table: Table, summary: DataSummary) -> None:
+    def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
         network, callbacks = NETWORKS[self.network], usable_callbacks(self.callbacks or [])
         training, training_summary, held_out = table, summary, None
         if needs_validation_rows(callbacks):
-            training, training_summary, held_out = _hold_out(table, summary, self.n_components)
+            training, training_summary, held_out = hold_out(
+                table, summary, splitter, self.n_components
+            )
         loop = TrainingLoop(
             max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
             tol=network.TOL if self.tol is None else self.tol,
@@ -332,7 +353,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             training_rows=training_summary.sample,
             validation_rows=held_out,
         )
-        fit = network.fit_network(training, training_summary, self.get_params(deep=False), loop)
+        fit = network.fit_network(
+            training, training_summary, self.get_params(deep=False), loop, splitter
+        )
         if not fit.converged:
             warn(
                 f"The fit was still improving after max_iter={loop.max_iter} iterations. "
@@ -354,6 +377,13 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]
         self.n_iter_ = len(fit.history)
+        self.__dict__.pop("cv_results_", None)
+        if fit.cv_results is not None:
+            self.cv_results_ = fit.cv_results
+        if fit.held_out is not None:
+            warn_of_unrelated_views(fit.held_out)
+            if not is_wide(summary.n_rows_used, table.n_columns):  # which has had its warning
+                warn_of_overfitting(self.correlations_, fit.held_out)
 
     def _curves(self) -> Curves:
         return NETWORKS[self._network].CURVES(self._curves_state)
@@ -363,24 +393,3 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     def _predictor(self) -> Predictor:
         return Predictor(self._projection(), self._predictor_state)
-
-
-def _hold_out(
-    table: Table, summary: DataSummary, n_components: int
-) -> tuple[Table, DataSummary, np.ndarray]:
-    rows = summary.all_rows(table)
-    held = np.arange(len(rows)) % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
-    columns = np.arange(table.n_columns)
-    training = Table([Source(rows[~held], columns, columns)], table.widths, table.labels)
-    try:
-        if held.sum() < 2:
-            raise ValueError(f"{len(rows)} rows are too few to validate on.")
-        training_summary = summarise_table(training)
-        check_summary(training, training_summary, n_components)
-    except ValueError as error:
-        raise ValueError(
-            "A callback monitors 'valid_loss', so every fifth row is held out, and then: "
-            f"{error} Or monitor 'train_loss'."
-        ) from error
-    clean = partial(set_outliers_aside, bounds=training_summary.bounds)
-    return training.cleaned(clean), training_summary.cleaned(clean), rows[held]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import scipy.linalg
 import torch
 from torch import Tensor
@@ -61,7 +62,7 @@ class LinearCCA:
             values, vectors = _top_eigenvectors(agreement, n_components)
         eigenvalues = (len(self.sizes) - 1 - values).clamp(min=1e-14)
         weights = self.to_columns(vectors * whitener[:, None])
-        return LinearSolution(self, whitener, agreement, vectors, eigenvalues, weights)
+        return LinearSolution(self, shrinkage, whitener, agreement, vectors, eigenvalues, weights)
 
     def least_squares_weights(self, n_components: int, ridge: float) -> Tensor:
         """The ridge regression, on each view, of the target that they predict best (MAXVAR)."""
@@ -80,11 +81,23 @@ class LinearSolution:
     """With C the covariance, C_d its within-view blocks and L = Q C_d - C: L w = λ C_d w."""
 
     cca: LinearCCA
+    shrinkage: float
     whitener: Tensor
     agreement: Tensor
     vectors: Tensor
     eigenvalues: Tensor  # (n_components,), rising; for two views, 1 - correlation
     weights: Tensor  # (n_columns, n_components), orthonormal under C_d
+
+    def whitened_weights(self, standardised: bool = False) -> np.ndarray:
+        """The weights that make each view's embedding white, on the curves or on standard ones."""
+        cca, parts = self.cca, []
+        on_axes = self.vectors * self.whitener[:, None]
+        views = zip(cca.axes, on_axes.split(cca.sizes), cca.variances.split(cca.sizes), strict=True)
+        for axes, weights, variances in views:
+            gram = weights.T @ (weights * variances[:, None])
+            parts.append(whiten((axes @ weights).cpu().numpy(), gram.cpu().numpy())[0])
+        scale = cca.inverse_scale.cpu().numpy()[:, None]
+        return np.vstack(parts) * (scale > 0 if standardised else scale)
 
     def other_directions(self) -> Tensor:
         """A matrix whose columns span the remaining eigenvectors, orthonormal under L."""
@@ -95,6 +108,15 @@ class LinearSolution:
         rest.diagonal().add_(1)
         rest = torch.linalg.solve_triangular(torch.linalg.cholesky(laplacian), rest, upper=False)
         return self.cca.to_columns(rest.T * self.whitener[:, None])
+
+
+def whiten(weights: np.ndarray, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights whose embedding has covariance `gram`, made white; and each component's own spread.
+
+    A triangular factor leaves each component free of the earlier ones only.
+    """
+    factor = np.linalg.cholesky(gram + (1e-13 * np.trace(gram) + 1e-200) * np.eye(len(gram)))
+    return np.linalg.solve(factor, weights.T).T, np.diag(factor)
 
 
 def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:

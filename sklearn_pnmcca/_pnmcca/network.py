@@ -56,6 +56,8 @@ class NetworkFit:
     smoothing: float | None = None
     prior: str | None = None
     shrinkage: float | None = None
+    cv_results: dict[str, Any] | None = None
+    held_out: np.ndarray | None = None  # embeddings from inner folds, (n_views, n_components, n)
 
 
 class PostNonlinearModule(nn.Module):

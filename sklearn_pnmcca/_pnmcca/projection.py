@@ -6,7 +6,6 @@ from functools import partial
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from .._data.checks import is_wide
 from .._data.missing import GaussianImputer
@@ -14,6 +13,7 @@ from .._data.summary import DataSummary
 from .._io.table import Table
 from .._linalg import sign_of_largest, view_slices
 from .consensus import Consensus, view_shares
+from .linear import whiten
 from .network import Curves, NetworkFit, State
 
 LARGEST = 1e100  # keeps squares finite
@@ -112,7 +112,7 @@ def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple
     state["consensus_mean"], state["consensus_scale"] = mean[-1], scale[-1]
 
     order = np.argsort(-correlations, kind="stable")
-    if is_wide(summary.n_rows - summary.n_empty_rows, table.n_columns):
+    if is_wide(summary.n_rows_used, table.n_columns):
         order = np.arange(len(order))  # only the regularised order means anything here
     signs = sign_of_largest(projection.loadings()[0])
     for name in ("weights", "view_mean", "consensus_mean"):
@@ -129,11 +129,7 @@ def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> Stat
     for view, span in enumerate(view_slices(table.widths)):
         weights = fit.weights[span] * ~summary.is_constant[span, None]
         gram = weights.T @ fit.covariance[span, span] @ weights
-        jitter = 1e-13 * np.trace(gram) + 1e-200
-        # A triangular factor leaves each component free of the earlier ones only.
-        factor = np.linalg.cholesky(gram + jitter * np.eye(n_components))
-        maps[view, span] = solve_triangular(factor, weights.T, lower=True).T
-        strengths[view] = np.diag(factor)
+        maps[view, span], strengths[view] = whiten(weights, gram)
     shares, noise = view_shares(maps, strengths, fit.covariance)
     return {
         "weights": maps.sum(axis=0),

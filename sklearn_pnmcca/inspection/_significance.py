@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
 from .._data.checks import paired_rows
+from .._data.groups import independent_units
 from .._io.alignment import check_indexes_match, check_lengths_match
 from .._io.containers import as_columns, is_lazy, is_lazy_frame
+from .._io.reading import read_numbers
+from .._io.row_metadata import read_groups
 from .._linalg import paired_correlations
 from .._runtime import own_generator, progress_bar
-from .._wrappers import innermost, unwrap
+from .._wrappers import groups_argument, innermost, unwrap
 from ._permutation import EMBEDDING_LIMIT, permutation_test
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
@@ -63,7 +67,8 @@ def component_significance(
     test_size : float, default=0.5
         The share of the rows, or of the groups, that is held out.
     groups : array-like of shape (n_samples,), default=None
-        For repeated measures, each row's subject. A group is held out, and shuffled, whole.
+        For repeated measures, each row's subject. A group is held out, and shuffled, whole, as
+        are exact copies of a row. The groups are also handed to the estimator, or to its search.
     block_size : int, default=None
         For rows in time order. The last rows are held out, after a gap of one block, and are
         shuffled in blocks of this many; the first quarter of each is skipped, to keep them apart.
@@ -101,13 +106,23 @@ def component_significance(
     >>> component_significance(GradKCCA(3), X, Y, random_state=0).pvalues <= 0.05
     array([ True, False, False])
     """
-    innermost(estimator)
+    model = innermost(estimator)
     X, y, groups = _check_rows(X, y, groups)
+    if groups is not None and block_size is not None:
+        raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
+    units = np.arange(X.shape[0])
+    if block_size is None:
+        # The views of a model inside a Pipeline select from another table than X.
+        views = None if isinstance(estimator, Pipeline) else model.views
+        columns = read_numbers(X, views)
+        columns += read_numbers(y) if model.views is None and y is not None else []
+        units = independent_units(columns or [units], read_groups(groups, X.shape[0]))
     rng = own_generator(random_state)
-    train, test, unit_sizes = _split(X.shape[0], test_size, groups, block_size, rng)
+    train, test, unit_sizes = _split(units, test_size, block_size, rng)
     fitted = _seeded_clone(estimator, rng, verbose)
     try:
-        fitted.fit(*_take(X, y, train))
+        given = {} if groups is None else {groups_argument(fitted): np.asarray(groups)[train]}
+        fitted.fit(*_take(X, y, train), **given)
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
         embeddings = list(map(np.asarray, model.transform_views(X_test, y_test, fill_value=np.nan)))
@@ -157,11 +172,10 @@ def _check_rows(X: Any, y: Any, groups: Any) -> list[Any]:
 
 
 def _split(
-    n_rows: int, test_size: float, groups: Any, block_size: int | None, rng: np.random.Generator
+    units: np.ndarray, test_size: float, block_size: int | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The training rows, the test rows unit by unit, and the sizes of those units."""
-    if groups is not None and block_size is not None:
-        raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
+    n_rows = len(units)
     if block_size is not None:
         n_blocks = round(test_size * n_rows) // block_size
         _check_units(n_blocks, f"block(s) of {block_size}", "Lower block_size")
@@ -171,10 +185,9 @@ def _split(
         test, sizes = blocks.ravel(), np.full(n_blocks, blocks.shape[1])
         train = np.arange(max(first - block_size, 0))
     else:
-        units = np.arange(n_rows) if groups is None else _group_numbers(groups)
         order = rng.permutation(units.max() + 1)
         n_held_out = round(test_size * len(order))
-        _check_units(n_held_out, "row(s)" if groups is None else "group(s)", "Pass more")
+        _check_units(n_held_out, "row(s)" if len(order) == n_rows else "group(s)", "Pass more")
         place = order[units]
         train, test = np.flatnonzero(place >= n_held_out), np.flatnonzero(place < n_held_out)
         test, sizes = test[np.argsort(place[test], kind="stable")], np.bincount(place[test])
@@ -189,20 +202,6 @@ def _check_units(count: int, units: str, remedy: str) -> None:
             f"The held-out part has {count} {units}, but shuffling needs at least "
             f"{MIN_TEST_UNITS}. {remedy}, or raise test_size."
         )
-
-
-def _group_numbers(groups: Any) -> np.ndarray:
-    labels = np.asarray(groups)
-    if labels.ndim != 1:
-        raise ValueError(f"groups must hold one label per row, but has shape {labels.shape}.")
-    advice = "groups has missing labels, or mixes text and numbers. Give every row's group."
-    try:
-        distinct, numbers = np.unique(labels, return_inverse=True)
-    except TypeError as error:
-        raise ValueError(advice) from error
-    if (distinct != distinct).any():
-        raise ValueError(advice)
-    return numbers
 
 
 def _seeded_clone(estimator: Any, rng: np.random.Generator, verbose: int) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._data.marginals import Marginal
-from .._data.outliers import find_bounds
+from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
 from .._io.reading import read_table
 from .._io.schema import Schema
 from .._wrappers import unwrap
@@ -221,8 +221,9 @@ def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.n
     rows = np.flatnonzero(~np.isnan(cells + undistorted))
     if not len(rows):
         return np.empty((2, 0)), np.empty(0)
-    low, high = find_bounds(Marginal.of(cells[rows]))
-    rows = rows[(cells[rows] >= low) & (cells[rows] <= high)]
+    for each in find_breaks(0, Marginal.of(cells[rows]), MAX_OUTLIER_SHARE):
+        if each.is_wild and each.beyond.counts.sum() < HANDFUL:
+            rows = rows[~np.isin(cells[rows], each.beyond.values)]
     rows = rows[np.argsort(cells[rows])]
     values = cells[rows]
     by_rank = np.unique(np.linspace(0, len(rows) - 1, N_POINTS).round().astype(int))

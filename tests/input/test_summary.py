@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_pnmcca._data.marginals import Marginal
-from sklearn_pnmcca._data.outliers import find_bounds, suspected_code
+from sklearn_pnmcca._data.outliers import suspected_code
 from sklearn_pnmcca._data.summary import summarise_table
 from sklearn_pnmcca._io.table import Source, Table
 
@@ -26,8 +26,10 @@ def summary(X):
 @pytest.mark.parametrize("n_rows", [30, 1000])
 def test_long_tails_are_rarely_taken_for_outliers(kind, n_rows):
     rng = np.random.default_rng(0)
-    bounds = [find_bounds(Marginal.of(HONEST_COLUMNS[kind](rng, n_rows))) for _ in range(300)]
-    assert np.isfinite(bounds).any(axis=1).mean() <= 0.01
+    bounds = summary(
+        np.column_stack([HONEST_COLUMNS[kind](rng, n_rows) for _ in range(300)])
+    ).bounds
+    assert np.isfinite(bounds).any(axis=0).mean() <= 0.01
 
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)
@@ -44,9 +46,11 @@ def test_a_long_sorted_table_keeps_its_extremes_and_quantiles():
     X = np.sort(rng.lognormal(0, 1.5, (400_000, 3)), axis=0)
     X[300:, 1] = X[400:, 2] = np.nan
     result = summary(X)
-    assert_array_equal(result.n_observed, [400_000, 300, 400])
+    assert_array_equal(result.census.n_observed, [400_000, 300, 400])
     for column in (1, 2):
-        assert_array_equal(result.marginals[column].values, X[: result.n_observed[column], column])
+        assert_array_equal(
+            result.marginals[column].values, X[: result.census.n_observed[column], column]
+        )
     values, ranks = result.marginals[0].values, result.marginals[0].ranks
     assert_array_equal(values[[0, -1]], X[[0, -1], 0])
     levels = [1e-5, 0.01, 0.5, 0.99, 1 - 1e-5]

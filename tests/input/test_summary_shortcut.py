@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from sklearn_pnmcca._data.marginals import Marginal
-from sklearn_pnmcca._data.outliers import find_bounds, plainly_regular
+from sklearn_pnmcca._data.outliers import MAX_OUTLIER_SHARE, find_breaks, plainly_regular
+
+
+def has_a_break(column):
+    return bool(list(find_breaks(0, Marginal.of(column), MAX_OUTLIER_SHARE)))
 
 
 @pytest.mark.parametrize("n_rows", [2, 5, 30, 200, 3000])
@@ -18,7 +22,7 @@ def test_a_column_passed_as_regular_varies_and_has_no_bound(n_rows):
     regular = plainly_regular(cells)
     for column in cells.T[regular]:
         assert np.ptp(column) > 0
-        assert np.isinf(find_bounds(Marginal.of(column))).all()
+        assert not has_a_break(column)
     if n_rows >= 200:
         assert plainly_regular(normal).mean() > 0.95
-        assert any(np.isfinite(find_bounds(Marginal.of(column))).any() for column in cells.T)
+        assert any(map(has_a_break, cells.T))

@@ -127,8 +127,8 @@ def test_flexible_curves_do_not_collapse_onto_a_row_that_is_extreme_in_both_view
             model.set_params(shrinkage=0).fit_transform(one_factor(seed)[1][:300]) ** 2
         ).max() / 300
 
-    assert max(largest_share(seed, 10) for seed in range(6)) < 0.2
-    assert max(largest_share(seed, 0.03) for seed in range(6)) > 0.3  # with the charge lifted
+    assert max(largest_share(seed, s) for seed in range(6) for s in (10, 0.03)) < 0.2
+    assert max(largest_share(seed, 0) for seed in range(6)) > 0.3  # with the charge lifted
 
 
 def test_tails_that_are_truly_heavy_are_recovered():

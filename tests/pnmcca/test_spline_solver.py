@@ -12,6 +12,7 @@ from sklearn_pnmcca._pnmcca.spline.curves import SplineLayer
 from sklearn_pnmcca._pnmcca.spline.matrix_free import Design
 from sklearn_pnmcca._pnmcca.spline.moments import measure
 from sklearn_pnmcca._pnmcca.spline.problem import Settings, SplineProblem
+from sklearn_pnmcca._pnmcca.spline.rows import WeightedRows
 from sklearn_pnmcca._pnmcca.spline.solver import is_stuck
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
@@ -25,10 +26,10 @@ def make_problem(X, widths, n_components=2):
     )
 
 
-def both_paths(problem, X, size):
+def both_paths(problem, X, size, weights=None):
     basis = problem.grid.basis(size)
-    rows = matrix_free.MatrixFreeCovariance(Design(basis, X, CPU), problem.widths)
-    return problem.dense_covariance(measure(basis, X, CPU), size), rows
+    rows = matrix_free.MatrixFreeCovariance(Design(basis, X, CPU), problem.widths, weights)
+    return problem.dense_covariance(measure(basis, WeightedRows(X, weights), CPU), size), rows
 
 
 def pencil(covariance, widths, shrinkage):
@@ -76,6 +77,18 @@ def test_both_paths_take_the_same_step(monkeypatch, widths):
     assert_allclose(*steps, atol=1e-6)
 
 
+def test_weights_equal_repeated_rows(monkeypatch, table):
+    monkeypatch.setattr(matrix_free, "RESIDUAL_REDUCTION", 1e-10)
+    problem, counts, found = make_problem(table, [4, 3]), np.arange(200) % 4, []
+    repeated = both_paths(problem, table.repeat(counts, axis=0), 6)[0]
+    for units in repeated, *both_paths(problem, table, 6, counts / 7):
+        objective = problem.objective(units, SETTINGS.but(smoothing=0))
+        iterate = objective.at(objective.prior)
+        step = objective.step_solver(iterate)(objective.gradient(iterate), 0.01)
+        found.append(np.r_[iterate.loss, step.ravel()])
+    assert_allclose(found[1:], [found[0]] * 2, atol=1e-6)
+
+
 @pytest.mark.parametrize("widths", [[3, 4], [40, 30], [30, 90], [20, 90, 15]])
 def test_the_linear_problem_matches_a_general_eigensolver(widths):
     columns = torch.tensor(np.random.default_rng(0).normal(size=(sum(widths), 80)))
@@ -100,7 +113,10 @@ def test_the_solver_reaches_a_stationary_point_in_few_steps(paper):
 def test_restarts_escape_a_stuck_fit():
     X = make_post_nonlinear(2000, random_state=66).data[:1000]
     problem, settings = make_problem(X, [5, 5]), Settings(48, "normal", 10.0, 0.0)
-    units, start = problem.basis_covariance(X, 48), problem.prior(settings.but(prior="linear"))
+    units, start = (
+        problem.basis_covariance(WeightedRows(X), 48),
+        problem.prior(settings.but(prior="linear")),
+    )
     assert is_stuck(problem.solver(units, settings, start, 1e-3).run(100))
     escaped = problem.solver(units, settings, start, 1e-3, n_restarts=3).run(100)
     assert escaped.solution.eigenvalues.max() < 1e-3

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from ..._data.missing import choose_ridge
+from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._io.table import Table
 from ..._runtime import check_memory, own_generator, single_threaded
@@ -30,7 +31,9 @@ DECODER_RIDGE = 1e-9
 ADAM_BETAS = (0.97, 0.99)
 
 
-def check_size(table: Table, params: dict[str, Any]) -> None:
+def check_problem(table: Table, params: dict[str, Any]) -> None:
+    if params["cv"] is not None:
+        raise ValueError("network='relu' chooses no settings, so it takes no cv. Leave cv=None.")
     n_rows, n_columns, size = table.n_rows, table.n_columns, _hidden_size(params)
     n_deep, batch = params["n_hidden_layers"] - 1, min(params["batch_size"], n_rows)
     n_numbers = (
@@ -49,7 +52,11 @@ def check_size(table: Table, params: dict[str, Any]) -> None:
 
 
 def fit_network(
-    table: Table, summary: DataSummary, params: dict[str, Any], loop: TrainingLoop
+    table: Table,
+    summary: DataSummary,
+    params: dict[str, Any],
+    loop: TrainingLoop,
+    splitter: Splitter,
 ) -> NetworkFit:
     columns, scaling = _scale_columns(_usable_rows(table, summary))
     rng = own_generator(params["random_state"])
@@ -99,7 +106,7 @@ def _hidden_size(params: dict[str, Any]) -> int:
 def _usable_rows(table: Table, summary: DataSummary) -> np.ndarray:
     rows = summary.all_rows(table)
     rows = rows[~np.isnan(rows).all(axis=1)]
-    for column in np.flatnonzero(np.isnan(rows).all(axis=0)):  # it was seen only in rows set aside
+    for column in np.flatnonzero(summary.is_scant):
         rows[:, column] = summary.marginals[column].values[0]
     return rows
 

@@ -68,7 +68,7 @@ class Basis:
 
     def refit(self, other: "Basis", log_heights: np.ndarray) -> np.ndarray:
         """The log heights of curves that interpolate those of another basis, and still rise."""
-        if other.size == self.size:
+        if other is self:
             return log_heights
         steps = np.pad(self._spans(self.knots), ((0, 0), (1, 0))) / self.degree
         sites = (self.knots[:, :1] + steps.cumsum(axis=1)).T  # the Greville points
@@ -104,9 +104,12 @@ class KnotGrid:
 
     Knots are evenly spaced in normal scores: tails get more of them than even quantiles would
     give, which is where a curve bends most. Tied values have one score, so no knots coincide.
+
+    The columns marked `is_linear` have the linear prior, whichever is asked for.
     """
 
-    def __init__(self, marginals: Sequence[Marginal]) -> None:
+    def __init__(self, marginals: Sequence[Marginal], is_linear: np.ndarray | bool = False) -> None:
+        self._marginals, self._is_linear = marginals, np.reshape(is_linear, (-1, 1))
         self.is_constant = np.array([len(each.values) < 2 for each in marginals])
         self.most_units = max(len(each.values) for each in marginals) - 1
         self._values = [each.values for each in marginals]
@@ -117,6 +120,16 @@ class KnotGrid:
         self._ends[self.is_constant] = -1, 1
         self._bases: dict[int, Basis] = {}
         self._priors: dict[tuple[int, str], np.ndarray] = {}
+
+    def over(self, rows: np.ndarray, weights: np.ndarray) -> "KnotGrid":
+        """The grid of the rows that count. Knots past them would pass guesses off as fitted."""
+        typical = np.quantile(weights, 0.5, weights=weights, method="inverted_cdf")
+        found = (Marginal.of(cells, weights / typical).trimmed() for cells in rows.T)
+        marginals = [
+            new if min(len(new.values), len(old.values)) > 1 else old
+            for new, old in zip(found, self._marginals, strict=True)
+        ]
+        return KnotGrid(marginals, self._is_linear)
 
     def basis(self, size: int) -> Basis:
         if size not in self._bases:
@@ -137,7 +150,7 @@ class KnotGrid:
         log_slopes = basis.follow(scores if name == "normal" else ndtr(scores)) - linear
         # Close quantiles are unevenly spaced by chance, and the fit should not be pulled to that.
         width = PRIOR_BANDWIDTH * size / (2 * self._reach.mean())
-        return linear + gaussian_filter1d(log_slopes, width, mode="nearest")
+        return linear + gaussian_filter1d(log_slopes, width, mode="nearest") * ~self._is_linear
 
     def _knot_scores(self, size: int) -> np.ndarray:
         low, high = self._ends.T.clip(-self._reach, self._reach)

@@ -1,5 +1,7 @@
 """A spline fit: settings from a sample of rows, one pass for the moments, then the solver."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,29 +10,35 @@ import torch
 from torch import Tensor
 
 from ..._data.missing import choose_ridge
+from ..._data.outliers import columns_with_rare_groups
+from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._io.table import Table
-from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded
+from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded, warn
 from ..network import NetworkFit, PostNonlinearModule
 from ..training import TrainingLoop
 from .basis import Basis, KnotGrid
 from .cost import prefers_dense, working_memory
 from .curves import SplineCurves, SplineLayer
-from .imputation import Completer, choose_with_gaps
 from .loss import BasisCovariance
-from .model_selection import SIZES, Options, choose_settings
+from .model_selection import SIZES, Options
 from .moments import Moments, measure
 from .problem import MAX_ITER, N_RESTARTS, TOL, Settings, SplineProblem
+from .reweighting import Reweighting
+from .rows import WeightedRows
 from .training import SolverOptimizer, SplineNet
+from .tuning import tune
 
-__all__ = ["CURVES", "MAX_ITER", "TOL", "check_size", "fit_network"]
+__all__ = ["CURVES", "MAX_ITER", "TOL", "check_problem", "fit_network"]
+
+Prepare = Callable[[np.ndarray, int], tuple[WeightedRows, int]]
 
 CURVES = SplineCurves
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 MAX_GROWN_UNITS = 2000
 
 
-def check_size(table: Table, params: dict[str, Any]) -> None:
+def check_problem(table: Table, params: dict[str, Any]) -> None:
     size = SIZES[0] if params["hidden_size"] == "auto" else params["hidden_size"]
     check_memory(
         _memory(table, size),
@@ -44,38 +52,44 @@ def _memory(table: Table, size: int) -> float:
 
 
 def fit_network(
-    table: Table, summary: DataSummary, params: dict[str, Any], loop: TrainingLoop
+    table: Table,
+    summary: DataSummary,
+    params: dict[str, Any],
+    loop: TrainingLoop,
+    splitter: Splitter,
 ) -> NetworkFit:
-    problem = SplineProblem(
-        KnotGrid(summary.marginals), table.widths, params["n_components"], loop.device
-    )
-    options = Options.of(params, problem.grid.most_units)
-    options.sizes = [
-        size for size in options.sizes if _memory(table, size) <= MEMORY_LIMIT
-    ] or options.sizes[:1]
-    sample = summary.sample
-    complete = None
+    is_linear = np.zeros(table.n_columns, dtype=bool)
+    if params["prior"] == "auto":  # ranks would close the gap that sets a rare group apart
+        is_linear = columns_with_rare_groups(summary.marginals, table, summary.sample)
+    grid = KnotGrid(summary.marginals, is_linear)
+    problem = SplineProblem(grid, table.widths, params["n_components"], loop.device)
+    options = Options.of(params, grid.most_units)
+    affordable = [size for size in options.size if _memory(table, size) <= MEMORY_LIMIT]
+    options.size = affordable or options.size[:1]
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
-        if summary.has_gaps:
-            problem, settings, start, complete = choose_with_gaps(
-                problem, sample, summary.is_whole, options, tick
-            )
-        else:
-            settings, start = choose_settings(problem, sample, options, tick)
-            if settings.size > start.shape[1] and not options.leave_a_choice:
-                start = problem.fit(sample, settings, start)[1].log_heights
-    if len(options.sizes) > 1:
-        settings = settings.but(size=_grown_size(settings, problem, summary))
-    units = _read_covariance(problem, table, summary, settings.size, complete)
+        tuning = tune(problem, summary, options, splitter, params["outliers"] == "auto", tick)
+    problem = tuning.problem
+    size = (
+        options.size[0]
+        if len(options.size) == 1
+        else _grown_size(tuning.settings, problem, summary)
+    )
+    units, n_discordant = _read_covariance(problem, table, summary, size, tuning.reweighting)
+    if n_discordant:
+        warn(
+            f"On {n_discordant} row(s) the views disagree grossly, so these count for less in the "
+            "fit. Set outliers='keep' to give them their full weight."
+        )
     with single_threaded():
-        return _train(problem, units, settings, start, loop)
+        fit = _train(problem, units, tuning.settings.but(size=size), tuning.start, loop)
+    return replace(fit, cv_results=tuning.cv_results, held_out=tuning.held_out)
 
 
 def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary) -> int:
     """More rows reach further into the tails, and afford finer curves."""
     if settings.smoothing == np.inf:
         return settings.size
-    wanted = round(settings.size * (summary.n_rows / len(summary.sample)) ** SIZE_GROWTH)
+    wanted = round(settings.size * (summary.n_paired_rows / len(summary.sample)) ** SIZE_GROWTH)
     most = min(MAX_GROWN_UNITS // sum(problem.widths), problem.grid.most_units)
     return max(settings.size, min(wanted, most))
 
@@ -85,29 +99,35 @@ def _read_covariance(
     table: Table,
     summary: DataSummary,
     size: int,
-    complete: Completer | None,
-) -> BasisCovariance:
-    prepare = complete or _as_they_are
-    basis = problem.grid.basis(size)
+    reweighting: Reweighting | None,
+) -> tuple[BasisCovariance, int]:
+    """The basis's covariance over the whole table, and the number of discordant rows."""
+    prepare: Prepare
+    basis, prepare = problem.grid.basis(size), _as_they_are
+    if reweighting is not None:
+        prepare = partial(reweighting.for_training, basis.knots[:, [0, -1]].T)
     if not summary.is_whole and (
         table.is_lazy or prefers_dense(table.n_rows, table.n_columns, size)
     ):
-        moments = table.reduce(
-            partial(_block_moments, basis, prepare, problem.device), Moments.plus
+        moments, n_discordant = table.reduce(
+            partial(_block_moments, basis, prepare, problem.device),
+            lambda first, second: (first[0].plus(second[0]), first[1] + second[1]),
         )
-        return problem.dense_covariance(moments, size)
+        return problem.dense_covariance(moments, size), n_discordant
     with single_threaded():
-        return problem.basis_covariance(prepare(summary.all_rows(table), 0), size)
+        rows, n_discordant = prepare(summary.all_rows(table), 0)
+        return problem.basis_covariance(rows, size), n_discordant
 
 
-def _as_they_are(block: np.ndarray, start: int) -> np.ndarray:
-    return block
+def _as_they_are(block: np.ndarray, start: int) -> tuple[WeightedRows, int]:
+    return WeightedRows(block), 0
 
 
 def _block_moments(
-    basis: Basis, prepare: Completer, device: torch.device, block: np.ndarray, start: int
-) -> Moments:
-    return measure(basis, prepare(block, start), device)
+    basis: Basis, prepare: Prepare, device: torch.device, block: np.ndarray, start: int
+) -> tuple[Moments, int]:
+    rows, n_discordant = prepare(block, start)
+    return measure(basis, rows, device), n_discordant
 
 
 def _train(

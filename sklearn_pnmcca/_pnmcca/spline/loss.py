@@ -55,7 +55,7 @@ class BasisCovariance(ABC):
     """The units' covariance over some rows, known through its action on curves."""
 
     widths: Sequence[int]
-    n_rows: int
+    n_rows: float  # the effective number, if they are weighted
     means: Tensor  # (n_columns, size)
 
     @abstractmethod

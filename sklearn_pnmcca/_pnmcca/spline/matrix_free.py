@@ -17,16 +17,20 @@ RESIDUAL_REDUCTION = 0.15
 
 
 class MatrixFreeCovariance(BasisCovariance):
-    """Its `columns` are the centred curves at the rows, over the root of their number."""
+    """Its `columns` are the centred curves at the rows, times the root of each row's share."""
 
-    def __init__(self, design: "Design", widths: Sequence[int]) -> None:
-        self.widths, self.n_rows, self._design = list(widths), design.shape[1], design
-        ones = torch.ones(design.shape, dtype=torch.float64, device=design.device)
-        self.means = design.unit_sums(ones) / self.n_rows
+    def __init__(
+        self, design: "Design", widths: Sequence[int], weights: np.ndarray | None = None
+    ) -> None:
+        shares = np.ones(design.shape[1]) if weights is None else weights
+        self._shares = torch.tensor(shares / shares.sum(), device=design.device)
+        self._roots, self.n_rows = self._shares.sqrt(), 1 / self._shares.square().sum().item()
+        self.widths, self._design = list(widths), design
+        self.means = design.unit_sums(self._shares.expand(design.shape))
 
     def columns(self, heights: Tensor) -> Tensor:
-        scaled = heights / self.n_rows**0.5
-        return self._design.curves(scaled, (self.means * scaled).sum(1, keepdim=True))
+        means = (self.means * heights).sum(1, keepdim=True)
+        return self._design.curves(heights, means).mul_(self._roots)
 
     def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
         return columns @ columns.T
@@ -90,9 +94,7 @@ class MatrixFreeCovariance(BasisCovariance):
 
     @cached_property
     def _own_covariances(self) -> Tensor:
-        return (
-            self._design.own_products() / self.n_rows - self.means[:, None] * self.means[..., None]
-        )
+        return self._design.own_products(self._shares) - self.means[:, None] * self.means[..., None]
 
     def _embed(self, weights: Tensor, columns: Tensor) -> Tensor:
         """(n_views, n_components, n_rows)"""
@@ -106,7 +108,7 @@ class MatrixFreeCovariance(BasisCovariance):
         views = zip(cells.split(self.widths), weights.split(self.widths), residuals, strict=True)
         for part, view_weights, residual in views:
             part.addmm_(view_weights, residual)
-        return iterate.heights * self._design.unit_sums(cells) / self.n_rows**0.5
+        return iterate.heights * self._design.unit_sums(cells.mul_(self._roots))
 
 
 def _solve_blocks(factors: Tensor, targets: Tensor) -> Tensor:
@@ -166,10 +168,12 @@ class Design:
             sums[:, j : j + n_intervals] += local[..., j]
         return self._to_isplines(sums)
 
-    def own_products(self) -> Tensor:
-        """(n_columns, size, size): sums of products of each column's own I-splines."""
+    def own_products(self, shares: Tensor) -> Tensor:
+        """(n_columns, size, size): weighted sums of products of each column's own I-splines."""
         t = self._positions
-        sums = torch.cat([self._power_sums(torch.ones_like(t)), self._power_sums(t**4)], dim=2)
+        sums = torch.cat(
+            [self._power_sums(shares.expand_as(t)), self._power_sums(shares * t**4)], dim=2
+        )
         local = self._pieces @ sums[..., :7].unfold(2, 4, 1) @ self._pieces.mT
         n_columns, n_intervals = local.shape[:2]
         products = local.new_zeros(n_columns, n_intervals + 3, n_intervals + 3)

@@ -3,45 +3,44 @@
 from dataclasses import dataclass
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 # The roughness is scaled so that a smoothing means the same curve at any hidden size.
 REFERENCE_SIZE = 48
-TAIL_SHARE, TAIL_ROWS = 0.05, 6
-FREE_TAIL_WEIGHT = 0.15  # allowed under any prior; a little less than a normal distribution has
-TAIL_PENALTY, FULL_TAIL_SMOOTHING = 20.0, 3.0
+ENTROPY_WEIGHT, FREE_NEGENTROPY = 20.0, 0.2
 
 
 class Penalty:
-    """Roughness of the departure from the prior, and a charge for tails heavier than the prior's.
+    """Roughness of the departure from the prior, and a charge for less entropy than the prior has.
 
-    A row that is the extreme of two views becomes an exact component if the curves rise steeply
-    over it, and the loss then falls without bound. Roughness is far too weak to stop that. The
-    charge does, and yields only to a fit that the other rows support.
+    The loss is a Gaussian estimate of mutual information, which overrates a curve that flattens
+    most rows and stretches a few. Such a curve has a high negentropy: the log of its spread less
+    the mean log of its slope, which is the Jacobian term of the likelihood.
     """
 
-    def __init__(self, prior: Tensor, smoothing: float, unit_means: Tensor, n_rows: int) -> None:
+    def __init__(self, prior: Tensor, smoothing: float, unit_means: Tensor, n_rows: float) -> None:
         self.prior = prior
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
-        self.tail_penalty = min(smoothing / FULL_TAIL_SMOOTHING, 1) ** 2 * TAIL_PENALTY
+        self._root_weight = ENTROPY_WEIGHT**0.5 if smoothing else 0.0
         # A unit's mean is the share of rows above it, and sets its spread as it does a step's.
-        beyond = unit_means.minimum(1 - unit_means).clamp(min=0.1 / n_rows)
-        self._spreads = (beyond * (1 - beyond)).sqrt()
-        tail = max(TAIL_SHARE, min(TAIL_ROWS / n_rows, 0.2))
-        self._bulk_spreads = self._spreads * (beyond / tail).clamp(max=1).square()
-        self._allowed = self._tail_weight(prior)[0].clamp(min=FREE_TAIL_WEIGHT)
+        self._spreads = (unit_means * (1 - unit_means)).clamp(min=1e-12).sqrt()
+        above = pad(pad(unit_means, (1, 0), value=1.0), (0, 1))
+        under = (above[:, :-2] - above[:, 2:]).clamp(min=1e-12)
+        self._shares = under / under.sum(1, keepdim=True)
+        self._allowed = self._negentropy(prior)[0] + FREE_NEGENTROPY
 
     def at(self, log_heights: Tensor) -> "LocalPenalty":
-        weight, slope = self._tail_weight(log_heights)
-        excess = (weight - self._allowed).clamp(min=0) * self.tail_penalty**0.5
-        slope = slope * (excess > 0) * self.tail_penalty**0.5
+        negentropy, slope = self._negentropy(log_heights)
+        excess = (negentropy - self._allowed).clamp(min=0) * self._root_weight
+        slope = slope * (excess > 0) * self._root_weight
         return LocalPenalty(self.roughness, log_heights - self.prior, excess, slope)
 
-    def _tail_weight(self, log_heights: Tensor) -> tuple[Tensor, Tensor]:
-        """The log of each curve's spread over that of its bulk, and the gradient of that."""
-        heights = log_heights.exp()
-        whole, bulk = heights * self._spreads, heights * self._bulk_spreads
-        whole_sum, bulk_sum = whole.sum(1, keepdim=True), bulk.sum(1, keepdim=True)
-        return (whole_sum / bulk_sum).log(), whole / whole_sum - bulk / bulk_sum
+    def _negentropy(self, log_heights: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each curve, up to a constant; and its gradient."""
+        parts = log_heights.exp() * self._spreads
+        spread = parts.sum(1, keepdim=True)
+        mean_log_slope = (self._shares * log_heights).sum(1, keepdim=True)
+        return spread.log() - mean_log_slope, parts / spread - self._shares
 
 
 @dataclass

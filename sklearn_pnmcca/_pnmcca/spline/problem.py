@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from .dense import DenseCovariance
 from .loss import BasisCovariance, Iterate, Objective
 from .matrix_free import Design, MatrixFreeCovariance
 from .moments import Moments, measure
+from .rows import WeightedRows
 from .solver import LevenbergMarquardt
 
 MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, len(PRIORS)
@@ -62,44 +62,45 @@ class SplineProblem:
         start = self._resize(start, settings.size)
         return LevenbergMarquardt(self.objective(units, settings), start, tol, restarts)
 
-    def fit(
-        self, rows: np.ndarray, settings: Settings, start: Tensor, n_steps: int | None = None
-    ) -> tuple[BasisCovariance, Iterate]:
-        """A preliminary fit, at the size of `start`: a few steps, or by default to the end."""
-        units, settings = (
-            self.basis_covariance(rows, start.shape[1]),
-            settings.but(size=start.shape[1]),
-        )
-        solver = self.solver(units, settings, start, TOL, 0 if n_steps else N_RESTARTS)
-        return units, solver.run(n_steps or MAX_ITER)
+    def with_grid(self, grid: KnotGrid, log_heights: Tensor) -> tuple[Self, Tensor]:
+        """The problem on other knots, and about the same curves there."""
+        old, new = (each.basis(log_heights.shape[1]) for each in (self.grid, grid))
+        moved = torch.tensor(new.refit(old, log_heights.cpu().numpy()), device=self.device)
+        return replace(self, grid=grid), moved
 
     def _resize(self, log_heights: Tensor, size: int) -> Tensor:
         """About the same curves, with another number of units."""
         old, new = self.grid.basis(log_heights.shape[1]), self.grid.basis(size)
         return torch.tensor(new.refit(old, log_heights.cpu().numpy()), device=self.device)
 
-    def basis_covariance(self, rows: np.ndarray, size: int) -> BasisCovariance:
+    def basis_covariance(self, rows: WeightedRows, size: int) -> BasisCovariance:
         basis = self.grid.basis(size)
-        if prefers_dense(len(rows), rows.shape[1], size):
+        if prefers_dense(len(rows.cells), sum(self.widths), size):
             return self.dense_covariance(measure(basis, rows, self.device), size)
-        return MatrixFreeCovariance(Design(basis, rows, self.device), self.widths)
+        return MatrixFreeCovariance(
+            Design(basis, rows.cells, self.device), self.widths, rows.weights
+        )
 
-    def covariances_without(
-        self, rows: np.ndarray, size: int, folds: list[np.ndarray]
+    def covariances_of(
+        self, rows: WeightedRows, size: int, parts: Sequence[np.ndarray]
     ) -> list[BasisCovariance]:
-        """For each fold, given as a mask, the basis's covariance over the other rows."""
-        basis = self.grid.basis(size)
-        if not prefers_dense(len(rows), rows.shape[1], size):
+        """The basis's covariance over each of several sets of rows, which may overlap."""
+        basis, n_rows = self.grid.basis(size), len(rows.cells)
+        if not prefers_dense(len(rows.cells), sum(self.widths), size):
             return [
-                MatrixFreeCovariance(Design(basis, rows[~fold], self.device), self.widths)
-                for fold in folds
+                MatrixFreeCovariance(Design(basis, cells, self.device), self.widths, weights)
+                for cells, weights in map(rows.take, parts)
             ]
-        rest = measure(basis, rows[~np.any(folds, axis=0)], self.device)
-        parts = [measure(basis, rows[fold], self.device) for fold in folds]
-        return [
-            self.dense_covariance(reduce(Moments.plus, parts[:i] + parts[i + 1 :], rest), size)
-            for i in range(len(parts))
-        ]
+        # Rows that are in the same sets are measured once for all of those.
+        membership = np.array([np.isin(np.arange(n_rows), part) for part in parts])
+        packed = np.ascontiguousarray(np.packbits(membership, axis=0).T)
+        _, first, kind = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+        totals: dict[int, Moments] = {}
+        for number, row in enumerate(first):
+            moments = measure(basis, rows.take(kind == number), self.device)
+            for part in np.flatnonzero(membership[:, row]).tolist():
+                totals[part] = totals[part].plus(moments) if part in totals else moments
+        return [self.dense_covariance(totals.pop(part), size) for part in range(len(parts))]
 
     def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:
         return DenseCovariance(moments, size, self.widths, self.device)

@@ -1,0 +1,66 @@
+"""Counts of what a table holds and lacks, which add over blocks."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._io.table import Table
+from .._linalg import view_slices
+from .outliers import is_outlier
+
+CELLS_NAMED = 5
+
+
+class Outliers(NamedTuple):
+    n_cells: int
+    first: list[tuple[int, int, float]]  # the row, column and value of a few
+
+    @classmethod
+    def of(cls, bounds: np.ndarray, block: np.ndarray, start: int) -> "Outliers":
+        cells = np.argwhere(is_outlier(block, bounds))
+        return cls(len(cells), [(start + i, j, block[i, j]) for i, j in cells[:CELLS_NAMED]])
+
+    def plus(self, other: "Outliers") -> "Outliers":
+        return Outliers(self.n_cells + other.n_cells, (self.first + other.first)[:CELLS_NAMED])
+
+
+class Census(NamedTuple):
+    n_observed: np.ndarray  # per column
+    n_together: np.ndarray  # (n_views, n_views): the rows that have both
+    n_empty_rows: int
+    unpaired: list[np.ndarray]  # the positions of the rows that have fewer than two views
+
+    @classmethod
+    def of(cls, widths: Sequence[int], block: np.ndarray, start: int) -> "Census":
+        if not np.isnan(block).any():
+            n_rows = len(block)
+            return cls(np.full(sum(widths), n_rows), np.full((len(widths),) * 2, n_rows), 0, [])
+        present = views_present(block, widths).astype(float)
+        n_views = present.sum(axis=1)
+        return cls(
+            (~np.isnan(block)).sum(axis=0),
+            (present.T @ present).astype(int),
+            int((n_views == 0).sum()),
+            [start + np.flatnonzero(n_views < 2)],
+        )
+
+    def plus(self, other: "Census") -> "Census":
+        return Census(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
+
+
+def take_census(table: Table) -> Census:
+    return table.reduce(partial(Census.of, table.widths), Census.plus)
+
+
+def count_outliers(table: Table, bounds: np.ndarray) -> Outliers:
+    if np.isinf(bounds).all():
+        return Outliers(0, [])
+    return table.reduce(partial(Outliers.of, bounds), Outliers.plus)
+
+
+def views_present(block: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+    """(n_rows, n_views): whether the row has any value in the view."""
+    missing = np.isnan(block)
+    return np.column_stack([~missing[:, span].all(axis=1) for span in view_slices(widths)])

@@ -1,0 +1,107 @@
+"""The one criterion for every automatic choice: how well held-out rows match across views.
+
+For each pair of views it is
+
+    log(mean rank of a row's partner among strangers) + SHARPNESS * Σ_k log(error_k),
+
+where error_k is the squared mean distance between partners on component k, over the variance that
+both views confirm: the mean of the smaller of their squares. A curve that flattens most rows, or a
+component that repeats another, does not lower the ranks. The second term sees what they cannot: a
+rare group, and the better of two fits in which every partner is the nearest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from ..jit import compiled
+from .problem import TOL
+
+N_STRANGERS = 128
+SHARPNESS = 0.1
+
+
+@dataclass
+class Verdict:
+    loss: float
+    influence: np.ndarray  # each independent unit's part in the first term, to first order
+
+    def beats(self, other: "Verdict", n_standard_errors: float = 1) -> bool:
+        """By a margin, as the best of many noisy scores does worse than a sound guess."""
+        margin = n_standard_errors * np.linalg.norm(self.influence - other.influence)
+        return bool(self.loss + margin + TOL < other.loss)
+
+
+def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:
+    """Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
+
+    `weights` and `units` run over the rows of all folds.
+    """
+    loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
+    for first, second in combinations(range(len(folds[0])), 2):
+        masks = [_comparable(fold[first], fold[second]) for fold in folds]
+        pairs = [
+            (fold[first].compress(mask, 1), fold[second].compress(mask, 1))
+            for fold, mask in zip(folds, masks, strict=True)
+            if mask.any()
+        ]
+        if pairs:
+            rows = np.concatenate(masks)
+            weight = weights[rows].sum()
+            pair_loss, pair_influence = _judge_pair(pairs, weights[rows] / weight)
+            loss, total = loss + weight * pair_loss, total + weight
+            influence[rows] += weights[rows] * pair_influence
+    total = total or 1.0
+    return Verdict(loss / total, np.bincount(units, influence) / total)
+
+
+def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    both = ~np.isnan(first[0] + second[0])
+    return both & (both.sum() > 1)
+
+
+def _judge_pair(
+    folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
+) -> tuple[float, np.ndarray]:
+    tiny = 1e-12
+    partners = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
+    neighbours = [np.hstack([a - np.roll(b, by, axis=1) for a, b in folds]) for by in (1, -1)]
+    strangers = np.abs(neighbours) + tiny
+    # Each component counts by its reliability, r / (1 - r²), as most rows show it.
+    typical = (partners @ shares / (strangers.mean(0) @ shares)).clip(max=1 - tiny)[:, None] ** 2
+    scale = np.sqrt((1 - typical) / typical / (2 - typical))
+    ranks = np.concatenate([_partner_ranks(a * scale, b * scale, N_STRANGERS) for a, b in folds])
+    confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
+    rank, errors = ranks @ shares, (partners @ shares) ** 2 / confirmed
+    return np.log(rank) + SHARPNESS * np.log(errors).sum(), ranks / rank - 1
+
+
+@compiled
+def _partner_ranks(first: np.ndarray, second: np.ndarray, n_strangers: int) -> np.ndarray:
+    """Each row's partner among the strangers around it, from near 0 if nearest, up to 1."""
+    n_components, n_rows = first.shape
+    n_strangers = min(n_strangers, n_rows - 1)
+    own, distances, nearer = np.zeros(n_rows), np.empty(n_rows), np.zeros(n_rows)
+    for k in range(n_components):
+        for row in range(n_rows):
+            own[row] += (first[k, row] - second[k, row]) ** 2
+    for number in range(n_strangers):
+        shift = n_rows - 1 - number // 2 if number % 2 else 1 + number // 2
+        for start, stop, offset in (
+            (0, n_rows - shift, shift),
+            (n_rows - shift, n_rows, shift - n_rows),
+        ):
+            here, there = slice(start, stop), slice(start + offset, stop + offset)
+            squares = distances[: stop - start]
+            squares[:] = 0
+            for k in range(n_components):
+                a, b = first[k, here], second[k, there]
+                for i in range(len(squares)):
+                    squares[i] += (a[i] - b[i]) ** 2
+            for side in here, there:
+                counts, partner = nearer[side], own[side]
+                for i in range(len(squares)):
+                    counts[i] += 0.5 * (squares[i] < partner[i]) + 0.5 * (squares[i] <= partner[i])
+    return (nearer + 1) / (2 * n_strangers + 1)
