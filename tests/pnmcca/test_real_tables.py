@@ -29,8 +29,10 @@ def factor_table(n_rows, n_columns=6, noise=0.5, seed=0):
     return shared + noise * rng.normal(size=(n_rows, n_columns)), shared
 
 
-def test_no_component_of_the_cancer_table_is_a_spike():
-    squares = PostNonlinearCCA(3, views=2).fit_transform(load_breast_cancer().data[:, :20]) ** 2
+@pytest.mark.parametrize("seed", [0, 7])
+def test_no_component_of_the_cancer_table_is_a_spike(seed):
+    X = np.random.default_rng(seed).permutation(load_breast_cancer().data[:, :20])[:455]
+    squares = PostNonlinearCCA(3, views=2).fit_transform(X) ** 2
     assert (np.sort(squares, axis=0)[-5:].sum(axis=0) / squares.sum(axis=0)).max() < 0.3
 
 

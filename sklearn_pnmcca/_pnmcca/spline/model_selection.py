@@ -10,9 +10,9 @@ from ..._runtime import Tick
 from .cross_validation import Candidate, Folds
 from .problem import TOL, Settings
 
-# Each runs from rigid to flexible, but for the priors, which run from robust to raw.
+ROBUST_FIRST = ("rank", "normal", "linear")
+# From rigid to flexible.
 SIZES = (8, 16, 32, 48, 64)
-PRIORS = ("rank", "normal", "linear")
 SMOOTHINGS = (np.inf, 300.0, 30.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
 FIRST_SMOOTHING = 30.0
@@ -34,7 +34,7 @@ class Options:
 
         return cls(
             sorted({min(int(size), most_units) for size in values("hidden_size", SIZES)}),
-            values("prior", PRIORS),
+            values("prior", ROBUST_FIRST),
             values("smoothing", SMOOTHINGS),
             values("shrinkage", SHRINKAGES),
         )
@@ -47,10 +47,9 @@ class Options:
         def nearest(values: Sequence[Any], target: float) -> Any:
             return min(values, key=lambda value: abs(value - target))
 
+        # For a size past those of the search, the other settings are chosen with fewer units.
         return Settings(
-            min(
-                self.size[0], SIZES[-1]
-            ),  # for more units, the other settings are chosen with fewer
+            min(self.size[0], SIZES[-1]),
             self.prior[0],
             nearest(self.smoothing, FIRST_SMOOTHING),
             nearest(self.shrinkage, columns_per_row),

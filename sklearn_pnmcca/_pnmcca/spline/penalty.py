@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 # The roughness is scaled so that a smoothing means the same curve at any hidden size.
 REFERENCE_SIZE = 48
-ENTROPY_WEIGHT, FREE_NEGENTROPY = 20.0, 0.2
+ENTROPY_WEIGHT = 20.0
 
 
 class Penalty:
@@ -27,7 +27,7 @@ class Penalty:
         above = pad(pad(unit_means, (1, 0), value=1.0), (0, 1))
         under = (above[:, :-2] - above[:, 2:]).clamp(min=1e-12)
         self._shares = under / under.sum(1, keepdim=True)
-        self._allowed = self._negentropy(prior)[0] + FREE_NEGENTROPY
+        self._allowed = self._negentropy(prior)[0]
 
     def at(self, log_heights: Tensor) -> "LocalPenalty":
         negentropy, slope = self._negentropy(log_heights)

@@ -1,8 +1,9 @@
 """All that is chosen on a sample before the final training: the settings and the rows' weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -65,35 +66,67 @@ def tune(
     if not splits:
         return Tuning(problem, guess, problem.prior(guess), reweighting)
 
-    search = Search(Folds(problem, prepared, splits, units), options, tick)
-    best, is_searched = search.run(guess), True
-    for _ in range(MAX_ROUNDS if may_discount or summary.has_gaps else 0):
-        has_gained = False
-        for proposal in _proposals(search.folds, best, reweighting, rows, may_discount):
-            is_update = reweighting is not None and proposal.is_robust == reweighting.is_robust
-            prepared = proposal.prepare(rows, positions)
-            if not (is_update or prepared.n_discordant):
-                break
-            trial = Search(Folds(problem, prepared, splits, units), options, tick)
-            latest, before = trial.train(best.settings, best), trial.folds.judge(best.embeddings)
-            has_gained = latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE)
-            if has_gained or (is_update and not before.beats(latest.verdict)):
-                trial.losses = trial.losses if has_gained else search.losses | trial.losses
-                reweighting, search, best = proposal, trial, latest
-            if has_gained:
-                break
-        if has_gained:
-            is_searched = False
-        elif is_searched or (latest := search.improve(best)) is best:
-            break
-        else:
-            best, is_searched = latest, True
+    def search_on(prepared: PreparedRows) -> Search:
+        return Search(Folds(problem, prepared, splits, units), options, tick)
+
+    search = search_on(prepared)
+    state = _State(reweighting, search, search.run(guess))
+    if may_discount or summary.has_gaps:
+        state = _alternate(state, partial(_reweight, search_on, rows, positions, may_discount))
+    reweighting, search, best = state
     held_out, start = np.concatenate(best.embeddings, axis=2), best.mean_log_heights
     if has_every_row and (weights := search.folds.rows.training.weights) is not None:
         problem, start = problem.with_grid(problem.grid.over(rows, weights), start)
-    if not options.leave_a_choice:  # from the prior, so that callbacks govern the whole descent
-        return Tuning(problem, guess, problem.prior(guess), reweighting, None, held_out)
-    return Tuning(problem, best.settings, start, reweighting, search.results(), held_out)
+    if options.leave_a_choice:
+        return Tuning(problem, best.settings, start, reweighting, search.results(), held_out)
+    if options.size[0] == guess.size:  # steps are cheap, so callbacks govern the whole descent
+        start = problem.prior(guess)
+    return Tuning(problem, guess, start, reweighting, None, held_out)
+
+
+class _State(NamedTuple):
+    reweighting: Reweighting | None
+    search: Search  # on the rows so weighted
+    best: Candidate
+
+
+def _alternate(state: _State, reweight: Callable[[_State], tuple[_State, bool]]) -> _State:
+    """Reweight while that gains, and search again once it has."""
+    is_searched = True
+    for _ in range(MAX_ROUNDS):
+        state, has_gained = reweight(state)
+        if has_gained:
+            is_searched = False
+        elif is_searched or (latest := state.search.improve(state.best)) is state.best:
+            break
+        else:
+            state, is_searched = state._replace(best=latest), True
+    return state
+
+
+def _reweight(
+    search_on: Callable[[PreparedRows], Search],
+    rows: np.ndarray,
+    positions: np.ndarray,
+    may_discount: bool,
+    state: _State,
+) -> tuple[_State, bool]:
+    """An update of the weights is taken unless it loses. Robust ones must clearly gain."""
+    present, search, best = state
+    for proposal in _proposals(search.folds, best, present, rows, may_discount):
+        is_update = present is not None and proposal.is_robust == present.is_robust
+        prepared = proposal.prepare(rows, positions)
+        if not (is_update or prepared.n_discordant):
+            break
+        trial = search_on(prepared)
+        latest = trial.train(state.best.settings, state.best)
+        before = trial.folds.judge(state.best.embeddings)
+        if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE):
+            return _State(proposal, trial, latest), True
+        if is_update and not before.beats(latest.verdict):
+            trial.losses = search.losses | trial.losses
+            state = _State(proposal, trial, latest)
+    return state, False
 
 
 def _by_content(rows: np.ndarray) -> np.ndarray:
