@@ -26,3 +26,12 @@ sphinx_gallery_conf = {
     "download_all_examples": False,
     "write_computation_times": False,
 }
+
+
+def _skip_routing_methods(app, what, name, member, skip, options):
+    """Their generated docstrings link into scikit-learn's own manual."""
+    return True if name.endswith("_request") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip_routing_methods)
