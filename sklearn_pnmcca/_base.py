@@ -1,7 +1,7 @@
 """What the estimators share: input rules, embeddings, scores and saved state."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Protocol, Self
@@ -143,9 +143,8 @@ class BaseMultiviewCCA(
             mean and unit variance on the training rows. Dask input gives a lazy array.
         """
         check_is_fitted(self)
-        projection = self._projection()
-        embed = partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
-        return _fill_absent_rows(self._read(X).map(embed, self.n_components_), count_them=True)
+        embedding = self._read(X).map(self._embedding(), self._n_features_out)
+        return _fill_absent_rows(embedding, count_them=True)
 
     def transform_views(self, X: Any, y: Any = None, *, fill_value: float = 0.0) -> list[Any]:
         """Embed each view from its own columns alone.
@@ -267,6 +266,11 @@ class BaseMultiviewCCA(
     @property
     def _allows_nan(self) -> bool:
         return get_tags(self).input_tags.allow_nan
+
+    def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
+        """What `transform` makes of a block."""
+        projection = self._projection()
+        return partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
 
     def _without_outliers(self, table: Table) -> Table:
         bounds, consequence = self._outlier_bounds, self._outlier_consequence

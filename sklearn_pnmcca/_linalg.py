@@ -43,3 +43,23 @@ def paired_correlations(
 def sign_of_largest(rows: np.ndarray) -> np.ndarray:
     """The sign of each row's largest entry: the rule that fixes a component's free sign."""
     return np.where(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] < 0, -1.0, 1.0)
+
+
+def principal_axes(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Orthonormal scores, falling sums of squares, and axes: an SVD without its null space.
+
+    It goes through the smaller of the two Gram matrices, which is several times faster.
+    """
+    is_wide = columns.shape[1] > len(columns)
+    tall = columns.T if is_wide else columns
+    squares, right = np.linalg.eigh(tall.T @ tall)
+    kept = np.flatnonzero(squares > 1e-13 * squares[-1])[::-1]
+    squares, right = squares[kept], right[:, kept]
+    left = tall @ (right / np.sqrt(squares))
+    return (right, squares, left) if is_wide else (left, squares, right)
+
+
+def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a boolean table, the first row of each kind, and each row's kind."""
+    packed = np.ascontiguousarray(np.packbits(flags, axis=1))  # far faster than unique(axis=0)
+    return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)[1:]

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ._data.outliers import no_bounds
+
 FORMAT_VERSION = 2
 
 State = dict[str, Any]
@@ -44,10 +46,12 @@ def _from_format_1(state: State) -> None:
     if "_readout_state" in state:
         state["_projection_state"] = dict(state.pop("_readout_state"))
         state["_outlier_bounds"] = state["_projection_state"].pop("fences")
+        state["_format_1_predictor_state"] = state.pop("_predictor_state")
+        state["_predictor_state"] = None
         return
     state["_view_states"] = state.pop("_readouts")
     state["_scalings"] = [dict(scaling) for scaling in state["_scalings"]]
-    bounds = [np.tile([[-np.inf], [np.inf]], len(columns)) for columns in state["views_"]]
+    bounds = [no_bounds(len(columns)) for columns in state["views_"]]
     for view, scaling in zip(bounds, state["_scalings"], strict=True):
         view[:, scaling["used"]] = scaling.pop("fences")
     state["_outlier_bounds"] = np.hstack(bounds)

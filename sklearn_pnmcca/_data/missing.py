@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
+from .._linalg import distinct_rows
+
 MIN_RIDGE = 1e-9
 BATCH_CELLS = 2**22
 
@@ -66,9 +68,7 @@ def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         for start in range(0, len(alike), step):
             rows = alike[start : start + step]
             gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
-            packed = np.ascontiguousarray(np.packbits(missing[rows], axis=1))
-            keys = packed.view(f"V{packed.shape[1]}").ravel()
-            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            first, which = distinct_rows(missing[rows])
             yield rows, gaps, gaps[first], which
 
 

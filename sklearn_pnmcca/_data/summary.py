@@ -13,9 +13,7 @@ from .census import Census, Outliers, count_outliers, take_census
 from .marginals import Marginal
 from .outliers import HANDFUL, find_bounds, mask_outliers, no_bounds, plainly_regular
 
-SAMPLE_ROWS = 20_000
-SAMPLE_CELLS = 4_000_000
-MIN_SAMPLE_ROWS = 2000
+SAMPLE_SCALE = 64_000  # rows, over the root of the columns: wide rows cost more, and tell more
 EXTREMES = 256
 
 
@@ -76,7 +74,7 @@ class _Partial(NamedTuple):
 
 
 def sample_size(n_rows: int, n_columns: int) -> int:
-    return min(n_rows, SAMPLE_ROWS, max(SAMPLE_CELLS // n_columns, MIN_SAMPLE_ROWS))
+    return min(n_rows, round(SAMPLE_SCALE / n_columns**0.5))
 
 
 def summarise_table(table: Table, keep_outliers: bool = False) -> DataSummary:

@@ -36,18 +36,15 @@ class Consensus:
     def __init__(self, spans: Sequence[slice], state: State) -> None:
         self.spans, self.state = spans, state
 
-    def mixture(self, without: int | None = None) -> np.ndarray:
-        """(n_columns, n_components): the map to the views' mean embedding, by their shares."""
-        shares = self.state["view_share"].copy()
-        if without is not None:
-            shares[without] = 0
+    def mixture(self, shares: np.ndarray) -> np.ndarray:
+        """(n_columns, n_components): the map to the views' mean embedding, by these shares."""
         widths = [span.stop - span.start for span in self.spans]
-        return self.state["weights"] * np.repeat(shares / shares.sum(axis=0), widths, axis=0)
+        return self.state["weights"] * np.repeat(shares, widths, axis=0)
 
     def of(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         """Gaps are filled from the whole row, and a view that is out of range has less say."""
         weights, shares = self.state["weights"], self.state["view_share"]
-        mixture = self.mixture()
+        mixture = self.mixture(shares)
         consensus = undistorted @ mixture
         gappy = np.flatnonzero(np.isnan(consensus[:, 0]))
         gappy = gappy[~np.isnan(undistorted[gappy]).all(axis=1)]

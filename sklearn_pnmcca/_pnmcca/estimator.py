@@ -23,8 +23,9 @@ from .._linalg import view_slices
 from .._runtime import warn
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
 from .diagnostics import warn_of_overfitting, warn_of_unrelated_views
-from .network import Curves, PostNonlinearModule, on_cpu_by_default
-from .prediction import Predictor
+from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
+from .prediction.format_1 import Format1Predictor
+from .prediction.predictor import Predictor
 from .projection import Projection, fit_projection
 from .relu import fit as relu
 from .spline import fit as spline
@@ -181,6 +182,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "verbose": ["verbose"],
     }
     _outlier_consequence = "They are treated as missing."
+    _format_1_predictor_state: dict[str, np.ndarray]
 
     def __init__(
         self,
@@ -271,17 +273,15 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 f"Z has {embedding.shape[1]} columns, but the model has {self.n_components_} "
                 "components. Pass an embedding, as from transform."
             )
+        predicted = self._predictor().from_embedding(embedding)
         if self._y_is_view:
-            return self._predictor().from_first_of_two(embedding)[:, : self.n_features_in_]
+            return predicted[:, : self.n_features_in_]
         result = np.full((len(embedding), self.n_features_in_), np.nan)
-        result[:, np.concatenate(self.views_)] = self._predictor().from_consensus(embedding)
+        result[:, np.concatenate(self.views_)] = predicted
         return result
 
     def predict_view(self, X: Any, view: int) -> Any:
-        """Predict one view from the others, through the shared components.
-
-        The prediction is made on the undistorted scale and bent back, so it estimates the
-        median of each column and not its mean.
+        """The expected values of one view, from every column of the others.
 
         Parameters
         ----------
@@ -293,7 +293,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Returns
         -------
         ndarray of shape (n_samples, width)
-            The view's columns in their original units.
+            The view's columns in their original units; NaN in a row that has no other view.
         """
         check_is_fitted(self)
         check_view_index(view, len(self.views_))
@@ -336,8 +336,24 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         fresh.callbacks = self.callbacks and deepcopy(without_tensors(self.callbacks))
         return fresh
 
-    @on_cpu_by_default()
     def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
+        with on_cpu_by_default():
+            fit = self._fit_network(table, summary, splitter)
+        self._record_training(fit)
+        self._projection_state, self.correlations_ = fit_projection(fit, table, summary)
+        projection = self._projection()
+        self._predictor_state = Predictor.fit(projection, summary, self._embedding()).state
+        self.components_, self.loadings_ = projection.components(), projection.loadings()
+        self.explained_variance_ratio_ = [
+            (loadings**2).sum(axis=1) / (~summary.is_constant[span]).sum()
+            for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
+        ]
+        if fit.held_out is not None:
+            warn_of_unrelated_views(fit.held_out)
+            if not is_wide(summary.n_rows_used, table.n_columns):  # which has had its warning
+                warn_of_overfitting(self.correlations_, fit.held_out)
+
+    def _fit_network(self, table: Table, summary: DataSummary, splitter: Splitter) -> NetworkFit:
         network, callbacks = NETWORKS[self.network], usable_callbacks(self.callbacks or [])
         training, training_summary, held_out = table, summary, None
         if needs_validation_rows(callbacks):
@@ -362,17 +378,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
+        return fit
 
+    def _record_training(self, fit: NetworkFit) -> None:
         self._network, self._curves_state = self.network, fit.curves.state
         self._history = fit.history
-        self._projection_state, self.correlations_ = fit_projection(fit, table, summary)
-        projection = self._projection()
-        self._predictor_state = Predictor.fit(projection, summary).state
-        self.components_, self.loadings_ = projection.components(), projection.loadings()
-        self.explained_variance_ratio_ = [
-            (loadings**2).sum(axis=1) / (~summary.is_constant[span]).sum()
-            for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
-        ]
         self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
         self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]
@@ -380,10 +390,6 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.__dict__.pop("cv_results_", None)
         if fit.cv_results is not None:
             self.cv_results_ = fit.cv_results
-        if fit.held_out is not None:
-            warn_of_unrelated_views(fit.held_out)
-            if not is_wide(summary.n_rows_used, table.n_columns):  # which has had its warning
-                warn_of_overfitting(self.correlations_, fit.held_out)
 
     def _curves(self) -> Curves:
         return NETWORKS[self._network].CURVES(self._curves_state)
@@ -391,5 +397,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def _projection(self) -> Projection:
         return Projection(self._curves(), self._schema.widths, self._projection_state)
 
-    def _predictor(self) -> Predictor:
+    def _predictor(self) -> Predictor | Format1Predictor:
+        if self._predictor_state is None:
+            state = self._format_1_predictor_state
+            return Format1Predictor(self._projection(), state, self._y_is_view)
         return Predictor(self._projection(), self._predictor_state)

@@ -2,10 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.metrics import r2_score
+from sklearn.preprocessing import scale
 
 from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca._pnmcca.prediction.ridge import RIDGES, fit_ridge, predict_ridge
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -21,12 +23,26 @@ def test_views_with_no_private_part_are_recovered(shared):
         assert (np.median(np.abs(estimate - new), axis=0) < 0.05 * new.std(axis=0)).all()
 
 
-def test_the_linear_limit_is_least_squares(table):
-    X, y = table[:, :4], table[:, 4:]
-    model = PostNonlinearCCA(3, hidden_size=1, shrinkage=0).fit(X, y)
-    assert_allclose(model.predict_view(X, 1), LinearRegression().fit(X, y).predict(X), atol=1e-6)
-    Z = model.transform(X)
-    assert_allclose(model.inverse_transform(Z), LinearRegression().fit(Z, X).predict(Z), atol=1e-6)
+def test_on_linear_data_nothing_is_lost_to_least_squares():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 6))
+    y = X @ rng.normal(size=(6, 4)) + rng.normal(size=(4000, 4))
+    # One component, although four directions of X predict y.
+    ours = PostNonlinearCCA().fit(X[:2000], y[:2000]).predict_view(X[2000:], 1)
+    best = LinearRegression().fit(X[:2000], y[:2000]).predict(X[2000:])
+    assert (r2_score(best, ours, multioutput="raw_values") > 0.99).all()
+
+
+@pytest.mark.parametrize("n_features", [5, 60])
+def test_the_ridge_is_that_of_scikit_learn(n_features):
+    rng = np.random.default_rng(0)
+    X = scale(rng.normal(size=(40, n_features)))
+    y = X[:, :3] + rng.normal(size=(40, 3)) * [0.3, 1, 3]
+    state, held_out = fit_ridge(X, y, np.full(40, 1 / 40))
+    expected = RidgeCV(40 * RIDGES, alpha_per_target=True).fit(X, y)
+    assert_allclose(predict_ridge(state, X + 1), expected.predict(X + 1), atol=1e-5)
+    refitted = Ridge(expected.alpha_).fit(X[1:], y[1:]).predict(X[:1])
+    assert_allclose(held_out[:1], refitted, atol=1e-3)
 
 
 @both_networks

@@ -215,3 +215,9 @@ def test_cv_and_its_results(table):
 def test_bad_folds(table, params, groups, message):
     with pytest.raises(ValueError, match=message):
         PostNonlinearCCA(views=[4, 3], **params).fit(table, groups=groups)
+
+
+def test_warnings_from_training_point_at_the_caller(table):
+    with pytest.warns(UserWarning, match="still improving") as caught:
+        PostNonlinearCCA(views=[4, 3], max_iter=1, tol=0, **FIXED).fit(table)
+    assert {each.filename for each in caught} == {__file__}

@@ -18,7 +18,7 @@ from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threade
 from ..network import NetworkFit, PostNonlinearModule
 from ..training import TrainingLoop
 from .basis import Basis, KnotGrid
-from .cost import prefers_dense, working_memory
+from .cost import ALWAYS_DENSE, prefers_dense, working_memory
 from .curves import SplineCurves, SplineLayer
 from .loss import BasisCovariance
 from .model_selection import SIZES, Options
@@ -35,7 +35,6 @@ Prepare = Callable[[np.ndarray, int], tuple[WeightedRows, int]]
 
 CURVES = SplineCurves
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
-MAX_GROWN_UNITS = 2000
 
 
 def check_problem(table: Table, params: dict[str, Any]) -> None:
@@ -90,7 +89,7 @@ def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary
     if settings.smoothing == np.inf:
         return settings.size
     wanted = round(settings.size * (summary.n_paired_rows / len(summary.sample)) ** SIZE_GROWTH)
-    most = min(MAX_GROWN_UNITS // sum(problem.widths), problem.grid.most_units)
+    most = min(ALWAYS_DENSE // sum(problem.widths), problem.grid.most_units)
     return max(settings.size, min(wanted, most))
 
 

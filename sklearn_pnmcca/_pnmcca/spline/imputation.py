@@ -14,7 +14,6 @@ from ..._linalg import view_slices
 from .curves import SplineCurves
 
 EM_STEPS = 5
-NOISE_ROWS = 4099  # a prime, so that reuse does not fall in step with periodic rows
 
 
 class Completion:
@@ -32,7 +31,7 @@ class Completion:
         ridge = choose_ridge(covariance, n_rows)
         self.whole = GaussianImputer(covariance, ridge)
         self.by_view = [GaussianImputer(covariance[span, span], ridge) for span in self.spans]
-        self.noise = np.random.default_rng(0).standard_normal((min(n_rows, NOISE_ROWS), len(mean)))
+        self.noise = np.random.default_rng(0).standard_normal((n_rows, len(mean)))
 
     @classmethod
     def fit(

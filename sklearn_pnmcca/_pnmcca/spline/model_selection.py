@@ -13,9 +13,8 @@ from .problem import TOL, Settings
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
 SIZES = (8, 16, 32, 48, 64)
-SMOOTHINGS = (np.inf, 300.0, 30.0, 3.0)
+SMOOTHINGS = (np.inf, 30.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-FIRST_SMOOTHING = 30.0
 
 
 @dataclass
@@ -44,15 +43,12 @@ class Options:
         return max(map(len, vars(self).values())) > 1
 
     def first_guess(self, columns_per_row: float) -> Settings:
-        def nearest(values: Sequence[Any], target: float) -> Any:
-            return min(values, key=lambda value: abs(value - target))
-
         # For a size past those of the search, the other settings are chosen with fewer units.
         return Settings(
             min(self.size[0], SIZES[-1]),
             self.prior[0],
-            nearest(self.smoothing, FIRST_SMOOTHING),
-            nearest(self.shrinkage, columns_per_row),
+            next(filter(np.isfinite, self.smoothing), np.inf),
+            min(self.shrinkage, key=lambda value: abs(value - columns_per_row)),
         )
 
 

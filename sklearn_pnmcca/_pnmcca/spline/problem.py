@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .basis import PRIORS, KnotGrid
+from ..._linalg import distinct_rows
+from .basis import PRIORS, Basis, KnotGrid
 from .cost import ALWAYS_DENSE, prefers_dense
 from .curves import SplineCurves
 from .dense import DenseCovariance
@@ -59,19 +60,18 @@ class SplineProblem:
         restarts = (
             self.prior(settings.but(prior=name)) for name in PRIORS[: n_restarts * is_cheap]
         )
-        start = self._resize(start, settings.size)
+        start = self._refit(start, self.grid.basis(settings.size))
         return LevenbergMarquardt(self.objective(units, settings), start, tol, restarts)
 
     def with_grid(self, grid: KnotGrid, log_heights: Tensor) -> tuple[Self, Tensor]:
         """The problem on other knots, and about the same curves there."""
-        old, new = (each.basis(log_heights.shape[1]) for each in (self.grid, grid))
-        moved = torch.tensor(new.refit(old, log_heights.cpu().numpy()), device=self.device)
+        moved = self._refit(log_heights, grid.basis(log_heights.shape[1]))
         return replace(self, grid=grid), moved
 
-    def _resize(self, log_heights: Tensor, size: int) -> Tensor:
-        """About the same curves, with another number of units."""
-        old, new = self.grid.basis(log_heights.shape[1]), self.grid.basis(size)
-        return torch.tensor(new.refit(old, log_heights.cpu().numpy()), device=self.device)
+    def _refit(self, log_heights: Tensor, basis: Basis) -> Tensor:
+        """About the same curves, in another basis."""
+        present = self.grid.basis(log_heights.shape[1])
+        return torch.tensor(basis.refit(present, log_heights.cpu().numpy()), device=self.device)
 
     def basis_covariance(self, rows: WeightedRows, size: int) -> BasisCovariance:
         basis = self.grid.basis(size)
@@ -93,8 +93,7 @@ class SplineProblem:
             ]
         # Rows that are in the same sets are measured once for all of those.
         membership = np.array([np.isin(np.arange(n_rows), part) for part in parts])
-        packed = np.ascontiguousarray(np.packbits(membership, axis=0).T)
-        _, first, kind = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+        first, kind = distinct_rows(membership.T)
         totals: dict[int, Moments] = {}
         for number, row in enumerate(first):
             moments = measure(basis, rows.take(kind == number), self.device)

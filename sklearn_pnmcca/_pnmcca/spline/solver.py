@@ -10,8 +10,7 @@ INITIAL_DAMPING = 1e-2
 MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
-PATIENCE = 20  # steps; a stuck descent can also crawl on for ever
-STUCK_ERROR, STUCK_RATIO = 0.01, 200
+EXACT = 0.003  # a component with less error is all but exact
 RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
 
 
@@ -30,7 +29,7 @@ class LevenbergMarquardt:
     ) -> None:
         self.objective, self.tol, self.restarts = objective, tol, iter(restarts)
         self.iterate = objective.at(objective.prior if objective.is_rigid else log_heights)
-        self.damping, self.n_steps = INITIAL_DAMPING, 0
+        self.damping = INITIAL_DAMPING
         self.has_converged = objective.is_rigid
 
     def run(self, max_iter: int) -> Iterate:
@@ -49,13 +48,12 @@ class LevenbergMarquardt:
             return
         loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components * min(rate, 1)
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
-        self.n_steps += 1
-        if loss - self.iterate.loss <= least_gain or self.n_steps == PATIENCE:
+        if loss - self.iterate.loss <= least_gain:
             self.escape()
         self.has_converged = loss - self.iterate.loss <= least_gain
 
     def escape(self) -> None:
-        """If one component is all but exact and another poor, look for a better valley."""
+        """If one component is all but exact and another is not, look for a better valley."""
         while is_stuck(self.iterate) and (start := next(self.restarts, None)) is not None:
             other = LevenbergMarquardt(self.objective, start, RESTART_TOL).run(RESTART_STEPS)
             if other.loss < self.iterate.loss:
@@ -79,4 +77,4 @@ class LevenbergMarquardt:
 
 def is_stuck(iterate: Iterate) -> bool:
     eigenvalues = iterate.solution.eigenvalues
-    return bool(eigenvalues[-1] > max(STUCK_ERROR, STUCK_RATIO * eigenvalues[0].item()))
+    return bool(eigenvalues[0] < EXACT < eigenvalues[-1])

@@ -1,0 +1,63 @@
+"""The expected value of bent columns, given features that are linear in their undistorted form."""
+
+from math import isqrt
+from typing import Self
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import ndtr, ndtri
+
+from ..network import State
+from .ridge import fit_ridge, predict_ridge
+
+
+class ColumnRegression:
+    """A mean of two predictions, each weighted by its precision on held-out rows.
+
+    One is a ridge regression of the column itself. The other is that of the undistorted column,
+    mapped back by the column's mean at each level. The curve's own inverse would give the median,
+    and would blow errors up wherever the curve is flat.
+
+    State: that of the ridge, for the columns and then the undistorted ones; levels and means
+    (n_bins, n_columns); and direct_share (n_columns,).
+    """
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    @classmethod
+    def fit(
+        cls, features: np.ndarray, cells: np.ndarray, undistorted: np.ndarray, shares: np.ndarray
+    ) -> Self:
+        state, held_out = fit_ridge(features, np.hstack([cells, undistorted]), shares)
+        direct, levels = np.hsplit(held_out, 2)
+        state["levels"], state["means"] = _binned_means(levels, cells, shares)
+        mapped = _interpolate(levels, state["levels"], state["means"])
+        errors = (shares @ np.abs(np.array([direct, mapped]) - cells)) ** 2 + 1e-300
+        return cls(state | {"direct_share": errors[1] / errors.sum(axis=0)})
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        direct, levels = np.hsplit(predict_ridge(self.state, features), 2)
+        mapped = _interpolate(levels, self.state["levels"], self.state["means"])
+        return mapped + self.state["direct_share"] * (direct - mapped)
+
+
+def _binned_means(
+    levels: np.ndarray, cells: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both arrays' means in bins of the levels, evenly spaced in normal scores; made to rise."""
+    n_rows, order = len(levels), levels.argsort(axis=0, kind="stable")
+    reach = ndtri(1 / (n_rows + 1))
+    starts = np.unique((n_rows * ndtr(np.linspace(reach, -reach, isqrt(n_rows) + 1))).astype(int))
+    weights = shares[order]
+    totals = np.add.reduceat(weights, starts[:-1])
+    centres, means = (
+        np.add.reduceat(weights * np.take_along_axis(each, order, 0), starts[:-1]) / totals
+        for each in (levels, cells)
+    )
+    rising = [isotonic_regression(y, weights=w).x for y, w in zip(means.T, totals.T, strict=True)]
+    return centres, np.transpose(rising)
+
+
+def _interpolate(cells: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.array(list(map(np.interp, cells.T, knots.T, values.T))).T
