@@ -4,7 +4,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from itertools import combinations
+from itertools import combinations, cycle
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -40,14 +40,31 @@ def split_task(n_train: int, seed: int, **options: Any) -> tuple[Bunch, Bunch]:
     return train, test
 
 
+def skewed(columns: np.ndarray) -> np.ndarray:
+    """The columns, each bent by one of four rising curves."""
+    bends = cycle([np.exp, np.tanh, lambda z: np.exp(z / 2), lambda z: z + z**3 / 4])
+    return np.column_stack([bend(column) for column, bend in zip(columns.T, bends, strict=False)])
+
+
+def factor_table(
+    rng: np.random.Generator, n_rows: int, widths: Sequence[int], count: int, noise: float
+) -> np.ndarray:
+    """Skewed views that share `count` equally strong normal factors."""
+    mixings = [np.linalg.qr(rng.normal(size=(w, count)))[0].T * w**0.5 for w in widths]
+    signal = rng.normal(size=(n_rows, count)) @ np.hstack(mixings) / max(count, 1) ** 0.5
+    return skewed(signal + noise * rng.normal(size=signal.shape))
+
+
 def load_table(folder: Path, name: str) -> Bunch:
     """One of the public data sets; see README.rst here for the format."""
     if name == "cancer":
-        table = Bunch(X=load_breast_cancer().data[:, :20], views=[10, 10])
+        X, labels = load_breast_cancer(return_X_y=True)
+        table = Bunch(X=X[:, :20], views=[10, 10], labels=labels)
     elif name == "halves":
         halves = [half.reshape(len(half), -1) for half in np.dsplit(load_digits().images, 2)]
         halves = [half[:, np.ptp(half, axis=0) > 0] for half in halves]
         table = Bunch(X=np.hstack(halves), views=[half.shape[1] for half in halves])
+        table.labels = load_digits().target
     else:
         with np.load(folder / f"{name}.npz") as file:
             table = Bunch(**file)

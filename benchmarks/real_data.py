@@ -1,4 +1,4 @@
-"""Held-out matching, clustering and prediction on public tables, beside other methods."""
+"""Held-out matching and prediction on public tables, beside other methods."""
 
 import argparse
 import warnings
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import _peers
 import numpy as np
-from _common import digit_accuracy, load_table, mismatch, show, split_views, timed
+from _common import load_table, mismatch, show, split_views, timed
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import r2_score
@@ -49,31 +49,6 @@ def matching(arguments):
     show("Mismatch over ridge CCA's", headers, [*rows, ["Geometric mean", None, *means, None]])
 
 
-def digit_rows(table, fold):
-    return (table.fold != fold) & (table.fold != (fold + 1) % 5), table.fold == fold
-
-
-def digits(arguments):
-    table, figures = load_table(arguments.data, "digits"), []
-    for fold in FOLDS:
-        train, test = digit_rows(table, fold)
-        model = PostNonlinearCCA(10, views=table.views).fit(table.X[train])
-        ridge = _peers.tuned_ridge(table.X[train], table.views, 10, "standardised")(table.X)
-        ours = model.transform_views(table.X)
-        figures.append(
-            [
-                [
-                    *(digit_accuracy(each, table.labels, test) for each in [*views, consensus]),
-                    mismatch([each[test] for each in views]),
-                ]
-                for views, consensus in [(ours, model.transform(table.X)), (ridge, sum(ridge))]
-            ]
-        )
-    headers = ["Method", "Fourier", "Karhunen-Loève", "Zernike", "Consensus", "Mismatch, %"]
-    means = zip(["PostNonlinearCCA", "Tuned ridge"], np.mean(figures, axis=0).round(3), strict=True)
-    show("Digits: clustering accuracy", headers, [[name, *row] for name, row in means])
-
-
 def gaps(arguments):
     table, figures = load_table(arguments.data, "air_quality_gaps"), []
     complete = ~np.isnan(table.X).any(axis=1)
@@ -110,7 +85,7 @@ def prediction(arguments):
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (matching, digits, gaps, prediction)}
+    sections = {each.__name__: each for each in (matching, gaps, prediction)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of .npz tables")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))

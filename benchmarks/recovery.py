@@ -1,9 +1,10 @@
 """Subspace distance on fresh rows of generated tasks, with default settings."""
 
 import warnings
+from functools import partial
 
 import numpy as np
-from _common import run_sections, show, split_task, split_views, with_gaps
+from _common import factor_table, run_sections, show, split_task, split_views, timed, with_gaps
 from sklearn.cross_decomposition import CCA
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, SimpleImputer
@@ -116,6 +117,21 @@ def gaps():
     show("Held-out correlations on noise, 30% missing", ["Mean", "Deviation", "By chance"], rows)
 
 
+def automatic_count():
+    found, ratios = [], []
+    for seed in range(100):
+        rng, count = np.random.default_rng(1000 + seed), seed % 7
+        n_rows, widths = int(300 * 10 ** rng.random()), rng.integers(max(count + 2, 5), 15, 2)
+        X = factor_table(rng, n_rows, widths, count, noise=rng.uniform(0.3, 0.9))
+        seconds, model = timed(partial(PostNonlinearCCA("auto", views=widths).fit, X))
+        given = PostNonlinearCCA(model.n_components_, views=widths)
+        ratios.append(seconds / timed(partial(given.fit, X))[0])
+        found.append(np.sign(model.n_components_ - max(count, 1)))
+    headers = ["Too few", "Right", "Too many", "Median time ratio", "Largest"]
+    row = [*(found.count(each) for each in (-1, 0, 1)), np.median(ratios), max(ratios[1:])]
+    show("n_components='auto' on 100 tables with 0 to 6 factors", headers, [row])
+
+
 def no_private_part():
     rows = []
     for shared in ("polynomial", "normal"):
@@ -135,5 +151,5 @@ def no_private_part():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sections = [paper, random_tasks, outliers, gaps, no_private_part]
+    sections = [paper, random_tasks, outliers, gaps, automatic_count, no_private_part]
     run_sections(__doc__, {section.__name__: section for section in sections})

@@ -71,7 +71,7 @@ class BaseMultiviewCCA(
     _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
     __metadata_request__fit: ClassVar[dict] = {"groups": True}  # as a group splitter does
 
-    n_components: int
+    n_components: Any
     views: Any
     outliers: str
     cv: Any = None
@@ -114,14 +114,14 @@ class BaseMultiviewCCA(
         draft = object.__new__(type(self))  # copy.copy would go through the saved form
         draft.__dict__.update(self.__dict__)
         table = draft._read_training_table(X, y)
-        check_shape(table, self.n_components)
+        check_shape(table, self._fewest_components)
         draft._check_problem(table)
         if groups is not None:
             check_indexes_match([X, groups], ["X", "groups"], together=False)
         labels = None if self.views is None else y
         splitter = Splitter(self.cv, table.n_rows, read_groups(groups, table.n_rows), labels)
         summary = summarise_table(table, keep_outliers=self.outliers == "keep")
-        check_summary(table, summary, self.n_components)
+        check_summary(table, summary, self._fewest_components)
         warn_of_summary(table, summary, self._outlier_consequence)
         draft._outlier_bounds, draft.n_samples_used_ = summary.bounds, summary.n_rows_used
         draft._fit(table.cleaned(partial(mask_outliers, bounds=summary.bounds)), summary, splitter)
@@ -140,7 +140,8 @@ class BaseMultiviewCCA(
         -------
         ndarray of shape (n_samples, n_components)
             The views' consensus, or the first view's embedding if ``views=None``. It has zero
-            mean and unit variance on the training rows. Dask input gives a lazy array.
+            mean and unit variance on the training rows. ``embedding="joint"`` scales it and adds
+            each view's own components. Dask input gives a lazy array.
         """
         check_is_fitted(self)
         embedding = self._read(X).map(self._embedding(), self._n_features_out)
@@ -224,14 +225,15 @@ class BaseMultiviewCCA(
         Returns
         -------
         float
-            Minus the distance from ``transform(X)`` to the true shared part if that is given;
+            Minus the distance from the consensus to the true shared part if that is given;
             else between the views' embeddings, as a mean over pairs.
         """
         check_is_fitted(self)
         if y is not None and not self._y_is_view:
             check_indexes_match([X, y, sample_weight], ["X", "y", "sample_weight"], together=False)
             truth = read_truth(y, self.n_components_)
-            embedding = np.asarray(self.transform(X))
+            shared = self._read(X).map(self._shared_embedding(), self.n_components_)
+            embedding = _fill_absent_rows(np.asarray(shared), count_them=True)
             return -subspace_distance(truth, embedding, sample_weight=sample_weight)
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
         return -float(np.mean([subspace_distance(a, b, sample_weight=w) for a, b, w in pairs]))
@@ -256,6 +258,10 @@ class BaseMultiviewCCA(
         return self.n_components_
 
     @property
+    def _fewest_components(self) -> int:
+        return 1 if self.n_components == "auto" else self.n_components
+
+    @property
     def _schema(self) -> Schema:
         return Schema(**self._schema_state)
 
@@ -269,6 +275,9 @@ class BaseMultiviewCCA(
 
     def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
         """What `transform` makes of a block."""
+        return self._shared_embedding()
+
+    def _shared_embedding(self) -> Callable[[np.ndarray], np.ndarray]:
         projection = self._projection()
         return partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
 

@@ -63,3 +63,9 @@ def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of a boolean table, the first row of each kind, and each row's kind."""
     packed = np.ascontiguousarray(np.packbits(flags, axis=1))  # far faster than unique(axis=0)
     return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)[1:]
+
+
+def with_products(columns: np.ndarray, count: int | None = None) -> np.ndarray:
+    """The columns, then the squares and products of the first `count` of them."""
+    first, second = np.triu_indices(count or columns.shape[1])
+    return np.hstack([columns, columns[:, first] * columns[:, second]])

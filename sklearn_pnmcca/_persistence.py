@@ -32,7 +32,7 @@ def migrate(saved: State) -> State:
 def _from_format_1(state: State) -> None:
     state["outliers"] = "auto"
     if "network" in state:
-        state["cv"] = None
+        state.update(cv=None, embedding="shared", n_private="auto")
     if "views_" not in state:
         return
     x_names, x_labels = state.get("feature_names_in_"), state.pop("_x_labels")
@@ -47,7 +47,7 @@ def _from_format_1(state: State) -> None:
         state["_projection_state"] = dict(state.pop("_readout_state"))
         state["_outlier_bounds"] = state["_projection_state"].pop("fences")
         state["_format_1_predictor_state"] = state.pop("_predictor_state")
-        state["_predictor_state"] = None
+        state["_predictor_state"] = state["_joint_state"] = None
         return
     state["_view_states"] = state.pop("_readouts")
     state["_scalings"] = [dict(scaling) for scaling in state["_scalings"]]

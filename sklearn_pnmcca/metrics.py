@@ -8,11 +8,14 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from ._data.checks import paired_rows
 from ._io.row_metadata import read_weights
 from ._linalg import orthonormal_basis, unit_columns
+from ._wrappers import unwrap
 
 __all__ = [
     "clustering_accuracy",
+    "match_score",
     "nonlinearity_residual",
     "private_leakage",
     "subspace_distance",
@@ -94,6 +97,48 @@ def view_agreement(estimator: Any, X: Any, y: Any = None) -> float:
         ``estimator.score(X)``.
     """
     return estimator.score(X)
+
+
+def match_score(estimator: Any, X: Any, y: Any = None) -> float:
+    """The chance that a row's partner in another view lies nearer than a stranger.
+
+    Pass it as ``scoring=match_score``. Unlike ``score``, it compares across ``n_components``: a
+    shared component raises it, and one of noise lowers it. Distances are Euclidean, between the
+    embeddings of ``transform_views``. Each row meets up to 128 strangers, drawn in one fixed way.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted estimator of this package, a search over one, or a Pipeline that ends in one.
+    X : array-like of shape (n_samples, n_features)
+        The columns that ``fit`` saw in ``X``.
+    y : array-like, default=None
+        The second view if ``views=None``; otherwise ignored, so it may hold labels.
+
+    Returns
+    -------
+    float
+        0.5 is chance and 1 is best. It is the mean over pairs of views, each on the rows that
+        have both.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_pnmcca import GradKCCA
+    >>> from sklearn_pnmcca.metrics import match_score
+    >>> X = np.random.default_rng(0).standard_normal((200, 3))
+    >>> round(match_score(GradKCCA(kernel="linear").fit(X, X[:, 0]), X, X[:, 0]), 2)
+    1.0
+    """
+    from ._matching import partner_ranks  # numba is slow to import
+
+    model, X = unwrap(estimator, X)
+    ranks = []
+    for first, second, _ in paired_rows(model.transform_views(X, y, fill_value=np.nan), 2):
+        # Sorting first makes the strangers the same for any order of the rows.
+        order = np.random.default_rng(0).permutation(np.lexsort([second[:, 0], first[:, 0]]))
+        ranks.append(partner_ranks(first[order].T.copy(), second[order].T.copy()).mean())
+    return 1 - float(np.mean(ranks))
 
 
 def clustering_accuracy(labels: ArrayLike, clusters: ArrayLike) -> float:

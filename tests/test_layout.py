@@ -12,8 +12,8 @@ import sklearn_pnmcca
 
 ROOT = Path(sklearn_pnmcca.__file__).parent
 LAYERS = [
-    ["_linalg", "_runtime"],
-    ["_io"],
+    ["_linalg", "_runtime", "_jit"],
+    ["_io", "_matching"],
     ["_data"],
     ["_wrappers", "_persistence"],
     ["metrics", "datasets"],

@@ -63,6 +63,13 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
         )
 
 
+def most_components(table: Table, summary: DataSummary) -> int:
+    """The lowest rank of a view, or as many as half the rows of its best link can hold."""
+    links = np.where(np.eye(len(table.widths)), 0, summary.census.n_together).max(axis=1)
+    views = (summary.sample[:, s][:, ~summary.is_constant[s]] for s in view_slices(table.widths))
+    return int(max(min(links.min() // 2 - 2, *map(_rank, views)), 1))
+
+
 def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str) -> None:
     n_rows, n_empty = summary.n_rows_used, summary.census.n_empty_rows
     if n_empty:

@@ -1,5 +1,6 @@
 """PostNonlinearCCA: its parameters, and a fit as a short list of steps."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from numbers import Integral, Real
@@ -23,6 +24,7 @@ from .._linalg import view_slices
 from .._runtime import warn
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
 from .diagnostics import warn_of_overfitting, warn_of_unrelated_views
+from .joint import JointEmbedding
 from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
 from .prediction.format_1 import Format1Predictor
 from .prediction.predictor import Predictor
@@ -48,12 +50,21 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     Parameters
     ----------
-    n_components : int, default=1
-        The dimension of the shared part.
+    n_components : int or "auto", default=1
+        The dimension of the shared part. ``"auto"``, for the spline network, takes as many
+        components as agree on held-out rows; if none does, one, with a warning.
     views : int, list of int, list of column selectors or None, default=None
         How ``X`` splits into views: a number of equally wide views, their widths, or one
         selector per view as :class:`~sklearn.compose.ColumnTransformer` takes them. With
         ``None``, ``X`` is the first view and ``y`` the second.
+    embedding : {"shared", "joint"}, default="shared"
+        What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components,
+        scaled by their reliability, and then each undistorted view's leading principal
+        components, which hold what that view alone knows. With ``views=None``, only the first
+        view's. No other method's embedding or score changes.
+    n_private : int or "auto", default="auto"
+        The principal components per view for ``"joint"``, up to its width. ``"auto"`` is twice
+        the number of shared components.
     hidden_size : int or "auto", default="auto"
         R, the hidden units of each column's network. ``"auto"`` chooses it on held-out rows for
         the spline network, and is 256 for the ReLU network.
@@ -164,6 +175,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     _parameter_constraints: ClassVar[dict] = {
         **BaseMultiviewCCA._parameter_constraints,
+        "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "embedding": [StrOptions({"shared", "joint"})],
+        "n_private": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "network": [StrOptions(set(NETWORKS))],
         "smoothing": [StrOptions({"auto"}), Interval(Real, 0, np.inf, closed="both")],
@@ -183,12 +197,15 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     }
     _outlier_consequence = "They are treated as missing."
     _format_1_predictor_state: dict[str, np.ndarray]
+    _joint_state: dict[str, Any] | None
 
     def __init__(
         self,
-        n_components: int = 1,
+        n_components: int | str = 1,
         *,
         views: Any = None,
+        embedding: str = "shared",
+        n_private: int | str = "auto",
         hidden_size: int | str = "auto",
         network: str = "spline",
         smoothing: float | str = "auto",
@@ -210,6 +227,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     ) -> None:
         self.n_components = n_components
         self.views = views
+        self.embedding = embedding
+        self.n_private = n_private
         self.hidden_size = hidden_size
         self.network = network
         self.smoothing = smoothing
@@ -254,11 +273,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return table.map(lambda block: curves.undistort(block)[0][:, order], len(order))
 
     def inverse_transform(self, Z: Any) -> np.ndarray:
-        """Go from an embedding back to the columns of ``X``; the private part is lost.
+        """Go from an embedding back to the columns of ``X``.
 
         Parameters
         ----------
-        Z : array-like of shape (n_samples, n_components)
+        Z : array-like of shape (n_samples, n_features_out)
             An embedding, as from :meth:`transform`.
 
         Returns
@@ -268,9 +287,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         """
         check_is_fitted(self)
         embedding = check_array(Z, dtype=np.float64, input_name="Z")
-        if embedding.shape[1] != self.n_components_:
+        if embedding.shape[1] != self._n_features_out:
             raise ValueError(
-                f"Z has {embedding.shape[1]} columns, but the model has {self.n_components_} "
+                f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
                 "components. Pass an embedding, as from transform."
             )
         predicted = self._predictor().from_embedding(embedding)
@@ -304,6 +323,36 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             )
         table = self._read(X, skip=view)
         return table.map(partial(self._predictor().from_other_views, view), len(self.views_[view]))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns of :meth:`transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names that `fit` saw.
+
+        Returns
+        -------
+        ndarray of str
+            ``postnonlinearcca0`` and so on; or for the joint embedding, ``shared0`` and so on,
+            then ``view0_private0`` and so on.
+        """
+        names = super().get_feature_names_out(input_features)
+        if self._joint_state is not None:
+            names[:] = [f"shared{i}" for i in range(self.n_components_)] + [
+                f"view{view}_private{i}"
+                for view, axes in enumerate(self._joint_state["axes"])
+                for i in range(axes.shape[1])
+            ]
+        return names
+
+    @property
+    def _n_features_out(self) -> int:
+        n_shared = self.n_components_
+        if self._joint_state is None:
+            return n_shared
+        return n_shared + sum(axes.shape[1] for axes in self._joint_state["axes"])
 
     @property
     @on_cpu_by_default()
@@ -342,6 +391,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self._record_training(fit)
         self._projection_state, self.correlations_ = fit_projection(fit, table, summary)
         projection = self._projection()
+        self._joint_state = None
+        if self.embedding == "joint":
+            n_views = 1 if self._y_is_view else len(table.widths)
+            joint = JointEmbedding.fit(projection, self.correlations_, self.n_private, n_views)
+            self._joint_state = joint.state
         self._predictor_state = Predictor.fit(projection, summary, self._embedding()).state
         self.components_, self.loadings_ = projection.components(), projection.loadings()
         self.explained_variance_ratio_ = [
@@ -358,7 +412,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         training, training_summary, held_out = table, summary, None
         if needs_validation_rows(callbacks):
             training, training_summary, held_out = hold_out(
-                table, summary, splitter, self.n_components
+                table, summary, splitter, self._fewest_components
             )
         loop = TrainingLoop(
             max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
@@ -396,6 +450,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     def _projection(self) -> Projection:
         return Projection(self._curves(), self._schema.widths, self._projection_state)
+
+    def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
+        if self._joint_state is None:
+            return self._shared_embedding()
+        joint = JointEmbedding(self._projection(), self._joint_state)
+        return partial(joint.embed, self._shared_embedding())
 
     def _predictor(self) -> Predictor | Format1Predictor:
         if self._predictor_state is None:

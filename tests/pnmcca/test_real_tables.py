@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_pnmcca import PostNonlinearCCA
 from sklearn_pnmcca._data.groups import independent_units
 from sklearn_pnmcca._data.splits import Splitter
-from sklearn_pnmcca._pnmcca.spline.criterion import _partner_ranks
+from sklearn_pnmcca._matching import partner_ranks
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -147,7 +147,7 @@ def test_partner_ranks_match_a_count():
     nearer = sum(
         (each < own).sum(1) + ((each == own).sum(1) - 1) / 2 for each in (distances, distances.T)
     )
-    assert_allclose(_partner_ranks(first, second, 100), (nearer + 1) / 59)
+    assert_allclose(partner_ranks(first, second), nearer / 58)
 
 
 def test_copies_and_groups_stay_on_one_side():

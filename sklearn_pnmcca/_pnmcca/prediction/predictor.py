@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._data.summary import DataSummary
+from ..._linalg import with_products
 from ..projection import LARGEST, Projection
 from .regression import ColumnRegression
 
@@ -54,8 +55,7 @@ class Predictor:
     def _with_products(self, embedding: np.ndarray) -> np.ndarray:
         """Views with no private part agree under any common bend, which these terms take up."""
         embedding = embedding.clip(-(LARGEST**0.5), LARGEST**0.5)
-        first, second = np.triu_indices(self.projection.state["weights"].shape[1])
-        return np.hstack([embedding, embedding[:, first] * embedding[:, second]])
+        return with_products(embedding, self.projection.state["weights"].shape[1])
 
     def _completed(self, block: np.ndarray, read: np.ndarray) -> np.ndarray:
         """Those columns as they are and undistorted, with their gaps filled from one another.

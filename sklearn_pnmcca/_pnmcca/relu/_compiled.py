@@ -5,7 +5,7 @@ The two functions have the contracts of their namesakes in `lookup`, on NumPy ar
 
 import numpy as np
 
-from ..jit import compiled
+from ..._jit import compiled
 
 
 @compiled

@@ -34,6 +34,8 @@ ADAM_BETAS = (0.97, 0.99)
 def check_problem(table: Table, params: dict[str, Any]) -> None:
     if params["cv"] is not None:
         raise ValueError("network='relu' chooses no settings, so it takes no cv. Leave cv=None.")
+    if params["n_components"] == "auto":
+        raise ValueError("network='relu' cannot choose n_components='auto'. Give a number.")
     n_rows, n_columns, size = table.n_rows, table.n_columns, _hidden_size(params)
     n_deep, batch = params["n_hidden_layers"] - 1, min(params["batch_size"], n_rows)
     n_numbers = (

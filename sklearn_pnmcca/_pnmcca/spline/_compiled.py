@@ -7,7 +7,7 @@ from 0 to 1, stored as coefficients of 1, t, t², t³. Outside the knots it cont
 import numpy as np
 from numba import njit
 
-from ..jit import compiled
+from ..._jit import compiled
 
 TILE_ROWS = 1024
 FARTHEST = 1e150  # intervals away from the knots; keeps the continuation finite

@@ -16,10 +16,9 @@ from itertools import combinations
 
 import numpy as np
 
-from ..jit import compiled
+from ..._matching import N_STRANGERS, partner_ranks
 from .problem import TOL
 
-N_STRANGERS = 128
 SHARPNESS = 0.1
 
 
@@ -72,36 +71,8 @@ def _judge_pair(
     # Each component counts by its reliability, r / (1 - r²), as most rows show it.
     typical = (partners @ shares / (strangers.mean(0) @ shares)).clip(max=1 - tiny)[:, None] ** 2
     scale = np.sqrt((1 - typical) / typical / (2 - typical))
-    ranks = np.concatenate([_partner_ranks(a * scale, b * scale, N_STRANGERS) for a, b in folds])
+    ranks = np.concatenate([partner_ranks(a * scale, b * scale) for a, b in folds])
+    ranks += 0.5 / N_STRANGERS  # the least that so few strangers can show
     confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
     rank, errors = ranks @ shares, (partners @ shares) ** 2 / confirmed
     return np.log(rank) + SHARPNESS * np.log(errors).sum(), ranks / rank - 1
-
-
-@compiled
-def _partner_ranks(first: np.ndarray, second: np.ndarray, n_strangers: int) -> np.ndarray:
-    """Each row's partner among the strangers around it, from near 0 if nearest, up to 1."""
-    n_components, n_rows = first.shape
-    n_strangers = min(n_strangers, n_rows - 1)
-    own, distances, nearer = np.zeros(n_rows), np.empty(n_rows), np.zeros(n_rows)
-    for k in range(n_components):
-        for row in range(n_rows):
-            own[row] += (first[k, row] - second[k, row]) ** 2
-    for number in range(n_strangers):
-        shift = n_rows - 1 - number // 2 if number % 2 else 1 + number // 2
-        for start, stop, offset in (
-            (0, n_rows - shift, shift),
-            (n_rows - shift, n_rows, shift - n_rows),
-        ):
-            here, there = slice(start, stop), slice(start + offset, stop + offset)
-            squares = distances[: stop - start]
-            squares[:] = 0
-            for k in range(n_components):
-                a, b = first[k, here], second[k, there]
-                for i in range(len(squares)):
-                    squares[i] += (a[i] - b[i]) ** 2
-            for side in here, there:
-                counts, partner = nearer[side], own[side]
-                for i in range(len(squares)):
-                    counts[i] += 0.5 * (squares[i] < partner[i]) + 0.5 * (squares[i] <= partner[i])
-    return (nearer + 1) / (2 * n_strangers + 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..._data.splits import Split
 from ..._linalg import view_slices
 from .criterion import Verdict, judge
+from .dimension import count_components
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
 from .rows import PreparedRows
@@ -46,42 +47,63 @@ class Folds:
 
     def train(self, settings: Settings, start: Candidate | None) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""
-        iterates, basis = self._descend(settings, start), self.problem.grid.basis(settings.size)
-        held_out = [
-            basis.evaluate(iterate.heights.cpu().numpy(), self.rows.seen[test]).T
-            - (units.means * iterate.heights).sum(1, keepdim=True).cpu().numpy()
-            for iterate, units, (_, test) in zip(
-                iterates, self._covariances[settings.size], self.splits, strict=True
-            )
-        ]
+        iterates = self._descend(settings, start)
+        log_heights, embed = [each.log_heights for each in iterates], self._embedder(iterates)
 
         def with_shrinkage(shrinkage: float) -> Candidate:
-            embeddings = [
-                self._embed(iterate, columns, shrinkage)
-                for iterate, columns in zip(iterates, held_out, strict=True)
-            ]
-            log_heights = [iterate.log_heights for iterate in iterates]
+            embeddings = embed(self.problem.n_components, shrinkage)
             chosen = settings.but(shrinkage=shrinkage)
             return Candidate(chosen, log_heights, embeddings, self.judge(embeddings))
 
         return with_shrinkage
 
-    def _embed(self, iterate: Iterate, columns: np.ndarray, shrinkage: float) -> np.ndarray:
-        solution = iterate.solution
-        if shrinkage != solution.shrinkage:
-            solution = solution.cca.solve(self.problem.n_components, shrinkage)
-        weights = solution.whitened_weights().T
-        return np.array([weights[:, s] @ columns[s] for s in view_slices(self.problem.widths)])
+    def count_components(self, settings: Settings, fitted: Candidate | None, most: int) -> int:
+        """With the fitted curves, whose own components stand; or else with the prior's."""
+        covariances = self._covariances_at(settings.size)
+        starts = fitted.log_heights if fitted else [self.problem.prior(settings)] * len(covariances)
+        pairs = zip(covariances, starts, strict=True)
+        embed = self._embedder([self.problem.objective(c, settings).at(a) for c, a in pairs])
+        known = self.problem.n_components if fitted else 0
+        return count_components(embed(most, settings.shrinkage), self._weights, self._units, known)
 
-    def _descend(self, settings: Settings, start: Candidate | None) -> list[Iterate]:
-        problem, size = self.problem, settings.size
+    def agree(self, fitted: Candidate) -> bool:
+        first = [embeddings[:, :1] for embeddings in fitted.embeddings]
+        return count_components(first, self._weights, self._units) > 0
+
+    def _embedder(self, iterates: Sequence[Iterate]) -> Callable[[int, float], list[np.ndarray]]:
+        """Each fold's held-out embeddings, for any number of components and any shrinkage."""
+        size, spans = iterates[0].heights.shape[1], view_slices(self.problem.widths)
+        basis, covariances = self.problem.grid.basis(size), self._covariances_at(size)
+        held_out = [
+            basis.evaluate(iterate.heights.cpu().numpy(), self.rows.seen[test]).T
+            - (units.means * iterate.heights).sum(1, keepdim=True).cpu().numpy()
+            for iterate, units, (_, test) in zip(iterates, covariances, self.splits, strict=True)
+        ]
+
+        def embed(n_components: int, shrinkage: float) -> list[np.ndarray]:
+            embeddings = []
+            for iterate, columns in zip(iterates, held_out, strict=True):
+                solution = iterate.solution
+                if (n_components, shrinkage) != (len(solution.eigenvalues), solution.shrinkage):
+                    solution = solution.cca.solve(n_components, shrinkage)
+                weights = solution.whitened_weights().T
+                embeddings.append(np.array([weights[:, span] @ columns[span] for span in spans]))
+            return embeddings
+
+        return embed
+
+    def _covariances_at(self, size: int) -> list[BasisCovariance]:
         if size not in self._covariances:
             self._covariances.clear()
             parts = [train for train, _ in self.splits]
-            self._covariances[size] = problem.covariances_of(self.rows.training, size, parts)
+            self._covariances[size] = self.problem.covariances_of(self.rows.training, size, parts)
+        return self._covariances[size]
+
+    def _descend(self, settings: Settings, start: Candidate | None) -> list[Iterate]:
+        problem, size = self.problem, settings.size
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)
         iterates = []
-        for units, log_heights in zip(self._covariances[size], starts, strict=True):
+        for units, log_heights in zip(self._covariances_at(size), starts, strict=True):
             # A component that too few units had hidden may stay hidden from a warm start.
             may_restart = start is not None and size > start.settings.size
             solver = problem.solver(units, settings, log_heights, ROUGH_TOL, int(may_restart))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._data.checks import most_components
 from ..._data.missing import choose_ridge
 from ..._data.outliers import columns_with_rare_groups
 from ..._data.splits import Splitter
@@ -61,13 +62,19 @@ def fit_network(
     if params["prior"] == "auto":  # ranks would close the gap that sets a rare group apart
         is_linear = columns_with_rare_groups(summary.marginals, table, summary.sample)
     grid = KnotGrid(summary.marginals, is_linear)
-    problem = SplineProblem(grid, table.widths, params["n_components"], loop.device)
-    options = Options.of(params, grid.most_units)
+    most = most_components(table, summary) if params["n_components"] == "auto" else 0
+    options = Options.of(params, grid.most_units, most)
+    problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device)
     affordable = [size for size in options.size if _memory(table, size) <= MEMORY_LIMIT]
     options.size = affordable or options.size[:1]
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
         tuning = tune(problem, summary, options, splitter, params["outliers"] == "auto", tick)
     problem = tuning.problem
+    if params["n_components"] == "auto" and not tuning.has_agreement:
+        warn(
+            "With n_components='auto', no component agrees on held-out rows, so the views may "
+            "share nothing. One component is fitted all the same."
+        )
     size = (
         options.size[0]
         if len(options.size) == 1

@@ -1,7 +1,7 @@
 """The choice of R, the prior, the smoothing and the shrinkage: what is tried, and what is taken."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,10 @@ class Options:
     prior: Sequence[str]
     smoothing: Sequence[float]
     shrinkage: Sequence[float]
+    n_components: Sequence[int]
 
     @classmethod
-    def of(cls, params: dict[str, Any], most_units: int) -> "Options":
+    def of(cls, params: dict[str, Any], most_units: int, most_components: int) -> "Options":
         def values(name: str, automatic: Sequence[Any]) -> Sequence[Any]:
             return automatic if params[name] == "auto" else (params[name],)
 
@@ -36,11 +37,12 @@ class Options:
             values("prior", ROBUST_FIRST),
             values("smoothing", SMOOTHINGS),
             values("shrinkage", SHRINKAGES),
+            values("n_components", range(1, most_components + 1)),
         )
 
     @property
     def leave_a_choice(self) -> bool:
-        return max(map(len, vars(self).values())) > 1
+        return max(map(len, (self.size, self.prior, self.smoothing, self.shrinkage))) > 1
 
     def first_guess(self, columns_per_row: float) -> Settings:
         # For a size past those of the search, the other settings are chosen with fewer units.
@@ -64,6 +66,29 @@ class Search:
         self.losses: dict[Settings, float] = {}
 
     def run(self, guess: Settings) -> Candidate:
+        """Components are counted on rigid curves, as curves trained for too many make them up.
+
+        Those that only the trained curves bring out are added afterwards.
+        """
+        counts = self.options.n_components
+        if len(counts) == 1:
+            return self._choose_settings(guess)
+        prior = "normal" if "normal" in self.options.prior else guess.prior
+        self._recount(guess.but(prior=prior), None)
+        best = self._choose_settings(guess)
+        if self._recount(best.settings, best):
+            self.losses.clear()
+            best = self.improve(self.train(best.settings, best))
+        return best
+
+    def _recount(self, settings: Settings, fitted: Candidate | None) -> bool:
+        """Whether there are more components than the folds had; they then have as many."""
+        count = self.folds.count_components(settings, fitted, self.options.n_components[-1])
+        if has_grown := count > self.folds.problem.n_components:
+            self.folds.problem = replace(self.folds.problem, n_components=count)
+        return has_grown
+
+    def _choose_settings(self, guess: Settings) -> Candidate:
         """The prior is chosen with rigid curves, which need no training."""
         if not self.options.leave_a_choice:
             return self.train(guess, None)

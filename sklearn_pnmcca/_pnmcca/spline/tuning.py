@@ -34,6 +34,7 @@ class Tuning:
     reweighting: Reweighting | None  # None if the rows are taken as they are
     cv_results: dict[str, Any] | None = None
     held_out: np.ndarray | None = None  # (n_views, n_components, n_rows), NaN in an absent view
+    has_agreement: bool = False  # whether the first component clearly agrees there
 
 
 def tune(
@@ -71,17 +72,19 @@ def tune(
 
     search = search_on(prepared)
     state = _State(reweighting, search, search.run(guess))
+    problem = search.folds.problem
     if may_discount or summary.has_gaps:
         state = _alternate(state, partial(_reweight, search_on, rows, positions, may_discount))
     reweighting, search, best = state
     held_out, start = np.concatenate(best.embeddings, axis=2), best.mean_log_heights
     if has_every_row and (weights := search.folds.rows.training.weights) is not None:
         problem, start = problem.with_grid(problem.grid.over(rows, weights), start)
+    found = held_out, search.folds.agree(best)
     if options.leave_a_choice:
-        return Tuning(problem, best.settings, start, reweighting, search.results(), held_out)
+        return Tuning(problem, best.settings, start, reweighting, search.results(), *found)
     if options.size[0] == guess.size:  # steps are cheap, so callbacks govern the whole descent
         start = problem.prior(guess)
-    return Tuning(problem, guess, start, reweighting, None, held_out)
+    return Tuning(problem, guess, start, reweighting, None, *found)
 
 
 class _State(NamedTuple):
