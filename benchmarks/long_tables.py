@@ -12,9 +12,9 @@ from sklearn.cross_decomposition import CCA
 
 from sklearn_pnmcca import PostNonlinearCCA
 from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
-from sklearn_pnmcca._pnmcca.spline.rows import WeightedRows
 
 
 def growth():
@@ -64,9 +64,9 @@ def memory():
 def moment_pass():
     X, cpu = split_task(10**6, 0)[0].data, torch.device("cpu")
     basis = KnotGrid(list(map(Marginal.of, X.T))).basis(48)
-    measure(basis, WeightedRows(X[:10]), cpu)
+    measure(basis, Rows.of(X[:10]), cpu)
     rows = [
-        ["Compiled, one thread", timed(partial(measure, basis, WeightedRows(X), cpu))[0]],
+        ["Compiled, one thread", timed(partial(measure, basis, Rows.of(X), cpu))[0]],
         ["torch on the CPU", timed(partial(torch_products, basis, X, cpu))[0]],
     ]
     show("The moments of 1,000,000 rows at R = 48", ["Path", "Seconds"], rows)

@@ -1,7 +1,8 @@
 """What the estimators share: input rules, embeddings, scores and saved state."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Protocol, Self
@@ -14,24 +15,26 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._data.census import Outliers, count_outliers
 from ._data.checks import (
-    Pair,
     check_shape,
     check_summary,
-    paired_rows,
     warn_of_outliers,
     warn_of_summary,
 )
+from ._data.covariates import Terms, choose_terms, with_basis
 from ._data.outliers import mask_outliers
+from ._data.pairs import Pair, by_pair, paired_rows
 from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
 from ._io.alignment import check_indexes_match
 from ._io.containers import as_columns, header, is_lazy
+from ._io.frames import labelled
 from ._io.reading import read_table, read_view
 from ._io.row_metadata import read_groups, read_weights
+from ._io.rows import Rows
 from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
 from ._io.truth import read_truth
-from ._io.views import check_view_index
+from ._io.views import view_index
 from ._linalg import paired_correlations
 from ._persistence import migrate, with_format_version
 from ._runtime import warn
@@ -46,10 +49,10 @@ BOTH_FORMS = (
 class Embedder(Protocol):
     """A fitted model's map from blocks to embeddings."""
 
-    def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+    def embed_view(self, view: int, block: Rows) -> np.ndarray:
         """One view's embedding, from its own columns of the block; NaN where it is absent."""
 
-    def consensus(self, block: np.ndarray) -> np.ndarray:
+    def consensus(self, block: Rows) -> np.ndarray:
         """The embedding from all views; NaN where all are absent."""
 
 
@@ -59,22 +62,24 @@ class BaseMultiviewCCA(
     """A model supplies `_check_problem`, `_fit` and `_projection`.
 
     They see blocks of a `Table`: the used columns in view order, as float64, with NaN in place
-    of the outliers.
+    of the outliers, and the covariates' basis in place of the covariates.
     """
 
     _parameter_constraints: ClassVar[dict] = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
-        "views": [None, Integral, "array-like"],
+        "views": [None, Integral, dict, "array-like"],
         "outliers": [StrOptions({"auto", "keep"})],
         "random_state": ["random_state"],
     }
     _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
-    __metadata_request__fit: ClassVar[dict] = {"groups": True}  # as a group splitter does
+    # Groups as a group splitter does. Weights that are routed to a later step pass by.
+    __metadata_request__fit: ClassVar[dict] = {"groups": True, "sample_weight": False}
 
     n_components: Any
     views: Any
     outliers: str
     cv: Any = None
+    covariates: Any = None
     views_: list[list[int]]
     correlations_: np.ndarray
 
@@ -90,7 +95,7 @@ class BaseMultiviewCCA(
     def _projection(self) -> Embedder:
         """Built from the saved state, once per call of a public method."""
 
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn what the views share.
 
         A fit that fails or is interrupted leaves the estimator as it was.
@@ -101,6 +106,8 @@ class BaseMultiviewCCA(
             The views side by side, or the first view if ``views=None``.
         y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
             The second view if ``views=None``; otherwise ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's relative weight, as in a survey. A row of weight 0 is absent.
         groups : array-like of shape (n_samples,), default=None
             For repeated measures, each row's subject. Wherever the fit holds rows out, a group
             stays on one side.
@@ -114,17 +121,15 @@ class BaseMultiviewCCA(
         draft = object.__new__(type(self))  # copy.copy would go through the saved form
         draft.__dict__.update(self.__dict__)
         table = draft._read_training_table(X, y)
+        check_indexes_match(
+            [X, sample_weight, groups], ["X", "sample_weight", "groups"], together=False
+        )
+        n_rows, labels = table.n_rows, None if self.views is None else y
+        table = table.weighted(read_weights(sample_weight, n_rows))
         check_shape(table, self._fewest_components)
         draft._check_problem(table)
-        if groups is not None:
-            check_indexes_match([X, groups], ["X", "groups"], together=False)
-        labels = None if self.views is None else y
-        splitter = Splitter(self.cv, table.n_rows, read_groups(groups, table.n_rows), labels)
-        summary = summarise_table(table, keep_outliers=self.outliers == "keep")
-        check_summary(table, summary, self._fewest_components)
-        warn_of_summary(table, summary, self._outlier_consequence)
-        draft._outlier_bounds, draft.n_samples_used_ = summary.bounds, summary.n_rows_used
-        draft._fit(table.cleaned(partial(mask_outliers, bounds=summary.bounds)), summary, splitter)
+        splitter = Splitter(self.cv, n_rows, read_groups(groups, n_rows), labels, table.row_numbers)
+        draft._fit(*draft._summarise(table), splitter)
         self.__dict__ = draft.__dict__
         return self
 
@@ -147,7 +152,9 @@ class BaseMultiviewCCA(
         embedding = self._read(X).map(self._embedding(), self._n_features_out)
         return _fill_absent_rows(embedding, count_them=True)
 
-    def transform_views(self, X: Any, y: Any = None, *, fill_value: float = 0.0) -> list[Any]:
+    def transform_views(
+        self, X: Any, y: Any = None, *, fill_value: float = 0.0, as_frame: bool = False
+    ) -> list[Any]:
         """Embed each view from its own columns alone.
 
         Parameters
@@ -158,6 +165,8 @@ class BaseMultiviewCCA(
             The second view if ``views=None``; otherwise ignored.
         fill_value : float, default=0.0
             What a row gets in a view that it lacks. With NaN, such rows can be told apart.
+        as_frame : bool, default=False
+            Whether to return data frames, with the index of the input.
 
         Returns
         -------
@@ -165,17 +174,20 @@ class BaseMultiviewCCA(
             One per view given.
         """
         check_is_fitted(self)
-        return [_fill_absent_rows(each, fill_value) for each in self._split(self._embed(X, y))]
+        filled = (_fill_absent_rows(each, fill_value) for each in self._split(self._embed(X, y)))
+        return [labelled(each, self._component_names, X, as_frame) for each in filled]
 
-    def transform_view(self, X_view: Any, view: int) -> Any:
+    def transform_view(self, X_view: Any, view: int | str, *, as_frame: bool = False) -> Any:
         """Embed rows of which only one view is at hand.
 
         Parameters
         ----------
         X_view : array-like of shape (n_samples, width)
-            That view's columns, in the order of ``views_[view]``.
-        view : int
-            The view's index.
+            That view's columns, in the order of ``views_[view]``, and then any covariates.
+        view : int or str
+            The view's index or name.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input.
 
         Returns
         -------
@@ -183,13 +195,16 @@ class BaseMultiviewCCA(
             The view's embedding.
         """
         check_is_fitted(self)
-        check_view_index(view, len(self.views_))
+        view = view_index(view, self.view_names_)
         table = read_view(self._schema, X_view, view, allow_nan=self._allows_nan)
         embed = partial(self._projection().embed_view, view)
-        embedding = self._without_outliers(table).map(embed, self.n_components_)
-        return _fill_absent_rows(embedding, count_them=True)
+        embedding = self._cleaned(table).map(embed, self.n_components_)
+        embedding = _fill_absent_rows(embedding, count_them=True)
+        return labelled(embedding, self._component_names, X_view, as_frame)
 
-    def correlations(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> np.ndarray:
+    def correlations(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, pairwise: bool = False
+    ) -> np.ndarray:
         """Each component's correlation between the views, on any rows.
 
         Parameters
@@ -200,14 +215,18 @@ class BaseMultiviewCCA(
             The second view if ``views=None``; otherwise ignored.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's relative weight. A row of weight 0 is absent.
+        pairwise : bool, default=False
+            Whether to give each pair of views its own, which shows a view that takes no part.
 
         Returns
         -------
-        ndarray of shape (n_components,)
-            The mean over pairs of views, each on the rows where both are present.
+        ndarray of shape (n_components,) or (n_components, n_views, n_views)
+            The mean over pairs of views, or a matrix of them. Each pair is taken on the rows
+            that have both, and is NaN if under three do.
         """
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=3)
-        return np.mean([paired_correlations(*pair) for pair in pairs], axis=0)
+        found = {views: paired_correlations(*pair) for views, pair in pairs.items()}
+        return by_pair(found, len(self.views_), 1) if pairwise else np.mean([*found.values()], 0)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the subspace distance: from -1 to 0, and 0 is best.
@@ -236,12 +255,18 @@ class BaseMultiviewCCA(
             embedding = _fill_absent_rows(np.asarray(shared), count_them=True)
             return -subspace_distance(truth, embedding, sample_weight=sample_weight)
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
-        return -float(np.mean([subspace_distance(a, b, sample_weight=w) for a, b, w in pairs]))
+        distances = [subspace_distance(a, b, sample_weight=w) for a, b, w in pairs.values()]
+        return -float(np.mean(distances))
 
     @property
     def n_components_(self) -> int:
         check_is_fitted(self)
         return len(self.correlations_)
+
+    @property
+    def view_names_(self) -> list[str]:
+        check_is_fitted(self)
+        return list(self._schema.view_names)
 
     @property
     def feature_names_by_view_(self) -> list[list[str]]:
@@ -256,6 +281,10 @@ class BaseMultiviewCCA(
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
+
+    @property
+    def _component_names(self) -> list[str]:
+        return list(self.get_feature_names_out()[: self.n_components_])
 
     @property
     def _fewest_components(self) -> int:
@@ -273,20 +302,32 @@ class BaseMultiviewCCA(
     def _allows_nan(self) -> bool:
         return get_tags(self).input_tags.allow_nan
 
-    def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _embedding(self) -> Callable[[Rows], np.ndarray]:
         """What `transform` makes of a block."""
         return self._shared_embedding()
 
-    def _shared_embedding(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _shared_embedding(self) -> Callable[[Rows], np.ndarray]:
         projection = self._projection()
         return partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
 
-    def _without_outliers(self, table: Table) -> Table:
+    def _summarise(self, table: Table) -> tuple[Table, DataSummary]:
+        """Check the training table, and learn how to clean it and later ones."""
+        summary = summarise_table(table, keep_outliers=self.outliers == "keep")
+        check_summary(table, summary, self._fewest_components)
+        warn_of_summary(table, summary, self._outlier_consequence)
+        self._outlier_bounds, self.n_samples_used_ = summary.bounds, summary.n_rows_used
+        self._covariate_terms = choose_terms(summary.rows, self._schema.n_levels)
+        summary.rows = with_basis(self._covariate_terms, summary.rows)
+        return table.cleaned(partial(_clean, summary.bounds, self._covariate_terms)), summary
+
+    def _cleaned(self, table: Table) -> Table:
         bounds, consequence = self._outlier_bounds, self._outlier_consequence
+        clean = partial(_clean, bounds, self._covariate_terms)
         if table.is_lazy:  # its cells are not read until they are needed
-            return table.cleaned(partial(_mask_and_warn, bounds, table.labels, consequence))
-        warn_of_outliers(count_outliers(table, bounds), table.labels, consequence)
-        return table.cleaned(partial(mask_outliers, bounds=bounds))
+            described = replace(table, sources=[])
+            return table.cleaned(partial(_warn_and_clean, bounds, described, consequence, clean))
+        warn_of_outliers(count_outliers(table, bounds), table, consequence)
+        return table.cleaned(clean)
 
     def _read_training_table(self, X: Any, y: Any) -> Table:
         """Also record the columns that later calls must have."""
@@ -298,7 +339,7 @@ class BaseMultiviewCCA(
                 raise ValueError(f"{error} {BOTH_FORMS}") from error
             raise
         second = as_columns(y, "y", allow_1d=True) if self.views is None else None
-        schema = Schema.of(self.views, X, second)
+        schema = Schema.of(self.views, X, second, self.covariates)
         self._schema_state, self.views_ = vars(schema), schema.views
         return read_table(schema, X, y, allow_nan=self._allows_nan)
 
@@ -311,7 +352,7 @@ class BaseMultiviewCCA(
             advice = describe_mismatch(self._schema.x_labels, X, "X")
             raise ValueError(f"{error}\n{advice}".strip()) from error
         table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
-        return self._without_outliers(table)
+        return self._cleaned(table)
 
     def _embed(self, X: Any, y: Any) -> Any:
         """The views' embeddings side by side, from one pass, so that their rows are paired."""
@@ -323,12 +364,14 @@ class BaseMultiviewCCA(
         width = self.n_components_
         return [embeddings[:, i : i + width] for i in range(0, embeddings.shape[1], width)]
 
-    def _embedding_pairs(self, X: Any, y: Any, sample_weight: Any, min_rows: int) -> list[Pair]:
+    def _embedding_pairs(
+        self, X: Any, y: Any, sample_weight: Any, min_rows: int
+    ) -> dict[tuple[int, int], Pair]:
         check_is_fitted(self)
         check_indexes_match([X, sample_weight], ["X", "sample_weight"], together=False)
         embeddings = np.asarray(self._embed(X, y))
         weights = read_weights(sample_weight, len(embeddings))
-        return paired_rows(self._split(embeddings), min_rows, weights)
+        return paired_rows(self._split(embeddings), self._schema.view_labels, min_rows, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -343,15 +386,18 @@ class BaseMultiviewCCA(
         super().__setstate__(migrate(state))
 
 
-def _mask_and_warn(
-    bounds: np.ndarray, labels: Sequence[str], consequence: str, block: np.ndarray
-) -> np.ndarray:
-    advice = f"Rows are counted from the start of their chunk. {consequence}"
-    warn_of_outliers(Outliers.of(bounds, block, 0), labels, advice)
-    return mask_outliers(block, bounds)
+def _clean(bounds: np.ndarray, terms: Terms, block: Rows) -> Rows:
+    return with_basis(terms, mask_outliers(bounds, block))
 
 
-def _embed_views(projection: Embedder, n_views: int, block: np.ndarray) -> np.ndarray:
+def _warn_and_clean(
+    bounds: np.ndarray, table: Table, consequence: str, clean: Callable[[Rows], Rows], block: Rows
+) -> Rows:
+    warn_of_outliers(Outliers.of(bounds, block), table, consequence)
+    return clean(block)
+
+
+def _embed_views(projection: Embedder, n_views: int, block: Rows) -> np.ndarray:
     return np.hstack([projection.embed_view(view, block) for view in range(n_views)])
 
 

@@ -45,6 +45,13 @@ def sign_of_largest(rows: np.ndarray) -> np.ndarray:
     return np.where(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] < 0, -1.0, 1.0)
 
 
+def range_of(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues above rounding error, falling, and their eigenvectors."""
+    values, vectors = np.linalg.eigh(gram)
+    kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
+    return values[kept], vectors[:, kept]
+
+
 def principal_axes(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Orthonormal scores, falling sums of squares, and axes: an SVD without its null space.
 
@@ -52,9 +59,7 @@ def principal_axes(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     """
     is_wide = columns.shape[1] > len(columns)
     tall = columns.T if is_wide else columns
-    squares, right = np.linalg.eigh(tall.T @ tall)
-    kept = np.flatnonzero(squares > 1e-13 * squares[-1])[::-1]
-    squares, right = squares[kept], right[:, kept]
+    squares, right = range_of(tall.T @ tall)
     left = tall @ (right / np.sqrt(squares))
     return (right, squares, left) if is_wide else (left, squares, right)
 

@@ -33,6 +33,7 @@ def _from_format_1(state: State) -> None:
     state["outliers"] = "auto"
     if "network" in state:
         state.update(cv=None, embedding="shared", n_private="auto")
+        state.update(covariates=None, linear_columns=None)
     if "views_" not in state:
         return
     x_names, x_labels = state.get("feature_names_in_"), state.pop("_x_labels")
@@ -43,6 +44,7 @@ def _from_format_1(state: State) -> None:
         "x_labels": x_labels if x_names is None else x_names.tolist(),
         "y_labels": y_names or y_labels,
     }
+    state["_covariate_terms"] = []
     if "_readout_state" in state:
         state["_projection_state"] = dict(state.pop("_readout_state"))
         state["_outlier_bounds"] = state["_projection_state"].pop("fences")

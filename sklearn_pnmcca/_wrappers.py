@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
+
+from ._io.reading import read_table
+from ._io.views import view_labels, view_names
 
 
 def _is_model(estimator: Any) -> bool:
@@ -27,12 +31,17 @@ def innermost(estimator: Any) -> Any:
     )
 
 
-def groups_argument(estimator: Any) -> str:
-    """The name under which `estimator.fit` takes groups for the model or its search."""
+def fit_argument(estimator: Any, name: str) -> str:
+    """What `estimator.fit` calls the argument `name` of the model or its search."""
     if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
-        name, last = estimator.steps[-1]
-        return f"{name}__{groups_argument(last)}"
-    return "groups"
+        step, last = estimator.steps[-1]
+        return f"{step}__{fit_argument(last, name)}"
+    return name
+
+
+def labels_of_views(model: Any) -> list[str]:
+    """How a message or a plot names each view of a fitted model."""
+    return view_labels(view_names(model.views), len(model.views_))
 
 
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
@@ -46,3 +55,8 @@ def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
     if X is not None and len(estimator) > 1:
         X = estimator[:-1].transform(X)
     return unwrap(estimator[-1], X)
+
+
+def read_cells(model: Any, X: Any, y: Any) -> np.ndarray:
+    """The fitted model's used columns in view order, as the numbers that it reads them as."""
+    return read_table(model._schema, X, y).load().cells

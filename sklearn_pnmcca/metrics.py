@@ -8,10 +8,10 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from ._data.checks import paired_rows
+from ._data.pairs import paired_rows
 from ._io.row_metadata import read_weights
 from ._linalg import orthonormal_basis, unit_columns
-from ._wrappers import unwrap
+from ._wrappers import labels_of_views, unwrap
 
 __all__ = [
     "clustering_accuracy",
@@ -133,8 +133,8 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     from ._matching import partner_ranks  # numba is slow to import
 
     model, X = unwrap(estimator, X)
-    ranks = []
-    for first, second, _ in paired_rows(model.transform_views(X, y, fill_value=np.nan), 2):
+    embeddings, ranks = model.transform_views(X, y, fill_value=np.nan), []
+    for first, second, _ in paired_rows(embeddings, labels_of_views(model), 2).values():
         # Sorting first makes the strangers the same for any order of the rows.
         order = np.random.default_rng(0).permutation(np.lexsort([second[:, 0], first[:, 0]]))
         ranks.append(partner_ranks(first[order].T.copy(), second[order].T.copy()).mean())

@@ -10,14 +10,21 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca.metrics import clustering_accuracy, subspace_distance, view_agreement
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 FIXED = {"smoothing": 10, "prior": "normal", "shrinkage": 0}
+EXPECTED_FAILURES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Weights are relative, and not counts."
+    for kind in ("dense", "sparse")
+}
 
 
-@parametrize_with_checks([PostNonlinearCCA()])
+@parametrize_with_checks(
+    [PostNonlinearCCA(), GradKCCA(), GradKCCA(kernel="rbf", init="preimage", n_nonzero=2)],
+    expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -82,7 +82,8 @@ def test_power_at_a_correlation_of_one_half():
 
 def shuffle_test(embeddings, seed=0, n_permutations=19):
     sizes, rng = np.ones(len(embeddings[0]), dtype=int), np.random.default_rng(seed)
-    return permutation_test(embeddings, sizes, n_permutations, rng, lambda: None)
+    pvalues, null = permutation_test(embeddings, 1.0 * sizes, sizes, n_permutations, rng, lambda: 0)
+    return pvalues[0], null
 
 
 def test_a_trace_of_an_earlier_component_is_not_agreement():

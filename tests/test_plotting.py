@@ -156,7 +156,7 @@ def test_significance_draws_the_test(n_components):
         (DistortionDisplay, {"columns": ["z"]}, "'z' is not a column"),
         (DistortionDisplay, {"columns": []}, "columns is empty"),
         (EmbeddingDisplay, {"component": 2}, "component == 2, must be <= 1"),
-        (EmbeddingDisplay, {"views": (0, 2)}, "index of a view"),
+        (EmbeddingDisplay, {"views": (0, 2)}, "an index from 0 to 1"),
         (EmbeddingDisplay, {"labels": [1, 2]}, "one label per row"),
         (LoadingsDisplay, {"kind": "scores"}, "'loadings' or 'weights'"),
         (SignificanceDisplay, {"alpha": 5}, "alpha == 5"),

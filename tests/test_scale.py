@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA, stack_views
-from sklearn_pnmcca._io.table import Source, Table
+from sklearn_pnmcca._io.table import Table
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -55,11 +55,10 @@ def test_a_memory_map_is_never_copied_whole(long_task, tmp_path):
 
 
 def test_threads_follow_threadpoolctl_and_do_not_change_the_result(long_task, local):
-    columns = np.arange(10)
-    table = Table([Source(long_task.data, columns, columns)], [5, 5], columns.astype(str))
+    table = Table.of(long_task.data, [5, 5])
     for limit in (1, 2):
         with threadpool_limits(limit):
-            used = table.reduce(lambda block, start: {threading.get_ident()}, set.union)
+            used = table.reduce(lambda block: {threading.get_ident()}, set.union)
             model = PostNonlinearCCA(2, **FIXED).fit(long_task.data)
         assert (used == {threading.get_ident()}) == (limit == 1)
         assert len(used) <= limit

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._io.rows import Rows
 from .._io.table import Table
 from .._linalg import view_slices
 from .outliers import is_outlier
@@ -18,9 +19,10 @@ class Outliers(NamedTuple):
     first: list[tuple[int, int, float]]  # the row, column and value of a few
 
     @classmethod
-    def of(cls, bounds: np.ndarray, block: np.ndarray, start: int) -> "Outliers":
-        cells = np.argwhere(is_outlier(block, bounds))
-        return cls(len(cells), [(start + i, j, block[i, j]) for i, j in cells[:CELLS_NAMED]])
+    def of(cls, bounds: np.ndarray, rows: Rows) -> "Outliers":
+        found = np.argwhere(is_outlier(rows.cells, bounds))
+        first = [(rows.positions[i], j, rows.cells[i, j]) for i, j in found[:CELLS_NAMED]]
+        return cls(len(found), first)
 
     def plus(self, other: "Outliers") -> "Outliers":
         return Outliers(self.n_cells + other.n_cells, (self.first + other.first)[:CELLS_NAMED])
@@ -33,7 +35,8 @@ class Census(NamedTuple):
     unpaired: list[np.ndarray]  # the positions of the rows that have fewer than two views
 
     @classmethod
-    def of(cls, widths: Sequence[int], block: np.ndarray, start: int) -> "Census":
+    def of(cls, widths: Sequence[int], rows: Rows) -> "Census":
+        block = rows.cells
         if not np.isnan(block).any():
             n_rows = len(block)
             return cls(np.full(sum(widths), n_rows), np.full((len(widths),) * 2, n_rows), 0, [])
@@ -43,7 +46,7 @@ class Census(NamedTuple):
             (~np.isnan(block)).sum(axis=0),
             (present.T @ present).astype(int),
             int((n_views == 0).sum()),
-            [start + np.flatnonzero(n_views < 2)],
+            [rows.positions[n_views < 2]],
         )
 
     def plus(self, other: "Census") -> "Census":

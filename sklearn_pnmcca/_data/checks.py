@@ -1,22 +1,15 @@
 """Whether a summarised table can support the fit: errors if not, warnings if barely."""
 
-from collections.abc import Sequence
-from itertools import combinations
-from typing import Any
-
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from .._io.table import Table
+from .._io.views import capitalised
 from .._linalg import unit_columns, view_slices
 from .._runtime import warn
 from .census import CELLS_NAMED, Outliers
 from .outliers import suspected_code
 from .summary import DataSummary
-
-WILD_DEVIATIONS = 50
-
-Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and the rows' weights
 
 
 def check_shape(table: Table, n_components: int) -> None:
@@ -25,38 +18,41 @@ def check_shape(table: Table, n_components: int) -> None:
     width = table.widths[narrowest]
     if n_components > width:
         raise ValueError(
-            f"n_components={n_components}, but view {narrowest} has only {width} column(s). "
-            f"The largest n_components that works is {width}."
+            f"n_components={n_components}, but {table.view_labels[narrowest]} has only {width} "
+            f"column(s). The largest n_components that works is {width}."
         )
     _check_row_count(table.n_rows, n_components, "The table has")
 
 
 def check_summary(table: Table, summary: DataSummary, n_components: int) -> None:
-    together = summary.census.n_together
+    together, labels = summary.census.n_together, table.view_labels
     for view, span in enumerate(view_slices(table.widths)):
         if summary.is_scant[span].all():
             raise ValueError(
-                f"Nearly every value in view {view} is missing (all NaN in all but "
+                f"Nearly every value in {labels[view]} is missing (all NaN in all but "
                 f"{together[view, view]} rows), so it can share nothing. Drop that view."
             )
     for view, span in enumerate(view_slices(table.widths)):
         varies = ~summary.is_constant[span]
         if not varies.any():
             raise ValueError(
-                f"Every column of view {view} is constant, so it can share nothing with the "
+                f"Every column of {labels[view]} is constant, so it can share nothing with the "
                 "others. Drop that view, or check that `views` selects the right columns."
             )
         n_paired = int(np.delete(together[view], view).max())
-        _check_row_count(n_paired, n_components, f"View {view} is seen with another view in")
+        subject = f"{capitalised(labels[view])} is seen with another view in"
+        _check_row_count(n_paired, n_components, subject)
         rank = _rank(summary.sample[:, span][:, varies]) if n_components > 1 else 1
         if n_components > rank:
             raise ValueError(
-                f"n_components={n_components}, but view {view} has rank {rank}: its other columns "
-                f"are constant or redundant. The largest n_components that works is {rank}."
+                f"n_components={n_components}, but {labels[view]} has rank {rank}: its other "
+                "columns are constant or redundant. The largest n_components that works is "
+                f"{rank}."
             )
     n_sets, set_of = connected_components(together >= n_components + 2, directed=False)
     if n_sets > 1:
-        sets = " and ".join(str(np.flatnonzero(set_of == each).tolist()) for each in range(n_sets))
+        names = np.char.replace(labels, "view ", "", 1)
+        sets = " and ".join(f"[{', '.join(names[set_of == each])}]" for each in range(n_sets))
         raise ValueError(
             f"The views {sets} are never seen together in {n_components + 2} rows or more, so "
             "nothing links them. Fit each set of views apart."
@@ -85,7 +81,7 @@ def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str
             "made to agree, so training correlations mean nothing here. Judge the fit on "
             "held-out rows, as inspection.component_significance does."
         )
-    warn_of_outliers(summary.outliers, table.labels, outlier_consequence)
+    warn_of_outliers(summary.outliers, table, outlier_consequence)
     codes = [
         f"{code[0]:g} in {code[1]} rows of {table.labels[column]}"
         for column, marginal in summary.described.items()
@@ -99,46 +95,17 @@ def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str
         )
 
 
-def paired_rows(
-    embeddings: list[Any], min_rows: int, weights: np.ndarray | None = None
-) -> list[Pair]:
-    """Each pair of views' embeddings, and the weights, on the rows that have both, if enough do."""
-    if len(embeddings) < 2:
-        raise ValueError("With views=None the views are X and y, so this method needs y too.")
-    pairs, embeddings = [], list(map(np.asarray, embeddings))
-    _warn_of_wild_rows(embeddings)
-    for first, second in combinations(embeddings, 2):
-        both = ~np.isnan(first[:, 0] + second[:, 0])
-        both &= True if weights is None else weights > 0
-        pairs.append((first[both], second[both], None if weights is None else weights[both]))
-    most = max(len(pair[0]) for pair in pairs)
-    if most < min_rows:
-        raise ValueError(
-            f"Comparing the views needs at least {min_rows} rows in which two are present, "
-            f"but there are {most}: on so few, any views agree. Pass more rows."
-        )
-    return [pair for pair in pairs if len(pair[0]) >= min_rows]
-
-
-def _warn_of_wild_rows(embeddings: list[np.ndarray]) -> None:
-    """Warn if new rows lie so far out that they decide a correlation alone."""
-    for view, embedding in enumerate(embeddings):
-        sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
-        if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
-            warn(
-                f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in view "
-                f"{view}, and dominates the result. If it holds an outlier, correct it or drop it."
-            )
-
-
 def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def warn_of_outliers(outliers: Outliers, labels: Sequence[str], consequence: str) -> None:
+def warn_of_outliers(outliers: Outliers, table: Table, consequence: str) -> None:
     if not outliers.n_cells:
         return
-    listed = "; ".join(f"{value:.3g} in row {row}, {labels[i]}" for row, i, value in outliers.first)
+    listed = "; ".join(
+        f"{value:.3g} in row {table.row_number(row)}, {table.labels[column]}"
+        for row, column, value in outliers.first
+    )
     more = "; and more" if outliers.n_cells > len(outliers.first) else ""
     warn(
         f"{outliers.n_cells} extreme cell(s) are outliers, far outside the rest of their column: "

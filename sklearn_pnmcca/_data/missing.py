@@ -21,7 +21,7 @@ class GaussianImputer:
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
         """A copy with each NaN replaced by its mean given the rest of its row."""
-        return self.fill_with_spread(columns, spread=False)[0]
+        return self.fill_with_spread(columns, None)[0]
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """A copy with each NaN drawn given the rest of its row, from standard normal `noise`."""
@@ -38,13 +38,13 @@ class GaussianImputer:
         return self.fill(columns) @ weights, variances
 
     def fill_with_spread(
-        self, columns: np.ndarray, spread: bool = True
+        self, columns: np.ndarray, weights: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Also the conditional covariance summed over the rows, which the means lack."""
+        """Also the conditional covariance, which the means lack, summed by any weights given."""
         missing = np.isnan(columns)
         filled = np.where(missing, 0.0, columns)
         width = len(self.precision)
-        total = np.zeros(width**2 if spread else 0)
+        total = np.zeros(width**2 if weights is not None else 0)
         for rows, gaps, patterns, pattern_of_row in _group_by_pattern(missing):
             # Given the rest, the gaps have covariance inv(precision[gaps, gaps]).
             cells = patterns[:, :, None] * width + patterns[:, None, :]
@@ -53,8 +53,8 @@ class GaussianImputer:
             filled[rows[:, None], gaps] = -np.einsum(
                 "rij,rj->ri", covariances[pattern_of_row], pull
             )
-            if spread:
-                weighted = covariances * np.bincount(pattern_of_row)[:, None, None]
+            if weights is not None:
+                weighted = covariances * np.bincount(pattern_of_row, weights[rows])[:, None, None]
                 np.add.at(total, cells.ravel(), weighted.ravel())
         return filled, total.reshape(-1, width)
 
@@ -73,20 +73,26 @@ def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
 
 
 def estimate_gaussian(
-    columns: np.ndarray, ridge: float, start: np.ndarray | None = None, max_iter: int = 30
+    columns: np.ndarray,
+    ridge: float,
+    start: np.ndarray | None = None,
+    max_iter: int = 30,
+    weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance of roughly standardised columns with gaps, by EM."""
-    columns = columns[~np.isnan(columns).all(axis=1)]
+    seen = ~np.isnan(columns).all(axis=1)
+    columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
+    shares = weights / weights.sum()
     mean = np.zeros(columns.shape[1])
     covariance = np.eye(len(mean)) if start is None else start
     has_gaps = np.isnan(columns).any()
     for _ in range(max_iter):
         filled, spread = columns - mean, np.zeros(())
         if has_gaps:
-            filled, spread = GaussianImputer(covariance, ridge).fill_with_spread(filled)
-        shift = filled.mean(axis=0)
-        filled -= shift
-        previous, covariance = covariance, (filled.T @ filled + spread) / len(filled)
+            filled, spread = GaussianImputer(covariance, ridge).fill_with_spread(filled, shares)
+        shift = shares @ filled
+        filled = (filled - shift) * np.sqrt(shares)[:, None]
+        previous, covariance = covariance, filled.T @ filled + spread
         mean = mean + shift
         if not has_gaps or np.abs(covariance - previous).max() < 1e-6:
             break

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._io.rows import Rows
 from .._io.table import Table
 from .marginals import Marginal
 
@@ -72,10 +73,9 @@ def _could_be_group(beyond: Marginal) -> bool:
     return len(beyond.values) > 1 and beyond.counts.sum() >= HANDFUL
 
 
-def _count_in_tails(
-    breaks: Sequence[Break], tails: np.ndarray, block: np.ndarray, start: int
-) -> np.ndarray:
+def _count_in_tails(breaks: Sequence[Break], tails: np.ndarray, read: Rows) -> np.ndarray:
     """Of the rows beyond each break, how many are in each column's two tails, and how many seen."""
+    block = read.cells
     counts = np.empty((2, len(breaks), 2 * block.shape[1]), dtype=np.int32)
     for i, each in enumerate(breaks):
         cells = block[:, each.column]
@@ -159,6 +159,8 @@ def is_outlier(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return (block < bounds[0]) | (block > bounds[1])
 
 
-def mask_outliers(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The block with NaN in the cells beyond `bounds`, of shape (2, n_columns)."""
-    return block if np.isinf(bounds).all() else np.where(is_outlier(block, bounds), np.nan, block)
+def mask_outliers(bounds: np.ndarray, rows: Rows) -> Rows:
+    """The rows with NaN in the cells beyond `bounds`, of shape (2, n_columns)."""
+    if np.isinf(bounds).all():
+        return rows
+    return rows.with_cells(np.where(is_outlier(rows.cells, bounds), np.nan, rows.cells))

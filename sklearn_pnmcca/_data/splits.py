@@ -20,9 +20,10 @@ class Splitter:
     n_rows: int
     groups: np.ndarray | None = None
     labels: Any = None  # for a stratified splitter
+    row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
 
     def groups_at(self, positions: np.ndarray) -> np.ndarray | None:
-        return None if self.groups is None else self.groups[positions]
+        return None if self.groups is None else self.groups[self._numbers(positions)]
 
     def split(self, positions: np.ndarray, units: np.ndarray, min_rows: int) -> list[Split]:
         """Folds of the rows at these positions, as indices into them; none if they are too few.
@@ -35,6 +36,9 @@ class Splitter:
         else:
             masks = self._given(positions, min_rows)
         return [(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
+
+    def _numbers(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.row_numbers is None else self.row_numbers[positions]
 
     def _shuffled(self, units: np.ndarray, min_rows: int, rng: np.random.Generator) -> list[Split]:
         count = min(self.cv or N_FOLDS, units.max() + 1, len(units) // min_rows)
@@ -57,7 +61,7 @@ class Splitter:
                 chosen[0, parts[0]] = chosen[1, parts[1]] = True
             except IndexError as error:
                 raise ValueError(f"cv does not fit the {self.n_rows} rows: {error}.") from error
-            train, test = chosen[:, positions]
+            train, test = chosen[:, self._numbers(positions)]
             if train.sum() >= min_rows and test.sum() > 1:
                 masks.append((train, test))
         if not masks:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._io.rows import Rows
 from .._io.table import Table
 from .census import Census, Outliers, count_outliers, take_census
 from .marginals import Marginal
@@ -21,13 +22,16 @@ EXTREMES = 256
 class DataSummary:
     """What a fit knows of a table before any training."""
 
-    sample: np.ndarray  # every row of a short table; else paired rows drawn evenly from all of it
-    positions: np.ndarray  # of the sample's rows in the table
+    rows: Rows  # every row of a short table; else paired rows drawn evenly from all of it
     described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no bound
     bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
     outliers: Outliers
     census: Census
     n_rows: int
+
+    @property
+    def sample(self) -> np.ndarray:
+        return self.rows.cells
 
     @cached_property
     def marginals(self) -> list[Marginal]:
@@ -39,9 +43,9 @@ class DataSummary:
     def is_whole(self) -> bool:
         return len(self.sample) == self.n_rows
 
-    def all_rows(self, table: Table) -> np.ndarray:
+    def all_rows(self, table: Table) -> Rows:
         """The summarised table as one block, without reading a short one again."""
-        return self.sample if self.is_whole else table.load()
+        return self.rows if self.is_whole else table.load()
 
     @property
     def is_constant(self) -> np.ndarray:
@@ -67,7 +71,7 @@ class DataSummary:
 
 
 class _Partial(NamedTuple):
-    rows: list[np.ndarray]
+    rows: list[Rows]
     lowest: np.ndarray  # (n_columns, EXTREMES), padded with NaN
     negated_highest: np.ndarray
     census: Census
@@ -80,14 +84,15 @@ def sample_size(n_rows: int, n_columns: int) -> int:
 def summarise_table(table: Table, keep_outliers: bool = False) -> DataSummary:
     size = sample_size(table.n_rows, table.n_columns)
     if size == table.n_rows:
-        positions, sample = np.arange(size), table.load()
-        census = Census.of(table.widths, sample, 0)
+        rows = table.load()
+        sample, census = rows.cells, Census.of(table.widths, rows)
         doubtful = np.flatnonzero(~plainly_regular(sample)).tolist()
         marginals = {i: Marginal.of(sample[:, i]) for i in doubtful}
     else:
         positions = _draw(table.n_rows, size)
         whole = table.reduce(partial(_summarise_block, table.widths, positions), _merge)
-        sample, census = np.vstack(whole.rows), whole.census
+        rows = Rows.join(whole.rows)
+        sample, census = rows.cells, whole.census
         columns = zip(
             sample.T, whole.lowest, -whole.negated_highest, census.n_observed, strict=True
         )
@@ -96,14 +101,14 @@ def summarise_table(table: Table, keep_outliers: bool = False) -> DataSummary:
     bounds = no_bounds(table.n_columns) if keep_outliers else find_bounds(seen, table, sample)
     outliers = count_outliers(table, bounds)
     if outliers.n_cells:
-        census = take_census(table.cleaned(partial(mask_outliers, bounds=bounds)))
+        census = take_census(table.cleaned(partial(mask_outliers, bounds)))
         marginals = {i: marginal.within(*bounds[:, i]) for i, marginal in marginals.items()}
     if size < table.n_rows and any(map(len, census.unpaired)):
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
         positions = paired[_draw(len(paired), min(size, len(paired)))]
-        sample = np.vstack(table.reduce(partial(_rows_at, positions), operator.add))
+        rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
     summary = DataSummary(
-        mask_outliers(sample, bounds), positions, marginals, bounds, outliers, census, table.n_rows
+        mask_outliers(bounds, rows), marginals, bounds, outliers, census, table.n_rows
     )
     for column in np.flatnonzero(summary.is_scant).tolist():
         marginals[column] = Marginal.of(np.r_[marginals[column].values, 0.0][:1])
@@ -115,9 +120,10 @@ def _draw(n_rows: int, size: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
 
 
-def _rows_at(positions: np.ndarray, block: np.ndarray, start: int) -> list[np.ndarray]:
-    first, last = np.searchsorted(positions, [start, start + len(block)])
-    return [block[positions[first:last] - start]]
+def _rows_at(positions: np.ndarray, block: Rows) -> list[Rows]:
+    start = block.positions[0]
+    first, last = np.searchsorted(positions, [start, start + len(block.cells)])
+    return [block.take(positions[first:last] - start)]
 
 
 def _lowest(columns: np.ndarray) -> np.ndarray:
@@ -126,11 +132,9 @@ def _lowest(columns: np.ndarray) -> np.ndarray:
     return np.partition(columns, EXTREMES - 1, axis=1)[:, :EXTREMES].copy()  # NaN sorts last
 
 
-def _summarise_block(
-    widths: Sequence[int], positions: np.ndarray, block: np.ndarray, start: int
-) -> _Partial:
-    columns, rows = np.ascontiguousarray(block.T), _rows_at(positions, block, start)
-    return _Partial(rows, _lowest(columns), _lowest(-columns), Census.of(widths, block, start))
+def _summarise_block(widths: Sequence[int], positions: np.ndarray, block: Rows) -> _Partial:
+    columns, rows = np.ascontiguousarray(block.cells.T), _rows_at(positions, block)
+    return _Partial(rows, _lowest(columns), _lowest(-columns), Census.of(widths, block))
 
 
 def _merge(first: _Partial, second: _Partial) -> _Partial:

@@ -48,7 +48,7 @@ class GradKCCA(BaseMultiviewCCA):
     ----------
     n_components : int, default=1
         The number of pairs of points.
-    views : int, list of int, list of column selectors or None, default=None
+    views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into exactly two views, as for :class:`PostNonlinearCCA`. With ``None``,
         ``X`` is the first view and ``y`` the second.
     kernel : {"poly", "linear", "rbf"} or pair, default="poly"
@@ -112,6 +112,8 @@ class GradKCCA(BaseMultiviewCCA):
         The number of components.
     views_ : list of list of int
         Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
+    view_names_ : list of str
+        The keys of ``views``; or else view0 and view1.
     n_iter_ : int
         The most steps on all rows that any component took.
     feature_names_by_view_ : list of list of str
@@ -222,7 +224,7 @@ class GradKCCA(BaseMultiviewCCA):
             state["points"] = np.vstack([result.points[view] for result in results])
             state["slopes"] = slopes[view]
         self.correlations_, loadings, self._consensus_scale = projection.calibrate(
-            self._view_states, [view.rows for view in views]
+            self._view_states, [view.rows for view in views], views[0].weights
         )
         self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
         self.loadings_ = [self._with_constant_columns(*each) for each in enumerate(loadings)]
@@ -233,12 +235,13 @@ class GradKCCA(BaseMultiviewCCA):
 
     def _prepare_views(self, table: Table, summary: DataSummary) -> list[View]:
         """Standardise the views, and record their scaling and their kernels."""
-        cells = summary.all_rows(table)
+        cells = summary.all_rows(table).cells
+        weights = None if table.weights is None else table.weights / table.weights.mean()
         varies, views = ~summary.is_constant, []
         self._scalings: list[dict[str, np.ndarray]] = []
         self._view_states: list[projection.State] = []
         for span, settings in zip(view_slices(table.widths), self._view_settings(), strict=True):
-            scaling, rows = fit_scaling(cells[:, span], varies[span])
+            scaling, rows = fit_scaling(cells[:, span], varies[span], weights)
             width = rows.shape[1]
             arguments: dict[str, Any] = {
                 "kernel": str(settings["kernel"]),
@@ -248,7 +251,7 @@ class GradKCCA(BaseMultiviewCCA):
             }
             kernel = make_kernel(**arguments)
             limits = settings["norm"], settings["radius"], settings["n_nonzero"]
-            views.append(View(rows, kernel, make_domain(kernel, width, *limits)))
+            views.append(View(rows, kernel, make_domain(kernel, width, *limits), weights))
             self._scalings.append(scaling)
             self._view_states.append({"kernel": arguments})
         return views

@@ -21,6 +21,7 @@ class View:
     rows: np.ndarray
     kernel: Kernel
     domain: Domain
+    weights: np.ndarray | None = None  # of the rows; about 1 on average
 
     @cached_property
     def row_terms(self) -> Any:
@@ -33,9 +34,16 @@ class View:
         return (*self.kernel.evaluate(argument, level), level)
 
 
-def centre(scores: np.ndarray) -> np.ndarray:
-    """Centre each row in place, and return one over its length; 0 if it is constant."""
-    scores -= scores.sum(axis=1, keepdims=True) / scores.shape[1]
+def centre(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Centre each row in place, and return one over its length; 0 if it is constant.
+
+    Entries are also scaled by the root of their weight, so that products are weighted.
+    """
+    if weights is None:
+        scores -= scores.sum(axis=1, keepdims=True) / scores.shape[1]
+    else:
+        scores -= (scores @ weights / weights.sum())[:, None]
+        scores *= np.sqrt(weights)
     length = np.sqrt(np.vecdot(scores, scores))
     return (length >= MIN_SCORE_LENGTH) / (length + 1e-300)
 
@@ -45,7 +53,8 @@ def correlation(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """|corr(k(X, u), k(Y, v))| for each pair of points, and its gradients in u and v."""
     scores, slopes, _ = zip(*map(View.evaluate, views, points), strict=True)
-    shrink = [centre(each) for each in scores]
+    weights = views[0].weights
+    shrink = [centre(each, weights) for each in scores]
     rho = np.vecdot(*scores) * shrink[0] * shrink[1]
     gradients = []
     for own, other in ((0, 1), (1, 0)):
@@ -53,7 +62,7 @@ def correlation(
         # score and to a constant, so the level and the mean add nothing to the gradient.
         ratio = rho * shrink[own] / (shrink[other] + (rho == 0))
         residual = scores[other] - ratio[:, None] * scores[own]
-        residual *= slopes[own]
+        residual *= slopes[own] if weights is None else slopes[own] * np.sqrt(weights)
         factor = np.copysign(shrink[0] * shrink[1], rho)
         gradients.append((residual @ views[own].rows) * factor[:, None])
     return np.abs(rho), gradients

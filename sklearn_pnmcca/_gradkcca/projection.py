@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._io.rows import Rows
 from .._linalg import sign_of_largest, view_slices
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
@@ -31,16 +32,16 @@ class KernelProjection:
     states: Sequence[State]
     consensus_scale: np.ndarray
 
-    def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+    def embed_view(self, view: int, block: Rows) -> np.ndarray:
         return embed(self.states[view], self._standardise(view, block))
 
-    def consensus(self, block: np.ndarray) -> np.ndarray:
+    def consensus(self, block: Rows) -> np.ndarray:
         views = [self._standardise(view, block) for view in range(2)]
         boxes = [scaling["box"] for scaling in self.scalings]
         return consensus(self.states, views, boxes) / self.consensus_scale
 
-    def _standardise(self, view: int, block: np.ndarray) -> np.ndarray:
-        return standardise(self.scalings[view], block[:, view_slices(self.widths)[view]])
+    def _standardise(self, view: int, block: Rows) -> np.ndarray:
+        return standardise(self.scalings[view], block.cells[:, view_slices(self.widths)[view]])
 
 
 def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +79,7 @@ def consensus(
 
 
 def calibrate(
-    states: Sequence[State], views: Sequence[np.ndarray]
+    states: Sequence[State], views: Sequence[np.ndarray], weights: np.ndarray | None
 ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
     """Complete the states, so that the embeddings are standardised, ordered and signed.
 
@@ -87,13 +88,14 @@ def calibrate(
     units, root_n = [], np.sqrt(len(views[0]))
     for state, rows in zip(states, views, strict=True):
         scores, state["levels"] = kernel_scores(state, rows)
-        state["mean"] = scores.mean(axis=1)
-        shrink = centre(scores)
+        state["mean"] = np.average(scores, 1, weights)
+        shrink = centre(scores, weights)
         state["gain"] = shrink * root_n
         units.append(scores * shrink[:, None])
     signed = np.vecdot(*units)
     order = np.argsort(-np.abs(signed), kind="stable")
-    loadings = [unit @ rows / root_n for unit, rows in zip(units, views, strict=True)]
+    roots = 1.0 if weights is None else np.sqrt(weights)
+    loadings = [(unit * roots) @ rows / root_n for unit, rows in zip(units, views, strict=True)]
     first = sign_of_largest(loadings[0])
     signs = first, np.where(signed < 0, -first, first)
     for state, sign in zip(states, signs, strict=True):

@@ -40,7 +40,7 @@ class Solver:
             results.append(self._find_component(views))
             pairs = list(zip(views, results[-1].points, strict=True))
             if component + 1 < n_components:
-                slopes.append([regression_slopes(view.rows, point[0]) for view, point in pairs])
+                slopes.append([regression_slopes(view, point[0]) for view, point in pairs])
                 views = [
                     replace(view, rows=deflate(view.rows, view.rows @ point[0], slope))
                     for (view, point), slope in zip(pairs, slopes[-1], strict=True)
@@ -84,14 +84,16 @@ class Solver:
         if len(views[0].rows) <= size:
             return views
         rows = np.sort(self.rng.choice(len(views[0].rows), size, replace=False))
-        return [replace(view, rows=view.rows[rows]) for view in views]
+        weights = None if views[0].weights is None else views[0].weights[rows]
+        return [replace(view, rows=view.rows[rows], weights=weights) for view in views]
 
 
-def regression_slopes(rows: np.ndarray, point: np.ndarray) -> np.ndarray:
-    """The slope of every column on the projection rows @ point."""
-    projection = rows @ point
-    size = projection @ projection
-    return projection @ rows / size if size > 1e-20 * (point @ point) else np.zeros_like(point)
+def regression_slopes(view: View, point: np.ndarray) -> np.ndarray:
+    """The slope of every column on the projection view.rows @ point."""
+    projection = view.rows @ point
+    weighted = projection if view.weights is None else projection * view.weights
+    size = weighted @ projection
+    return weighted @ view.rows / size if size > 1e-20 * (point @ point) else np.zeros_like(point)
 
 
 def deflate(rows: np.ndarray, projection: np.ndarray, slopes: np.ndarray) -> np.ndarray:

@@ -46,5 +46,5 @@ def _axis_scores(view: View) -> tuple[np.ndarray, np.ndarray]:
     products = np.multiply(positions[:, None, None], view.rows.T, order="C")
     argument = kernel.argument(products.reshape(-1, len(view.rows)), view.row_terms)
     scores, _ = kernel.evaluate(argument, kernel.level(argument, np.array([[length]])))
-    scores *= centre(scores)[:, None]
+    scores *= centre(scores, view.weights)[:, None]
     return positions, scores

@@ -1,4 +1,4 @@
-"""Arrays, data frames and Dask collections, seen as numeric columns."""
+"""Arrays, data frames and Dask collections, seen as columns."""
 
 import sys
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import (
-    get_pandas,
     is_into_dataframe,
     is_into_series,
     is_pandas_like_dataframe,
@@ -109,63 +108,3 @@ def _as_one_column(data: Any) -> Any:
 
 def unmasked(array: Any) -> Any:
     return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
-
-
-def numeric_columns(
-    data: Any, columns: np.ndarray, name: str, *, paired: bool = False
-) -> tuple[Any, np.ndarray]:
-    """A numeric array that holds the given columns, and where they are in it.
-
-    `paired` says that its rows will be matched with another table's by position.
-    """
-    cells = data.data if is_xarray(data) else data
-    if is_lazy(cells):
-        from .dask_input import lazy_numeric_columns
-
-        return lazy_numeric_columns(cells, columns, name, paired)
-    if not is_frame(cells) and cells.dtype.kind in "biuf":
-        return cells, columns
-    try:
-        return to_float(cells, columns), np.arange(len(columns))
-    except (TypeError, ValueError):
-        for column in columns:
-            try:
-                to_float(cells, np.array([column]))
-            except (TypeError, ValueError) as error:
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"{error}\n{not_numeric(data, column, name)}") from error
-        raise
-
-
-def to_float(data: Any, columns: np.ndarray) -> np.ndarray:
-    chosen = slice(None) if np.array_equal(columns, range(data.shape[1])) else columns.tolist()
-    if is_pandas_like_dataframe(data):  # narwhals would convert its blocks column by column
-        frame = data.iloc[:, chosen]
-        kinds = {dtype.kind for dtype in frame.dtypes}
-        _refuse_dates(not kinds.isdisjoint("Mmc"))
-        if "O" not in kinds:
-            return frame.to_numpy(dtype=np.float64, na_value=np.nan)
-        cells = frame.to_numpy(dtype=object)
-    elif is_frame(data):
-        frame = nw.from_native(data, eager_only=True)[:, chosen]
-        _refuse_dates(any(dtype.is_temporal() for dtype in frame.schema.values()))
-        numbers = nw.selectors.numeric() | nw.selectors.boolean()
-        cells = frame.with_columns(numbers.cast(nw.Float64)).to_numpy()
-    else:
-        cells = data[:, chosen]
-        _refuse_dates(cells.dtype.kind in "Mmc")
-    if cells.dtype == object and (pandas := get_pandas()):
-        cells = np.where(pandas.isna(cells), np.nan, cells)  # float() refuses pandas.NA
-    return check_array(cells, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
-
-
-def _refuse_dates(found: bool) -> None:
-    if found:
-        raise TypeError("Dates, durations and complex numbers are not supported.")
-
-
-def not_numeric(data: Any, column: int, name: str) -> str:
-    return (
-        f"The values in {column_label(column_names(data), int(column), name)} are text or "
-        "otherwise not numbers. Convert that column, or leave it out of the views."
-    )

@@ -1,24 +1,29 @@
 """Dask collections as arrays whose rows stay paired. Imported only when Dask input is seen."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from .containers import is_lazy_frame, not_numeric, to_float, unmasked
+from .categories import Levels
+from .containers import is_lazy_frame, unmasked
+from .numeric import not_numeric, to_float
 
 
 def lazy_numeric_columns(
-    data: Any, columns: np.ndarray, name: str, paired: bool
+    data: Any, columns: np.ndarray, name: str, levels: Levels, paired: bool
 ) -> tuple[Any, np.ndarray]:
     dtypes = list(data.dtypes) if is_lazy_frame(data) else [data.dtype] * data.shape[1]
     for column in columns:
-        if dtypes[column].kind not in "biuf":
+        if dtypes[column].kind not in "biuf" and column not in levels:
             raise TypeError(not_numeric(data, column, name))
     if is_lazy_frame(data):
-        return _frame_as_array(data, columns, paired), np.arange(len(columns))
+        return _frame_as_array(data, columns, name, levels, paired), np.arange(len(columns))
+    if levels:
+        raise TypeError(f"fit saw categories, so {name} must be a frame and not a Dask array.")
     dtype = np.result_type(data.dtype, np.float32)
     meta = np.empty((0, 0), dtype)
     return with_known_rows(data).map_blocks(_filled, dtype, meta=meta), columns
@@ -33,14 +38,18 @@ def _filled(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return unmasked(chunk).astype(dtype, copy=False)
 
 
-def _frame_as_array(frame: Any, columns: np.ndarray, paired: bool) -> Any:
+def _frame_as_array(
+    frame: Any, columns: np.ndarray, name: str, levels: Levels, paired: bool
+) -> Any:
     if frame.columns.is_unique:
+        levels = {new: levels[old] for new, old in enumerate(columns) if old in levels}
         frame, columns = frame[list(frame.columns[columns])], np.arange(len(columns))
     # The optimiser gives each selection a shuffle of its own, and so its own order of rows.
     partitions = frame.to_delayed(optimize_graph=not paired)
     lengths = dask.compute(*map(dask.delayed(len), partitions))
+    convert = dask.delayed(partial(to_float, columns=columns, name=name, levels=levels))
     chunks = [
-        da.from_delayed(dask.delayed(to_float)(each, columns), (length, len(columns)), np.float64)
+        da.from_delayed(convert(each), (length, len(columns)), np.float64)
         for each, length in zip(partitions, lengths, strict=True)
     ]
     return da.concatenate(chunks)

@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from .rows import Rows
 from .table import Source, T, Table, as_slice
 
 FAN_IN = 8
@@ -19,10 +20,10 @@ class DaskTable(Table):
 
     is_lazy = True
 
-    def load(self) -> np.ndarray:
+    def load(self) -> Rows:
         return self._chunk_template(0, self._joined().compute()).load()
 
-    def reduce(self, summarise: Callable[[np.ndarray, int], T], merge: Callable[[T, T], T]) -> T:
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         joined = self._joined()
         starts = np.cumsum([0, *joined.chunks[0]])
         # One task holds the function, so that its arrays are sent once and not per chunk.
@@ -39,7 +40,7 @@ class DaskTable(Table):
             level = [dask.delayed(reduce)(merge, group) for group in groups]
         return level[0].compute()
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> Any:
+    def map(self, function: Callable[[Rows], np.ndarray], width: int) -> Any:
         joined = self._joined()
         return joined.map_blocks(
             partial(_map_chunk, self._chunk_template(), function, width),
@@ -55,7 +56,7 @@ class DaskTable(Table):
     def _chunk_template(self, first_row: int = 0, chunk: np.ndarray | None = None) -> Table:
         placed = np.concatenate([source.placed for source in self.sources])
         source = Source(chunk, np.arange(len(placed)), placed)
-        return Table([source], self.widths, self.labels, self.allow_nan, first_row, self.clean)
+        return replace(Table(**vars(self)), sources=[source], first_row=first_row)
 
 
 def _fill(template: Table, chunk: np.ndarray, start: int) -> Table:

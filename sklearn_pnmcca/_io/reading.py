@@ -1,16 +1,18 @@
 """The arguments X and y of an estimator's methods, turned into a Table."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._linalg import view_slices
 from .alignment import check_indexes_match, check_lengths_match
-from .containers import as_columns, is_lazy, n_columns, numeric_columns
+from .containers import as_columns, is_lazy, n_columns
+from .numeric import numeric_columns
 from .schema import Schema, describe_mismatch
 from .table import Source, Table
-from .views import resolve_views
 
 
 def read_table(
@@ -24,21 +26,21 @@ def read_table(
     if mismatch := describe_mismatch(schema.x_labels, X, "X"):
         raise ValueError(mismatch)
     in_x = [0] if schema.y_is_view else [view for view in range(len(views)) if view != skip]
-    taken = np.concatenate([views[view] for view in in_x])
-    placed = np.r_[tuple(spans[view] for view in in_x)]
+    taken = np.concatenate([*(views[view] for view in in_x), schema.covariates]).astype(int)
+    placed = np.r_[(*(spans[view] for view in in_x), _covariate_span(schema))]
     paired = schema.y_is_view and y is not None
-    sources = [Source(*numeric_columns(X, taken, "X", paired=paired), placed)]
+    sources = [Source(*numeric_columns(X, taken, "X", schema.x_levels, paired=paired), placed)]
     if paired:
-        sources.append(_view_source(schema, y, 1, "y", paired))
+        second = replace(schema, covariates=[])  # they are in X
+        sources.append(_view_source(second, y, 1, "y", paired))
         check_lengths_match([source.array for source in sources], ["X", "y (view 1)"])
     return _make_table(schema, sources, allow_nan)
 
 
-def read_numbers(data: Any, views: Any = None) -> list[np.ndarray]:
-    """The columns that hold numbers; with `views`, only those that are in one."""
+def read_numbers(data: Any, columns: Iterable[int] | None = None) -> list[np.ndarray]:
+    """The columns that hold numbers; of those given, if any are."""
     data, found = as_columns(data, "X", allow_1d=True), []
-    used = range(n_columns(data)) if views is None else np.concatenate(resolve_views(views, data))
-    for column in used:
+    for column in range(n_columns(data)) if columns is None else columns:
         with suppress(TypeError, ValueError):
             array, taken = numeric_columns(data, np.array([column]), "X")
             found.append(array[:, taken[0]])
@@ -46,21 +48,27 @@ def read_numbers(data: Any, views: Any = None) -> list[np.ndarray]:
 
 
 def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -> Table:
-    """Read one view's own columns. The other views are NaN."""
+    """Read one view's own columns, and the covariates after them. The other views are NaN."""
     return _make_table(schema, [_view_source(schema, data, view, "X_view")], allow_nan)
 
 
 def _view_source(schema: Schema, data: Any, view: int, name: str, paired: bool = False) -> Source:
-    data, widths = as_columns(data, name, allow_1d=True), schema.widths
-    if mismatch := describe_mismatch(schema.view_labels(view), data, name, unstacked=True):
+    data, (labels, levels) = as_columns(data, name, allow_1d=True), schema.own_columns(view)
+    if mismatch := describe_mismatch(labels, data, name, prefix=schema.view_names[view]):
         raise ValueError(mismatch)
-    if n_columns(data) != widths[view]:
+    placed = np.r_[view_slices(schema.widths)[view], _covariate_span(schema)]
+    if n_columns(data) != len(placed):
+        then = f" then the {len(schema.covariates)} covariate(s)," * bool(schema.covariates)
         raise ValueError(
-            f"{name} has {n_columns(data)} columns, but view {view} had {widths[view]} in fit. "
-            "Pass that view's columns, and only those."
+            f"{name} has {n_columns(data)} columns, but {schema.view_labels[view]} had "
+            f"{schema.widths[view]} in fit. Pass that view's columns,{then} and only those."
         )
-    placed = np.r_[view_slices(widths)[view]]
-    return Source(*numeric_columns(data, np.arange(widths[view]), name, paired=paired), placed)
+    columns = np.arange(len(placed))
+    return Source(*numeric_columns(data, columns, name, levels, paired=paired), placed)
+
+
+def _covariate_span(schema: Schema) -> slice:
+    return view_slices([sum(schema.widths), len(schema.covariates)])[1]
 
 
 def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table:
@@ -69,4 +77,4 @@ def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table
         from .dask_table import DaskTable
 
         kind = DaskTable
-    return kind(sources, schema.widths, schema.describe_columns(), allow_nan)
+    return kind(sources, schema.widths, schema.describe_columns(), schema.view_labels, allow_nan)

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Self
 
-from .._linalg import view_slices
+import numpy as np
+
+from .._runtime import warn
+from .categories import Levels, categorical_columns, covariate_levels
 from .containers import column_label, column_names, n_columns
-from .views import resolve_views
+from .views import resolve_covariates, resolve_views, select, view_labels, view_names
 
 
 @dataclass(frozen=True)
@@ -18,23 +22,60 @@ class Schema:
     y_is_view: bool
     x_labels: list[str] | None = None  # column labels of any type, as text
     y_labels: list[str] | None = None
+    given_names: list[str] | None = None  # of the views
+    covariates: list[int] = field(default_factory=list)  # their positions in X
+    x_levels: Levels = field(default_factory=dict)  # of covariates and of ordered categories
+    y_levels: Levels = field(default_factory=dict)
 
     @classmethod
-    def of(cls, views: Any, X: Any, y: Any) -> Self:
-        """From an estimator's `views`, and X and y as `as_columns` gives them."""
-        if views is not None:
-            return cls(resolve_views(views, X), False, _labels(X))
-        spans = view_slices([n_columns(X), n_columns(y)])
-        return cls([list(range(s.start, s.stop)) for s in spans], True, _labels(X), _labels(y))
+    def of(cls, views: Any, X: Any, y: Any, covariates: Any = None) -> Self:
+        """From an estimator's parameters, and X and y as `as_columns` gives them."""
+        adjusted = resolve_covariates(covariates, X)
+        if views is None:
+            in_x = [column for column in range(n_columns(X)) if column not in adjusted]
+            if not in_x:
+                raise ValueError("Every column of X is a covariate, so the first view is empty.")
+            resolved = [in_x, [n_columns(X) + column for column in range(n_columns(y))]]
+        else:
+            resolved = resolve_views(views, X, adjusted)
+            in_x = list(chain(*resolved))
+        return cls(
+            resolved,
+            views is None,
+            _labels(X),
+            _labels(y),
+            view_names(views),
+            adjusted,
+            _ordered_levels(X, in_x, "X") | covariate_levels(X, adjusted),
+            {} if y is None else _ordered_levels(y, range(n_columns(y)), "y"),
+        )
 
     @property
     def widths(self) -> list[int]:
         return [len(columns) for columns in self.views]
 
-    def view_labels(self, view: int) -> list[str] | None:
-        if self._is_y(view):
-            return self.y_labels
-        return self.x_labels and [self.x_labels[column] for column in self.views[view]]
+    @property
+    def view_names(self) -> list[str]:
+        return self.given_names or [f"view{view}" for view in range(len(self.views))]
+
+    @property
+    def view_labels(self) -> list[str]:
+        return view_labels(self.given_names, len(self.views))
+
+    @property
+    def n_levels(self) -> list[int | None]:
+        """Per covariate; None for a number."""
+        return [len(self.x_levels.get(column, ())) or None for column in self.covariates]
+
+    def own_columns(self, view: int) -> tuple[list[str] | None, Levels]:
+        """The labels and levels of a table of one view's columns and then the covariates."""
+        owner, positions, _ = self._locate(view)
+        sources = [(self.x_labels, self.x_levels), (self.y_labels, self.y_levels)]
+        columns = [(*sources[owner == "y"], i) for i in positions]
+        columns += [(*sources[0], i) for i in self.covariates]
+        labels = [labels[i] for labels, _, i in columns if labels]
+        levels = {new: levels[i] for new, (_, levels, i) in enumerate(columns) if i in levels}
+        return labels if len(labels) == len(columns) else None, levels
 
     def names(self, view: int) -> list[str]:
         """A view's column names; x0, x1, ... or y0, y1, ... if it has none."""
@@ -42,31 +83,57 @@ class Schema:
         return [named[i] if named else f"{owner.lower()}{i}" for i in positions]
 
     def describe_columns(self) -> list[str]:
-        """How a message names each used column, in view order."""
-        located = map(self._locate, range(len(self.views)))
+        """How a message names each used column, in view order, and then each covariate."""
+        located = [self._locate(view) for view in range(len(self.views))]
+        located.append(("X", self.covariates, located[0][2]))
         return [column_label(named, i, owner) for owner, view, named in located for i in view]
 
-    def _is_y(self, view: int) -> bool:
-        return self.y_is_view and view == 1
+    def selects(self, selector: Any, X: Any, subject: str) -> np.ndarray:
+        """Which used columns, in view order, a selector picks. It may name views or y's too."""
+        known = dict(zip(self.view_names, self.views, strict=True))
+        if self.y_is_view:
+            known |= {name: [i] for name, i in zip(self.names(1), self.views[1], strict=True)}
+        known = {name: known[name] for name in known.keys() - set(self.x_labels or ())}
+        chosen: list[int] = []
+        if np.iterable(selector):
+            keys = [selector] if isinstance(selector, str) else list(selector)
+            chosen = [column for key in keys for column in known.get(key, ())]
+            selector = [key for key in keys if key not in known] or None
+        chosen += [] if selector is None else select(selector, X, subject)
+        return np.isin(np.concatenate(self.views), chosen)
 
     def _locate(self, view: int) -> tuple[str, Sequence[int], list[str] | None]:
         """The argument that holds a view, its positions there, and that argument's names."""
-        owner, labels = ("y", self.y_labels) if self._is_y(view) else ("X", self.x_labels)
-        positions = range(self.widths[view]) if self._is_y(view) else self.views[view]
+        is_y = self.y_is_view and view == 1
+        owner, labels = ("y", self.y_labels) if is_y else ("X", self.x_labels)
+        positions = range(self.widths[view]) if is_y else self.views[view]
         return owner, positions, None if labels is None or _are_positions(labels) else labels
 
 
+def _ordered_levels(data: Any, columns: Sequence[int], name: str) -> Levels:
+    found = categorical_columns(data, columns)
+    if unordered := [column for column, levels in found.items() if levels is None]:
+        listed = "; ".join(column_label(column_names(data), i, name) for i in unordered[:10])
+        warn(
+            f"Categories with no order cannot be bent by a rising curve: {listed}. Any numbers "
+            "in them are read as amounts. Give them an order, or a column per level with "
+            "OneHotEncoder(sparse_output=False)."
+        )
+    return {column: levels for column, levels in found.items() if levels is not None}
+
+
 def describe_mismatch(
-    fitted: Sequence[str] | None, data: Any, name: str, *, unstacked: bool = False
+    fitted: Sequence[str] | None, data: Any, name: str, *, prefix: str | None = None
 ) -> str:
     """What is wrong with the column labels of `data`; empty if nothing is.
 
-    With `unstacked`, they may also be as they were before `stack_views` gave them a prefix.
+    They may also be as they were before `stack_views` gave them this `prefix`, or its default one.
     """
     given = _labels(data)
     if fitted is None or given is None:
         return ""
-    if unstacked and [label or "0" for label in given] == [_unprefixed(each) for each in fitted]:
+    pattern = rf"^(view\d+|{re.escape(prefix or '')})_"
+    if prefix and [label or "0" for label in given] == [re.sub(pattern, "", a) for a in fitted]:
         return ""
     if set(given) != set(fitted) and (_are_positions(given) or _are_positions(fitted)):
         return ""
@@ -78,10 +145,6 @@ def describe_mismatch(
         f"The columns of {name} were renamed or reordered since fit: it has {listed}. "
         "Select the columns in the order, and with the names, that fit saw."
     )
-
-
-def _unprefixed(label: str) -> str:
-    return re.sub(r"^view\d+_", "", label)
 
 
 def _labels(data: Any) -> list[str] | None:

@@ -10,6 +10,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from .._runtime import single_threaded, thread_budget
+from .rows import Rows
 
 T = TypeVar("T")
 
@@ -31,20 +32,43 @@ def as_slice(columns: np.ndarray) -> slice | np.ndarray:
 
 
 @dataclass
-class Table:
-    """Views side by side. Columns that no source fills are NaN.
+class _TakenRows:
+    """Some rows of an array, which are copied only a block at a time."""
 
-    Blocks are read-only, C-ordered float64, and free of infinity. Only a block at a time is
-    converted, so a memory map or a float32 array is never copied whole.
+    array: Any
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.array.shape[1]
+
+    def __getitem__(self, block: slice) -> Any:
+        return self.array[self.rows[block]]
+
+
+@dataclass
+class Table:
+    """Views side by side, and then the covariates. Columns that no source fills are NaN.
+
+    A block's cells are read-only, C-ordered float64, and free of infinity. Only a block at a time
+    is converted, so a memory map or a float32 array is never copied whole.
     """
 
     sources: Sequence[Source]
     widths: Sequence[int]
     labels: Sequence[str]  # how a message names each column
+    view_labels: Sequence[str] = ()  # and each view
     allow_nan: bool = True
+    weights: np.ndarray | None = None
+    row_numbers: np.ndarray | None = None  # in the user's data, if rows were left out
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
-    clean: Callable[[np.ndarray], np.ndarray] | None = None  # applied to each block that is read
+    clean: Callable[[Rows], Rows] | None = None  # applied to each block that is read
     is_lazy: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, cells: np.ndarray, widths: Sequence[int]) -> Self:
+        columns = np.arange(cells.shape[1])
+        return cls([Source(cells, columns, columns)], widths, list(map(str, columns)))
 
     @property
     def n_rows(self) -> int:
@@ -52,36 +76,55 @@ class Table:
 
     @property
     def n_columns(self) -> int:
-        return len(self.labels)
+        return sum(self.widths)
 
-    def cleaned(self, clean: Callable[[np.ndarray], np.ndarray]) -> Self:
+    def row_number(self, position: Any) -> Any:
+        return position if self.row_numbers is None else self.row_numbers[position]
+
+    def cleaned(self, clean: Callable[[Rows], Rows]) -> Self:
         """The same table, whose readers see `clean(block)` in place of each block."""
         return replace(self, clean=clean)
 
-    def load(self) -> np.ndarray:
+    def weighted(self, weights: np.ndarray | None) -> Self:
+        """Without the rows of weight 0. Equal weights are the same as none."""
+        if weights is None:
+            return self
+        table = replace(self, weights=weights / weights.max())
+        table = table if weights.all() else table.take(np.flatnonzero(weights))
+        return replace(table, weights=None) if np.all(table.weights == 1) else table
+
+    def take(self, rows: np.ndarray) -> Self:
+        sources = [
+            each._replace(array=each.array[rows] if self.is_lazy else _TakenRows(each.array, rows))
+            for each in self.sources
+        ]
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, sources=sources, weights=weights, row_numbers=self.row_number(rows))
+
+    def load(self) -> Rows:
         """All rows as one block."""
         return self._read(0, self.n_rows)
 
-    def reduce(self, summarise: Callable[[np.ndarray, int], T], merge: Callable[[T, T], T]) -> T:
-        """Merge `summarise(block, index of its first row)` over the blocks, in row order."""
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """Merge `summarise(block)` over the blocks, in row order."""
         return reduce(merge, self._visit(summarise))
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> Any:
+    def map(self, function: Callable[[Rows], np.ndarray], width: int) -> Any:
         """Stack `function(block)`, which has `width` columns, over the blocks."""
         result = np.empty((self.n_rows, width))
 
-        def write(block: np.ndarray, start: int) -> None:
-            start -= self.first_row
-            result[start : start + len(block)] = function(block)
+        def write(block: Rows) -> None:
+            start = block.positions[0] - self.first_row
+            result[start : start + len(block.cells)] = function(block)
 
         deque(self._visit(write), maxlen=0)
         return result
 
-    def _visit(self, function: Callable[[np.ndarray, int], T]) -> Iterator[T]:
+    def _visit(self, function: Callable[[Rows], T]) -> Iterator[T]:
         step = max(BLOCK_CELLS // self.n_columns, MIN_BLOCK_ROWS)
 
         def run(start: int) -> T:
-            return function(self._read(start, start + step), self.first_row + start)
+            return function(self._read(start, start + step))
 
         starts = range(0, self.n_rows, step)
         n_threads = min(thread_budget(), len(starts))
@@ -92,31 +135,41 @@ class Table:
             parallel = Parallel(n_threads, backend="threading", return_as="generator")
             yield from parallel(map(delayed(run), starts))
 
-    def _read(self, start: int, stop: int) -> np.ndarray:
+    def _read(self, start: int, stop: int) -> Rows:
         array, taken, placed = self.sources[0]
-        if array.shape[1] == len(taken) == self.n_columns and np.array_equal(taken, placed):
-            block = np.ascontiguousarray(array[start:stop], dtype=np.float64).view()
+        positions = self.first_row + np.arange(start, min(stop, self.n_rows))
+        if array.shape[1] == len(taken) == len(self.labels) and np.array_equal(taken, placed):
+            cells = np.ascontiguousarray(array[start:stop], dtype=np.float64).view()
         else:
-            block = np.full((min(stop, self.n_rows) - start, self.n_columns), np.nan)
+            cells = np.full((len(positions), len(self.labels)), np.nan)
             for array, taken, placed in self.sources:
-                block[:, as_slice(placed)] = array[start:stop, as_slice(taken)]
-        if not np.isfinite(block).all():
-            self._check_cells(block, start)
+                cells[:, as_slice(placed)] = array[start:stop][:, as_slice(taken)]
+        if not np.isfinite(cells).all():
+            self._check_cells(cells, positions)
+        block = Rows(cells, positions, None if self.weights is None else self.weights[positions])
+        if len(self.labels) > self.n_columns:
+            cells, covariates = map(np.ascontiguousarray, np.hsplit(cells, [self.n_columns]))
+            block = block._replace(cells=cells, covariates=covariates)
         if self.clean is not None:
             block = self.clean(block)
-        block.flags.writeable = False
+        block.cells.flags.writeable = False
         return block
 
-    def _check_cells(self, block: np.ndarray, start: int) -> None:
-        given = np.zeros(self.n_columns, dtype=bool)
-        for source in self.sources:
-            given[source.placed] = True
-        refused = np.isinf(block) if self.allow_nan else ~np.isfinite(block) & given
+    def _check_cells(self, cells: np.ndarray, positions: np.ndarray) -> None:
+        needed = np.arange(len(self.labels)) >= self.n_columns
+        for source in () if self.allow_nan else self.sources:
+            needed[source.placed] = True
+        refused = np.isinf(cells) | np.isnan(cells) & needed
         if not refused.any():
             return
         row, column = np.argwhere(refused)[0]
-        where = f"{self.labels[column]}, row {self.first_row + start + row}"
-        if np.isinf(block[row, column]):
+        where = f"{self.labels[column]}, row {self.row_number(positions[row])}"
+        if column >= self.n_columns:
+            raise ValueError(
+                f"A covariate is missing or infinite in {where}, so that row cannot be adjusted. "
+                "Fill it in, give missing values a level of their own, or drop the row."
+            )
+        if np.isinf(cells[row, column]):
             remedy = "Replace it with NaN" if self.allow_nan else "Drop that row"
             raise ValueError(f"Input contains infinity in {where}. {remedy}, or correct it.")
         raise ValueError(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .containers import as_columns, n_columns, numeric_columns
+from .containers import as_columns, n_columns
+from .numeric import numeric_columns
 
 
 def read_truth(y: Any, n_components: int) -> np.ndarray:

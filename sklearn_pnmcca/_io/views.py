@@ -1,6 +1,8 @@
 """The `views` parameter, resolved to column indices."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -10,50 +12,88 @@ from .._linalg import view_slices
 from .containers import column_label, column_names, header, n_columns
 
 
-def resolve_views(views: Any, X: Any) -> list[list[int]]:
+def view_names(views: Any) -> list[str] | None:
+    if not isinstance(views, Mapping):
+        return None
+    if not all(isinstance(name, str) for name in views):
+        raise TypeError(f"The names of the views must be text; got {list(views)}.")
+    return list(views)
+
+
+def view_labels(names: Sequence[str] | None, n_views: int) -> list[str]:
+    """How a message names each view."""
+    return [f"view {each!r}" for each in names or range(n_views)]
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def resolve_covariates(covariates: Any, X: Any) -> list[int]:
+    if covariates is None or (isinstance(covariates, list | tuple) and not covariates):
+        return []
+    return list(dict.fromkeys(select(covariates, X, "covariates")))
+
+
+def resolve_views(views: Any, X: Any, covariates: Sequence[int] = ()) -> list[list[int]]:
     """Each view's column indices, from a number of views, their widths, or column selectors."""
-    total, names = n_columns(X), column_names(X)
+    free = np.delete(np.arange(n_columns(X)), list(covariates))
     n_views = views if isinstance(views, Integral) else len(views)
     if n_views < 2:
         raise ValueError(
             f"views={views!r} gives {n_views} view(s), but at least two views are needed. "
             "Give one entry per view, or leave views=None and pass the second view as y."
         )
+    names = view_names(views)
+    labels = view_labels(names, int(n_views))
+    has = f"X has {len(free)} columns" + " besides the covariates" * bool(covariates)
     if isinstance(views, Integral):
-        if total % int(views):
+        if len(free) % int(views):
             raise ValueError(
-                f"X has {total} columns (n_features = {total}), which do not split into {views} "
+                f"{has} (n_features = {len(free)}), which do not split into {views} "
                 "views of equal width. Give each view's width, as in views=[3, 2]."
             )
-        views = [total // int(views)] * int(views)
+        views = [len(free) // int(views)] * int(views)
+    views = list(views.values() if isinstance(views, Mapping) else views)
     if all(isinstance(width, Integral) for width in views):
-        return _from_widths([int(width) for width in views], total)
-    resolved = [_select(selector, X, view) for view, selector in enumerate(views)]
-    for column, uses in Counter(column for view in resolved for column in view).items():
-        if uses > 1:
-            owners = [view for view, columns in enumerate(resolved) if column in columns]
-            raise ValueError(
-                f"The views overlap: {column_label(names, column, 'X')} is selected {uses} times, "
-                f"by views {owners}. A shared column agrees with itself; keep it in one view."
-            )
+        _check_widths(list(map(int, views)), labels, len(free), has)
+        return [free[span].tolist() for span in view_slices(views)]
+    resolved = [
+        select(each, X, capitalised(label)) for each, label in zip(views, labels, strict=True)
+    ]
+    for column, uses in Counter(chain(*resolved, covariates)).items():
+        if uses == 1:
+            continue
+        label = column_label(column_names(X), column, "X")
+        if column in covariates:
+            raise ValueError(f"The covariate in {label} is in a view too. Take it out of one.")
+        owners = [
+            view
+            for view, own in zip(names or range(len(views)), resolved, strict=True)
+            if column in own
+        ]
+        raise ValueError(
+            f"The views overlap: {label} is selected {uses} times, by views {owners}. "
+            "A shared column agrees with itself; keep it in one view."
+        )
     return resolved
 
 
-def _from_widths(widths: list[int], total: int) -> list[list[int]]:
+def _check_widths(widths: list[int], labels: Sequence[str], total: int, has: str) -> None:
     if min(widths) < 1:
         raise ValueError(
-            f"View {int(np.argmin(widths))} is empty: the widths are {widths}. "
+            f"{capitalised(labels[widths.index(min(widths))])} is empty: the widths are {widths}. "
             "Give each view at least one column."
         )
     if sum(widths) != total:
         raise ValueError(
-            f"The view widths {widths} add up to {sum(widths)}, but X has {total} columns. "
+            f"The view widths {widths} add up to {sum(widths)}, but {has}. "
             "Give one width per view, covering every column, or give column selectors."
         )
-    return [list(range(span.start, span.stop)) for span in view_slices(widths)]
 
 
-def _select(selector: Any, X: Any, view: int) -> list[int]:
+def select(selector: Any, X: Any, subject: str) -> list[int]:
+    """The positions of the columns that a selector of ColumnTransformer's kind picks."""
     total, names = n_columns(X), column_names(X)
 
     def position(key: Any) -> Any:
@@ -62,7 +102,7 @@ def _select(selector: Any, X: Any, view: int) -> list[int]:
         if names is None or key not in names:
             known = "X has no column names" if names is None else f"X has {names[:20]}"
             raise ValueError(
-                f"View {view} selects the unknown column {str(key)!r}; {known}. "
+                f"{subject} selects the unknown column {str(key)!r}; {known}. "
                 "Correct the name, or select by position."
             )
         return names.index(key)
@@ -78,16 +118,20 @@ def _select(selector: Any, X: Any, view: int) -> list[int]:
         columns = np.arange(total)[keys].tolist()
     except IndexError as error:
         raise ValueError(
-            f"View {view} selects {selector!r}, which does not fit the {total} columns of X "
+            f"{subject} selects {selector!r}, which does not fit the {total} columns of X "
             f"({error}). Use positions, names, a slice or a mask with one entry per column."
         ) from error
     if not columns:
-        raise ValueError(f"View {view} is empty: {selector!r} selects no column of X. Correct it.")
+        raise ValueError(f"{subject} is empty: {selector!r} selects no column of X. Correct it.")
     return columns
 
 
-def check_view_index(view: Any, n_views: int) -> None:
-    if not isinstance(view, int | np.integer) or not 0 <= view < n_views:
+def view_index(view: Any, names: Sequence[str]) -> int:
+    if isinstance(view, str) and view in names:
+        return list(names).index(view)
+    if not isinstance(view, int | np.integer) or not 0 <= view < len(names):
         raise ValueError(
-            f"view must be the index of a view, from 0 to {n_views - 1}; got {view!r}."
+            f"view must be one of the names {list(names)}, or an index from 0 to "
+            f"{len(names) - 1}; got {view!r}."
         )
+    return int(view)

@@ -1,12 +1,13 @@
 """Warnings from held-out embeddings, (n_views, n_components, n_rows), NaN in an absent view."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
 from scipy.stats import rankdata
 
 from .._data.outliers import HANDFUL
+from .._io.views import capitalised
 from .._linalg import paired_correlations
 from .._runtime import warn
 
@@ -28,7 +29,7 @@ def warn_of_overfitting(training: np.ndarray, held_out: np.ndarray) -> None:
         )
 
 
-def warn_of_unrelated_views(held_out: np.ndarray) -> None:
+def warn_of_unrelated_views(held_out: np.ndarray, labels: Sequence[str]) -> None:
     linked = {
         view
         for first, second, correlations, n_rows in _pairs(held_out)
@@ -37,8 +38,8 @@ def warn_of_unrelated_views(held_out: np.ndarray) -> None:
     }
     for view in sorted(set(range(len(held_out))) - linked) if linked else ():
         warn(
-            f"View {view} shows no agreement with the others on held-out rows, and can blur what "
-            "they share. Try the fit without it."
+            f"{capitalised(labels[view])} shows no agreement with the others on held-out rows, and "
+            "can blur what they share. Try the fit without it."
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -18,8 +19,11 @@ from .._base import BaseMultiviewCCA
 from .._data.checks import is_wide
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
+from .._io.containers import as_columns
+from .._io.frames import labelled
+from .._io.rows import Rows
 from .._io.table import Table
-from .._io.views import check_view_index
+from .._io.views import view_index
 from .._linalg import view_slices
 from .._runtime import warn
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
@@ -53,10 +57,17 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     n_components : int or "auto", default=1
         The dimension of the shared part. ``"auto"``, for the spline network, takes as many
         components as agree on held-out rows; if none does, one, with a warning.
-    views : int, list of int, list of column selectors or None, default=None
+    views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into views: a number of equally wide views, their widths, or one
-        selector per view as :class:`~sklearn.compose.ColumnTransformer` takes them. With
+        selector per view as :class:`~sklearn.compose.ColumnTransformer` takes them. A dict of
+        widths or selectors gives the views names, which work wherever an index does. With
         ``None``, ``X`` is the first view and ``y`` the second.
+    covariates : column selector, default=None
+        Spline only. Columns of ``X`` to adjust for, after the curves. They belong to no view,
+        and widths split the columns that remain. A number acts through a smooth curve, and text
+        or a category through one effect per level.
+    linear_columns : column selector or list of view names, default=None
+        Spline only. Columns whose curve stays a straight line, as for a reference instrument.
     embedding : {"shared", "joint"}, default="shared"
         What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components,
         scaled by their reliability, and then each undistorted view's leading principal
@@ -131,6 +142,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         The number of components.
     views_ : list of list of int
         Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
+    view_names_ : list of str
+        The keys of ``views``; or else view0, view1 and so on.
     hidden_size_ : int
         The R that was used. A spline has fewer units than the columns have distinct values.
     smoothing_, prior_, shrinkage_ : float, str, float
@@ -146,7 +159,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Its full record.
     module_ : torch.nn.Module
         A copy of the model that maps complete float64 rows, with the used columns in view order,
-        to embeddings of shape (n_views, n_samples, n_components).
+        to embeddings of shape (n_views, n_samples, n_components). It does not adjust for
+        covariates.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
@@ -176,6 +190,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     _parameter_constraints: ClassVar[dict] = {
         **BaseMultiviewCCA._parameter_constraints,
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "covariates": "no_validation",
+        "linear_columns": "no_validation",
         "embedding": [StrOptions({"shared", "joint"})],
         "n_private": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
@@ -204,6 +220,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         n_components: int | str = 1,
         *,
         views: Any = None,
+        covariates: Any = None,
+        linear_columns: Any = None,
         embedding: str = "shared",
         n_private: int | str = "auto",
         hidden_size: int | str = "auto",
@@ -227,6 +245,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     ) -> None:
         self.n_components = n_components
         self.views = views
+        self.covariates = covariates
+        self.linear_columns = linear_columns
         self.embedding = embedding
         self.n_private = n_private
         self.hidden_size = hidden_size
@@ -248,7 +268,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.random_state = random_state
         self.verbose = verbose
 
-    def undistort(self, X: Any, y: Any = None) -> Any:
+    def undistort(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
         """Apply the learned function to each column.
 
         Parameters
@@ -257,33 +277,40 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             The columns that `fit` saw in ``X``.
         y : array-like of shape (n_samples, n_targets), default=None
             The second view if ``views=None``; otherwise ignored.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
 
         Returns
         -------
         ndarray of shape (n_samples, n_used)
             The standardised f(x) of each column that is in a view, in input order, with those
             of ``y`` last. Missing cells and outliers are NaN, and constant columns give 0.
+            The covariates' effect is still in them; the scale is that of what it leaves.
         """
         check_is_fitted(self)
         order = np.argsort(np.concatenate(self.views_))
         if self._y_is_view and y is None:
-            order = order[: self.n_features_in_]
-        curves = self._curves()
+            order = order[: len(self.views_[0])]
+        curves, names = self._curves(), np.concatenate(self.feature_names_by_view_)[order]
         table = self._read(X, y)
-        return table.map(lambda block: curves.undistort(block)[0][:, order], len(order))
+        result = table.map(lambda block: curves.undistort(block.cells)[0][:, order], len(order))
+        return labelled(result, names.tolist(), X, as_frame)
 
-    def inverse_transform(self, Z: Any) -> np.ndarray:
+    def inverse_transform(self, Z: Any, *, as_frame: bool = False) -> Any:
         """Go from an embedding back to the columns of ``X``.
 
         Parameters
         ----------
         Z : array-like of shape (n_samples, n_features_out)
             An embedding, as from :meth:`transform`.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
 
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The columns in their original units. Those in no view are NaN.
+            The columns in their original units, at the covariates' average effect. Those in no
+            view are NaN.
         """
         check_is_fitted(self)
         embedding = check_array(Z, dtype=np.float64, input_name="Z")
@@ -292,22 +319,23 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
                 "components. Pass an embedding, as from transform."
             )
-        predicted = self._predictor().from_embedding(embedding)
-        if self._y_is_view:
-            return predicted[:, : self.n_features_in_]
+        positions = self.views_[0] if self._y_is_view else np.concatenate(self.views_)
         result = np.full((len(embedding), self.n_features_in_), np.nan)
-        result[:, np.concatenate(self.views_)] = predicted
-        return result
+        result[:, positions] = self._predictor().from_embedding(embedding)[:, : len(positions)]
+        names = self._schema.x_labels or [f"x{i}" for i in range(self.n_features_in_)]
+        return labelled(result, names, Z, as_frame)
 
-    def predict_view(self, X: Any, view: int) -> Any:
-        """The expected values of one view, from every column of the others.
+    def predict_view(self, X: Any, view: int | str, *, as_frame: bool = False) -> Any:
+        """The expected values of one view, from every column of the others and the covariates.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
-        view : int
+        view : int or str
             The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
 
         Returns
         -------
@@ -315,14 +343,14 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             The view's columns in their original units; NaN in a row that has no other view.
         """
         check_is_fitted(self)
-        check_view_index(view, len(self.views_))
+        view = view_index(view, self.view_names_)
         if self._y_is_view and view == 0:
             raise ValueError(
                 "With views=None, X is view 0, so only view=1 can be predicted from it. To predict "
                 "either way, fit on stack_views([X, y]) with `views` set."
             )
-        table = self._read(X, skip=view)
-        return table.map(partial(self._predictor().from_other_views, view), len(self.views_[view]))
+        predict, names = partial(self._predictor().from_other_views, view), self._schema.names(view)
+        return labelled(self._read(X, skip=view).map(predict, len(names)), names, X, as_frame)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns of :meth:`transform`.
@@ -336,12 +364,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         -------
         ndarray of str
             ``postnonlinearcca0`` and so on; or for the joint embedding, ``shared0`` and so on,
-            then ``view0_private0`` and so on.
+            then ``view0_private0`` and so on, with each view's name.
         """
         names = super().get_feature_names_out(input_features)
         if self._joint_state is not None:
             names[:] = [f"shared{i}" for i in range(self.n_components_)] + [
-                f"view{view}_private{i}"
+                f"{self.view_names_[view]}_private{i}"
                 for view, axes in enumerate(self._joint_state["axes"])
                 for i in range(axes.shape[1])
             ]
@@ -370,6 +398,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _read_training_table(self, X: Any, y: Any) -> Table:
+        table = super()._read_training_table(X, y)
+        columns = as_columns(X, "X")
+        self._is_linear = self._schema.selects(self.linear_columns, columns, "linear_columns")
+        return table
 
     def _check_problem(self, table: Table) -> None:
         resolve_device(self.device)
@@ -403,7 +437,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
         ]
         if fit.held_out is not None:
-            warn_of_unrelated_views(fit.held_out)
+            warn_of_unrelated_views(fit.held_out, table.view_labels)
             if not is_wide(summary.n_rows_used, table.n_columns):  # which has had its warning
                 warn_of_overfitting(self.correlations_, fit.held_out)
 
@@ -414,18 +448,18 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             training, training_summary, held_out = hold_out(
                 table, summary, splitter, self._fewest_components
             )
+            splitter = replace(splitter, row_numbers=training.row_numbers)
         loop = TrainingLoop(
             max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
             tol=network.TOL if self.tol is None else self.tol,
             callbacks=callbacks,
             device=resolve_device(self.device),
             verbose=self.verbose,
-            training_rows=training_summary.sample,
+            training_rows=training_summary.rows,
             validation_rows=held_out,
         )
-        fit = network.fit_network(
-            training, training_summary, self.get_params(deep=False), loop, splitter
-        )
+        params = self.get_params(deep=False) | {"linear_columns": self._is_linear}
+        fit = network.fit_network(training, training_summary, params, loop, splitter)
         if not fit.converged:
             warn(
                 f"The fit was still improving after max_iter={loop.max_iter} iterations. "
@@ -451,7 +485,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def _projection(self) -> Projection:
         return Projection(self._curves(), self._schema.widths, self._projection_state)
 
-    def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
+    def _embedding(self) -> Callable[[Rows], np.ndarray]:
         if self._joint_state is None:
             return self._shared_embedding()
         joint = JointEmbedding(self._projection(), self._joint_state)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._data.missing import GaussianImputer
+from .._io.rows import Rows
 from .._linalg import sign_of_largest
 from .projection import Projection
 
@@ -41,7 +42,7 @@ class JointEmbedding:
         shared_scale = np.sqrt(SHARED_VARIANCE * signal_to_noise / signal_to_noise.sum())
         return cls(projection, {"shared_scale": shared_scale, "axes": axes})
 
-    def embed(self, shared: Callable[[np.ndarray], np.ndarray], block: np.ndarray) -> np.ndarray:
+    def embed(self, shared: Callable[[Rows], np.ndarray], block: Rows) -> np.ndarray:
         """Gaps, and whole views that a row lacks, are filled from the rest of the row."""
         columns = self.projection.undistort(block)[0][:, self._read]
         if np.isnan(columns).any():

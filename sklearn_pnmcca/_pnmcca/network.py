@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._io.rows import Rows
+
 State = dict[str, np.ndarray]
 
 
@@ -21,10 +23,22 @@ def on_cpu_by_default() -> Iterator[None]:
 
 
 class Curves(ABC):
-    """One fitted function per column. All that is saved of it is `state`."""
+    """One fitted function per column. All that is saved of it is `state`.
+
+    With covariates, that holds their `effects` on the curves, (n_basis, n_columns), and what they
+    leave of each curve has unit variance.
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
+
+    def effect(self, rows: Rows) -> np.ndarray | float:
+        return 0.0 if rows.covariates is None else rows.covariates @ self.state["effects"]
+
+    def adjusted(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """`undistort`, less the covariates' effect."""
+        undistorted, beyond = self.undistort(rows.cells)
+        return undistorted if rows.covariates is None else undistorted - self.effect(rows), beyond
 
     @abstractmethod
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

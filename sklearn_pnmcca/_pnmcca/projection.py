@@ -10,6 +10,7 @@ import numpy as np
 from .._data.checks import is_wide
 from .._data.missing import GaussianImputer
 from .._data.summary import DataSummary
+from .._io.rows import Rows
 from .._io.table import Table
 from .._linalg import sign_of_largest, view_slices
 from .consensus import Consensus, view_shares
@@ -32,13 +33,13 @@ class Projection:
         self.views_mean = Consensus(self.spans, state)
         self._view_imputers: dict[int, GaussianImputer] = {}
 
-    def embed_view(self, view: int, block: np.ndarray) -> np.ndarray:
+    def embed_view(self, view: int, block: Rows) -> np.ndarray:
         return self._embed_view(view, self.undistort(block)[0])
 
-    def consensus(self, block: np.ndarray) -> np.ndarray:
+    def consensus(self, block: Rows) -> np.ndarray:
         return self._consensus(*self.undistort(block))
 
-    def embed_all(self, block: np.ndarray) -> list[np.ndarray]:
+    def embed_all(self, block: Rows) -> list[np.ndarray]:
         """Each view's embedding, then the consensus."""
         undistorted, beyond = self.undistort(block)
         views = [self._embed_view(view, undistorted) for view in range(len(self.spans))]
@@ -59,8 +60,9 @@ class Projection:
             result.append(cross / np.where(scale > 0, scale, np.inf))
         return result
 
-    def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        undistorted, beyond = self.curves.undistort(block)
+    def undistort(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The columns that the weights act on: adjusted for any covariates, and kept finite."""
+        undistorted, beyond = self.curves.adjusted(block)
         if max(beyond.max(initial=0), -beyond.min(initial=0)) > LARGEST:
             return undistorted.clip(-LARGEST, LARGEST), beyond.clip(-LARGEST, LARGEST)
         return undistorted, beyond
@@ -94,14 +96,14 @@ def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple
     projection = Projection(fit.curves, table.widths, state)
     n_views = len(table.widths)
     sums = table.reduce(partial(_pair_sums, projection), operator.add)
-    count = sums[0].clip(min=1)
+    count = sums[0].clip(min=1e-300)
     mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
     correlations = np.mean(
         [
             (sums[3, i, j] / count[i, j] - mean[i, j] * mean[j, i]) / (scale[i, j] * scale[j, i])
             for i, j in combinations(range(n_views), 2)
-            if count[i, j, 0] > 2
+            if summary.census.n_together[i, j] > 2
         ],
         axis=0,
     ).clip(-1, 1)
@@ -144,11 +146,17 @@ def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> Stat
     }
 
 
-def _pair_sums(projection: Projection, block: np.ndarray, start: int) -> np.ndarray:
-    """Sums of 1, a, a² and ab over the rows that have both a and b, for all embeddings a, b."""
+def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
+    """Weighted sums of 1, a, a² and ab over the rows that have both embeddings, a and b."""
     embeddings = np.array([embedding.T for embedding in projection.embed_all(block)])
     values = embeddings.transpose(1, 0, 2)  # (n_components, n_views + 1, n_rows)
     present = ~np.isnan(values)
     values, present = np.where(present, values, 0.0), present.astype(float)
-    sums = [present @ present.mT, values @ present.mT, values**2 @ present.mT, values @ values.mT]
+    counted = (present if block.weights is None else present * block.weights).mT
+    sums = [
+        present @ counted,
+        values @ counted,
+        values**2 @ counted,
+        values @ (values.mT * counted),
+    ]
     return np.array(sums).transpose(0, 2, 3, 1)

@@ -16,6 +16,7 @@ from skorch.callbacks import (
 )
 from torch import Tensor
 
+from .._io.rows import Rows
 from .._runtime import Tick, progress_bar
 from .callbacks import warn_cannot_act
 from .network import PostNonlinearModule
@@ -70,9 +71,16 @@ class MultiviewNet(NeuralNet):
         return [(dataset, None)]
 
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
-        """The views' centred embeddings. A gap counts as its column's mean."""
-        undistorted = self.module_.curves(x)
-        return self.module_.project((undistorted - undistorted.nanmean(0)).nan_to_num())
+        """The views' centred embeddings. A gap counts as its column's mean.
+
+        Columns after the views' are the covariates' basis, which is regressed out.
+        """
+        n_columns = sum(self.module_.widths)
+        undistorted, basis = self.module_.curves(x[:, :n_columns]), x[:, n_columns:]
+        centred = (undistorted - undistorted.nanmean(0)).nan_to_num()
+        if basis.numel():
+            centred = centred - basis @ (torch.linalg.pinv(basis) @ centred)
+        return self.module_.project(centred)
 
     @torch.no_grad()
     def validation_step(self, batch: tuple[Tensor, None], **fit_params: Any) -> dict[str, Any]:
@@ -126,8 +134,8 @@ class TrainingLoop:
     callbacks: list[Any]
     device: torch.device
     verbose: int
-    training_rows: np.ndarray  # a sample, for callbacks to score
-    validation_rows: np.ndarray | None
+    training_rows: Rows  # a sample, for callbacks to score
+    validation_rows: Rows | None
 
     def run(
         self,
@@ -137,7 +145,7 @@ class TrainingLoop:
     ) -> tuple[Any, bool]:
         """Train the module in place; return the net, and whether it stopped in time."""
         training, validation = (
-            None if rows is None else torch.tensor(rows, device=self.device)
+            None if rows is None else torch.tensor(_with_covariates(rows), device=self.device)
             for rows in (self.training_rows, self.validation_rows)
         )
         with progress_bar(self.verbose, "Training", self.max_iter) as tick:
@@ -156,6 +164,10 @@ class TrainingLoop:
             stopped = _fit_until_stopped(net, training, validation)
             net.notify("on_train_end", X=training, y=None)
         return net, stopped
+
+
+def _with_covariates(rows: Rows) -> np.ndarray:
+    return rows.cells if rows.covariates is None else np.hstack([rows.cells, rows.covariates])
 
 
 def _fit_until_stopped(net: MultiviewNet, training: Any, validation: Any) -> bool:

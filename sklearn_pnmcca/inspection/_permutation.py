@@ -1,7 +1,7 @@
 """A permutation test of the agreement between embeddings, component by component."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations
 
 import numpy as np
 
@@ -14,6 +14,7 @@ TIE = 1e-9
 
 def permutation_test(
     embeddings: Sequence[np.ndarray],
+    weights: np.ndarray,
     unit_sizes: np.ndarray,
     n_permutations: int,
     rng: np.random.Generator,
@@ -21,26 +22,28 @@ def permutation_test(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One-sided p-values, and the correlations (n_permutations, n_components) of shuffled views.
 
+    The p-values are (1 + n_pairs, n_components): for all views together, then for each pair.
     The embeddings are NaN where their view is absent. Their rows are consecutive units of the
     given sizes, which are shuffled whole.
     """
     present = [~np.isnan(embedding[:, :1]) for embedding in embeddings]
     clipped = [each.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT) for each in embeddings]
+    innovations = _innovations(clipped, present, weights[:, None])
     # The last column rides along to count the rows that two views have in common.
-    views = [np.hstack(each) for each in zip(_innovations(clipped, present), present, strict=True)]
+    views = [np.hstack(each) for each in zip(innovations, present, strict=True)]
     starts = np.cumsum(unit_sizes) - unit_sizes
-    observed, _ = _agreement(views, starts)
-    as_large, null = np.zeros(len(observed)), np.empty((n_permutations, len(observed)))
+    observed, _ = _agreement(views, weights, starts)
+    as_large, null = np.zeros(observed.shape), np.empty((n_permutations, observed.shape[1]))
     for permutation in range(n_permutations):
         shuffled = [view.take(_shuffle(starts, unit_sizes, rng), axis=0) for view in views[1:]]
-        statistic, null[permutation] = _agreement([views[0], *shuffled], starts)
+        statistic, null[permutation] = _agreement([views[0], *shuffled], weights, starts)
         as_large += statistic >= observed - TIE
         tick()
     return (1 + as_large) / (1 + n_permutations), null
 
 
 def _innovations(
-    embeddings: Sequence[np.ndarray], present: Sequence[np.ndarray]
+    embeddings: Sequence[np.ndarray], present: Sequence[np.ndarray], weights: np.ndarray
 ) -> list[np.ndarray]:
     """Each component less what it repeats of the earlier ones; standardised, and 0 where absent.
 
@@ -48,37 +51,40 @@ def _innovations(
     The earlier components hold those with noise, so a regression on them leaves part of the
     trace. With the other views' as instruments, none is left.
     """
-    centred = [_standardise(*each) for each in zip(embeddings, present, strict=True)]
+    centred = [_standardise(*each, weights) for each in zip(embeddings, present, strict=True)]
     total, result = np.sum(centred, axis=0), []
     for own, seen in zip(centred, present, strict=True):
-        cross, residual = (total - own).T @ own, own.copy()
+        cross, residual = (total - own).T @ (weights * own), own.copy()
         for k in range(1, own.shape[1]):
             residual[:, k] -= own[:, :k] @ np.linalg.lstsq(cross[:k, :k], cross[:k, k])[0]
-        result.append(_standardise(residual, seen))
+        result.append(_standardise(residual, seen, weights))
     return result
 
 
-def _standardise(columns: np.ndarray, present: np.ndarray) -> np.ndarray:
-    count = max(present.sum(), 1)
-    centred = np.where(present, columns - columns.sum(axis=0, where=present) / count, 0.0)
-    deviation = np.sqrt((centred**2).sum(axis=0) / count)
+def _standardise(columns: np.ndarray, present: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    shares = weights / (weights.sum(where=present) or 1)
+    centred = np.where(present, columns - (shares * columns).sum(axis=0, where=present), 0.0)
+    deviation = np.sqrt((shares * centred**2).sum(axis=0))
     return centred / np.where(deviation > 1e-8, deviation, np.inf)  # less is rounding error
 
 
-def _agreement(views: Sequence[np.ndarray], starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The studentised sum of products over pairs of views, and their mean.
+def _agreement(
+    views: Sequence[np.ndarray], weights: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The studentised sums of products, over all pairs of views and for each; and their mean.
 
     Views can be uncorrelated and still vary in spread together, as when they have gaps in the
     same rows. Shuffling destroys that too, and studentising makes the statistic blind to it.
     """
-    products, earlier = views[0] * views[1], views[0]
-    for previous, view in pairwise(views[1:]):
-        earlier = earlier + previous
-        products += earlier * view
-    by_unit = products if len(starts) == len(products) else np.add.reduceat(products, starts)
-    total = np.einsum("ij->j", by_unit)
-    spread = np.sqrt(np.einsum("ij,ij->j", by_unit, by_unit))
-    return total[:-1] / (spread[:-1] + 1e-300), (total[:-1] / max(total[-1], 1)).clip(-1, 1)
+    pairs = (
+        np.array([first * second for first, second in combinations(views, 2)]) * weights[:, None]
+    )
+    if len(starts) < len(weights):
+        pairs = np.add.reduceat(pairs, starts, axis=1)
+    by_unit = np.concatenate([pairs.sum(axis=0, keepdims=True), pairs])
+    total = np.einsum("pij->pj", by_unit)
+    spread = np.sqrt(np.einsum("pij,pij->pj", by_unit, by_unit))
+    return (total / (spread + 1e-300))[:, :-1], (total[0, :-1] / (total[0, -1] or 1)).clip(-1, 1)
 
 
 def _shuffle(starts: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,26 +1,24 @@
 """How many of a model's components are real."""
 
+from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
-from .._data.checks import paired_rows
-from .._data.groups import independent_units
+from .._data.pairs import by_pair, paired_rows
 from .._io.alignment import check_indexes_match, check_lengths_match
 from .._io.containers import as_columns, is_lazy, is_lazy_frame
-from .._io.reading import read_numbers
-from .._io.row_metadata import read_groups
+from .._io.row_metadata import read_weights
 from .._linalg import paired_correlations
 from .._runtime import own_generator, progress_bar
-from .._wrappers import groups_argument, innermost, unwrap
+from .._wrappers import fit_argument, innermost, labels_of_views, unwrap
 from ._permutation import EMBEDDING_LIMIT, permutation_test
-
-MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
+from ._splitting import hold_out
 
 
 @validate_params(
@@ -29,6 +27,7 @@ MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0
         "n_permutations": [Interval(Integral, 1, None, closed="left")],
         "test_size": [Interval(Real, 0, 1, closed="neither")],
         "groups": [None, "array-like"],
+        "sample_weight": [None, "array-like"],
         "block_size": [None, Interval(Integral, 1, None, closed="left")],
         "random_state": ["random_state"],
         "verbose": ["verbose"],
@@ -44,6 +43,7 @@ def component_significance(
     test_size: float = 0.5,
     groups: Any = None,
     block_size: int | None = None,
+    sample_weight: Any = None,
     random_state: int | np.random.RandomState | None = None,
     verbose: int = 0,
 ) -> Bunch:
@@ -73,6 +73,8 @@ def component_significance(
         For rows in time order. The last rows are held out, after a gap of one block, and are
         shuffled in blocks of this many; the first quarter of each is skipped, to keep them apart.
         Choose at least the lag at which the columns' autocorrelation falls under 0.1.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Each row's relative weight, in the fit and in the test. A row of weight 0 is absent.
     random_state : int, RandomState instance or None, default=None
         The seed of the split and the shuffles, and of the clone if it has none.
     verbose : int, default=0
@@ -89,6 +91,9 @@ def component_significance(
             real components, and overcounts in at most about 5% of tables.
         uncorrected_pvalues : ndarray of shape (n_components,)
             The same before each is raised to the largest so far.
+        pairwise_pvalues : ndarray of shape (n_components, n_views, n_views)
+            For each pair of views alone, uncorrected. They are NaN on the diagonal, and for a
+            pair that has under three rows.
         null_correlations : ndarray of shape (n_permutations, n_components)
             The correlations of the shuffled views.
         estimator : estimator
@@ -106,41 +111,43 @@ def component_significance(
     >>> component_significance(GradKCCA(3), X, Y, random_state=0).pvalues <= 0.05
     array([ True, False, False])
     """
-    model = innermost(estimator)
-    X, y, groups = _check_rows(X, y, groups)
+    X, y, groups, sample_weight = _check_rows(X, y, groups, sample_weight)
     if groups is not None and block_size is not None:
         raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
-    units = np.arange(X.shape[0])
-    if block_size is None:
-        # The views of a model inside a Pipeline select from another table than X.
-        views = None if isinstance(estimator, Pipeline) else model.views
-        columns = read_numbers(X, views)
-        columns += read_numbers(y) if model.views is None and y is not None else []
-        units = independent_units(columns or [units], read_groups(groups, X.shape[0]))
-    rng = own_generator(random_state)
-    train, test, unit_sizes = _split(units, test_size, block_size, rng)
+    weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
+    train, test, unit_sizes = hold_out(estimator, X, y, groups, weights, test_size, block_size, rng)
     fitted = _seeded_clone(estimator, rng, verbose)
+    given = {"groups": groups, "sample_weight": weights}
+    arguments = {
+        fit_argument(fitted, name): np.asarray(values)[train]
+        for name, values in given.items()
+        if values is not None
+    }
+    weights = np.ones(len(test)) if weights is None else weights[test]
     try:
-        given = {} if groups is None else {groups_argument(fitted): np.asarray(groups)[train]}
-        fitted.fit(*_take(X, y, train), **given)
+        fitted.fit(*_take(X, y, train), **arguments)
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
         embeddings = list(map(np.asarray, model.transform_views(X_test, y_test, fill_value=np.nan)))
-        pairs = paired_rows(embeddings, min_rows=3)
+        pairs = paired_rows(embeddings, labels_of_views(model), 3, weights)
     except ValueError as error:
         error.add_note(
             f"component_significance fits on {len(train)} rows and tests on {len(test)}. "
             "Row counts and row numbers in the message above refer to those parts."
         )
         raise
-    capped = (np.clip(pair[:2], -EMBEDDING_LIMIT, EMBEDDING_LIMIT) for pair in pairs)
-    correlations = np.mean([paired_correlations(*pair) for pair in capped], axis=0)
+    limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
+    correlations = [
+        paired_correlations(a.clip(*limits), b.clip(*limits), w) for a, b, w in pairs.values()
+    ]
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
-        pvalues, null = permutation_test(embeddings, unit_sizes, n_permutations, rng, tick)
+        pvalues, null = permutation_test(embeddings, weights, unit_sizes, n_permutations, rng, tick)
+    of_pair = dict(zip(combinations(range(len(embeddings)), 2), pvalues[1:], strict=True))
     return Bunch(
-        correlations=correlations,
-        pvalues=np.maximum.accumulate(pvalues),
-        uncorrected_pvalues=pvalues,
+        correlations=np.mean(correlations, axis=0),
+        pvalues=np.maximum.accumulate(pvalues[0]),
+        uncorrected_pvalues=pvalues[0],
+        pairwise_pvalues=by_pair({each: of_pair[each] for each in pairs}, len(embeddings), np.nan),
         null_correlations=null,
         estimator=fitted,
         train_rows=train,
@@ -148,9 +155,9 @@ def component_significance(
     )
 
 
-def _check_rows(X: Any, y: Any, groups: Any) -> list[Any]:
+def _check_rows(X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:
     """The arguments in a form whose rows can be taken. Taking them would hide a mismatch."""
-    given = {"X": X, "y": y, "groups": groups}
+    given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
     given = {name: data for name, data in given.items() if data is not None}
     for name, data in given.items():
         if is_lazy_frame(data):
@@ -168,40 +175,7 @@ def _check_rows(X: Any, y: Any, groups: Any) -> list[Any]:
         name: each if hasattr(each, "shape") else np.asarray(each) for name, each in given.items()
     }
     check_lengths_match(list(arrays.values()), list(arrays))
-    return [arrays.get(name) for name in ("X", "y", "groups")]
-
-
-def _split(
-    units: np.ndarray, test_size: float, block_size: int | None, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The training rows, the test rows unit by unit, and the sizes of those units."""
-    n_rows = len(units)
-    if block_size is not None:
-        n_blocks = round(test_size * n_rows) // block_size
-        _check_units(n_blocks, f"block(s) of {block_size}", "Lower block_size")
-        first = n_rows - n_blocks * block_size
-        # Blocks that touch are not independent, which shuffling them would assume.
-        blocks = np.arange(first, n_rows).reshape(n_blocks, -1)[:, block_size // 4 :]
-        test, sizes = blocks.ravel(), np.full(n_blocks, blocks.shape[1])
-        train = np.arange(max(first - block_size, 0))
-    else:
-        order = rng.permutation(units.max() + 1)
-        n_held_out = round(test_size * len(order))
-        _check_units(n_held_out, "row(s)" if len(order) == n_rows else "group(s)", "Pass more")
-        place = order[units]
-        train, test = np.flatnonzero(place >= n_held_out), np.flatnonzero(place < n_held_out)
-        test, sizes = test[np.argsort(place[test], kind="stable")], np.bincount(place[test])
-    if not len(train):
-        raise ValueError(f"test_size={test_size} leaves no row to fit on. Lower it.")
-    return train, test, sizes
-
-
-def _check_units(count: int, units: str, remedy: str) -> None:
-    if count < MIN_TEST_UNITS:
-        raise ValueError(
-            f"The held-out part has {count} {units}, but shuffling needs at least "
-            f"{MIN_TEST_UNITS}. {remedy}, or raise test_size."
-        )
+    return [arrays.get(name) for name in ("X", "y", "groups", "sample_weight")]
 
 
 def _seeded_clone(estimator: Any, rng: np.random.Generator, verbose: int) -> Any:
@@ -212,6 +186,8 @@ def _seeded_clone(estimator: Any, rng: np.random.Generator, verbose: int) -> Any
         random_state=seed if settings["random_state"] is None else settings["random_state"],
         verbose=verbose or settings["verbose"],
     )
+    if get_config()["enable_metadata_routing"]:
+        model.set_fit_request(sample_weight=True)
     return fresh
 
 

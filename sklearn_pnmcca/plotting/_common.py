@@ -1,5 +1,6 @@
 """What the Displays share: Matplotlib itself, and the user's names as plain text."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ def shorten(name: Any) -> str:
     """Cut from the middle, as long names tend to differ at their ends."""
     text, half = str(name), LONGEST_NAME // 2
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def view_title(view: int, names: Sequence[str] | None) -> str:
+    return shorten(names[view]) if names else f"view {view}"
 
 
 def strongest(values: np.ndarray, count: int) -> np.ndarray:

@@ -9,15 +9,15 @@ from sklearn.utils import check_scalar
 
 from .._data.marginals import Marginal
 from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
-from .._io.reading import read_table
-from .._io.schema import Schema
-from .._wrappers import unwrap
+from .._io.views import view_names
+from .._wrappers import read_cells, unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
     pyplot,
     shorten,
     strongest,
+    view_title,
     with_full_names,
 )
 
@@ -42,6 +42,8 @@ class DistortionDisplay:
         Per panel, the column's view, which sets the colour.
     title : str, default=""
         Shown above the panels.
+    view_names : list of str, default=None
+        The views' names, if they have any.
 
     Attributes
     ----------
@@ -73,9 +75,10 @@ class DistortionDisplay:
         names: Sequence[str],
         views: Sequence[int],
         title: str = "",
+        view_names: Sequence[str] | None = None,
     ) -> None:
         self.curves, self.rugs, self.names, self.views = curves, rugs, names, views
-        self.title = title
+        self.title, self.view_names = title, view_names
 
     @classmethod
     def from_estimator(
@@ -140,7 +143,7 @@ class DistortionDisplay:
             shown = _find_columns(columns, names, positions.tolist())
 
         undistorted = np.asarray(model.undistort(X, y))
-        cells = read_table(Schema(model.views_, model.views is None), X, y).load()
+        cells = read_cells(model, X, y)
         places = np.argsort(np.argsort(positions))  # undistort keeps the order of X
         curves, rugs = zip(
             *(_trace(cells[:, i], undistorted[:, places[i]]) for i in shown), strict=True
@@ -151,6 +154,7 @@ class DistortionDisplay:
             names=[names[i] for i in shown],
             views=views[shown].tolist(),
             title=title,
+            view_names=view_names(model.views),
         )
         return display.plot(ax, n_cols=n_cols, **line_kw)
 
@@ -191,8 +195,8 @@ class DistortionDisplay:
             panel.locator_params(nbins=4)
             panel.margins(y=0.12)
             panel.tick_params(labelsize="small")
-            label = f"view {self.views[i]}"
-            panel.text(0.04, 0.96, label, va="top", size="small", transform=panel.transAxes)
+            label, inside = view_title(self.views[i], self.view_names), panel.transAxes
+            panel.text(0.04, 0.96, label, va="top", size="small", transform=inside, **PLAIN_TEXT)
             if i % n_cols == 0:
                 panel.set_ylabel("undistorted")
         if self.title:

@@ -1,6 +1,7 @@
 """One view's embedding against another's."""
 
 from collections import Counter
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -8,10 +9,10 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._io.alignment import check_indexes_match
-from .._io.views import check_view_index
+from .._io.views import view_index, view_names
 from .._linalg import paired_correlations
 from .._wrappers import unwrap
-from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, with_full_names
+from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, view_title, with_full_names
 
 MAX_CLASSES = 20
 
@@ -31,6 +32,8 @@ class EmbeddingDisplay:
         Which component it is.
     labels : ndarray of shape (n_samples,), default=None
         What colours the rows: classes, or numbers for a colour bar if there are over 20 values.
+    view_names : list of str, default=None
+        The views' names, if they have any.
 
     Attributes
     ----------
@@ -59,9 +62,10 @@ class EmbeddingDisplay:
         views: tuple[int, int] = (0, 1),
         component: int = 0,
         labels: np.ndarray | None = None,
+        view_names: Sequence[str] | None = None,
     ) -> None:
         self.embeddings, self.views, self.component = embeddings, views, component
-        self.labels = labels
+        self.labels, self.view_names = labels, view_names
 
     @classmethod
     def from_estimator(
@@ -71,7 +75,7 @@ class EmbeddingDisplay:
         y: Any = None,
         *,
         component: int = 0,
-        views: tuple[int, int] = (0, 1),
+        views: tuple[int | str, int | str] = (0, 1),
         labels: Any = None,
         ax: Any = None,
         **scatter_kw: Any,
@@ -88,7 +92,7 @@ class EmbeddingDisplay:
             The second view if ``views=None``; otherwise ignored.
         component : int, default=0
             The component to draw.
-        views : pair of int, default=(0, 1)
+        views : pair of int or str, default=(0, 1)
             The views on the horizontal and the vertical axis.
         labels : array-like of shape (n_samples,), default=None
             Classes or numbers that colour the rows.
@@ -106,12 +110,13 @@ class EmbeddingDisplay:
         check_scalar(component, "component", Integral, min_val=0, max_val=model.n_components_ - 1)
         if np.shape(views) != (2,):
             raise ValueError(f"views must be a pair of view indices, as (0, 1); got {views!r}.")
-        for view in views:
-            check_view_index(view, len(model.views_))
+        first, second = (view_index(view, model.view_names_) for view in views)
         if model.views is None and y is None:
             raise ValueError("With views=None the views are X and y, so this display needs y too.")
         by_view = model.transform_views(X, y, fill_value=np.nan)
-        embeddings = np.column_stack([np.asarray(by_view[view])[:, component] for view in views])
+        embeddings = np.column_stack(
+            [np.asarray(by_view[view])[:, component] for view in (first, second)]
+        )
         both = ~np.isnan(embeddings).any(axis=1)
         if not both.any():
             raise ValueError(f"No row has both of the views {views}. Choose others, or other rows.")
@@ -123,7 +128,13 @@ class EmbeddingDisplay:
                     "per row."
                 )
             labels = labels[both]
-        display = cls(embeddings=embeddings[both], views=views, component=component, labels=labels)
+        display = cls(
+            embeddings=embeddings[both],
+            views=(first, second),
+            component=component,
+            labels=labels,
+            view_names=view_names(model.views),
+        )
         return display.plot(ax, **scatter_kw)
 
     def plot(self, ax: Any = None, **scatter_kw: Any) -> Self:
@@ -164,11 +175,9 @@ class EmbeddingDisplay:
         middle = self.embeddings.mean()
         ax.axline((middle, middle), slope=1, color="0.6", linewidth=0.8, zorder=0)
         correlation = paired_correlations(self.embeddings[:, :1], self.embeddings[:, 1:])[0]
-        ax.set(
-            title=f"Component {self.component}: correlation {correlation:.2f}",
-            xlabel=f"view {self.views[0]}",
-            ylabel=f"view {self.views[1]}",
-        )
+        ax.set_title(f"Component {self.component}: correlation {correlation:.2f}")
+        ax.set_xlabel(view_title(self.views[0], self.view_names), **PLAIN_TEXT)
+        ax.set_ylabel(view_title(self.views[1], self.view_names), **PLAIN_TEXT)
         return self
 
 

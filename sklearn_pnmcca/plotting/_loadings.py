@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
+from .._io.views import view_names
 from .._wrappers import unwrap
-from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
+from ..inspection._loadings import weights_by_view
+from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest, view_title
 
 SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}
 
@@ -26,6 +28,8 @@ class LoadingsDisplay:
         Per view, the column names.
     label : str, default="loading"
         What the numbers are.
+    view_names : list of str, default=None
+        The views' names, if they have any.
 
     Attributes
     ----------
@@ -53,8 +57,10 @@ class LoadingsDisplay:
         values: Sequence[np.ndarray],
         names: Sequence[Sequence[str]],
         label: str = "loading",
+        view_names: Sequence[str] | None = None,
     ) -> None:
         self.values, self.names, self.label = values, names, label
+        self.view_names = view_names
 
     @classmethod
     def from_estimator(
@@ -93,14 +99,16 @@ class LoadingsDisplay:
         model: Any = unwrap(estimator, None)[0]
         values = model.loadings_
         if kind == "weights":
-            weights = getattr(model, "components_", None) or [
-                model.x_weights_.T,
-                model.y_weights_.T,
-            ]
+            weights = weights_by_view(model)
             values = [
                 each / np.abs(each).max(axis=1, keepdims=True).clip(1e-300) for each in weights
             ]
-        display = cls(values=values, names=model.feature_names_by_view_, label=SCALE_LABELS[kind])
+        display = cls(
+            values=values,
+            names=model.feature_names_by_view_,
+            label=SCALE_LABELS[kind],
+            view_names=view_names(model.views),
+        )
         return display.plot(ax, max_columns=max_columns, **image_kw)
 
     def plot(self, ax: Any = None, *, max_columns: int = 12, **image_kw: Any) -> Self:
@@ -148,9 +156,10 @@ class LoadingsDisplay:
         for end in ends[:-1]:
             self.ax_.axhline(end, color="black", linewidth=1.5)
         labels = [
-            f"view {view}" + f"\n{count} of {len(names)}" * int(count < len(names))
+            view_title(view, self.view_names)
+            + f"\n{count} of {len(names)}" * int(count < len(names))
             for view, (count, names) in enumerate(zip(counts, self.names, strict=True))
         ]
         side = self.ax_.secondary_yaxis("right")
-        side.set_yticks(ends - counts / 2, labels)
+        side.set_yticks(ends - counts / 2, labels, **PLAIN_TEXT)
         side.tick_params(length=0)

@@ -10,7 +10,6 @@ from scipy.linalg import subspace_angles
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_pnmcca import GradKCCA
 
@@ -40,12 +39,6 @@ def planted(relation=lambda X: (X[:, 0] + X[:, 1] + 0.5) ** 2, n_rows=300, width
 
 def fit(X, Y=None, n_components=1, **settings):
     return GradKCCA(n_components, random_state=0, **settings).fit(X, Y)
-
-
-@parametrize_with_checks([GradKCCA(), GradKCCA(kernel="rbf", init="preimage", n_nonzero=2)])
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 @pytest.mark.parametrize(

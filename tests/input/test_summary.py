@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._data.outliers import suspected_code
 from sklearn_pnmcca._data.summary import summarise_table
-from sklearn_pnmcca._io.table import Source, Table
+from sklearn_pnmcca._io.table import Table
 
 HONEST_COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -18,8 +18,7 @@ HONEST_COLUMNS = {
 
 
 def summary(X):
-    columns = np.arange(X.shape[1])
-    return summarise_table(Table([Source(X, columns, columns)], [X.shape[1]], columns.astype(str)))
+    return summarise_table(Table.of(X, [X.shape[1]]))
 
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)

@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._pnmcca.spline import _compiled, matrix_free
 from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.curves import SplineCurves
 from sklearn_pnmcca._pnmcca.spline.moments import Moments, measure, torch_products
-from sklearn_pnmcca._pnmcca.spline.rows import WeightedRows
 
 CPU = torch.device("cpu")
 seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])
@@ -60,15 +60,13 @@ def test_curves_rise_strictly_and_have_an_exact_inverse(seed, size):
 @given(seeds, sizes, st.integers(0, 80))
 def test_moments_match_the_dense_basis_however_the_rows_are_split(seed, size, cut):
     X, basis, _ = random_curves(seed, size)
-    moments = Moments.plus(
-        *(measure(basis, WeightedRows(part), CPU) for part in np.split(X, [cut]))
-    )
+    moments = Moments.plus(*(measure(basis, Rows.of(part), CPU) for part in np.split(X, [cut])))
     means, covariance = moments.mean_and_covariance(size)
     isplines = scipy_isplines(basis, X)
     assert_allclose(means, isplines.mean(axis=0), atol=1e-12)
     assert_allclose(covariance, np.cov(isplines.reshape(80, -1).T, bias=True), atol=1e-12)
     assert_allclose(torch_products(basis, X, CPU), moments.products, atol=1e-10)
-    weighted = measure(basis, WeightedRows(X, np.arange(80.0)), CPU).products
+    weighted = measure(basis, Rows.of(X, np.arange(80.0)), CPU).products
     assert_allclose(torch_products(basis, X, CPU, np.arange(80) ** 0.5), weighted, atol=1e-8)
 
 

@@ -5,14 +5,13 @@ import torch
 from numpy.testing import assert_allclose
 
 from sklearn_pnmcca._data.marginals import Marginal
+from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._pnmcca.linear import LinearCCA
 from sklearn_pnmcca._pnmcca.spline import matrix_free
 from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.curves import SplineLayer
-from sklearn_pnmcca._pnmcca.spline.matrix_free import Design
 from sklearn_pnmcca._pnmcca.spline.moments import measure
 from sklearn_pnmcca._pnmcca.spline.problem import Settings, SplineProblem
-from sklearn_pnmcca._pnmcca.spline.rows import WeightedRows
 from sklearn_pnmcca._pnmcca.spline.solver import is_stuck
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
@@ -22,14 +21,32 @@ SETTINGS = Settings(size=6, prior="normal", smoothing=20.0, shrinkage=0.05)
 
 def make_problem(X, widths, n_components=2):
     return SplineProblem(
-        KnotGrid([Marginal.of(column) for column in X.T]), widths, n_components, CPU
+        KnotGrid([Marginal.of(column) for column in X.T]),
+        widths,
+        n_components,
+        CPU,
+        np.zeros(sum(widths), bool),
     )
 
 
-def both_paths(problem, X, size, weights=None):
-    basis = problem.grid.basis(size)
-    rows = matrix_free.MatrixFreeCovariance(Design(basis, X, CPU), problem.widths, weights)
-    return problem.dense_covariance(measure(basis, WeightedRows(X, weights), CPU), size), rows
+def both_paths(problem, X, size, weights=None, covariates=None):
+    basis, rows = problem.grid.basis(size), Rows(X, np.arange(len(X)), weights, covariates)
+    free = matrix_free.MatrixFreeCovariance(basis, rows, problem.widths, CPU)
+    return problem.dense_covariance(measure(basis, rows, CPU), size), free
+
+
+def test_both_paths_regress_covariates_out_and_weigh_as_repeated_rows():
+    rng = np.random.default_rng(0)
+    X, counts = rng.lognormal(size=(80, 5)), rng.integers(1, 4, 80)
+    covariates = np.c_[np.ones(80), X[:, :2] + rng.normal(size=(80, 2))]
+    problem, heights = make_problem(X, [3, 2]), torch.tensor(rng.uniform(1, 2, (5, 6)))
+    curves = problem.grid.basis(6).evaluate(heights.numpy(), X).repeat(counts, axis=0)
+    repeated = covariates.repeat(counts, axis=0)
+    effects = np.linalg.lstsq(repeated, curves - curves.mean(axis=0))[0]
+    expected = np.cov((curves - repeated @ effects).T, bias=True)
+    for units in both_paths(problem, X, 6, 0.1 * counts, covariates):
+        assert_allclose(units.effects(heights), effects, atol=1e-10)
+        assert_allclose(units.covariance(units.columns(heights), heights), expected, atol=1e-10)
 
 
 def pencil(covariance, widths, shrinkage):
@@ -114,7 +131,7 @@ def test_restarts_escape_a_stuck_fit():
     X = make_post_nonlinear(2000, random_state=4).data[:1000]
     problem, settings = make_problem(X, [5, 5]), Settings(48, "normal", 10.0, 0.0)
     units, start = (
-        problem.basis_covariance(WeightedRows(X), 48),
+        problem.basis_covariance(Rows.of(X), 48),
         problem.prior(settings.but(prior="linear")),
     )
     assert is_stuck(problem.solver(units, settings, start, 1e-3).run(100))

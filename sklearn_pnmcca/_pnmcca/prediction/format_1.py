@@ -4,6 +4,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from ..._io.rows import Rows
 from ..network import State
 from ..projection import LARGEST, Projection
 
@@ -25,9 +26,9 @@ class Format1Predictor:
             return self._predict(1, embedding * state["view_scale"][0] + state["view_mean"][0])
         return self._predict(-1, embedding * state["consensus_scale"] + state["consensus_mean"])
 
-    def from_other_views(self, view: int, block: np.ndarray) -> np.ndarray:
+    def from_other_views(self, view: int, block: Rows) -> np.ndarray:
         span, shares = self.projection.spans[view], self.projection.state["view_share"].copy()
-        read = np.delete(np.arange(block.shape[1]), span)
+        read = np.delete(np.arange(block.cells.shape[1]), span)
         columns = self.projection.imputer(read).fill(self.projection.undistort(block)[0][:, read])
         shares[view] = 0
         mixture = self.projection.views_mean.mixture(shares / shares.sum(axis=0))

@@ -6,9 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..._data.summary import DataSummary
+from ..._io.rows import Rows
 from ..._linalg import with_products
+from ..network import State
 from ..projection import LARGEST, Projection
 from .regression import ColumnRegression
+
+Columns = tuple[np.ndarray, np.ndarray]  # as they are, and undistorted
 
 
 class Predictor:
@@ -22,34 +26,37 @@ class Predictor:
 
     @classmethod
     def fit(
-        cls, projection: Projection, summary: DataSummary, embed: Callable[[np.ndarray], np.ndarray]
+        cls, projection: Projection, summary: DataSummary, embed: Callable[[Rows], np.ndarray]
     ) -> Self:
         extremes = np.array([marginal.values[[0, -1]] for marginal in summary.marginals]).T
-        fitted, rows = cls(projection, {"range": extremes}), summary.sample
-        everything = np.arange(rows.shape[1])
-        cells, undistorted = np.hsplit(fitted._completed(rows, everything), 2)
+        fitted, rows = cls(projection, {"range": extremes}), summary.rows
+        everything = np.arange(extremes.shape[1])
+        columns = fitted._completed(rows, everything)
 
-        def regress(features: np.ndarray, span: slice) -> dict[str, np.ndarray]:
-            used = ~np.isnan(features[:, 0]) & ~np.isnan(rows[:, span]).all(axis=1)
-            shares = np.full(used.sum(), 1 / used.sum())
-            targets = cells[used, span], undistorted[used, span]
-            return ColumnRegression.fit(features[used], *targets, shares).state
+        def regress(features: np.ndarray, targets: Columns, span: slice) -> State:
+            used = ~np.isnan(features[:, 0]) & ~np.isnan(rows.cells[:, span]).all(axis=1)
+            cells, undistorted = (each[used, span] for each in targets)
+            shares = rows.take(used).shares
+            return ColumnRegression.fit(features[used], cells, undistorted, shares).state
 
-        fitted.state["inverse"] = regress(fitted._with_products(embed(rows)), slice(None))
         fitted.state["by_view"] = [
-            regress(fitted._completed(rows, np.delete(everything, span)), span)
-            for span in projection.spans
+            regress(fitted._features(rows, span), columns, span) for span in projection.spans
         ]
+        if rows.covariates is not None:  # an embedding stands for a row at their average effect
+            adjusted = columns[1] - projection.curves.effect(rows)
+            columns = fitted._in_range_units(fitted._bent_back(adjusted)), adjusted
+        fitted.state["inverse"] = regress(fitted._with_products(embed(rows)), columns, slice(None))
         return fitted
 
     def from_embedding(self, embedding: np.ndarray) -> np.ndarray:
         predicted = ColumnRegression(self.state["inverse"]).predict(self._with_products(embedding))
         return self._in_original_units(predicted, slice(None))
 
-    def from_other_views(self, view: int, block: np.ndarray) -> np.ndarray:
+    def from_other_views(self, view: int, block: Rows) -> np.ndarray:
         span = self.projection.spans[view]
-        features = self._completed(block, np.delete(np.arange(block.shape[1]), span))
-        predicted = ColumnRegression(self.state["by_view"][view]).predict(features)
+        predicted = ColumnRegression(self.state["by_view"][view]).predict(
+            self._features(block, span)
+        )
         return self._in_original_units(predicted, span)
 
     def _with_products(self, embedding: np.ndarray) -> np.ndarray:
@@ -57,22 +64,36 @@ class Predictor:
         embedding = embedding.clip(-(LARGEST**0.5), LARGEST**0.5)
         return with_products(embedding, self.projection.state["weights"].shape[1])
 
-    def _completed(self, block: np.ndarray, read: np.ndarray) -> np.ndarray:
-        """Those columns as they are and undistorted, with their gaps filled from one another.
+    def _features(self, block: Rows, predicted: slice) -> np.ndarray:
+        columns = self._completed(block, np.delete(np.arange(len(self._low)), predicted))
+        return np.hstack(columns if block.covariates is None else [*columns, block.covariates])
 
-        A row that has none of them is NaN. Only the first half goes on past the training range.
+    def _completed(self, block: Rows, read: np.ndarray) -> Columns:
+        """Those columns, with their gaps filled from one another; NaN in a row that has none.
+
+        Undistorted, they stop at the ends of the training range.
         """
-        curves, low, high = self.projection.curves, self._low, self._high
-        undistorted, gaps = curves.undistort(block.clip(low, high))[0], np.isnan(block[:, read])
+        curves, cells = self.projection.curves, block.cells
+        undistorted = curves.undistort(cells.clip(self._low, self._high))[0]
+        gaps = np.isnan(cells[:, read])
         if gaps.any():
+            effect = curves.effect(block)
+            undistorted = undistorted - effect
             undistorted[:, read] = self.projection.imputer(read).fill(undistorted[:, read])
-            filled = curves.distort(np.nan_to_num(undistorted)).clip(low, high)
-            block = np.where(np.isnan(block), filled, block)
+            undistorted += effect
+            cells = np.where(np.isnan(cells), self._bent_back(undistorted), cells)
+        cells, undistorted = self._in_range_units(cells)[:, read], undistorted[:, read]
+        cells[gaps.all(axis=1)] = undistorted[gaps.all(axis=1)] = np.nan
+        return cells, undistorted
+
+    def _bent_back(self, undistorted: np.ndarray) -> np.ndarray:
+        cells = self.projection.curves.distort(np.nan_to_num(undistorted))
+        return cells.clip(self._low, self._high)
+
+    def _in_range_units(self, cells: np.ndarray) -> np.ndarray:
+        extent = np.where(self._high > self._low, self._high - self._low, np.inf)
         with np.errstate(over="ignore"):
-            cells = ((block - low) / np.where(high > low, high - low, np.inf))[:, read]
-        completed = np.hstack([cells.clip(-LARGEST, LARGEST), undistorted[:, read]])
-        completed[gaps.all(axis=1)] = np.nan
-        return completed
+            return ((cells - self._low) / extent).clip(-LARGEST, LARGEST)
 
     def _in_original_units(self, predicted: np.ndarray, span: slice) -> np.ndarray:
         """A column that never changed its sign does not do so now."""

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from ..._data.missing import choose_ridge
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
+from ..._io.rows import Rows
 from ..._io.table import Table
 from ..._runtime import check_memory, own_generator, single_threaded
 from ..network import NetworkFit, PostNonlinearModule, State
@@ -32,8 +33,9 @@ ADAM_BETAS = (0.97, 0.99)
 
 
 def check_problem(table: Table, params: dict[str, Any]) -> None:
-    if params["cv"] is not None:
-        raise ValueError("network='relu' chooses no settings, so it takes no cv. Leave cv=None.")
+    for name in ("cv", "covariates", "linear_columns"):
+        if params[name] is not None:
+            raise ValueError(f"network='relu' takes no {name}. Leave {name}=None, or use 'spline'.")
     if params["n_components"] == "auto":
         raise ValueError("network='relu' cannot choose n_components='auto'. Give a number.")
     n_rows, n_columns, size = table.n_rows, table.n_columns, _hidden_size(params)
@@ -60,10 +62,11 @@ def fit_network(
     loop: TrainingLoop,
     splitter: Splitter,
 ) -> NetworkFit:
-    columns, scaling = _scale_columns(_usable_rows(table, summary))
+    rows = _usable_rows(table, summary)
+    columns, scaling = _scale_columns(rows.cells)
     rng = own_generator(params["random_state"])
     offsets = draw_offsets(_hidden_size(params), rng)
-    solver = SlackSolver(table.widths, params["n_components"], columns.shape[1])
+    solver = SlackSolver(table.widths, params["n_components"], rows.shares)
     with single_threaded():
         start = _starting_layers(columns, offsets, params["n_hidden_layers"], rng)
         weights = torch.zeros(table.n_columns, params["n_components"], dtype=torch.float64)
@@ -94,7 +97,7 @@ def fit_network(
             curves=curves,
             weights=solver.weights(correlation),
             covariance=correlation,
-            ridge=choose_ridge(correlation, columns.shape[1]),
+            ridge=choose_ridge(correlation, solver.n_rows),
             history=net.plain_history(),
             converged=converged,
             hidden_size=len(offsets),
@@ -105,11 +108,11 @@ def _hidden_size(params: dict[str, Any]) -> int:
     return AUTO_HIDDEN_SIZE if params["hidden_size"] == "auto" else int(params["hidden_size"])
 
 
-def _usable_rows(table: Table, summary: DataSummary) -> np.ndarray:
+def _usable_rows(table: Table, summary: DataSummary) -> Rows:
     rows = summary.all_rows(table)
-    rows = rows[~np.isnan(rows).all(axis=1)]
+    rows = rows.take(~np.isnan(rows.cells).all(axis=1))
     for column in np.flatnonzero(summary.is_scant):
-        rows[:, column] = summary.marginals[column].values[0]
+        rows.cells[:, column] = summary.marginals[column].values[0]
     return rows
 
 

@@ -26,9 +26,10 @@ class Slack(NamedTuple):
 class SlackSolver:
     """Minimises the sum over views of ``|U - B f(x)|²`` over U and every B at once."""
 
-    def __init__(self, widths: Sequence[int], n_components: int, n_rows: int) -> None:
+    def __init__(self, widths: Sequence[int], n_components: int, shares: np.ndarray) -> None:
         self.widths, self.spans, self.n_components = widths, view_slices(widths), n_components
-        self.n_rows, self.columns_per_row = n_rows, sum(widths) / n_rows
+        self.shares, self.n_rows = shares, 1 / (shares @ shares)  # Kish's effective number
+        self.columns_per_row = sum(widths) / self.n_rows
         self.ridge = MIN_RIDGE + max(self.columns_per_row - MANY_COLUMNS_PER_ROW, 0)
         self._correlation = np.eye(sum(widths))
 
@@ -41,7 +42,11 @@ class SlackSolver:
         ridge = self._gap_ridge() if has_gaps else 0.0
         # EM goes on from its last result, since f changes little between calls.
         mean, covariance = estimate_gaussian(
-            (undistorted - rough_mean) / rough_scale, ridge, self._correlation, EM_STEPS
+            (undistorted - rough_mean) / rough_scale,
+            ridge,
+            self._correlation,
+            EM_STEPS,
+            self.shares,
         )
         scale = np.where(varies, np.sqrt(np.diag(covariance)), 1.0)
         self._correlation = covariance * np.outer(varies / scale, varies / scale)
@@ -68,6 +73,6 @@ class SlackSolver:
         if previous_weights.any():
             # The solution is free to rotate, and Adam's moments belong to the last rotation.
             weights = weights @ orthogonal_procrustes(weights, previous_weights * scale[:, None])[0]
-        total = standardised @ weights
-        target = np.sqrt(len(total)) * polar(total - total.mean(axis=0))[0]
+        total, roots = standardised @ weights, np.sqrt(self.shares)[:, None]
+        target = polar(roots * (total - self.shares @ total))[0] / roots
         return Slack(weights / scale[:, None], mean, standardised * scale, target)

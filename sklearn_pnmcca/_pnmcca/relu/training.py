@@ -32,6 +32,7 @@ class Alternation:
         self.gaps = rows.isnan() if rows.isnan().any() else None
         self.rows, self.solver, self.rng = rows.nan_to_num(), solver, rng
         self.reconstruction_weight = reconstruction_weight
+        self.weights = rows.new_tensor(solver.shares * len(solver.shares))
         self.target, self.filled = rows.new_empty(0), rows.new_empty(0)
         self._previous: tuple[float, Tensor, Tensor] | None = None
         self._streak = 0
@@ -58,10 +59,10 @@ class Alternation:
             errors = errors.masked_fill(self.gaps[:, batch], 0)
             undistorted = torch.where(self.gaps[:, batch], self.filled[:, batch], undistorted)
         embeddings = (self.membership * module.weights.T) @ undistorted
-        mismatch = (embeddings - self.target[:, batch]).square().sum() / rows.shape[1]
-        return mismatch, mismatch.add(
-            errors.square().sum(), alpha=self.reconstruction_weight / rows.shape[1]
-        )
+        shares = self.weights[batch] / rows.shape[1]
+        mismatch = ((embeddings - self.target[:, batch]).square() @ shares).sum()
+        errors = (errors.square() @ shares).sum()
+        return mismatch, mismatch.add(errors, alpha=self.reconstruction_weight)
 
     @torch.no_grad()
     def undistorted(self, module: Any) -> np.ndarray:

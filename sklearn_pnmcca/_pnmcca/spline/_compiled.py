@@ -90,6 +90,19 @@ def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) ->
 
 
 @compiled
+def add_sums_with(
+    first: np.ndarray, values: np.ndarray, others: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add each B-spline's products with the columns of `others` to `sums[column, spline]`."""
+    for column in range(first.shape[0]):
+        for row in range(first.shape[1]):
+            for j in range(4):
+                total, value = sums[column, first[column, row] + j], values[column, row, j]
+                for k in range(others.shape[1]):
+                    total[k] += value * others[row, k]
+
+
+@compiled
 def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     """Each column's curve at located cells. `basis_values` does the same for each B-spline."""
     result = np.empty(positions.shape)

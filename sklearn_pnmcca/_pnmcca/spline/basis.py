@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr, ndtri
 
 from ..._data.marginals import Marginal
+from ..._io.rows import Rows
 from . import _compiled
 from ._compiled import frozen
 
@@ -121,10 +122,11 @@ class KnotGrid:
         self._bases: dict[int, Basis] = {}
         self._priors: dict[tuple[int, str], np.ndarray] = {}
 
-    def over(self, rows: np.ndarray, weights: np.ndarray) -> "KnotGrid":
+    def over(self, rows: Rows) -> "KnotGrid":
         """The grid of the rows that count. Knots past them would pass guesses off as fitted."""
+        weights = rows.relative_weights
         typical = np.quantile(weights, 0.5, weights=weights, method="inverted_cdf")
-        found = (Marginal.of(cells, weights / typical).trimmed() for cells in rows.T)
+        found = (Marginal.of(cells, weights / typical).trimmed() for cells in rows.cells.T)
         marginals = [
             new if min(len(new.values), len(old.values)) > 1 else old
             for new, old in zip(found, self._marginals, strict=True)

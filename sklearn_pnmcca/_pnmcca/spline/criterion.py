@@ -8,6 +8,9 @@ where error_k is the squared mean distance between partners on component k, over
 both views confirm: the mean of the smaller of their squares. A curve that flattens most rows, or a
 component that repeats another, does not lower the ranks. The second term sees what they cannot: a
 rare group, and the better of two fits in which every partner is the nearest.
+
+With covariates, `uneven_spread` is added. Where they do not act additively on the curves, they stay
+in the columns' spread. That would make partners match too, and so reward the worst adjustment.
 """
 
 from collections.abc import Sequence
@@ -16,6 +19,8 @@ from itertools import combinations
 
 import numpy as np
 
+from ..._io.rows import Rows
+from ..._linalg import principal_axes
 from ..._matching import N_STRANGERS, partner_ranks
 from .problem import TOL
 
@@ -54,6 +59,16 @@ def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -
             influence[rows] += weights[rows] * pair_influence
     total = total or 1.0
     return Verdict(loss / total, np.bincount(units, influence) / total)
+
+
+def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
+    """Minus the mean log of the share of the adjusted columns' sizes that covariates leave."""
+    assert rows.covariates is not None
+    roots, sizes = np.sqrt(rows.shares)[:, None], np.ma.masked_invalid(np.abs(columns))
+    centred = roots * (sizes - np.ma.average(sizes, 0, rows.shares)).filled(0.0)
+    explained = principal_axes(roots * rows.covariates)[0].T @ centred
+    shares = (explained**2).sum(axis=0) / ((centred**2).sum(axis=0) + 1e-12)
+    return -float(np.log(1 - shares + 1e-6).mean())
 
 
 def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..._data.splits import Split
 from ..._linalg import view_slices
-from .criterion import Verdict, judge
+from .criterion import Verdict, judge, uneven_spread
 from .dimension import count_components
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
-from .rows import PreparedRows
+from .reweighting import PreparedRows
 
 STEPS, ROUGH_TOL = 8, 1e-2
 
@@ -23,6 +23,7 @@ class Candidate:
     settings: Settings
     log_heights: list[Tensor]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
+    residue: float  # of the covariates in the held-out columns
     verdict: Verdict
 
     @property
@@ -38,22 +39,26 @@ class Folds:
         self, problem: SplineProblem, rows: PreparedRows, splits: Sequence[Split], units: np.ndarray
     ) -> None:
         self.problem, self.rows, self.splits = problem, rows, splits
-        held_out = np.concatenate([test for _, test in splits])
-        self._weights, self._units = rows.trust[held_out], units[held_out]
+        held_out = self._held_out = np.concatenate([test for _, test in splits])
+        self._weights, self._units = rows.seen.relative_weights[held_out], units[held_out]
         self._covariances: dict[int, list[BasisCovariance]] = {}
 
-    def judge(self, embeddings: Sequence[np.ndarray]) -> Verdict:
-        return judge(embeddings, self._weights, self._units)
+    def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
+        verdict = judge(embeddings, self._weights, self._units)
+        return Verdict(verdict.loss + residue, verdict.influence)
 
     def train(self, settings: Settings, start: Candidate | None) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""
         iterates = self._descend(settings, start)
         log_heights, embed = [each.log_heights for each in iterates], self._embedder(iterates)
+        residue = self._residue(iterates)
 
         def with_shrinkage(shrinkage: float) -> Candidate:
             embeddings = embed(self.problem.n_components, shrinkage)
             chosen = settings.but(shrinkage=shrinkage)
-            return Candidate(chosen, log_heights, embeddings, self.judge(embeddings))
+            return Candidate(
+                chosen, log_heights, embeddings, residue, self.judge(embeddings, residue)
+            )
 
         return with_shrinkage
 
@@ -72,13 +77,9 @@ class Folds:
 
     def _embedder(self, iterates: Sequence[Iterate]) -> Callable[[int, float], list[np.ndarray]]:
         """Each fold's held-out embeddings, for any number of components and any shrinkage."""
-        size, spans = iterates[0].heights.shape[1], view_slices(self.problem.widths)
-        basis, covariances = self.problem.grid.basis(size), self._covariances_at(size)
-        held_out = [
-            basis.evaluate(iterate.heights.cpu().numpy(), self.rows.seen[test]).T
-            - (units.means * iterate.heights).sum(1, keepdim=True).cpu().numpy()
-            for iterate, units, (_, test) in zip(iterates, covariances, self.splits, strict=True)
-        ]
+        covariances = self._covariances_at(iterates[0].heights.shape[1])
+        held_out = list(map(self._held_out_columns, iterates, covariances, self.splits))
+        spans = view_slices(self.problem.widths)
 
         def embed(n_components: int, shrinkage: float) -> list[np.ndarray]:
             embeddings = []
@@ -91,6 +92,29 @@ class Folds:
             return embeddings
 
         return embed
+
+    def _residue(self, iterates: Sequence[Iterate]) -> float:
+        if self.rows.seen.covariates is None:
+            return 0.0
+        covariances = self._covariances_at(iterates[0].heights.shape[1])
+        folds = zip(iterates, covariances, self.splits, strict=True)
+        columns = [
+            self._held_out_columns(*each).T * each[0].solution.cca.inverse_scale.cpu().numpy()
+            for each in folds
+        ]
+        return uneven_spread(np.vstack(columns), self.rows.seen.take(self._held_out))
+
+    def _held_out_columns(
+        self, iterate: Iterate, units: BasisCovariance, split: Split
+    ) -> np.ndarray:
+        """(n_columns, n_rows), centred and adjusted as the fold's training rows are."""
+        heights, rows = iterate.heights, self.rows.seen.take(split[1])
+        basis = self.problem.grid.basis(heights.shape[1])
+        columns = basis.evaluate(heights.cpu().numpy(), rows.cells)
+        columns -= (units.means * heights).sum(1).cpu().numpy()
+        if rows.covariates is not None:
+            columns -= rows.covariates @ units.effects(heights).cpu().numpy()
+        return columns.T
 
     def _covariances_at(self, size: int) -> list[BasisCovariance]:
         if size not in self._covariances:

@@ -20,7 +20,12 @@ class SplineCurves(Curves):
 
     @classmethod
     def of(
-        cls, basis: Basis, log_heights: np.ndarray, mean: np.ndarray, inverse_scale: np.ndarray
+        cls,
+        basis: Basis,
+        log_heights: np.ndarray,
+        mean: np.ndarray,
+        inverse_scale: np.ndarray,
+        effects: np.ndarray | float = 0.0,
     ) -> Self:
         pieces = basis.curve_pieces(np.exp(log_heights))
         pieces[..., 0] -= mean[:, None]
@@ -31,6 +36,7 @@ class SplineCurves(Curves):
                 "mean": mean,
                 "inverse_scale": inverse_scale,
                 "pieces": pieces * inverse_scale[:, None, None],
+                "effects": effects * inverse_scale,
             }
         )
 

@@ -21,6 +21,11 @@ class DenseCovariance(BasisCovariance):
         self.widths, self.n_rows = widths, moments.n_rows
         self.means = torch.tensor(means.copy(), device=device)
         self._gram = torch.from_numpy(gram).to(device)
+        self._effects = self.means.new_zeros(*means.shape, 0)
+        if moments.with_covariates.size:
+            explained, to_basis = map(self.means.new_tensor, moments.covariate_regression(size))
+            self._gram.addmm_(explained.flatten(0, 1), explained.flatten(0, 1).T, alpha=-1)
+            self._effects = explained @ to_basis
         self._same_view = torch.block_diag(*(self._gram.new_ones(w, w) for w in widths))
         self._same_column = torch.eye(sum(widths), dtype=torch.float64, device=device)
 
@@ -31,6 +36,9 @@ class DenseCovariance(BasisCovariance):
 
     def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
         return (columns * heights).sum(2)
+
+    def effects(self, heights: Tensor) -> Tensor:
+        return (self._effects * heights[..., None]).sum(1).T
 
     def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA:
         covariance = self.covariance(columns, heights)
@@ -47,7 +55,7 @@ class DenseCovariance(BasisCovariance):
 
     def step_solver(
         self, iterate: Iterate, ridge: float
-    ) -> Callable[[Tensor, float], Tensor | None]:
+    ) -> Callable[[Tensor, Tensor], Tensor | None]:
         n_columns, size = iterate.heights.shape
         laplacian, weights = self._patterns(ridge)[1], iterate.solution.weights
         # What a change of B can make up for is no part of the curvature.
@@ -63,8 +71,8 @@ class DenseCovariance(BasisCovariance):
         blocks.add_(penalty / (heights[:, :, None] * heights[:, None]))
         undamped = matrix.diagonal().clone()
 
-        def solve(gradient: Tensor, damping: float) -> Tensor | None:
-            matrix.diagonal().copy_(undamped + damping / heights.flatten().square())
+        def solve(gradient: Tensor, damping: Tensor) -> Tensor | None:
+            matrix.diagonal().copy_(undamped + (damping / heights.square()).flatten())
             solution = _solve_definite(matrix, (gradient / heights).view(-1, 1))
             return None if solution is None else solution.view_as(heights) / heights
 

@@ -14,6 +14,7 @@ from ..._data.missing import choose_ridge
 from ..._data.outliers import columns_with_rare_groups
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
+from ..._io.rows import Rows
 from ..._io.table import Table
 from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded, warn
 from ..network import NetworkFit, PostNonlinearModule
@@ -26,13 +27,12 @@ from .model_selection import SIZES, Options
 from .moments import Moments, measure
 from .problem import MAX_ITER, N_RESTARTS, TOL, Settings, SplineProblem
 from .reweighting import Reweighting
-from .rows import WeightedRows
 from .training import SolverOptimizer, SplineNet
 from .tuning import tune
 
 __all__ = ["CURVES", "MAX_ITER", "TOL", "check_problem", "fit_network"]
 
-Prepare = Callable[[np.ndarray, int], tuple[WeightedRows, int]]
+Prepare = Callable[[Rows], tuple[Rows, int]]
 
 CURVES = SplineCurves
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
@@ -58,13 +58,13 @@ def fit_network(
     loop: TrainingLoop,
     splitter: Splitter,
 ) -> NetworkFit:
-    is_linear = np.zeros(table.n_columns, dtype=bool)
+    is_linear = is_fixed = params["linear_columns"]
     if params["prior"] == "auto":  # ranks would close the gap that sets a rare group apart
-        is_linear = columns_with_rare_groups(summary.marginals, table, summary.sample)
+        is_linear = is_fixed | columns_with_rare_groups(summary.marginals, table, summary.sample)
     grid = KnotGrid(summary.marginals, is_linear)
     most = most_components(table, summary) if params["n_components"] == "auto" else 0
     options = Options.of(params, grid.most_units, most)
-    problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device)
+    problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device, is_fixed)
     affordable = [size for size in options.size if _memory(table, size) <= MEMORY_LIMIT]
     options.size = affordable or options.size[:1]
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
@@ -121,18 +121,18 @@ def _read_covariance(
         )
         return problem.dense_covariance(moments, size), n_discordant
     with single_threaded():
-        rows, n_discordant = prepare(summary.all_rows(table), 0)
+        rows, n_discordant = prepare(summary.all_rows(table))
         return problem.basis_covariance(rows, size), n_discordant
 
 
-def _as_they_are(block: np.ndarray, start: int) -> tuple[WeightedRows, int]:
-    return WeightedRows(block), 0
+def _as_they_are(block: Rows) -> tuple[Rows, int]:
+    return block, 0
 
 
 def _block_moments(
-    basis: Basis, prepare: Prepare, device: torch.device, block: np.ndarray, start: int
+    basis: Basis, prepare: Prepare, device: torch.device, block: Rows
 ) -> tuple[Moments, int]:
-    rows, n_discordant = prepare(block, start)
+    rows, n_discordant = prepare(block)
     return measure(basis, rows, device), n_discordant
 
 

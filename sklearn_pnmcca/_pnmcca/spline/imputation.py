@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from ..._data.missing import GaussianImputer, choose_ridge, estimate_gaussian
+from ..._io.rows import Rows
 from ..._linalg import view_slices
 from .curves import SplineCurves
 
@@ -35,44 +36,48 @@ class Completion:
 
     @classmethod
     def fit(
-        cls, curves: SplineCurves, widths: Sequence[int], rows: np.ndarray, guess: np.ndarray
+        cls, curves: SplineCurves, widths: Sequence[int], rows: Rows, guess: np.ndarray
     ) -> Self:
         """`guess` is a first covariance of the undistorted columns."""
-        undistorted, ridge = cls._undistort(curves, rows), choose_ridge(guess, len(rows))
-        mean, covariance = estimate_gaussian(undistorted, ridge, guess, EM_STEPS)
-        return cls(curves, widths, mean, covariance, len(rows))
+        undistorted, n_rows = cls._undistort(curves, rows), len(rows.cells)
+        ridge = choose_ridge(guess, n_rows)
+        mean, covariance = estimate_gaussian(undistorted, ridge, guess, EM_STEPS, rows.weights)
+        return cls(curves, widths, mean, covariance, n_rows)
 
     @staticmethod
-    def _undistort(curves: SplineCurves, rows: np.ndarray) -> np.ndarray:
-        return np.where(curves.state["inverse_scale"] > 0, curves.undistort(rows)[0], 0.0)
+    def _undistort(curves: SplineCurves, rows: Rows) -> np.ndarray:
+        return np.where(curves.state["inverse_scale"] > 0, curves.adjusted(rows)[0], 0.0)
 
-    def centred(self, rows: np.ndarray) -> np.ndarray:
+    def centred(self, rows: Rows) -> np.ndarray:
         return self._undistort(self.curves, rows) - self.mean
 
-    def drawn(self, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """The rows with their gaps drawn. `positions` ties the draws to rows, in any blocks."""
-        centred, noise = self.centred(rows), self.noise[positions % len(self.noise)]
+    def drawn(self, rows: Rows) -> Rows:
+        """The rows with their gaps drawn. A draw is tied to its row's position, in any block."""
+        centred, noise = self.centred(rows), self.noise[rows.positions % len(self.noise)]
         return self._bent_back(rows, self.whole.draw(centred, noise))
 
-    def expected(self, rows: np.ndarray) -> np.ndarray:
+    def expected(self, rows: Rows) -> Rows:
         """The rows with each gap at its mean given its own view. An absent view stays NaN."""
         centred = self.centred(rows)
         for imputer, span in zip(self.by_view, self.spans, strict=True):
             centred[:, span] = imputer.fill(centred[:, span])
         filled = self._bent_back(rows, centred)
         for span in self.spans:
-            filled[np.isnan(rows[:, span]).all(axis=1), span] = np.nan
+            filled.cells[np.isnan(rows.cells[:, span]).all(axis=1), span] = np.nan
         return filled
 
-    def embed(self, rows: np.ndarray, components: np.ndarray) -> np.ndarray:
+    def embed(self, rows: Rows, components: np.ndarray) -> np.ndarray:
         """Each view's embedding from its own cells, and the variance that its gaps leave in it."""
         centred, views = self.centred(rows), zip(self.by_view, self.spans, strict=True)
         parts = [imputer.project(centred[:, span], components[span]) for imputer, span in views]
         return np.swapaxes(parts, 0, 1)
 
-    def _bent_back(self, rows: np.ndarray, centred: np.ndarray) -> np.ndarray:
-        gappy, filled = np.isnan(rows).any(axis=1), rows.copy()
-        cells = self.curves.distort(centred[gappy] + self.mean)
-        filled[gappy] = np.where(np.isnan(rows[gappy]), cells, rows[gappy])
+    def _bent_back(self, rows: Rows, centred: np.ndarray) -> Rows:
+        gappy, filled = np.isnan(rows.cells).any(axis=1), rows.cells.copy()
+        undistorted = centred[gappy] + self.mean + self.curves.effect(rows.take(gappy))
+        filled[gappy] = np.where(
+            np.isnan(filled[gappy]), self.curves.distort(undistorted), filled[gappy]
+        )
         low, high = self.curves.state["knots"][:, [0, -1]].T
-        return filled.clip(low, np.where(self.curves.state["inverse_scale"] > 0, high, low))
+        high = np.where(self.curves.state["inverse_scale"] > 0, high, low)
+        return rows.with_cells(filled.clip(low, high))

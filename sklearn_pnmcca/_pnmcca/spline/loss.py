@@ -27,6 +27,8 @@ from torch import Tensor
 from ..linear import JITTER, LinearCCA, LinearSolution
 from .penalty import LocalPenalty, Penalty
 
+RIGID_DAMPING = 1e20
+
 
 @dataclass
 class Iterate:
@@ -52,7 +54,10 @@ class Iterate:
 
 
 class BasisCovariance(ABC):
-    """The units' covariance over some rows, known through its action on curves."""
+    """The units' covariance over some rows, known through its action on curves.
+
+    Any covariates are regressed out of the units first, which makes it a Schur complement.
+    """
 
     widths: Sequence[int]
     n_rows: float  # the effective number, if they are weighted
@@ -67,6 +72,10 @@ class BasisCovariance(ABC):
         """The curves' covariance, (n_columns, n_columns)."""
 
     @abstractmethod
+    def effects(self, heights: Tensor) -> Tensor:
+        """The centred curves' regression on the covariates' basis, (n_basis, n_columns)."""
+
+    @abstractmethod
     def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA: ...
 
     @abstractmethod
@@ -76,8 +85,8 @@ class BasisCovariance(ABC):
     @abstractmethod
     def step_solver(
         self, iterate: Iterate, ridge: float
-    ) -> Callable[[Tensor, float], Tensor | None]:
-        """A function of (gradient, damping) that solves with the Gauss-Newton matrix.
+    ) -> Callable[[Tensor, Tensor], Tensor | None]:
+        """A function of (gradient, each column's damping) that gives the Gauss-Newton step.
 
         It returns None if the damping is too low to make that matrix definite.
         """
@@ -90,10 +99,13 @@ class Objective:
     prior: Tensor
     smoothing: float
     shrinkage: float
+    is_fixed: Tensor  # (n_columns, 1): the curves that stay at the prior
 
     @property
     def is_rigid(self) -> bool:
-        return self.smoothing == float("inf") or self.prior.shape[1] == 1
+        return (
+            self.smoothing == float("inf") or self.prior.shape[1] == 1 or bool(self.is_fixed.all())
+        )
 
     @cached_property
     def penalty(self) -> Penalty:
@@ -101,6 +113,7 @@ class Objective:
         return Penalty(self.prior, smoothing, self.units.means, self.units.n_rows)
 
     def at(self, log_heights: Tensor) -> Iterate:
+        log_heights = self.prior.where(self.is_fixed, log_heights)
         heights, penalty = log_heights.exp(), self.penalty.at(log_heights)
         columns = self.units.columns(heights)
         problem = self.units.linear_cca(columns, heights)
@@ -112,4 +125,6 @@ class Objective:
         return iterate.penalty.add_gradient(self.units.gradient(iterate, self.shrinkage + JITTER))
 
     def step_solver(self, iterate: Iterate) -> Callable[[Tensor, float], Tensor | None]:
-        return self.units.step_solver(iterate, self.shrinkage + JITTER)
+        solve = self.units.step_solver(iterate, self.shrinkage + JITTER)
+        rigidity = RIGID_DAMPING * self.is_fixed.double()
+        return lambda gradient, damping: solve(gradient, damping + rigidity)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._io.rows import Rows
+from ..._linalg import principal_axes
 from ..linear import LinearCCA
 from . import _compiled
 from .basis import Basis
@@ -20,15 +22,32 @@ class MatrixFreeCovariance(BasisCovariance):
     """Its `columns` are the centred curves at the rows, times the root of each row's share."""
 
     def __init__(
-        self, design: "Design", widths: Sequence[int], weights: np.ndarray | None = None
+        self, basis: Basis, rows: Rows, widths: Sequence[int], device: torch.device
     ) -> None:
-        shares = np.ones(design.shape[1]) if weights is None else weights
-        self._shares = torch.tensor(shares / shares.sum(), device=design.device)
+        self.widths, self._design = list(widths), Design(basis, rows.cells, device)
+        self._shares = torch.tensor(rows.shares, device=device)
         self._roots, self.n_rows = self._shares.sqrt(), 1 / self._shares.square().sum().item()
-        self.widths, self._design = list(widths), design
-        self.means = design.unit_sums(self._shares.expand(design.shape))
+        self.means = self._design.unit_sums(self._shares.expand(self._design.shape))
+        self._covariates = self._shares.new_zeros(len(rows.cells), 0)  # orthonormal
+        self._to_basis = self._shares.new_zeros(0, 0)
+        if rows.covariates is not None:
+            scores, squares, axes = principal_axes(np.sqrt(rows.shares)[:, None] * rows.covariates)
+            self._covariates, self._to_basis = map(
+                self._shares.new_tensor, (scores, axes / squares**0.5)
+            )
 
     def columns(self, heights: Tensor) -> Tensor:
+        columns, covariates = self._centred(heights), self._covariates
+        if covariates.numel():
+            columns.addmm_(columns @ covariates, covariates.T, alpha=-1)
+        return columns
+
+    def effects(self, heights: Tensor) -> Tensor:
+        if not self._covariates.numel():
+            return heights.new_zeros(0, len(heights))
+        return self._to_basis @ (self._centred(heights) @ self._covariates).T
+
+    def _centred(self, heights: Tensor) -> Tensor:
         means = (self.means * heights).sum(1, keepdim=True)
         return self._design.curves(heights, means).mul_(self._roots)
 
@@ -48,7 +67,7 @@ class MatrixFreeCovariance(BasisCovariance):
 
     def step_solver(
         self, iterate: Iterate, ridge: float
-    ) -> Callable[[Tensor, float], Tensor | None]:
+    ) -> Callable[[Tensor, Tensor], Tensor | None]:
         weights, heights, n_views = iterate.solution.weights, iterate.heights, len(self.widths)
         scaled_weights, others = (
             iterate.weights_over_eigenvalues,
@@ -76,7 +95,7 @@ class MatrixFreeCovariance(BasisCovariance):
             product = self._pull_back(iterate, scaled_weights, residuals, own)
             return iterate.penalty.add_curvature_times(product, direction)
 
-        def solve(gradient: Tensor, damping: float) -> Tensor | None:
+        def solve(gradient: Tensor, damping: Tensor) -> Tensor | None:
             # Each column's own block of the matrix serves as the preconditioner.
             scaled = heights * ((n_views - 1) * (1 + ridge) * importance).sqrt()
             blocks = (self._own_covariances * scaled[:, None]).mul_(scaled[..., None])
@@ -85,7 +104,7 @@ class MatrixFreeCovariance(BasisCovariance):
             if failed.any():
                 return None
             return _conjugate_gradients(
-                lambda direction: curvature(direction).add_(direction, alpha=damping),
+                lambda direction: curvature(direction).addcmul_(direction, damping),
                 lambda residual: _solve_blocks(factors, residual),
                 gradient,
             )

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..._io.rows import Rows
+from ..._linalg import range_of
 from . import _compiled
 from .basis import Basis
 from .curves import basis_values
-from .rows import WeightedRows
 
 KERNEL_CELLS = 2**15  # per call, so that the basis values stay in the cache
 DEVICE_CELLS = 2**24
@@ -23,6 +24,8 @@ class Moments(NamedTuple):
     products: np.ndarray  # (n_columns, n_columns, n_splines, n_splines); 0 where a > b
     weight: float  # summed over the rows
     squared_weight: float
+    with_covariates: np.ndarray  # (n_columns, n_splines, n_basis); n_basis may be 0
+    covariate_products: np.ndarray  # (n_basis, n_basis)
 
     def plus(self, other: "Moments") -> "Moments":
         return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
@@ -48,33 +51,44 @@ class Moments(NamedTuple):
             covariance[column, :, column:] = isplines.transpose(2, 0, 1)
         return to_isplines(means, size), covariance.reshape(n_columns * size, -1)
 
+    def covariate_regression(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The I-splines' covariance with a white form of the covariates' basis, (n_columns, size,
+        rank); and the map from that form to the basis, (rank, n_basis).
+        """
+        basis_mean = self.covariate_products[0] / self.weight  # its first column is 1
+        sums = to_isplines(self.with_covariates.mT, size).mT / self.weight
+        variances, axes = range_of(self.covariate_products / self.weight)
+        whitener = axes / np.sqrt(variances)
+        return (sums - sums[..., :1] * basis_mean) @ whitener, whitener.T
+
 
 def to_isplines(splines: np.ndarray, size: int) -> np.ndarray:
     return splines[..., size:0:-1].cumsum(axis=-1)[..., ::-1]
 
 
-def measure(basis: Basis, rows: WeightedRows, device: torch.device) -> Moments:
-    cells, weights = rows
-    roots = None if weights is None else np.sqrt(weights)
-    if device.type == "cpu":
-        products = _compiled_products(basis, cells, roots)
-    else:
-        products = torch_products(basis, cells, device, roots)
-    if weights is None:
-        return Moments(products, len(cells), len(cells))
-    return Moments(products, weights.sum(), weights @ weights)
-
-
-def _compiled_products(basis: Basis, rows: np.ndarray, roots: np.ndarray | None) -> np.ndarray:
+def measure(basis: Basis, rows: Rows, device: torch.device) -> Moments:
+    cells, weights = rows.cells, rows.relative_weights
+    roots = None if rows.weights is None else np.sqrt(weights)
+    covariates = np.empty((len(cells), 0)) if rows.covariates is None else rows.covariates
+    covariates = covariates * np.sqrt(weights)[:, None]
     n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
     products = np.zeros((n_columns, n_columns, n_splines, n_splines))
-    step = max(KERNEL_CELLS // n_columns, _compiled.TILE_ROWS)
-    for start in range(0, len(rows), step):
-        first, values = basis.values(rows[start : start + step])
+    with_covariates = np.zeros((n_columns, n_splines, covariates.shape[1]))
+    is_cpu, step = device.type == "cpu", max(KERNEL_CELLS // n_columns, _compiled.TILE_ROWS)
+    for start in range(0, len(cells), step) if is_cpu or covariates.size else ():
+        first, values = basis.values(cells[start : start + step])
         if roots is not None:
             values *= roots[start : start + step, None]
-        _compiled.add_products(first, values, products)
-    return products
+        if is_cpu:
+            _compiled.add_products(first, values, products)
+        if covariates.size:
+            _compiled.add_sums_with(
+                first, values, covariates[start : start + step], with_covariates
+            )
+    if not is_cpu:
+        products = torch_products(basis, cells, device, roots)
+    squares = covariates.T @ covariates
+    return Moments(products, weights.sum(), weights @ weights, with_covariates, squares)
 
 
 def torch_products(

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._io.rows import Rows
 from ..._linalg import distinct_rows
 from .basis import PRIORS, Basis, KnotGrid
 from .cost import ALWAYS_DENSE, prefers_dense
 from .curves import SplineCurves
 from .dense import DenseCovariance
 from .loss import BasisCovariance, Iterate, Objective
-from .matrix_free import Design, MatrixFreeCovariance
+from .matrix_free import MatrixFreeCovariance
 from .moments import Moments, measure
-from .rows import WeightedRows
 from .solver import LevenbergMarquardt
 
 MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, len(PRIORS)
@@ -39,13 +39,21 @@ class SplineProblem:
     widths: Sequence[int]
     n_components: int
     device: torch.device
+    is_fixed: np.ndarray  # the columns whose curves stay at the prior
 
     def prior(self, settings: Settings) -> Tensor:
         return torch.tensor(self.grid.prior(settings.size, settings.prior), device=self.device)
 
     def objective(self, units: BasisCovariance, settings: Settings) -> Objective:
-        prior = self.prior(settings)
-        return Objective(units, self.n_components, prior, settings.smoothing, settings.shrinkage)
+        prior, is_fixed = self.prior(settings), torch.tensor(self.is_fixed, device=self.device)
+        return Objective(
+            units,
+            self.n_components,
+            prior,
+            settings.smoothing,
+            settings.shrinkage,
+            is_fixed[:, None],
+        )
 
     def solver(
         self,
@@ -73,23 +81,21 @@ class SplineProblem:
         present = self.grid.basis(log_heights.shape[1])
         return torch.tensor(basis.refit(present, log_heights.cpu().numpy()), device=self.device)
 
-    def basis_covariance(self, rows: WeightedRows, size: int) -> BasisCovariance:
+    def basis_covariance(self, rows: Rows, size: int) -> BasisCovariance:
         basis = self.grid.basis(size)
         if prefers_dense(len(rows.cells), sum(self.widths), size):
             return self.dense_covariance(measure(basis, rows, self.device), size)
-        return MatrixFreeCovariance(
-            Design(basis, rows.cells, self.device), self.widths, rows.weights
-        )
+        return MatrixFreeCovariance(basis, rows, self.widths, self.device)
 
     def covariances_of(
-        self, rows: WeightedRows, size: int, parts: Sequence[np.ndarray]
+        self, rows: Rows, size: int, parts: Sequence[np.ndarray]
     ) -> list[BasisCovariance]:
         """The basis's covariance over each of several sets of rows, which may overlap."""
         basis, n_rows = self.grid.basis(size), len(rows.cells)
         if not prefers_dense(len(rows.cells), sum(self.widths), size):
             return [
-                MatrixFreeCovariance(Design(basis, cells, self.device), self.widths, weights)
-                for cells, weights in map(rows.take, parts)
+                MatrixFreeCovariance(basis, rows.take(part), self.widths, self.device)
+                for part in parts
             ]
         # Rows that are in the same sets are measured once for all of those.
         membership = np.array([np.isin(np.arange(n_rows), part) for part in parts])
@@ -106,7 +112,12 @@ class SplineProblem:
 
     def standardised_curves(self, units: BasisCovariance, iterate: Iterate) -> SplineCurves:
         mean = (units.means * iterate.heights).sum(1)
-        parts = (iterate.log_heights, mean, iterate.solution.cca.inverse_scale)
+        parts = (
+            iterate.log_heights,
+            mean,
+            iterate.solution.cca.inverse_scale,
+            units.effects(iterate.heights),
+        )
         basis = self.grid.basis(iterate.heights.shape[1])
         return SplineCurves.of(basis, *(part.cpu().numpy() for part in parts))
 

@@ -13,6 +13,7 @@ from ..._data.census import views_present
 from ..._data.groups import independent_units
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
+from ..._io.rows import Rows
 from ..._runtime import Tick
 from ..diagnostics import CLEAR_EVIDENCE
 from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
@@ -20,8 +21,7 @@ from .curves import SplineCurves
 from .imputation import Completion
 from .model_selection import Options, Search
 from .problem import Settings, SplineProblem
-from .reweighting import Reweighting
-from .rows import PreparedRows, WeightedRows
+from .reweighting import PreparedRows, Reweighting
 
 MAX_ROUNDS = 10
 
@@ -51,19 +51,19 @@ def tune(
     """
     paired = views_present(summary.sample, problem.widths).sum(axis=1) > 1
     order = np.flatnonzero(paired)[_by_content(summary.sample[paired][:, ~summary.is_constant])]
-    rows, positions = summary.sample[order], summary.positions[order]
-    has_every_row = len(rows) == summary.n_paired_rows
-    if has_every_row and len(rows) < summary.n_rows:
-        problem = replace(problem, grid=problem.grid.over(rows, np.ones(len(rows))))
-    units = independent_units(rows.T, splitter.groups_at(positions))
-    splits = splitter.split(positions, units, problem.n_components + 2)
-    guess = options.first_guess(rows.shape[1] / (units.max() + 1))
-    reweighting, prepared = None, PreparedRows(WeightedRows(rows), rows, np.ones(len(rows)))
+    rows = summary.rows.take(order)
+    has_every_row = len(order) == summary.n_paired_rows
+    if has_every_row and (len(order) < summary.n_rows or rows.weights is not None):
+        problem = replace(problem, grid=problem.grid.over(rows))
+    units = independent_units(rows.cells.T, splitter.groups_at(rows.positions))
+    splits = splitter.split(rows.positions, units, problem.n_components + 2)
+    guess = options.first_guess(rows.cells.shape[1] / (units.max() + 1))
+    reweighting, prepared = None, PreparedRows(rows, rows)
     if summary.has_gaps:
         curves = _normal_scores(problem, guess.size, rows)
-        completion = Completion.fit(curves, problem.widths, rows, np.eye(rows.shape[1]))
+        completion = Completion.fit(curves, problem.widths, rows, np.eye(sum(problem.widths)))
         reweighting = Reweighting(curves, problem.widths, completion)
-        prepared = reweighting.prepare(rows, positions)
+        prepared = reweighting.prepare(rows)
     if not splits:
         return Tuning(problem, guess, problem.prior(guess), reweighting)
 
@@ -74,11 +74,12 @@ def tune(
     state = _State(reweighting, search, search.run(guess))
     problem = search.folds.problem
     if may_discount or summary.has_gaps:
-        state = _alternate(state, partial(_reweight, search_on, rows, positions, may_discount))
+        state = _alternate(state, partial(_reweight, search_on, rows, may_discount))
     reweighting, search, best = state
     held_out, start = np.concatenate(best.embeddings, axis=2), best.mean_log_heights
-    if has_every_row and (weights := search.folds.rows.training.weights) is not None:
-        problem, start = problem.with_grid(problem.grid.over(rows, weights), start)
+    if has_every_row and reweighting is not None:
+        grid = problem.grid.over(rows._replace(weights=search.folds.rows.training.weights))
+        problem, start = problem.with_grid(grid, start)
     found = held_out, search.folds.agree(best)
     if options.leave_a_choice:
         return Tuning(problem, best.settings, start, reweighting, search.results(), *found)
@@ -109,8 +110,7 @@ def _alternate(state: _State, reweight: Callable[[_State], tuple[_State, bool]])
 
 def _reweight(
     search_on: Callable[[PreparedRows], Search],
-    rows: np.ndarray,
-    positions: np.ndarray,
+    rows: Rows,
     may_discount: bool,
     state: _State,
 ) -> tuple[_State, bool]:
@@ -118,12 +118,12 @@ def _reweight(
     present, search, best = state
     for proposal in _proposals(search.folds, best, present, rows, may_discount):
         is_update = present is not None and proposal.is_robust == present.is_robust
-        prepared = proposal.prepare(rows, positions)
+        prepared = proposal.prepare(rows)
         if not (is_update or prepared.n_discordant):
             break
         trial = search_on(prepared)
         latest = trial.train(state.best.settings, state.best)
-        before = trial.folds.judge(state.best.embeddings)
+        before = trial.folds.judge(state.best.embeddings, state.best.residue)
         if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE):
             return _State(proposal, trial, latest), True
         if is_update and not before.beats(latest.verdict):
@@ -140,7 +140,7 @@ def _by_content(rows: np.ndarray) -> np.ndarray:
 
 
 def _proposals(
-    folds: Folds, best: Candidate, present: Reweighting | None, rows: np.ndarray, may_discount: bool
+    folds: Folds, best: Candidate, present: Reweighting | None, rows: Rows, may_discount: bool
 ) -> Iterator[Reweighting]:
     """The present kind of weights from a better fit; then robust ones, if they are not in use."""
     problem, has_gaps = folds.problem, present is not None and present.completion is not None
@@ -159,8 +159,19 @@ def _proposals(
         yield replace(fresh, is_robust=True)
 
 
-def _normal_scores(problem: SplineProblem, size: int, rows: np.ndarray) -> SplineCurves:
+def _normal_scores(problem: SplineProblem, size: int, rows: Rows) -> SplineCurves:
+    """First curves, standardised and adjusted on the cells that were seen."""
     basis, log_heights = problem.grid.basis(size), problem.grid.prior(size, "normal")
-    columns = np.ma.masked_invalid(basis.evaluate(np.exp(log_heights), rows))
+    columns = np.ma.masked_invalid(basis.evaluate(np.exp(log_heights), rows.cells))
+    mean, effects = columns.mean(axis=0).filled(0.0), np.zeros((0, columns.shape[1]))
+    if (known := rows.covariates) is not None:
+        centred = (columns - mean).T
+        effects = np.transpose(
+            [
+                np.linalg.lstsq(known[~np.ma.getmaskarray(each)], each.compressed())[0]
+                for each in centred
+            ]
+        )
+        columns = columns - known @ effects
     inverse_scale = (1 / columns.std(axis=0)).filled(0.0) * ~problem.grid.is_constant
-    return SplineCurves.of(basis, log_heights, columns.mean(axis=0).filled(0.0), inverse_scale)
+    return SplineCurves.of(basis, log_heights, mean, inverse_scale, effects)

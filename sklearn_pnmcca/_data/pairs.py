@@ -1,0 +1,59 @@
+"""The rows on which two views' embeddings can be compared."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from .._runtime import warn
+
+WILD_DEVIATIONS = 50
+
+Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and the rows' weights
+
+
+def paired_rows(
+    embeddings: Sequence[Any],
+    labels: Sequence[str],
+    min_rows: int,
+    weights: np.ndarray | None = None,
+) -> dict[tuple[int, int], Pair]:
+    """Each pair of views on the rows that have both, if enough do. `labels` names the views."""
+    if len(embeddings) < 2:
+        raise ValueError("With views=None the views are X and y, so this method needs y too.")
+    embeddings = list(map(np.asarray, embeddings))
+    if weights is not None:
+        embeddings = [np.where(weights[:, None] > 0, each, np.nan) for each in embeddings]
+    for embedding, label in zip(embeddings, labels, strict=True):
+        _warn_of_wild_rows(embedding, label)
+    pairs = {}
+    for (i, first), (j, second) in combinations(enumerate(embeddings), 2):
+        both = ~np.isnan(first[:, 0] + second[:, 0])
+        pairs[i, j] = first[both], second[both], None if weights is None else weights[both]
+    most = max(len(pair[0]) for pair in pairs.values())
+    if most < min_rows:
+        raise ValueError(
+            f"Comparing the views needs at least {min_rows} rows in which two are present, "
+            f"but there are {most}: on so few, any views agree. Pass more rows."
+        )
+    return {views: pair for views, pair in pairs.items() if len(pair[0]) >= min_rows}
+
+
+def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float) -> np.ndarray:
+    """A symmetric matrix per component: `own` on the diagonal, and NaN for a pair not given."""
+    matrices = np.full((len(next(iter(values.values()))), n_views, n_views), np.nan)
+    matrices[:, range(n_views), range(n_views)] = own
+    for (first, second), each in values.items():
+        matrices[:, first, second] = matrices[:, second, first] = each
+    return matrices
+
+
+def _warn_of_wild_rows(embedding: np.ndarray, label: str) -> None:
+    """Warn if new rows lie so far out that they decide a correlation alone."""
+    sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
+    if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
+        warn(
+            f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in {label}, "
+            "and dominates the result. If it holds an outlier, correct it or drop it."
+        )

@@ -1,0 +1,26 @@
+"""Results as data frames, with the row labels of the input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .alignment import row_labels
+from .containers import is_instance, is_lazy_frame
+
+
+def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> Any:
+    """The values as they are; or a frame in memory, in Polars if `like` is and else in pandas."""
+    if not as_frame:
+        return values
+    if is_instance(like, "polars", "DataFrame", "Series"):
+        return nw.from_numpy(np.asarray(values), list(names), backend="polars").to_native()
+    import pandas as pd
+
+    index = row_labels(like)
+    if is_lazy_frame(like):
+        from .dask_input import indexes, shuffles
+
+        index = None if shuffles(like) else indexes([like])[0]
+    return pd.DataFrame(np.asarray(values), index=index, columns=list(names))

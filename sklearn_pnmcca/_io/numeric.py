@@ -1,0 +1,89 @@
+"""A container's columns as floats."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
+from sklearn.utils import check_array
+
+from .categories import Levels, level_numbers
+from .containers import column_label, column_names, is_frame, is_lazy, is_xarray
+
+
+def numeric_columns(
+    data: Any, columns: np.ndarray, name: str, levels: Levels | None = None, *, paired: bool = False
+) -> tuple[Any, np.ndarray]:
+    """A numeric array that holds the given columns, and where they are in it.
+
+    `paired` says that its rows will be matched with another table's by position.
+    """
+    cells, levels = data.data if is_xarray(data) else data, levels or {}
+    if is_lazy(cells):
+        from .dask_input import lazy_numeric_columns
+
+        return lazy_numeric_columns(cells, columns, name, levels, paired)
+    if not levels and not is_frame(cells) and cells.dtype.kind in "biuf":
+        return cells, columns
+    return to_float(cells, columns, name, levels), np.arange(len(columns))
+
+
+def to_float(data: Any, columns: np.ndarray, name: str, levels: Levels) -> np.ndarray:
+    has_levels = np.isin(columns, list(levels))
+    if not has_levels.any():
+        return _numbers_or_blame(data, columns, name)
+    result, names = np.empty((data.shape[0], len(columns))), column_names(data)
+    if not has_levels.all():
+        result[:, ~has_levels] = _numbers_or_blame(data, columns[~has_levels], name)
+    for place, column in zip(np.flatnonzero(has_levels), columns[has_levels].tolist(), strict=True):
+        label = column_label(names, column, name)
+        result[:, place] = level_numbers(data, column, levels[column], label)
+    return result
+
+
+def _numbers_or_blame(data: Any, columns: np.ndarray, name: str) -> np.ndarray:
+    try:
+        return _numbers(data, columns)
+    except (TypeError, ValueError):
+        for column in columns:
+            try:
+                _numbers(data, np.array([column]))
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"{error}\n{not_numeric(data, column, name)}") from error
+        raise
+
+
+def _numbers(data: Any, columns: np.ndarray) -> np.ndarray:
+    chosen = slice(None) if np.array_equal(columns, range(data.shape[1])) else columns.tolist()
+    if is_pandas_like_dataframe(data):  # narwhals would convert its blocks column by column
+        frame = data.iloc[:, chosen]
+        kinds = {dtype.kind for dtype in frame.dtypes}
+        _refuse_dates(not kinds.isdisjoint("Mmc"))
+        if "O" not in kinds:
+            return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+        cells = frame.to_numpy(dtype=object)
+    elif is_frame(data):
+        frame = nw.from_native(data, eager_only=True)[:, chosen]
+        _refuse_dates(any(dtype.is_temporal() for dtype in frame.schema.values()))
+        numbers = nw.selectors.numeric() | nw.selectors.boolean()
+        cells = frame.with_columns(numbers.cast(nw.Float64)).to_numpy()
+    else:
+        cells = data[:, chosen]
+        _refuse_dates(cells.dtype.kind in "Mmc")
+    if cells.dtype == object and (pandas := get_pandas()):
+        cells = np.where(pandas.isna(cells), np.nan, cells)  # float() refuses pandas.NA
+    return check_array(cells, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
+
+
+def _refuse_dates(found: bool) -> None:
+    if found:
+        raise TypeError("Dates, durations and complex numbers are not supported.")
+
+
+def not_numeric(data: Any, column: int, name: str) -> str:
+    return (
+        f"The values in {column_label(column_names(data), int(column), name)} are text or "
+        "otherwise not numbers. Convert that column, make it an ordered category, or leave it "
+        "out of the views."
+    )

@@ -1,0 +1,102 @@
+"""The rows that fit a model, and those that test it."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from .._data.groups import independent_units
+from .._io.categories import covariate_levels
+from .._io.numeric import numeric_columns
+from .._io.reading import read_numbers
+from .._io.row_metadata import read_groups
+from .._io.views import resolve_covariates, resolve_views
+from .._runtime import warn
+from .._wrappers import innermost
+
+MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
+
+
+def hold_out(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    weights: np.ndarray | None,
+    test_size: float,
+    block_size: int | None,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The training rows, the test rows unit by unit, and the sizes of those units."""
+    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+    units = np.arange(len(rows)) if block_size else independent_rows(estimator, X, y, groups, rows)
+    train, test, sizes = _split(units, test_size, block_size, rng)
+    train, test = rows[train], rows[test]
+    known = has_known_levels(estimator, X, train)[test]
+    if not known.all():
+        warn(
+            f"{(~known).sum()} held-out row(s) have a level of a covariate that no training row "
+            "has, so they cannot be adjusted, and are left out of the test."
+        )
+        sizes = np.add.reduceat(known.astype(int), np.cumsum(sizes) - sizes)
+        _check_units(int((sizes > 0).sum()), "unit(s) with known levels", "Merge rare levels")
+    return train, test[known], sizes[sizes > 0]
+
+
+def independent_rows(estimator: Any, X: Any, y: Any, groups: Any, rows: np.ndarray) -> np.ndarray:
+    """For each of these rows a number from 0 up, shared within a group and among copies."""
+    views, used = innermost(estimator).views, None
+    if views is not None and not isinstance(estimator, Pipeline):
+        used = np.concatenate(resolve_views(views, X, _covariates(estimator, X))).tolist()
+    columns = read_numbers(X, used) + (read_numbers(y) if views is None and y is not None else [])
+    numbers = read_groups(groups, X.shape[0])
+    return independent_units(
+        [each[rows] for each in columns] or [rows], None if numbers is None else numbers[rows]
+    )
+
+
+def has_known_levels(estimator: Any, X: Any, train: np.ndarray) -> np.ndarray:
+    """Which rows have only such levels of the covariates as the training rows have."""
+    known, levels = np.ones(X.shape[0], dtype=bool), covariate_levels(X, _covariates(estimator, X))
+    if levels:
+        for column in np.asarray(numeric_columns(X, np.array(list(levels)), "X", levels)[0]).T:
+            known &= np.isin(column, column[train]) | np.isnan(column)
+    return known
+
+
+def _covariates(estimator: Any, X: Any) -> list[int]:
+    if isinstance(estimator, Pipeline):  # whose model selects from another table than X
+        return []
+    return resolve_covariates(getattr(innermost(estimator), "covariates", None), X)
+
+
+def _split(
+    units: np.ndarray, test_size: float, block_size: int | None, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n_rows = len(units)
+    if block_size is not None:
+        n_blocks = round(test_size * n_rows) // block_size
+        _check_units(n_blocks, f"block(s) of {block_size}", "Lower block_size")
+        first = n_rows - n_blocks * block_size
+        # Blocks that touch are not independent, which shuffling them would assume.
+        blocks = np.arange(first, n_rows).reshape(n_blocks, -1)[:, block_size // 4 :]
+        test, sizes = blocks.ravel(), np.full(n_blocks, blocks.shape[1])
+        train = np.arange(max(first - block_size, 0))
+    else:
+        order = rng.permutation(units.max() + 1)
+        n_held_out = round(test_size * len(order))
+        _check_units(n_held_out, "row(s)" if len(order) == n_rows else "group(s)", "Pass more")
+        place = order[units]
+        train, test = np.flatnonzero(place >= n_held_out), np.flatnonzero(place < n_held_out)
+        test, sizes = test[np.argsort(place[test], kind="stable")], np.bincount(place[test])
+    if not len(train):
+        raise ValueError(f"test_size={test_size} leaves no row to fit on. Lower it.")
+    return train, test, sizes
+
+
+def _check_units(count: int, units: str, remedy: str) -> None:
+    if count < MIN_TEST_UNITS:
+        raise ValueError(
+            f"The held-out part has {count} {units}, but shuffling needs at least "
+            f"{MIN_TEST_UNITS}. {remedy}, or raise test_size."
+        )

@@ -1,0 +1,248 @@
+"""Covariates, weights, linear columns and ordered categories."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import subspace_angles
+from sklearn.cluster import KMeans
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from skorch.callbacks import EarlyStopping
+
+from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
+from sklearn_pnmcca.inspection import component_significance
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+FIXED = {"hidden_size": 6, "smoothing": 30, "prior": "normal", "shrinkage": 0.01}
+ADJUSTED = {"views": [3, 3], "covariates": ["age", "site"]}
+
+
+def study(n_rows=600, strength=1.0, seed=0):
+    """Two skewed views that share a factor, and larger effects of age and site."""
+    rng = np.random.default_rng(seed)
+    factor, age, site = (
+        rng.normal(size=n_rows),
+        rng.uniform(20, 80, n_rows),
+        rng.integers(3, size=n_rows),
+    )
+    confounded = np.outer(np.sin(age / 15), rng.uniform(1, 2, 6)) + rng.normal(size=(3, 6))[site]
+    mixed = strength * factor[:, None] + confounded + 0.5 * rng.normal(size=(n_rows, 6))
+    frame = pd.DataFrame(np.exp(mixed / 3), columns=list("abcdef"))
+    frame.insert(2, "age", age)
+    return frame.assign(site=np.array(["north", "south", "west"])[site]), factor
+
+
+def correlation(first, second):
+    return abs(np.corrcoef(np.ravel(first), np.ravel(second))[0, 1])
+
+
+def test_linear_curves_give_partial_cca():
+    X = study()[0].assign(age=lambda frame: frame.age > 50)
+    model = PostNonlinearCCA(
+        3, linear_columns=["view0", "view1"], shrinkage=0, outliers="keep", **ADJUSTED
+    )
+    design, cells = pd.get_dummies(X[["age", "site"]]).to_numpy(float), X[list("abcdef")].to_numpy()
+    residuals = cells - design @ np.linalg.lstsq(design, cells)[0]
+    expected = np.cos(subspace_angles(*np.hsplit(residuals, 2)))[::-1]
+    assert_allclose(model.fit(X).correlations_, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("share_missing", [0, 0.1])
+def test_a_factor_behind_confounders_is_found(share_missing):
+    (X, factor), gaps = study(1200), np.random.default_rng(1).random((1200, 6)) < share_missing
+    X[list("abcdef")] = X[list("abcdef")].mask(gaps)
+    model = PostNonlinearCCA("auto", **ADJUSTED).fit(X[:600])
+    assert model.n_components_ == 1
+    assert correlation(model.transform(X[600:]), factor[600:]) > 0.95
+
+
+def test_every_method_reads_the_covariates():
+    X = study()[0]
+    model = PostNonlinearCCA(**ADJUSTED, **FIXED).fit(X)
+    assert_allclose(
+        model.transform_view(X[[*"def", "age", "site"]], 1), model.transform_views(X)[1]
+    )
+    with pytest.raises(ValueError, match="then the 2 covariate"):
+        model.transform_view(X[list("def")], 1)
+    blind = PostNonlinearCCA(views=[list("abc"), list("def")], **FIXED).fit(X)
+    scores = [r2_score(X[list("def")], each.predict_view(X, 1)) for each in (blind, model)]
+    assert scores[1] > scores[0] + 0.02
+    back = model.inverse_transform(model.transform(X), as_frame=True)
+    assert (
+        correlation(back.a, np.sin(X.age / 15)) < 0.1 < 0.4 < correlation(X.a, np.sin(X.age / 15))
+    )
+    assert back.age.isna().all()
+    apart = PostNonlinearCCA(covariates=["age", "site"], **FIXED)
+    apart.fit(X.drop(columns=list("def")), X[list("def")])
+    assert_allclose(apart.correlations_, model.correlations_)
+    stopped = PostNonlinearCCA(callbacks=[EarlyStopping()], **ADJUSTED, **FIXED).fit(X)
+    disagreement = (1 - model.correlations_[0]) / 2
+    assert stopped.history_[-1, "valid_loss"] == pytest.approx(disagreement, rel=0.4)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda X: X.astype({"site": "category"}),
+        lambda X: X.assign(site=pd.Categorical(X.site.factorize()[0] * 10)),
+        lambda X: X.to_numpy(),
+        pl.from_pandas,
+        lambda X: dd.from_pandas(X, npartitions=3),
+    ],
+)
+def test_covariates_in_any_container(convert):
+    X, model = study(200)[0], PostNonlinearCCA(views=2, covariates=[2, 7], **FIXED)
+    assert_allclose(np.asarray(model.fit_transform(convert(X))), model.fit_transform(X), atol=1e-6)
+
+
+def test_a_long_table_is_adjusted_and_weighted_in_three_passes():
+    (frame, factor), reads = study(40_000), []
+    X = frame.assign(site=frame.site.factorize()[0]).to_numpy()
+    weights = np.r_[np.linspace(1, 2, 39_000), np.zeros(1000)]
+    X[-1000:] = np.inf
+
+    def read(block):
+        reads.append(len(block))
+        return block
+
+    lazy = da.from_array(X, (20_000, -1)).map_blocks(read, meta=np.empty((0, 0)))
+    model = PostNonlinearCCA(views=2, covariates=[2, 7], **FIXED)
+    found = [model.fit(each, sample_weight=weights).transform(X[:500]) for each in (X, lazy)]
+    assert_allclose(*found, atol=1e-6)
+    assert len(reads) == 6
+    assert correlation(found[0], factor[:500]) > 0.95
+
+
+def test_bad_covariates_are_named():
+    X = study(100)[0]
+    model = PostNonlinearCCA(**ADJUSTED, **FIXED).fit(X)
+    for column in "age", "site":
+        with pytest.raises(
+            ValueError, match=f"missing or infinite in column '{column}' of X, row 7"
+        ):
+            model.fit(X.assign(**{column: X[column].mask(X.index == 7)}))
+    with pytest.raises(ValueError, match="Row 3 has the level 'east' in column 'site'"):
+        model.transform(X.assign(site=X.site.mask(X.index == 3, "east")))
+    with pytest.raises(ValueError, match="'age' of X is in a view too"):
+        model.set_params(views=[["a", "age"], ["d"]]).fit(X)
+    with pytest.raises(ValueError, match="relu' takes no covariates"):
+        PostNonlinearCCA(network="relu", **ADJUSTED).fit(X)
+
+
+def test_the_test_is_not_fooled_by_confounders_and_survives_a_rare_level():
+    X, subjects = study(400, strength=0)[0], np.arange(400) // 2
+    blind = PostNonlinearCCA(views=[list("abc"), list("def")], **FIXED)
+    assert component_significance(blind, X, random_state=0).pvalues[0] < 0.01
+    X.loc[:9, "site"] = [f"rare {i // 2}" for i in range(10)]
+    model = PostNonlinearCCA(**ADJUSTED, **FIXED)
+    with pytest.warns(UserWarning, match="level of a covariate that no training row has"):
+        result = component_significance(model, X, groups=subjects, random_state=0)
+    assert result.pvalues[0] > 0.05
+
+
+def test_weight_zero_is_absence_and_the_scale_is_free(make_model, table):
+    weights = np.random.default_rng(0).uniform(1, 3, 200) * (np.arange(200) % 4 > 0)
+    kept, spoiled = weights > 0, np.where(weights[:, None] > 0, table, np.inf)
+    model = make_model().fit(spoiled, sample_weight=weights)
+    expected = make_model().fit(table[kept], sample_weight=2**20 * weights[kept])
+    assert_allclose(model.transform(table), expected.transform(table), atol=1e-8)
+    assert model.n_samples_used_ == 150
+    assert_allclose(model.correlations(table, sample_weight=weights), model.correlations_)
+    embedding = model.transform(table)
+    moments = [np.average(embedding**power, 0, weights) for power in (1, 2)]
+    assert_allclose(moments, [[0, 0], [1, 1]], atol=1e-8)
+    equal = make_model().fit(table, sample_weight=np.full(200, 3.0))
+    assert_array_equal(equal.transform(table), make_model().fit_transform(table))
+
+
+def two_populations():
+    """In the first half of the rows columns 0 and 2 agree, and in the second columns 1 and 3."""
+    X = np.random.default_rng(0).normal(size=(400, 4))
+    X[:200, 2] += 2 * X[:200, 0]
+    X[200:, 3] += 2 * X[200:, 1]
+    return X, np.repeat([1, 0.01], 200)
+
+
+def test_weights_decide_whose_relation_is_found(make_model):
+    X, weights = two_populations()
+    for column, each in enumerate([weights, weights[::-1]]):
+        loadings = make_model(1, views=2).fit(X, sample_weight=each).loadings_[0][0]
+        assert loadings[column] > 0.98
+
+
+def test_linear_gradkcca_with_weights_is_that_of_repeated_rows(table):
+    counts = np.random.default_rng(0).integers(1, 5, 200)
+    model = GradKCCA(2, views=[4, 3], kernel="linear", tol=1e-13, random_state=0)
+    expected = model.fit(table.repeat(counts, axis=0)).loadings_[0]
+    assert_allclose(model.fit(table, sample_weight=counts).loadings_[0], expected, atol=1e-4)
+
+
+def test_rows_keep_their_numbers_beside_weights_of_zero(table):
+    weights, table[150, 2] = np.arange(200) % 3 != 1, 1e9
+    model = PostNonlinearCCA(views=[4, 3], cv=list(KFold(2).split(table)), **FIXED)
+    with pytest.warns(UserWarning, match="in row 150, column 2"):
+        model.fit(table, sample_weight=weights, groups=np.arange(200))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_the_model_and_the_test(routing):
+    X, weights = two_populations()
+    with sklearn.config_context(enable_metadata_routing=routing):
+        scaler = StandardScaler()
+        if routing:
+            scaler.set_fit_request(sample_weight=False)
+        pipeline = make_pipeline(scaler, GradKCCA(views=2, kernel="linear"))
+        result = component_significance(pipeline, X, sample_weight=weights, random_state=0)
+    assert result.estimator[-1].loadings_[0][0, 0] > 0.98
+    assert result.correlations[0] > 0.8
+
+
+@sklearn.config_context(enable_metadata_routing=True)
+def test_routed_weights_pass_by_unless_they_are_requested():
+    X, weights = two_populations()
+    model = GradKCCA(views=2, kernel="linear", random_state=0)
+    later = KMeans(2).set_fit_request(sample_weight=True)
+    passed_by = make_pipeline(model, later).fit(X, sample_weight=weights)[0].correlations_
+    assert_array_equal(passed_by, model.fit(X).correlations_)
+    model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+    search = GridSearchCV(model, {"n_init": [2]}).fit(X, sample_weight=weights)
+    assert search.best_estimator_.correlations_[0] > passed_by[0] + 0.1
+
+
+@pytest.mark.parametrize("n_columns", [4, 60], ids=["dense", "matrix-free"])
+def test_linear_columns_stay_straight_and_the_rest_adapt(n_columns):
+    rng = np.random.default_rng(0)
+    level = rng.uniform(1, 3, (50, 1))
+    X = np.exp(level + 0.02 * rng.normal(size=(50, n_columns)))
+    X[:, :2] = np.log(X[:, :2]) ** 0.5
+    model = PostNonlinearCCA(views=2, linear_columns=slice(2, None), **FIXED | {"smoothing": 0.1})
+    undistorted = model.fit(X).undistort(X)
+    assert correlation(undistorted[:, -1], X[:, -1]) > 1 - 1e-12
+    assert correlation(undistorted[:, 0], X[:, 0]) < 0.999
+
+
+@pytest.mark.parametrize("levels", [["never", "rarely", "often"], [30, 10, 20]])
+def test_ordered_categories_are_read_by_their_order(make_model, table, levels):
+    codes = pd.DataFrame(table).add_prefix("x")
+    codes["x0"] = pd.qcut(codes.x0, 3, labels=False)
+    frame = codes.assign(x0=pd.Categorical.from_codes(codes.x0, levels, ordered=True))
+    model, expected = make_model().fit(frame), make_model().fit_transform(codes)
+    assert_array_equal(model.transform(frame), expected)
+    fewer = frame[codes.x0 > 0].assign(x0=lambda rows: rows.x0.cat.remove_unused_categories())
+    assert_allclose(model.transform(fewer), expected[codes.x0 > 0], atol=1e-10)
+    enum = pl.from_pandas(frame.astype({"x0": str})).cast({"x0": pl.Enum(list(map(str, levels)))})
+    for other in enum, dd.from_pandas(frame, npartitions=2):
+        assert_allclose(np.asarray(make_model().fit_transform(other)), expected, atol=1e-8)
+
+
+def test_unordered_numbers_are_warned_of(make_model, table):
+    frame = pd.DataFrame(table).add_prefix("x").assign(x0=pd.Categorical(np.arange(200) % 4))
+    with pytest.warns(UserWarning, match="column 'x0' of X.*OneHotEncoder"):
+        make_model().fit(frame)
