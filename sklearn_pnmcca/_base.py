@@ -4,7 +4,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -69,6 +69,7 @@ class BaseMultiviewCCA(
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "views": [None, Integral, dict, "array-like"],
         "outliers": [StrOptions({"auto", "keep"})],
+        "memory_limit": [Interval(Real, 0, np.inf, closed="right")],
         "random_state": ["random_state"],
     }
     _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
@@ -376,7 +377,7 @@ class BaseMultiviewCCA(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self.views is None
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = tags.input_tags.sparse = True
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

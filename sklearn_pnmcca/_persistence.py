@@ -30,10 +30,10 @@ def migrate(saved: State) -> State:
 
 
 def _from_format_1(state: State) -> None:
-    state["outliers"] = "auto"
+    state.update(outliers="auto", memory_limit=4)
     if "network" in state:
         state.update(cv=None, embedding="shared", n_private="auto")
-        state.update(covariates=None, linear_columns=None)
+        state.update(covariates=None, linear_columns=None, n_nonzero=None)
     if "views_" not in state:
         return
     x_names, x_labels = state.get("feature_names_in_"), state.pop("_x_labels")

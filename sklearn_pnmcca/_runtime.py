@@ -3,29 +3,34 @@
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-MEMORY_LIMIT = 4 * 2**30
+GIB = 2**30
+THREADED_CELLS = 200_000
 
+S = TypeVar("S")
+T = TypeVar("T")
 Tick = Callable[[], object]
 
 _BLAS_OWNER = threading.Lock()
 
 
-def check_memory(n_bytes: float, problem: str, remedy: str) -> None:
-    """Refuse a problem whose estimated working memory passes the limit."""
-    if n_bytes > MEMORY_LIMIT:
+def check_memory(n_bytes: float, limit: float, problem: str, remedy: str) -> None:
+    """Refuse a problem whose estimated working memory passes the limit, which is in GiB."""
+    if n_bytes > limit * GIB:
         raise ValueError(
-            f"{problem} would need about {n_bytes / 2**30:.1f} GiB of working memory, "
-            f"and the limit is {MEMORY_LIMIT // 2**30} GiB. {remedy}"
+            f"{problem} would need about {n_bytes / GIB:.3g} GiB of working memory, and the limit "
+            f"is {limit:g} GiB. {remedy} Or raise memory_limit, if the machine has that much."
         )
 
 
@@ -45,6 +50,21 @@ def single_threaded() -> Iterator[None]:
             stack.callback(_BLAS_OWNER.release)
             stack.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
         yield
+
+
+def in_threads(function: Callable[[S], T], items: Sequence[S], n_cells: int) -> Iterator[T]:
+    """`map`, in as many threads as are allowed if each call works on enough cells to gain by it.
+
+    Threads inside BLAS gain less, as NumPy's and torch's pools compete.
+    """
+    n_threads = min(thread_budget(), len(items)) if n_cells >= THREADED_CELLS else 1
+    if n_threads <= 1:
+        yield from map(function, items)
+        return
+    with single_threaded():
+        parallel = Parallel(n_threads, backend="threading", return_as="generator")
+        # OpenMP has a limit per thread.
+        yield from parallel(map(delayed(single_threaded()(function)), items))
 
 
 def _thread_pools() -> ThreadpoolController:

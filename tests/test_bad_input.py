@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from scipy.sparse import csr_matrix
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import EarlyStopping
 
@@ -112,11 +111,6 @@ def test_views_that_are_never_seen_together(table):
         PostNonlinearCCA(views=[4, 3]).fit(table)
 
 
-def test_sparse(make_model, table):
-    with pytest.raises(TypeError, match=r"Sparse.*Select the columns.*toarray"):
-        make_model().fit(csr_matrix(table))
-
-
 def test_gradkcca_refuses_gaps_by_name(frame):
     frame.loc[5, "b"] = np.nan
     with pytest.raises(ValueError, match="NaN in column 'b' of X, row 5"):
@@ -155,8 +149,8 @@ def test_a_wild_learning_rate(make_model, table):
 
 @pytest.mark.parametrize("make_model", ["spline", "relu"], indirect=True)
 def test_the_size_limit_is_checked_before_any_cell(make_model):
-    X = np.broadcast_to(np.inf, (500, 20_000))  # reading a cell would give another error
-    with pytest.raises(ValueError, match=r"20,?000 columns.*GiB.*limit is 4 GiB.*hidden_size"):
+    X = np.broadcast_to(np.inf, (500, 400_000))  # reading a cell would give another error
+    with pytest.raises(ValueError, match=r"400,?000 columns.*GiB.*limit is 4 GiB.*fewer columns"):
         make_model(views=2).fit(X)
 
 

@@ -1,6 +1,6 @@
 """Rows that are not independent, and so must stay on one side of every split."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .outliers import HANDFUL
 CHANCE = 0.05
 
 
-def independent_units(columns: Collection[Any], groups: np.ndarray | None = None) -> np.ndarray:
+def independent_units(columns: Iterable[Any], groups: np.ndarray | None = None) -> np.ndarray:
     """A number from 0 up for each row, shared within a group and among copies of a row.
 
     The columns are read one at a time, so they may be lazy.
@@ -25,7 +25,7 @@ def independent_units(columns: Collection[Any], groups: np.ndarray | None = None
     return connected_components(links, directed=False)[1][nodes]
 
 
-def _originals(columns: Collection[Any]) -> np.ndarray:
+def _originals(columns: Iterable[Any]) -> np.ndarray:
     """For each row, the first that it copies, or itself.
 
     Rows of a few coarse values repeat by chance, and those are no copies.

@@ -59,6 +59,48 @@ class GaussianImputer:
         return filled, total.reshape(-1, width)
 
 
+class FactorImputer:
+    """The same for a covariance of low rank plus diagonal, at a cost linear in the columns."""
+
+    def __init__(self, factors: np.ndarray, own_variances: np.ndarray) -> None:
+        self.factors, self.own_variances = factors, own_variances
+        self._pulls = factors / own_variances[:, None]
+        self._precision = np.eye(factors.shape[1]) + factors.T @ self._pulls
+
+    def fill(self, columns: np.ndarray) -> np.ndarray:
+        filled = np.nan_to_num(columns)
+        for rows, gaps, spread in self._posteriors(np.isnan(columns)):
+            filled[np.ix_(rows, gaps)] = filled[rows] @ self._pulls @ spread @ self.factors[gaps].T
+        return filled
+
+    def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        # The factors borrow the noise of a few of the many columns.
+        free = (
+            noise * np.sqrt(self.own_variances) + noise[:, : len(self._precision)] @ self.factors.T
+        )
+        return free + self.fill(columns - free)
+
+    def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        variances = np.zeros((len(columns), weights.shape[1]))
+        for rows, gaps, spread in self._posteriors(np.isnan(columns)):
+            common = self.factors[gaps].T @ weights[gaps]
+            own = self.own_variances[gaps] @ weights[gaps] ** 2
+            variances[rows] = own + (common * (spread @ common)).sum(axis=0)
+        return self.fill(columns) @ weights, variances
+
+    def _posteriors(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Per pattern of gaps: its rows, its gaps, and the factors' covariance given the rest."""
+        gappy = np.flatnonzero(missing.any(axis=1))
+        first, kinds = distinct_rows(missing[gappy])
+        for kind, row in enumerate(gappy[first]):
+            gaps = np.flatnonzero(missing[row])
+            precision = self._precision - self.factors[gaps].T @ self._pulls[gaps]
+            yield gappy[kinds == kind], gaps, np.linalg.inv(precision)
+
+
+Imputer = GaussianImputer | FactorImputer
+
+
 def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     """Batches of rows with equally many gaps: rows, their gaps, distinct patterns, and which."""
     counts = missing.sum(axis=1)

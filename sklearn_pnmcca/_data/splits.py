@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-N_FOLDS, ENOUGH_HELD_OUT = 4, 750
+N_FOLDS, ENOUGH_HELD_OUT = 4, 500
 
 Split = tuple[np.ndarray, np.ndarray]
 

@@ -82,6 +82,8 @@ class GradKCCA(BaseMultiviewCCA):
     outliers : {"auto", "keep"}, default="auto"
         ``"auto"`` reads isolated wild cells as their column's mean, with a warning. ``"keep"``
         takes every value as given.
+    memory_limit : float, default=4
+        GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     random_state : int, RandomState instance or None, default=None
         The seed of the random starts and rows.
     verbose : int, default=0
@@ -173,6 +175,7 @@ class GradKCCA(BaseMultiviewCCA):
         max_iter: int = 200,
         tol: float = 1e-6,
         outliers: str = "auto",
+        memory_limit: float = 4,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
@@ -190,6 +193,7 @@ class GradKCCA(BaseMultiviewCCA):
         self.max_iter = max_iter
         self.tol = tol
         self.outliers = outliers
+        self.memory_limit = memory_limit
         self.random_state = random_state
         self.verbose = verbose
 
@@ -202,6 +206,7 @@ class GradKCCA(BaseMultiviewCCA):
         self._view_settings()
         check_memory(
             working_bytes(table.n_rows, table.n_columns, self.n_components, self.n_init),
+            self.memory_limit,
             f"GradKCCA on {table.n_rows} rows and {table.n_columns} columns",
             "Select columns, or fit on a sample of the rows.",
         )

@@ -12,7 +12,7 @@ from narwhals.stable.v2.dependencies import (
     is_pandas_like_dataframe,
     is_pandas_like_series,
 )
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array
 
 
@@ -64,10 +64,8 @@ def n_columns(data: Any) -> int:
 def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 1) -> Any:
     """A data frame or a 2-D array, whose cells are neither copied nor converted yet."""
     if issparse(data):
-        raise TypeError(
-            f"Sparse data was passed for {name}, but dense data is required: centring and "
-            f"undistorting fill in the zeros. Select the columns you need, then use .toarray()."
-        )
+        data = csr_array(data.reshape(-1, 1) if allow_1d and data.ndim == 1 else data)
+        return check_array(data, "csr", ensure_all_finite=False, ensure_min_samples=min_rows)
     if isinstance(data, list | tuple) and any(np.ndim(item) == 2 for item in data[:1]):
         raise ValueError(
             f"{name} is a list of tables, which scikit-learn would split along the wrong axis. "
@@ -104,6 +102,10 @@ def _as_one_column(data: Any) -> Any:
     if not is_lazy(data) and nw.from_native(data, pass_through=True) is data:
         data = np.asanyarray(data)
     return data[:, None] if getattr(data, "ndim", 2) == 1 else data
+
+
+def densified(array: Any) -> Any:
+    return array.toarray() if issparse(array) else array
 
 
 def unmasked(array: Any) -> Any:

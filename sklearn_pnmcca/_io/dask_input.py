@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from .categories import Levels
-from .containers import is_lazy_frame, unmasked
+from .containers import densified, is_lazy_frame, unmasked
 from .numeric import not_numeric, to_float
 
 
@@ -35,7 +35,7 @@ def with_known_rows(array: Any) -> Any:
 
 
 def _filled(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return unmasked(chunk).astype(dtype, copy=False)
+    return unmasked(densified(chunk)).astype(dtype, copy=False)
 
 
 def _frame_as_array(

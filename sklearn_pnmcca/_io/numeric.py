@@ -5,10 +5,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
+from scipy.sparse import csc_array, hstack
 from sklearn.utils import check_array
 
 from .categories import Levels, level_numbers
 from .containers import column_label, column_names, is_frame, is_lazy, is_xarray
+
+STRIP_WIDTH = 32  # the columns of a sparse frame that are dense at one time
 
 
 def numeric_columns(
@@ -25,7 +28,19 @@ def numeric_columns(
         return lazy_numeric_columns(cells, columns, name, levels, paired)
     if not levels and not is_frame(cells) and cells.dtype.kind in "biuf":
         return cells, columns
-    return to_float(cells, columns, name, levels), np.arange(len(columns))
+    convert = _to_sparse if _has_sparse_columns(cells) else to_float
+    return convert(cells, columns, name, levels), np.arange(len(columns))
+
+
+def _has_sparse_columns(data: Any) -> bool:
+    pandas = get_pandas()
+    is_pandas = pandas is not None and isinstance(data, pandas.DataFrame)
+    return is_pandas and any(isinstance(dtype, pandas.SparseDtype) for dtype in data.dtypes)
+
+
+def _to_sparse(frame: Any, columns: np.ndarray, name: str, levels: Levels) -> Any:
+    strips = np.array_split(columns, -(-len(columns) // STRIP_WIDTH))
+    return hstack([csc_array(to_float(frame, each, name, levels)) for each in strips]).tocsr()
 
 
 def to_float(data: Any, columns: np.ndarray, name: str, levels: Levels) -> np.ndarray:

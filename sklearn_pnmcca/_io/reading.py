@@ -1,15 +1,16 @@
 """The arguments X and y of an estimator's methods, turned into a Table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from .._linalg import view_slices
 from .alignment import check_indexes_match, check_lengths_match
-from .containers import as_columns, is_lazy, n_columns
+from .containers import as_columns, densified, is_lazy, n_columns
 from .numeric import numeric_columns
 from .schema import Schema, describe_mismatch
 from .table import Source, Table
@@ -37,14 +38,14 @@ def read_table(
     return _make_table(schema, sources, allow_nan)
 
 
-def read_numbers(data: Any, columns: Iterable[int] | None = None) -> list[np.ndarray]:
-    """The columns that hold numbers; of those given, if any are."""
-    data, found = as_columns(data, "X", allow_1d=True), []
+def read_numbers(data: Any, columns: Iterable[int] | None = None) -> Iterator[np.ndarray]:
+    """One at a time, the columns that hold numbers; of those given, if any are."""
+    data = as_columns(data, "X", allow_1d=True)
+    data = data.tocsc() if issparse(data) else data
     for column in range(n_columns(data)) if columns is None else columns:
         with suppress(TypeError, ValueError):
             array, taken = numeric_columns(data, np.array([column]), "X")
-            found.append(array[:, taken[0]])
-    return found
+            yield np.asarray(densified(array[:, taken]))[:, 0]
 
 
 def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -> Table:

@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy.sparse import csr_array, hstack, issparse
 
 from .alignment import check_indexes_match, check_lengths_match, row_labels
 from .containers import (
@@ -34,7 +35,8 @@ def stack_views(list_of_tables: Sequence[Any] | Mapping[str, Any]) -> tuple[Any,
     X : array or DataFrame of shape (n_samples, sum(widths))
         A frame if any view is one, or has labels, with its names and index. Columns with no
         name, or with a name that several views use, get their view's name as a prefix, or
-        ``view0_``, ``view1_`` and so on. Dask input gives a Dask array.
+        ``view0_``, ``view1_`` and so on. Dask input gives a Dask array, and a sparse view a
+        sparse array.
     widths : list or dict of int
         The value for an estimator's ``views``.
 
@@ -65,7 +67,13 @@ def stack_views(list_of_tables: Sequence[Any] | Mapping[str, Any]) -> tuple[Any,
 
 
 def _stack(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
-    """In pandas if any view has an index; else in Polars if any view is."""
+    """Sparse if any view is; else in pandas if any has an index; else in Polars if any is."""
+    if any(map(issparse, tables)):
+        named = zip(tables, labels, strict=True)
+        parts = [
+            numeric_columns(each, np.arange(n_columns(each)), label)[0] for each, label in named
+        ]
+        return hstack(list(map(csr_array, parts)), format="csr")
     indexes = [index for index in map(row_labels, tables) if index is not None]
     if not indexes and not any(map(is_frame, tables)):
         return np.concatenate(tables, axis=1)

@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed
 
-from .._runtime import single_threaded, thread_budget
+from .._runtime import in_threads
+from .containers import densified
 from .rows import Rows
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Table:
     """Views side by side, and then the covariates. Columns that no source fills are NaN.
 
     A block's cells are read-only, C-ordered float64, and free of infinity. Only a block at a time
-    is converted, so a memory map or a float32 array is never copied whole.
+    is converted, so a memory map or a sparse array is never copied whole.
     """
 
     sources: Sequence[Source]
@@ -126,24 +126,17 @@ class Table:
         def run(start: int) -> T:
             return function(self._read(start, start + step))
 
-        starts = range(0, self.n_rows, step)
-        n_threads = min(thread_budget(), len(starts))
-        if n_threads <= 1:
-            yield from map(run, starts)
-            return
-        with single_threaded():
-            parallel = Parallel(n_threads, backend="threading", return_as="generator")
-            yield from parallel(map(delayed(run), starts))
+        return in_threads(run, range(0, self.n_rows, step), BLOCK_CELLS)
 
     def _read(self, start: int, stop: int) -> Rows:
         array, taken, placed = self.sources[0]
         positions = self.first_row + np.arange(start, min(stop, self.n_rows))
         if array.shape[1] == len(taken) == len(self.labels) and np.array_equal(taken, placed):
-            cells = np.ascontiguousarray(array[start:stop], dtype=np.float64).view()
+            cells = np.ascontiguousarray(densified(array[start:stop]), dtype=np.float64).view()
         else:
             cells = np.full((len(positions), len(self.labels)), np.nan)
             for array, taken, placed in self.sources:
-                cells[:, as_slice(placed)] = array[start:stop][:, as_slice(taken)]
+                cells[:, as_slice(placed)] = densified(array[start:stop][:, as_slice(taken)])
         if not np.isfinite(cells).all():
             self._check_cells(cells, positions)
         block = Rows(cells, positions, None if self.weights is None else self.weights[positions])

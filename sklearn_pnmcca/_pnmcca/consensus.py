@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data.missing import GaussianImputer
+from .._data.covariance import Covariance, saved_covariance
+from .._data.missing import Imputer
 from .network import State
 
 CURVE_ERROR = 1e-3  # of a fitted curve at best, in standard deviations
@@ -15,7 +16,7 @@ FAR_OUTSIDE = 3.0
 
 
 def view_shares(
-    maps: np.ndarray, strengths: np.ndarray, covariance: np.ndarray
+    maps: np.ndarray, strengths: np.ndarray, covariance: Covariance
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each view's share of each component, and the variance of its error.
 
@@ -23,7 +24,7 @@ def view_shares(
     has little part in a component, as `strengths` says, gets little say in it.
     """
     deviations = maps - maps.mean(axis=0)
-    noise = np.einsum("vcd,vcd->d", deviations, covariance @ deviations) / len(maps)
+    noise = np.einsum("vcd,vcd->d", deviations, covariance.times(deviations)) / len(maps)
     # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
     noise = noise.clip(min=0) + CURVE_ERROR**2 * (maps**2).sum(axis=1).clip(min=1e-6)
     shares = strengths / noise
@@ -65,5 +66,5 @@ class Consensus:
         return consensus
 
     @cached_property
-    def _imputer(self) -> GaussianImputer:
-        return GaussianImputer(self.state["covariance"], float(self.state["ridge"]))
+    def _imputer(self) -> Imputer:
+        return saved_covariance(self.state).imputer()

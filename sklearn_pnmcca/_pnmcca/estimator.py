@@ -68,6 +68,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         or a category through one effect per level.
     linear_columns : column selector or list of view names, default=None
         Spline only. Columns whose curve stays a straight line, as for a reference instrument.
+    n_nonzero : int or list of int or None, default=None
+        Spline only. The columns that each component may use: one number, or one per view with
+        None for all. The other weights are exactly 0. Such components are not made uncorrelated.
     embedding : {"shared", "joint"}, default="shared"
         What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components,
         scaled by their reliability, and then each undistorted view's leading principal
@@ -116,6 +119,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         One that cannot act is named in a warning.
     device : str or torch.device, default="cpu"
         Where to train. The fitted model holds NumPy arrays and needs no GPU.
+    memory_limit : float, default=4
+        GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     random_state : int, RandomState instance or None, default=None
         The seed of the ReLU network. The spline fit is deterministic without one.
     verbose : int, default=0
@@ -192,6 +197,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "covariates": "no_validation",
         "linear_columns": "no_validation",
+        "n_nonzero": [None, Interval(Integral, 1, None, closed="left"), "array-like"],
         "embedding": [StrOptions({"shared", "joint"})],
         "n_private": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
@@ -222,6 +228,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         views: Any = None,
         covariates: Any = None,
         linear_columns: Any = None,
+        n_nonzero: Any = None,
         embedding: str = "shared",
         n_private: int | str = "auto",
         hidden_size: int | str = "auto",
@@ -240,6 +247,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         tol: float | None = None,
         callbacks: list[Any] | None = None,
         device: str | torch.device = "cpu",
+        memory_limit: float = 4,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
@@ -247,6 +255,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.views = views
         self.covariates = covariates
         self.linear_columns = linear_columns
+        self.n_nonzero = n_nonzero
         self.embedding = embedding
         self.n_private = n_private
         self.hidden_size = hidden_size
@@ -265,6 +274,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.tol = tol
         self.callbacks = callbacks
         self.device = device
+        self.memory_limit = memory_limit
         self.random_state = random_state
         self.verbose = verbose
 
@@ -466,7 +476,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        return fit
+        return fit if held_out is None else replace(fit, is_exact=False)
 
     def _record_training(self, fit: NetworkFit) -> None:
         self._network, self._curves_state = self.network, fit.curves.state

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._data.missing import GaussianImputer
+from .._data.missing import Imputer
 from .._io.rows import Rows
 from .._linalg import sign_of_largest
 from .projection import Projection
@@ -35,8 +35,8 @@ class JointEmbedding:
         signal_to_noise = correlations.clip(min=1e-3) / (1 - correlations).clip(min=1e-3)
         axes = []
         for span in projection.spans[:n_views]:
-            variances, directions = np.linalg.eigh(projection.state["covariance"][span, span])
-            variances, directions = variances[::-1][:count], directions[:, ::-1][:, :count]
+            variances, directions = projection.covariance.part(span).spectrum()
+            variances, directions = variances[:count], directions[:, :count]
             signs = sign_of_largest(directions.T) * (variances > 1e-12)
             axes.append(directions * signs / np.sqrt(n_views * variances.sum()))
         shared_scale = np.sqrt(SHARED_VARIANCE * signal_to_noise / signal_to_noise.sum())
@@ -52,5 +52,5 @@ class JointEmbedding:
         return np.hstack([shared(block) * self.state["shared_scale"], *own])
 
     @cached_property
-    def _imputer(self) -> GaussianImputer:
+    def _imputer(self) -> Imputer:
         return self.projection.imputer(self._read)

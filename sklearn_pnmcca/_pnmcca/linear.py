@@ -9,8 +9,12 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
+from .._data.covariance import MANY_COLUMNS
+from .._linalg import view_slices
+
 JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
 SMALL = 24  # up to this order, all eigenvectors cost no more than a few
+OVERSAMPLING, POWER_STEPS, KRYLOV_STEPS = 6, 3, 10
 
 
 class LinearCCA:
@@ -36,6 +40,12 @@ class LinearCCA:
     def from_covariance(cls, covariance: Tensor, ranges: Tensor, widths: Sequence[int]) -> Self:
         inverse_scale = _inverse_scale(covariance.diagonal(), ranges)
         correlation = covariance * torch.outer(inverse_scale, inverse_scale)
+        return cls.from_correlation(correlation, inverse_scale, widths)
+
+    @classmethod
+    def from_correlation(
+        cls, correlation: Tensor, inverse_scale: Tensor, widths: Sequence[int]
+    ) -> Self:
         strips = correlation.split(list(widths))
         blocks = (strip.split(list(widths), 1)[view] for view, strip in enumerate(strips))
         variances, axes = zip(*map(torch.linalg.eigh, blocks), strict=True)
@@ -43,13 +53,17 @@ class LinearCCA:
         return cls(inverse_scale, axes, torch.cat(variances), rotation.T @ correlation @ rotation)
 
     @classmethod
-    def from_columns(cls, columns: Tensor, ranges: Tensor, widths: Sequence[int]) -> Self:
+    def from_columns(
+        cls, columns: Tensor, ranges: Tensor, widths: Sequence[int], n_components: int
+    ) -> Self:
         """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows."""
-        inverse_scale = _inverse_scale(columns.square().sum(1), ranges)
-        views = (columns * inverse_scale[:, None]).split(list(widths))
-        if len(columns) <= columns.shape[1]:
+        if len(columns) <= min(columns.shape[1], MANY_COLUMNS):
             return cls.from_covariance(columns @ columns.T, ranges, widths)
-        variances, axes, scores = zip(*map(_principal_axes, views), strict=True)
+        inverse_scale = _inverse_scale(torch.linalg.vecdot(columns, columns), ranges)
+        standardised = columns * inverse_scale[:, None]
+        variances, axes, scores = zip(
+            *(_axes(standardised, span, n_components) for span in view_slices(widths)), strict=True
+        )
         joined = torch.cat(scores)
         return cls(inverse_scale, axes, torch.cat(variances), joined @ joined.T)
 
@@ -70,6 +84,9 @@ class LinearCCA:
         explained = (self.cross + self.variances.diag()) * torch.outer(whitener, whitener)
         values, vectors = _top_eigenvectors(explained, n_components)
         return self.to_columns(vectors * whitener[:, None]) * values.clamp(min=0).sqrt()
+
+    def leading_axes(self, count: int) -> list[np.ndarray]:
+        return [axes[:, -count:].cpu().numpy() for axes in self.axes]
 
     def to_columns(self, on_axes: Tensor) -> Tensor:
         parts = zip(self.axes, on_axes.split(self.sizes), strict=True)
@@ -122,6 +139,31 @@ def whiten(weights: np.ndarray, gram: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:
     # What is left of a constant column's variance is rounding error.
     return torch.where(variances > 1e-13 * ranges.square(), variances.rsqrt(), 0.0)
+
+
+def _axes(columns: Tensor, span: slice, n_components: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A view's principal axes; or, if it is large both ways, those within a Krylov subspace.
+
+    That starts from the directions that covary most with the other views. It holds the steps of
+    conjugate gradients toward the regression on those, whatever the ridge.
+    """
+    view, size = columns[span], n_components + OVERSAMPLING
+    if min(view.shape) <= max(MANY_COLUMNS, KRYLOV_STEPS * size):
+        return _principal_axes(view)
+    others = torch.cat([columns[: span.start], columns[span.stop :]])
+    scores = view.new_tensor(np.random.default_rng(0).standard_normal((size, view.shape[1])))
+    for _ in range(POWER_STEPS):
+        block = torch.linalg.qr(view @ (scores @ others.T @ others).T).Q
+        scores = block.T @ view
+    basis, all_scores = block, [scores]
+    for _ in range(KRYLOV_STEPS - 1):
+        block = view @ all_scores[-1].T
+        for _ in range(2):  # once leaves rounding error where the subspace is exhausted
+            block = torch.linalg.qr(block - basis @ (basis.T @ block)).Q
+        basis = torch.cat([basis, block], dim=1)
+        all_scores.append(block.T @ view)
+    variances, axes, scores = _principal_axes(torch.cat(all_scores))
+    return variances, basis @ axes, scores
 
 
 def _principal_axes(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:

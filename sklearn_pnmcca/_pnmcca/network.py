@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._data.covariance import Covariance
 from .._io.rows import Rows
 
 State = dict[str, np.ndarray]
@@ -62,14 +63,15 @@ class NetworkFit:
 
     curves: Curves
     weights: np.ndarray  # (n_columns, n_components): every view's B, transposed and stacked
-    covariance: np.ndarray  # (n_columns, n_columns), of the undistorted columns
-    ridge: float  # to add to that covariance before conditioning on it
+    covariance: Covariance  # of the undistorted columns
     history: list[dict[str, Any]]
     converged: bool
     hidden_size: int
     smoothing: float | None = None
     prior: str | None = None
     shrinkage: float | None = None
+    is_sparse: bool = False  # whether the weights' zeros must be kept
+    is_exact: bool = False  # whether the covariance is that of the table's rows as they are
     cv_results: dict[str, Any] | None = None
     held_out: np.ndarray | None = None  # embeddings from inner folds, (n_views, n_components, n)
 

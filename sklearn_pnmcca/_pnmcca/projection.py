@@ -8,7 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from .._data.checks import is_wide
-from .._data.missing import GaussianImputer
+from .._data.covariance import saved_covariance
+from .._data.missing import Imputer
 from .._data.summary import DataSummary
 from .._io.rows import Rows
 from .._io.table import Table
@@ -23,15 +24,15 @@ LARGEST = 1e100  # keeps squares finite
 class Projection:
     """The linear part of a fitted model. All that is saved of it is `state`:
 
-    weights (n_columns, n_components), covariance (n_columns, n_columns) and ridge ();
+    weights (n_columns, n_components), the fields of a `Covariance`;
     view_mean, view_scale, view_share and noise (n_views, n_components); and consensus_mean and
     consensus_scale (n_components,).
     """
 
     def __init__(self, curves: Curves, widths: Sequence[int], state: State) -> None:
         self.curves, self.state, self.spans = curves, state, view_slices(widths)
-        self.views_mean = Consensus(self.spans, state)
-        self._view_imputers: dict[int, GaussianImputer] = {}
+        self.covariance, self.views_mean = saved_covariance(state), Consensus(self.spans, state)
+        self._view_imputers: dict[int, Imputer] = {}
 
     def embed_view(self, view: int, block: Rows) -> np.ndarray:
         return self._embed_view(view, self.undistort(block)[0])
@@ -54,9 +55,9 @@ class Projection:
         """Per view, the correlation of each component with each undistorted column."""
         result = []
         for span in self.spans:
-            covariance, weights = self.state["covariance"][span, span], self.state["weights"][span]
-            cross = weights.T @ covariance
-            scale = np.sqrt(np.outer(np.diag(cross @ weights), np.diag(covariance)))
+            covariance, weights = self.covariance.part(span), self.state["weights"][span]
+            cross = covariance.times(weights).T
+            scale = np.sqrt(np.outer(np.diag(cross @ weights), covariance.variances))
             result.append(cross / np.where(scale > 0, scale, np.inf))
         return result
 
@@ -67,10 +68,8 @@ class Projection:
             return undistorted.clip(-LARGEST, LARGEST), beyond.clip(-LARGEST, LARGEST)
         return undistorted, beyond
 
-    def imputer(self, columns: np.ndarray | slice) -> GaussianImputer:
-        return GaussianImputer(
-            self.state["covariance"][columns][:, columns], float(self.state["ridge"])
-        )
+    def imputer(self, columns: np.ndarray | slice) -> Imputer:
+        return self.covariance.part(columns).imputer()
 
     def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
         span = self.spans[view]
@@ -95,7 +94,10 @@ def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple
     state = _whitened_state(fit, table, summary)
     projection = Projection(fit.curves, table.widths, state)
     n_views = len(table.widths)
-    sums = table.reduce(partial(_pair_sums, projection), operator.add)
+    if fit.is_exact:
+        sums = _exact_sums(projection)
+    else:
+        sums = table.reduce(partial(_pair_sums, projection), operator.add)
     count = sums[0].clip(min=1e-300)
     mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
@@ -119,7 +121,7 @@ def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple
     signs = sign_of_largest(projection.loadings()[0])
     for name in ("weights", "view_mean", "consensus_mean"):
         state[name] = state[name] * signs
-    for name in state.keys() - {"covariance", "ridge"}:
+    for name in state.keys() - vars(fit.covariance).keys():
         state[name] = np.ascontiguousarray(state[name][..., order])
     return state, correlations[order]
 
@@ -130,13 +132,15 @@ def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> Stat
     strengths = np.zeros((n_views, n_components))
     for view, span in enumerate(view_slices(table.widths)):
         weights = fit.weights[span] * ~summary.is_constant[span, None]
-        gram = weights.T @ fit.covariance[span, span] @ weights
+        gram = weights.T @ fit.covariance.part(span).times(weights)
+        gram = (
+            np.diag(np.diag(gram)) if fit.is_sparse else gram
+        )  # whitening would mix the zeros away
         maps[view, span], strengths[view] = whiten(weights, gram)
     shares, noise = view_shares(maps, strengths, fit.covariance)
     return {
         "weights": maps.sum(axis=0),
-        "covariance": fit.covariance,
-        "ridge": np.array(fit.ridge),
+        **vars(fit.covariance),
         "view_mean": np.zeros((n_views, n_components)),
         "view_scale": np.ones((n_views, n_components)),
         "view_share": shares,
@@ -144,6 +148,18 @@ def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> Stat
         "consensus_mean": np.zeros(n_components),
         "consensus_scale": np.ones(n_components),
     }
+
+
+def _exact_sums(projection: Projection) -> np.ndarray:
+    """What `_pair_sums` would give, as means, without a pass over the rows."""
+    weights, spans = projection.state["weights"], projection.spans
+    maps = np.zeros((len(spans) + 1, *weights.shape))
+    for view, span in enumerate(spans):
+        maps[view, span] = weights[span]
+    maps[-1] = projection.views_mean.mixture(projection.state["view_share"])
+    products = np.einsum("ack,bck->abk", maps, projection.covariance.times(maps))
+    squares = np.broadcast_to(products.diagonal().T[:, None], products.shape)
+    return np.array([np.ones_like(products), np.zeros_like(products), squares, products])
 
 
 def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The rows that fit a model, and those that test it."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,11 @@ def independent_rows(estimator: Any, X: Any, y: Any, groups: Any, rows: np.ndarr
     views, used = innermost(estimator).views, None
     if views is not None and not isinstance(estimator, Pipeline):
         used = np.concatenate(resolve_views(views, X, _covariates(estimator, X))).tolist()
-    columns = read_numbers(X, used) + (read_numbers(y) if views is None and y is not None else [])
+    second = read_numbers(y) if views is None and y is not None else ()
+    columns = chain([np.zeros(X.shape[0])], read_numbers(X, used), second)
     numbers = read_groups(groups, X.shape[0])
     return independent_units(
-        [each[rows] for each in columns] or [rows], None if numbers is None else numbers[rows]
+        (each[rows] for each in columns), None if numbers is None else numbers[rows]
     )
 
 

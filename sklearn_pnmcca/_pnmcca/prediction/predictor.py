@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._data.covariance import MANY_COLUMNS
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
 from ..._linalg import with_products
+from ..._runtime import in_threads
 from ..network import State
 from ..projection import LARGEST, Projection
 from .regression import ColumnRegression
@@ -37,15 +39,21 @@ class Predictor:
             used = ~np.isnan(features[:, 0]) & ~np.isnan(rows.cells[:, span]).all(axis=1)
             cells, undistorted = (each[used, span] for each in targets)
             shares = rows.take(used).shares
-            return ColumnRegression.fit(features[used], cells, undistorted, shares).state
+            state = ColumnRegression.fit(features[used], cells, undistorted, shares).state
+            precision = np.float32 if len(everything) > MANY_COLUMNS else np.float64  # for its size
+            return {name: each.astype(precision) for name, each in state.items()}
 
-        fitted.state["by_view"] = [
-            regress(fitted._features(rows, span), columns, span) for span in projection.spans
-        ]
-        if rows.covariates is not None:  # an embedding stands for a row at their average effect
-            adjusted = columns[1] - projection.curves.effect(rows)
-            columns = fitted._in_range_units(fitted._bent_back(adjusted)), adjusted
-        fitted.state["inverse"] = regress(fitted._with_products(embed(rows)), columns, slice(None))
+        def regress_part(span: slice | None) -> State:
+            if span is not None:
+                return regress(fitted._features(rows, span), columns, span)
+            targets = columns
+            if rows.covariates is not None:  # an embedding stands for their average effect
+                adjusted = columns[1] - projection.curves.effect(rows)
+                targets = fitted._in_range_units(fitted._bent_back(adjusted)), adjusted
+            return regress(fitted._with_products(embed(rows)), targets, slice(None))
+
+        inverse, *by_view = in_threads(regress_part, [None, *projection.spans], rows.cells.size)
+        fitted.state.update(inverse=inverse, by_view=by_view)
         return fitted
 
     def from_embedding(self, embedding: np.ndarray) -> np.ndarray:
@@ -65,8 +73,12 @@ class Predictor:
         return with_products(embedding, self.projection.state["weights"].shape[1])
 
     def _features(self, block: Rows, predicted: slice) -> np.ndarray:
-        columns = self._completed(block, np.delete(np.arange(len(self._low)), predicted))
-        return np.hstack(columns if block.covariates is None else [*columns, block.covariates])
+        """Many columns act through their common factors, or the slopes would be columns²."""
+        read = np.delete(np.arange(len(self._low)), predicted)
+        features = list(self._completed(block, read))
+        if len(read) > MANY_COLUMNS and "factors" in self.projection.state:
+            features = [features[1] @ self.projection.state["factors"][read]]
+        return np.hstack(features if block.covariates is None else [*features, block.covariates])
 
     def _completed(self, block: Rows, read: np.ndarray) -> Columns:
         """Those columns, with their gaps filled from one another; NaN in a row that has none.

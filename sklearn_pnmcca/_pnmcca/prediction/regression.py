@@ -19,7 +19,7 @@ class ColumnRegression:
     and would blow errors up wherever the curve is flat.
 
     State: that of the ridge, for the columns and then the undistorted ones; levels and means
-    (n_bins, n_columns); and direct_share (n_columns,).
+    (n_columns, n_bins); and direct_share (n_columns,).
     """
 
     def __init__(self, state: State) -> None:
@@ -33,7 +33,9 @@ class ColumnRegression:
         direct, levels = np.hsplit(held_out, 2)
         state["levels"], state["means"] = _binned_means(levels, cells, shares)
         mapped = _interpolate(levels, state["levels"], state["means"])
-        errors = (shares @ np.abs(np.array([direct, mapped]) - cells)) ** 2 + 1e-300
+        errors = (
+            np.array([shares @ np.abs(each - cells) for each in (direct, mapped)]) ** 2 + 1e-300
+        )
         return cls(state | {"direct_share": errors[1] / errors.sum(axis=0)})
 
     def predict(self, features: np.ndarray) -> np.ndarray:
@@ -46,18 +48,20 @@ def _binned_means(
     levels: np.ndarray, cells: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both arrays' means in bins of the levels, evenly spaced in normal scores; made to rise."""
-    n_rows, order = len(levels), levels.argsort(axis=0, kind="stable")
-    reach = ndtri(1 / (n_rows + 1))
+    n_rows, reach = len(levels), ndtri(1 / (len(levels) + 1))
     starts = np.unique((n_rows * ndtr(np.linspace(reach, -reach, isqrt(n_rows) + 1))).astype(int))
-    weights = shares[order]
-    totals = np.add.reduceat(weights, starts[:-1])
+    order = np.ascontiguousarray(levels.T).argsort()
+    totals = np.add.reduceat(shares[order], starts[:-1], 1)
     centres, means = (
-        np.add.reduceat(weights * np.take_along_axis(each, order, 0), starts[:-1]) / totals
+        np.add.reduceat(
+            np.take_along_axis(np.multiply(each.T, shares, order="C"), order, 1), starts[:-1], 1
+        )
+        / totals
         for each in (levels, cells)
     )
-    rising = [isotonic_regression(y, weights=w).x for y, w in zip(means.T, totals.T, strict=True)]
-    return centres, np.transpose(rising)
+    rising = [isotonic_regression(y, weights=w).x for y, w in zip(means, totals, strict=True)]
+    return centres, np.array(rising)
 
 
 def _interpolate(cells: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.array(list(map(np.interp, cells.T, knots.T, values.T))).T
+    return np.array(list(map(np.interp, cells.T, knots, values))).T

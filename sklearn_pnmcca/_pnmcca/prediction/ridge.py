@@ -26,13 +26,16 @@ def fit_ridge(
     along = scores.T @ centred
     kept = (variances / (variances + RIDGES[:, None])).T
     left = (1 - shares[:, None] - scores**2 @ kept).clip(min=1e-9)  # by each row's leverage
-    errors = [
-        rest**-2 @ np.square(centred - scores * share @ along)
-        for share, rest in zip(kept.T, left.T, strict=True)
-    ]
-    chosen = np.argmin(errors, axis=0)
+    # Each ridge's sum of squared held-out errors, expanded so that no residual is written out.
+    centred -= scores @ along
+    errors = left.T**-2 @ centred**2
+    for error, share, rest in zip(errors, kept.T, left.T, strict=True):
+        weighted, lost = scores.T / rest**2, (1 - share[:, None]) * along
+        error += (lost * (weighted @ scores @ lost + 2 * weighted @ centred)).sum(axis=0)
+    chosen = errors.argmin(axis=0)
+    centred += scores @ ((1 - kept[:, chosen]) * along)
+    held_out = targets - centred / (roots * left[:, chosen])
     along *= kept[:, chosen]
-    held_out = targets - (centred - scores @ along) / (roots * left[:, chosen])
     slopes = axes / scale[:, None] / np.sqrt(variances) @ along
     return {"centre": centre, "slopes": slopes, "intercept": intercept}, held_out
 

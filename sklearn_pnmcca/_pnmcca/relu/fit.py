@@ -7,7 +7,7 @@ import torch
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from ..._data.missing import choose_ridge
+from ..._data.covariance import FullCovariance
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
@@ -33,7 +33,7 @@ ADAM_BETAS = (0.97, 0.99)
 
 
 def check_problem(table: Table, params: dict[str, Any]) -> None:
-    for name in ("cv", "covariates", "linear_columns"):
+    for name in ("cv", "covariates", "linear_columns", "n_nonzero"):
         if params[name] is not None:
             raise ValueError(f"network='relu' takes no {name}. Leave {name}=None, or use 'spline'.")
     if params["n_components"] == "auto":
@@ -49,6 +49,7 @@ def check_problem(table: Table, params: dict[str, Any]) -> None:
     )
     check_memory(
         8 * n_numbers,
+        params["memory_limit"],
         f"The ReLU network on {n_rows} rows and {n_columns} columns, with hidden_size={size} and "
         f"n_hidden_layers={n_deep + 1},",
         "Select fewer columns or rows, or lower hidden_size, n_hidden_layers or batch_size.",
@@ -96,8 +97,7 @@ def fit_network(
         return NetworkFit(
             curves=curves,
             weights=solver.weights(correlation),
-            covariance=correlation,
-            ridge=choose_ridge(correlation, solver.n_rows),
+            covariance=FullCovariance.of(correlation, solver.n_rows),
             history=net.plain_history(),
             converged=converged,
             hidden_size=len(offsets),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..._data.splits import Split
 from ..._linalg import view_slices
+from ..._runtime import in_threads
 from .criterion import Verdict, judge, uneven_spread
 from .dimension import count_components
 from .loss import BasisCovariance, Iterate
@@ -67,7 +68,9 @@ class Folds:
         covariances = self._covariances_at(settings.size)
         starts = fitted.log_heights if fitted else [self.problem.prior(settings)] * len(covariances)
         pairs = zip(covariances, starts, strict=True)
-        embed = self._embedder([self.problem.objective(c, settings).at(a) for c, a in pairs])
+        iterates = [self.problem.objective(units, settings).at(start) for units, start in pairs]
+        most = min(most, *(size for each in iterates for size in each.solution.cca.sizes))
+        embed = self._embedder(iterates)
         known = self.problem.n_components if fitted else 0
         return count_components(embed(most, settings.shrinkage), self._weights, self._units, known)
 
@@ -126,12 +129,16 @@ class Folds:
     def _descend(self, settings: Settings, start: Candidate | None) -> list[Iterate]:
         problem, size = self.problem, settings.size
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)
-        iterates = []
-        for units, log_heights in zip(self._covariances_at(size), starts, strict=True):
-            # A component that too few units had hidden may stay hidden from a warm start.
-            may_restart = start is not None and size > start.settings.size
-            solver = problem.solver(units, settings, log_heights, ROUGH_TOL, int(may_restart))
+        # A component that too few units had hidden may stay hidden from a warm start.
+        may_restart = start is not None and size > start.settings.size
+        covariances = self._covariances_at(size)
+
+        def descend(fold: int) -> Iterate:
+            solver = problem.solver(
+                covariances[fold], settings, starts[fold], ROUGH_TOL, int(may_restart)
+            )
             solver.run(STEPS)
             solver.escape()
-            iterates.append(solver.iterate)
-        return iterates
+            return solver.iterate
+
+        return list(in_threads(descend, range(len(starts)), self.rows.training.cells.size))

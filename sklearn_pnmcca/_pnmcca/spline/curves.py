@@ -40,6 +40,14 @@ class SplineCurves(Curves):
             }
         )
 
+    def rescaled(self, shift: np.ndarray, gain: np.ndarray, effects: np.ndarray) -> Self:
+        """The curves (f - shift) * gain, where covariates have these `effects` on f - shift."""
+        log_heights, scale = self.state["log_heights"], self.state["inverse_scale"]
+        mean = self.state["mean"] + shift / np.where(scale > 0, scale, np.inf)
+        basis = Basis(self.state["knots"], log_heights.shape[1])
+        effects = effects[: len(self.state["effects"])] / np.where(scale > 0, scale, np.inf)
+        return self.of(basis, log_heights, mean, scale * gain, effects)
+
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         undistorted = _compiled.evaluate(block, self.state["knots"], self.state["pieces"])
         beyond = np.zeros_like(undistorted)

@@ -40,7 +40,7 @@ class DenseCovariance(BasisCovariance):
     def effects(self, heights: Tensor) -> Tensor:
         return (self._effects * heights[..., None]).sum(1).T
 
-    def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA:
+    def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA:
         covariance = self.covariance(columns, heights)
         return LinearCCA.from_covariance(covariance, heights.sum(1), self.widths)
 

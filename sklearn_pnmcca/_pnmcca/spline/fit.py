@@ -10,25 +10,26 @@ import torch
 from torch import Tensor
 
 from ..._data.checks import most_components
-from ..._data.missing import choose_ridge
+from ..._data.covariance import MANY_COLUMNS, N_FACTORS, Covariance, FullCovariance
 from ..._data.outliers import columns_with_rare_groups
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
 from ..._io.table import Table
-from ..._runtime import MEMORY_LIMIT, check_memory, progress_bar, single_threaded, warn
+from ..._runtime import GIB, check_memory, progress_bar, single_threaded, warn
 from ..network import NetworkFit, PostNonlinearModule
 from ..training import TrainingLoop
 from .basis import Basis, KnotGrid
-from .cost import ALWAYS_DENSE, prefers_dense, working_memory
+from .cost import ALWAYS_DENSE, streams_moments, working_memory
 from .curves import SplineCurves, SplineLayer
-from .loss import BasisCovariance
+from .loss import BasisCovariance, Iterate
 from .model_selection import SIZES, Options
 from .moments import Moments, measure
 from .problem import MAX_ITER, N_RESTARTS, TOL, Settings, SplineProblem
-from .reweighting import Reweighting
+from .refit import Passes, Subspace, products, weighted_columns
+from .sparse import resolve_counts, sparse_weights
 from .training import SolverOptimizer, SplineNet
-from .tuning import tune
+from .tuning import Tuning, tune
 
 __all__ = ["CURVES", "MAX_ITER", "TOL", "check_problem", "fit_network"]
 
@@ -39,16 +40,19 @@ SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 
 
 def check_problem(table: Table, params: dict[str, Any]) -> None:
+    resolve_counts(params["n_nonzero"], table.widths)
     size = SIZES[0] if params["hidden_size"] == "auto" else params["hidden_size"]
+    is_size_to_blame = _memory(table, 1) <= params["memory_limit"] * GIB
     check_memory(
         _memory(table, size),
+        params["memory_limit"],
         f"A fit of {table.n_rows:,} rows and {table.n_columns:,} columns with hidden_size={size}",
-        "Select fewer columns, or lower hidden_size.",
+        f"Select fewer columns{', or lower hidden_size' * is_size_to_blame}.",
     )
 
 
 def _memory(table: Table, size: int) -> float:
-    return working_memory(table.n_rows, table.n_columns, min(size, table.n_rows), table.is_lazy)
+    return working_memory(table.n_rows, table.n_columns, min(size, table.n_rows))
 
 
 def fit_network(
@@ -58,37 +62,95 @@ def fit_network(
     loop: TrainingLoop,
     splitter: Splitter,
 ) -> NetworkFit:
-    is_linear = is_fixed = params["linear_columns"]
-    if params["prior"] == "auto":  # ranks would close the gap that sets a rare group apart
-        is_linear = is_fixed | columns_with_rare_groups(summary.marginals, table, summary.sample)
-    grid = KnotGrid(summary.marginals, is_linear)
-    most = most_components(table, summary) if params["n_components"] == "auto" else 0
-    options = Options.of(params, grid.most_units, most)
-    problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device, is_fixed)
-    affordable = [size for size in options.size if _memory(table, size) <= MEMORY_LIMIT]
-    options.size = affordable or options.size[:1]
-    with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
-        tuning = tune(problem, summary, options, splitter, params["outliers"] == "auto", tick)
-    problem = tuning.problem
-    if params["n_components"] == "auto" and not tuning.has_agreement:
-        warn(
-            "With n_components='auto', no component agrees on held-out rows, so the views may "
-            "share nothing. One component is fitted all the same."
+    tuning = _tune(table, summary, params, loop, splitter)
+    problem, settings = tuning.problem, tuning.settings
+    prepare: Prepare = _as_they_are
+    if tuning.reweighting is not None:
+        limits = problem.grid.basis(settings.size).knots[:, [0, -1]].T
+        prepare = partial(tuning.reweighting.for_training, limits)
+    with single_threaded():
+        sample, n_discordant = prepare(summary.rows)
+    units, on_all_rows = None, summary.is_whole
+    if not on_all_rows and streams_moments(table.n_rows, table.n_columns, settings.size):
+        moments, n_discordant = table.reduce(
+            partial(_block_moments, problem.grid.basis(settings.size), prepare, problem.device),
+            lambda first, second: (first[0].plus(second[0]), first[1] + second[1]),
         )
-    size = (
-        options.size[0]
-        if len(options.size) == 1
-        else _grown_size(tuning.settings, problem, summary)
-    )
-    units, n_discordant = _read_covariance(problem, table, summary, size, tuning.reweighting)
+        units, on_all_rows = problem.dense_covariance(moments, settings.size), True
+    with single_threaded():
+        units = units or problem.basis_covariance(sample, settings.size)
+        iterate, history, converged = _train(problem, units, settings, tuning.start, loop)
+        curves, n_rows = problem.standardised_curves(units, iterate), units.n_rows
+        weights = iterate.standardised_weights.cpu().numpy()
+        counts = resolve_counts(params["n_nonzero"], table.widths)
+        if is_sparse := counts != list(table.widths):
+            columns = weighted_columns(curves, sample)
+            weights = sparse_weights(columns, table.widths, counts, weights, settings.shrinkage)
+
+    covariance: Covariance
+    if on_all_rows and table.n_columns <= MANY_COLUMNS:
+        covariance = FullCovariance.of(problem.standardised_covariance(units, iterate), n_rows)
+    else:
+        axes = iterate.solution.cca.leading_axes(max(N_FACTORS, 2 * problem.n_components))
+        if on_all_rows:
+            subspace = Subspace(partial(products, weighted_columns(curves, sample)), axes, weights)
+        else:
+            passes = Passes(table, prepare)
+            curves, n_rows, n_discordant = passes.standardised(curves)
+            subspace = Subspace(partial(passes.times, curves), axes, weights)
+        if not is_sparse:
+            weights = subspace.best_weights(problem.n_components, settings.shrinkage)
+        covariance = subspace.covariance(weights, n_rows)
     if n_discordant:
         warn(
             f"On {n_discordant} row(s) the views disagree grossly, so these count for less in the "
             "fit. Set outliers='keep' to give them their full weight."
         )
-    with single_threaded():
-        fit = _train(problem, units, tuning.settings.but(size=size), tuning.start, loop)
-    return replace(fit, cv_results=tuning.cv_results, held_out=tuning.held_out)
+    return NetworkFit(
+        curves=curves,
+        weights=weights,
+        covariance=covariance,
+        history=history,
+        converged=converged,
+        hidden_size=settings.size,
+        smoothing=float(settings.smoothing),
+        prior=settings.prior,
+        shrinkage=float(settings.shrinkage),
+        is_sparse=is_sparse,
+        is_exact=tuning.reweighting is None and table.weights is None,
+        cv_results=tuning.cv_results,
+        held_out=None if is_sparse else tuning.held_out,  # which is the dense fit's
+    )
+
+
+def _tune(
+    table: Table,
+    summary: DataSummary,
+    params: dict[str, Any],
+    loop: TrainingLoop,
+    splitter: Splitter,
+) -> Tuning:
+    """With the hidden size of the final training among the settings."""
+    is_linear = is_fixed = params["linear_columns"]
+    if params["prior"] == "auto":  # ranks would close the gap that sets a rare group apart
+        is_linear = is_fixed | columns_with_rare_groups(summary.marginals, table, summary.sample)
+    grid, counts = KnotGrid(summary.marginals, is_linear), params["n_components"] == "auto"
+    options = Options.of(params, grid, most_components(table, summary) if counts else 0)
+    problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device, is_fixed)
+    limit = params["memory_limit"] * GIB
+    options.size = [each for each in options.size if _memory(table, each) <= limit] or options.size[
+        :1
+    ]
+    with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
+        tuning = tune(problem, summary, options, splitter, params["outliers"] == "auto", tick)
+    if counts and not tuning.has_agreement:
+        warn(
+            "With n_components='auto', no component agrees on held-out rows, so the views may "
+            "share nothing. One component is fitted all the same."
+        )
+    is_given = len(options.size) == 1
+    size = options.size[0] if is_given else _grown_size(tuning.settings, tuning.problem, summary)
+    return replace(tuning, settings=tuning.settings.but(size=size))
 
 
 def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary) -> int:
@@ -98,31 +160,6 @@ def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary
     wanted = round(settings.size * (summary.n_paired_rows / len(summary.sample)) ** SIZE_GROWTH)
     most = min(ALWAYS_DENSE // sum(problem.widths), problem.grid.most_units)
     return max(settings.size, min(wanted, most))
-
-
-def _read_covariance(
-    problem: SplineProblem,
-    table: Table,
-    summary: DataSummary,
-    size: int,
-    reweighting: Reweighting | None,
-) -> tuple[BasisCovariance, int]:
-    """The basis's covariance over the whole table, and the number of discordant rows."""
-    prepare: Prepare
-    basis, prepare = problem.grid.basis(size), _as_they_are
-    if reweighting is not None:
-        prepare = partial(reweighting.for_training, basis.knots[:, [0, -1]].T)
-    if not summary.is_whole and (
-        table.is_lazy or prefers_dense(table.n_rows, table.n_columns, size)
-    ):
-        moments, n_discordant = table.reduce(
-            partial(_block_moments, basis, prepare, problem.device),
-            lambda first, second: (first[0].plus(second[0]), first[1] + second[1]),
-        )
-        return problem.dense_covariance(moments, size), n_discordant
-    with single_threaded():
-        rows, n_discordant = prepare(summary.all_rows(table))
-        return problem.basis_covariance(rows, size), n_discordant
 
 
 def _as_they_are(block: Rows) -> tuple[Rows, int]:
@@ -142,7 +179,8 @@ def _train(
     settings: Settings,
     start: Tensor,
     loop: TrainingLoop,
-) -> NetworkFit:
+) -> tuple[Iterate, list[dict[str, Any]], bool]:
+    """Where the solver ends, its history, and whether it converged."""
     solver = problem.solver(units, settings, start, loop.tol, N_RESTARTS)
     layer = SplineLayer(problem.grid.basis(settings.size), solver.iterate.log_heights.cpu().numpy())
     module = PostNonlinearModule(layer, problem.widths, solver.iterate.solution.weights.clone())
@@ -150,17 +188,4 @@ def _train(
         SplineNet, module, optimizer=SolverOptimizer, optimizer__solver=solver, lr=1.0
     )
     net.read_module()  # a callback may have restored earlier heights
-    iterate = solver.iterate
-    covariance = problem.standardised_covariance(units, iterate)
-    return NetworkFit(
-        curves=problem.standardised_curves(units, iterate),
-        weights=iterate.standardised_weights.cpu().numpy(),
-        covariance=covariance,
-        ridge=choose_ridge(covariance, units.n_rows),
-        history=net.plain_history(),
-        converged=converged,
-        hidden_size=settings.size,
-        smoothing=float(settings.smoothing),
-        prior=settings.prior,
-        shrinkage=float(settings.shrinkage),
-    )
+    return solver.iterate, net.plain_history(), converged

@@ -9,12 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.missing import GaussianImputer, choose_ridge, estimate_gaussian
+from ..._data.covariance import Covariance, estimate_covariance
 from ..._io.rows import Rows
 from ..._linalg import view_slices
 from .curves import SplineCurves
-
-EM_STEPS = 5
 
 
 class Completion:
@@ -25,24 +23,21 @@ class Completion:
         curves: SplineCurves,
         widths: Sequence[int],
         mean: np.ndarray,
-        covariance: np.ndarray,
+        covariance: Covariance,
         n_rows: int,
     ) -> None:
         self.curves, self.spans, self.mean = curves, view_slices(widths), mean
-        ridge = choose_ridge(covariance, n_rows)
-        self.whole = GaussianImputer(covariance, ridge)
-        self.by_view = [GaussianImputer(covariance[span, span], ridge) for span in self.spans]
+        self.whole = covariance.imputer()
+        self.by_view = [covariance.part(span).imputer() for span in self.spans]
         self.noise = np.random.default_rng(0).standard_normal((n_rows, len(mean)))
 
     @classmethod
     def fit(
-        cls, curves: SplineCurves, widths: Sequence[int], rows: Rows, guess: np.ndarray
+        cls, curves: SplineCurves, widths: Sequence[int], rows: Rows, guess: np.ndarray | None
     ) -> Self:
         """`guess` is a first covariance of the undistorted columns."""
-        undistorted, n_rows = cls._undistort(curves, rows), len(rows.cells)
-        ridge = choose_ridge(guess, n_rows)
-        mean, covariance = estimate_gaussian(undistorted, ridge, guess, EM_STEPS, rows.weights)
-        return cls(curves, widths, mean, covariance, n_rows)
+        mean, covariance = estimate_covariance(cls._undistort(curves, rows), rows.shares, guess)
+        return cls(curves, widths, mean, covariance, len(rows.cells))
 
     @staticmethod
     def _undistort(curves: SplineCurves, rows: Rows) -> np.ndarray:

@@ -76,7 +76,7 @@ class BasisCovariance(ABC):
         """The centred curves' regression on the covariates' basis, (n_basis, n_columns)."""
 
     @abstractmethod
-    def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA: ...
+    def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA: ...
 
     @abstractmethod
     def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
@@ -116,7 +116,7 @@ class Objective:
         log_heights = self.prior.where(self.is_fixed, log_heights)
         heights, penalty = log_heights.exp(), self.penalty.at(log_heights)
         columns = self.units.columns(heights)
-        problem = self.units.linear_cca(columns, heights)
+        problem = self.units.linear_cca(columns, heights, self.n_components)
         solution = problem.solve(self.n_components, self.shrinkage)
         loss = solution.eigenvalues.log().sum().item() + penalty.value
         return Iterate(log_heights, heights, columns, solution, penalty, loss)

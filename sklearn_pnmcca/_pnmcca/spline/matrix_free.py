@@ -54,8 +54,8 @@ class MatrixFreeCovariance(BasisCovariance):
     def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
         return columns @ columns.T
 
-    def linear_cca(self, columns: Tensor, heights: Tensor) -> LinearCCA:
-        return LinearCCA.from_columns(columns, heights.sum(1), self.widths)
+    def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA:
+        return LinearCCA.from_columns(columns, heights.sum(1), self.widths, n_components)
 
     def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
         weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ..._data.covariance import MANY_COLUMNS
 from ..._runtime import Tick
+from .basis import KnotGrid
 from .cross_validation import Candidate, Folds
 from .problem import TOL, Settings
 
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
-SIZES = (8, 16, 32, 48, 64)
+SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 30.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
 
@@ -28,14 +30,17 @@ class Options:
     n_components: Sequence[int]
 
     @classmethod
-    def of(cls, params: dict[str, Any], most_units: int, most_components: int) -> "Options":
+    def of(cls, params: dict[str, Any], grid: KnotGrid, most_components: int) -> "Options":
         def values(name: str, automatic: Sequence[Any]) -> Sequence[Any]:
             return automatic if params[name] == "auto" else (params[name],)
 
+        # Among so many columns the errors of single curves average out, and training is slow.
+        count = 1 if len(grid.is_constant) > MANY_COLUMNS else None
+        sizes = values("hidden_size", SIZES[:count])
         return cls(
-            sorted({min(int(size), most_units) for size in values("hidden_size", SIZES)}),
+            sorted({min(int(size), grid.most_units) for size in sizes}),
             values("prior", ROBUST_FIRST),
-            values("smoothing", SMOOTHINGS),
+            values("smoothing", SMOOTHINGS[:count]),
             values("shrinkage", SHRINKAGES),
             values("n_components", range(1, most_components + 1)),
         )
@@ -95,6 +100,8 @@ class Search:
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
             best = _better(self.train(best.settings.but(prior=prior), None), best)
+        if guess.smoothing == np.inf:
+            return self.improve(best)
         bent = self.improve(self.train(best.settings.but(smoothing=guess.smoothing), best))
         return _better(bent, best) if np.inf in self.options.smoothing else bent
 

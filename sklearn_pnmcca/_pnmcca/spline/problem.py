@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ..._io.rows import Rows
 from ..._linalg import distinct_rows
+from ..._runtime import in_threads
 from .basis import PRIORS, Basis, KnotGrid
 from .cost import ALWAYS_DENSE, prefers_dense
 from .curves import SplineCurves
@@ -93,10 +95,8 @@ class SplineProblem:
         """The basis's covariance over each of several sets of rows, which may overlap."""
         basis, n_rows = self.grid.basis(size), len(rows.cells)
         if not prefers_dense(len(rows.cells), sum(self.widths), size):
-            return [
-                MatrixFreeCovariance(basis, rows.take(part), self.widths, self.device)
-                for part in parts
-            ]
+            build = partial(MatrixFreeCovariance, basis, widths=self.widths, device=self.device)
+            return list(in_threads(lambda part: build(rows.take(part)), parts, rows.cells.size))
         # Rows that are in the same sets are measured once for all of those.
         membership = np.array([np.isin(np.arange(n_rows), part) for part in parts])
         first, kind = distinct_rows(membership.T)

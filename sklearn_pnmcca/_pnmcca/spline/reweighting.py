@@ -68,7 +68,7 @@ class Reweighting:
         squares, blur, blur_with_absent = self._disagreement(rows)
         concord = np.ones(len(given))
         if self.is_robust:
-            limits = np.maximum(GROSS**2 * (self.typical + blur), HARMLESS**2)
+            limits = _limits(self.typical + blur)
             concord = (squares / limits).max(axis=1).clip(min=1) ** (-EXPONENT / 2)
         weights = given * concord * _trust(blur_with_absent, self.typical)
         return weights, given * _trust(blur, self.typical), int((concord < 1).sum())
@@ -90,6 +90,16 @@ class Reweighting:
             blurs.mean(axis=0, where=present),
             blurs.mean(axis=0),
         )
+
+
+def has_discordant_rows(embeddings: np.ndarray) -> bool:
+    """A first look, at complete embeddings of shape (n_views, n_components, n_rows)."""
+    squares = embeddings.var(axis=0, ddof=1).T
+    return bool((squares > _limits(np.median(squares, axis=0))).any())
+
+
+def _limits(expected: np.ndarray) -> np.ndarray:
+    return np.maximum(GROSS**2 * expected, HARMLESS**2)
 
 
 def _trust(blur: np.ndarray, typical: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ INITIAL_DAMPING = 1e-2
 MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
-EXACT = 0.003  # a component with less error is all but exact
+POOR = 0.02  # an error above this, beside one under its square, marks a wrong valley
 RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
 
 
@@ -53,7 +53,7 @@ class LevenbergMarquardt:
         self.has_converged = loss - self.iterate.loss <= least_gain
 
     def escape(self) -> None:
-        """If one component is all but exact and another is not, look for a better valley."""
+        """If one component is all but exact and another poor, look for a better valley."""
         while is_stuck(self.iterate) and (start := next(self.restarts, None)) is not None:
             other = LevenbergMarquardt(self.objective, start, RESTART_TOL).run(RESTART_STEPS)
             if other.loss < self.iterate.loss:
@@ -77,4 +77,4 @@ class LevenbergMarquardt:
 
 def is_stuck(iterate: Iterate) -> bool:
     eigenvalues = iterate.solution.eigenvalues
-    return bool(eigenvalues[0] < EXACT < eigenvalues[-1])
+    return bool(eigenvalues[-1] > POOR > eigenvalues[0].sqrt())

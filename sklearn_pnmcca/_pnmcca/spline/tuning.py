@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from ..._data.census import views_present
+from ..._data.covariance import MANY_COLUMNS
 from ..._data.groups import independent_units
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
@@ -21,7 +22,7 @@ from .curves import SplineCurves
 from .imputation import Completion
 from .model_selection import Options, Search
 from .problem import Settings, SplineProblem
-from .reweighting import PreparedRows, Reweighting
+from .reweighting import PreparedRows, Reweighting, has_discordant_rows
 
 MAX_ROUNDS = 10
 
@@ -61,7 +62,7 @@ def tune(
     reweighting, prepared = None, PreparedRows(rows, rows)
     if summary.has_gaps:
         curves = _normal_scores(problem, guess.size, rows)
-        completion = Completion.fit(curves, problem.widths, rows, np.eye(sum(problem.widths)))
+        completion = Completion.fit(curves, problem.widths, rows, None)
         reweighting = Reweighting(curves, problem.widths, completion)
         prepared = reweighting.prepare(rows)
     if not splits:
@@ -73,8 +74,11 @@ def tune(
     search = search_on(prepared)
     state = _State(reweighting, search, search.run(guess))
     problem = search.folds.problem
-    if may_discount or summary.has_gaps:
-        state = _alternate(state, partial(_reweight, search_on, rows, may_discount))
+    if summary.has_gaps or (may_discount and any(map(has_discordant_rows, state.best.embeddings))):
+        # Rounds are for the curves' sake. Without them, one each serves gaps and discordant rows.
+        bends = np.isfinite(options.smoothing).any()
+        n_rounds = MAX_ROUNDS if bends else summary.has_gaps + may_discount
+        state = _alternate(state, partial(_reweight, search_on, rows, may_discount), n_rounds)
     reweighting, search, best = state
     held_out, start = np.concatenate(best.embeddings, axis=2), best.mean_log_heights
     if has_every_row and reweighting is not None:
@@ -94,10 +98,12 @@ class _State(NamedTuple):
     best: Candidate
 
 
-def _alternate(state: _State, reweight: Callable[[_State], tuple[_State, bool]]) -> _State:
+def _alternate(
+    state: _State, reweight: Callable[[_State], tuple[_State, bool]], n_rounds: int
+) -> _State:
     """Reweight while that gains, and search again once it has."""
     is_searched = True
-    for _ in range(MAX_ROUNDS):
+    for _ in range(n_rounds):
         state, has_gained = reweight(state)
         if has_gained:
             is_searched = False
@@ -148,8 +154,9 @@ def _proposals(
     iterate = problem.solver(units, best.settings, best.mean_log_heights, ROUGH_TOL).run(STEPS)
     curves, completion = problem.standardised_curves(units, iterate), None
     if has_gaps:
-        covariance = problem.standardised_covariance(units, iterate)
-        completion = Completion.fit(curves, problem.widths, rows, covariance)
+        is_narrow = sum(problem.widths) <= MANY_COLUMNS
+        guess = problem.standardised_covariance(units, iterate) if is_narrow else None
+        completion = Completion.fit(curves, problem.widths, rows, guess)
     components = iterate.solution.whitened_weights(standardised=True)
     fresh = Reweighting(curves, problem.widths, completion).with_components(components, rows)
     is_robust = present is not None and present.is_robust

@@ -1,0 +1,103 @@
+"""The undistorted columns' covariance: whole, or as low rank plus diagonal if they are many."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from .._linalg import principal_axes
+from .missing import FactorImputer, GaussianImputer, choose_ridge, estimate_gaussian
+
+MANY_COLUMNS = 500
+N_FACTORS = 20
+EM_STEPS = 5
+
+
+@dataclass
+class FullCovariance:
+    covariance: np.ndarray
+    ridge: Any  # to add before conditioning on it
+
+    @classmethod
+    def of(cls, covariance: np.ndarray, n_rows: float) -> "FullCovariance":
+        return cls(covariance, np.array(choose_ridge(covariance, n_rows)))
+
+    @property
+    def variances(self) -> np.ndarray:
+        return np.diag(self.covariance)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.covariance @ weights
+
+    def part(self, columns: np.ndarray | slice) -> "FullCovariance":
+        return FullCovariance(self.covariance[columns][:, columns], self.ridge)
+
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        """Falling variances, and their axes."""
+        variances, axes = np.linalg.eigh(self.covariance)
+        return variances[::-1], axes[:, ::-1]
+
+    def imputer(self) -> GaussianImputer:
+        return GaussianImputer(self.covariance, float(self.ridge))
+
+
+@dataclass
+class FactorCovariance:
+    """factors @ factors.T, with the diagonal raised to 1.
+
+    A fitted model's factors are exact on its components' weights, which is all that `times` is for.
+    """
+
+    factors: np.ndarray  # (n_columns, n_factors)
+    ridge: Any  # the least variance that a column keeps for itself
+
+    @classmethod
+    def of(cls, factors: np.ndarray, n_rows: float) -> "FactorCovariance":
+        return cls(factors, np.array(min(factors.shape[1] / n_rows, 1)))
+
+    @property
+    def variances(self) -> np.ndarray:
+        return np.ones(len(self.factors))
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.factors @ (self.factors.T @ weights)
+
+    def part(self, columns: np.ndarray | slice) -> "FactorCovariance":
+        return FactorCovariance(self.factors[columns], self.ridge)
+
+    def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        axes, variances, _ = principal_axes(self.factors)
+        return variances, axes
+
+    def imputer(self) -> FactorImputer:
+        own = 1 - (self.factors**2).sum(axis=1)
+        return FactorImputer(self.factors, own.clip(min=self.ridge))
+
+
+Covariance = FullCovariance | FactorCovariance
+
+
+def saved_covariance(state: dict[str, np.ndarray]) -> Covariance:
+    """From a state that holds `vars` of either kind."""
+    if "factors" in state:
+        return FactorCovariance(state["factors"], state["ridge"])
+    return FullCovariance(state["covariance"], state["ridge"])
+
+
+def estimate_covariance(
+    columns: np.ndarray, shares: np.ndarray, guess: np.ndarray | None
+) -> tuple[np.ndarray, Covariance]:
+    """The mean and covariance of roughly standardised columns with gaps."""
+    n_rows, n_columns = columns.shape
+    if n_columns <= MANY_COLUMNS:
+        guess = np.eye(n_columns) if guess is None else guess
+        ridge = choose_ridge(guess, n_rows)
+        mean, covariance = estimate_gaussian(columns, ridge, guess, EM_STEPS, shares)
+        return mean, FullCovariance.of(covariance, n_rows)
+    # Gaps at 0 shrink the factors by their share of the column, which is then undone.
+    seen, filled = shares @ ~np.isnan(columns), np.nan_to_num(columns)
+    weighted = np.sqrt(shares)[:, None] * filled
+    _, sizes, axes = randomized_svd(weighted, min(N_FACTORS, n_rows), random_state=0)
+    factors = (axes.T * sizes) / np.sqrt(seen).clip(min=1e-6)[:, None]
+    return np.zeros(n_columns), FactorCovariance.of(factors, n_rows)
