@@ -22,7 +22,12 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [PostNonlinearCCA(), GradKCCA(), GradKCCA(kernel="rbf", init="preimage", n_nonzero=2)],
+    [
+        PostNonlinearCCA(),
+        PostNonlinearCCA(network="relu", hidden_size=4, max_iter=2, inner_iter=2, random_state=0),
+        GradKCCA(),
+        GradKCCA(kernel="rbf", init="preimage", n_nonzero=2),
+    ],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,
 )
 def test_estimator_checks(estimator, check):

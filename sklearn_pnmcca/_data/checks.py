@@ -42,8 +42,9 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
         n_paired = int(np.delete(together[view], view).max())
         subject = f"{capitalised(labels[view])} is seen with another view in"
         _check_row_count(n_paired, n_components, subject)
-        rank = _rank(summary.sample[:, span][:, varies]) if n_components > 1 else 1
-        if n_components > rank:
+        columns = summary.sample[:, span][:, varies]
+        is_enough = n_components == 1 or _rank(columns[:, :n_components]) == n_components
+        if not is_enough and n_components > (rank := _rank(columns)):
             raise ValueError(
                 f"n_components={n_components}, but {labels[view]} has rank {rank}: its other "
                 "columns are constant or redundant. The largest n_components that works is "

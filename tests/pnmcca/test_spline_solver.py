@@ -110,7 +110,7 @@ def test_weights_equal_repeated_rows(monkeypatch, table):
 def test_the_linear_problem_matches_a_general_eigensolver(widths):
     columns = torch.tensor(np.random.default_rng(0).normal(size=(sum(widths), 80)))
     columns = (columns - columns.mean(1, keepdim=True)) / 80**0.5
-    problem = LinearCCA.from_columns(columns, torch.ones(len(columns)), widths)
+    problem = LinearCCA.from_columns(columns, torch.ones(len(columns)), widths, 2)
     solution = problem.solve(3, 0.2)
     eigenvalues, weights = scipy.linalg.eigh(*pencil(columns @ columns.T, widths, 0.2))
     assert_allclose(solution.eigenvalues, eigenvalues[:3], atol=1e-8)

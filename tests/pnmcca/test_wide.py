@@ -12,6 +12,7 @@ from scipy.linalg import block_diag, eigh
 from sklearn.metrics import r2_score
 
 from sklearn_pnmcca import PostNonlinearCCA, stack_views
+from sklearn_pnmcca._data import summary
 from sklearn_pnmcca._data.missing import FactorImputer, GaussianImputer
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
@@ -31,10 +32,11 @@ def planted(n_rows, n_columns, k=2, strength=0.5):
 
 @pytest.mark.parametrize(
     ("n_rows", "widths"),
-    [(60, [520, 30]), (600, [520, 30]), (2900, [250, 260, 20]), (5000, [170, 10])],
+    [(60, [520, 30]), (600, [520, 30]), (1200, [250, 260, 20]), (1500, [170, 10])],
     ids=["few rows", "Krylov", "long", "long and under 500 columns"],
 )
-def test_straight_curves_give_partial_ridge_cca(n_rows, widths):
+def test_straight_curves_give_partial_ridge_cca(n_rows, widths, monkeypatch):
+    monkeypatch.setattr(summary, "SAMPLE_SCALE", 15_000)  # so that these few rows are long
     X, shared = planted(n_rows, sum(widths), k=3, strength=0.25)
     rng = np.random.default_rng(1)
     weights, design = rng.integers(1, 3, n_rows), np.c_[np.ones(n_rows), shared[:, 0] > 0]

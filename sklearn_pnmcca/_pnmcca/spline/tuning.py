@@ -74,14 +74,12 @@ def tune(
     search = search_on(prepared)
     state = _State(reweighting, search, search.run(guess))
     problem = search.folds.problem
-    if summary.has_gaps or (may_discount and any(map(has_discordant_rows, state.best.embeddings))):
-        # Rounds are for the curves' sake. Without them, one each serves gaps and discordant rows.
-        bends = np.isfinite(options.smoothing).any()
-        n_rounds = MAX_ROUNDS if bends else summary.has_gaps + may_discount
-        state = _alternate(state, partial(_reweight, search_on, rows, may_discount), n_rounds)
+    is_suspect = may_discount and any(map(has_discordant_rows, state.best.embeddings))
+    if (summary.has_gaps or is_suspect) and sum(problem.widths) <= MANY_COLUMNS:
+        state = _alternate(state, partial(_reweight, search_on, rows, may_discount))
     reweighting, search, best = state
     held_out, start = np.concatenate(best.embeddings, axis=2), best.mean_log_heights
-    if has_every_row and reweighting is not None:
+    if has_every_row and reweighting is not None and reweighting.typical is not None:
         grid = problem.grid.over(rows._replace(weights=search.folds.rows.training.weights))
         problem, start = problem.with_grid(grid, start)
     found = held_out, search.folds.agree(best)
@@ -98,12 +96,10 @@ class _State(NamedTuple):
     best: Candidate
 
 
-def _alternate(
-    state: _State, reweight: Callable[[_State], tuple[_State, bool]], n_rounds: int
-) -> _State:
+def _alternate(state: _State, reweight: Callable[[_State], tuple[_State, bool]]) -> _State:
     """Reweight while that gains, and search again once it has."""
     is_searched = True
-    for _ in range(n_rounds):
+    for _ in range(MAX_ROUNDS):
         state, has_gained = reweight(state)
         if has_gained:
             is_searched = False
@@ -154,8 +150,7 @@ def _proposals(
     iterate = problem.solver(units, best.settings, best.mean_log_heights, ROUGH_TOL).run(STEPS)
     curves, completion = problem.standardised_curves(units, iterate), None
     if has_gaps:
-        is_narrow = sum(problem.widths) <= MANY_COLUMNS
-        guess = problem.standardised_covariance(units, iterate) if is_narrow else None
+        guess = problem.standardised_covariance(units, iterate)
         completion = Completion.fit(curves, problem.widths, rows, guess)
     components = iterate.solution.whitened_weights(standardised=True)
     fresh = Reweighting(curves, problem.widths, completion).with_components(components, rows)
