@@ -10,6 +10,7 @@ from _common import mismatch, split_views
 from cca_zoo.gam import GAMCCA
 from cca_zoo.linear import MCCA
 from cca_zoo.nonparametric import KCCA
+from cca_zoo.sparse import SpanCCA
 from sklearn.cross_decomposition import CCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
@@ -83,6 +84,10 @@ def nystroem(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
 
 def gam(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
     return _zoo(GAMCCA(k), X, widths)
+
+
+def sparse(X: np.ndarray, widths: Sequence[int], k: int, count: int) -> Embed:
+    return _zoo(SpanCCA(k, span=count, random_state=0), X, widths)
 
 
 def kernel(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:

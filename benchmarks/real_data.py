@@ -1,4 +1,4 @@
-"""Held-out matching and prediction on public tables, beside other methods."""
+"""Held-out matching on public tables, beside other methods."""
 
 import argparse
 import warnings
@@ -7,11 +7,7 @@ from pathlib import Path
 
 import _peers
 import numpy as np
-from _common import load_table, mismatch, show, split_views, timed
-from sklearn.cross_decomposition import PLSRegression
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.metrics import r2_score
-from sklearn.multioutput import MultiOutputRegressor
+from _common import load_table, mismatch, show, timed
 
 from sklearn_pnmcca import PostNonlinearCCA
 
@@ -49,6 +45,13 @@ def matching(arguments):
     show("Mismatch over ridge CCA's", headers, [*rows, ["Geometric mean", None, *means, None]])
 
 
+def sparse(arguments):
+    table = load_table(arguments.data, "tcga")
+    fits = [_peers.ours, partial(_peers.ours, n_nonzero=20), partial(_peers.sparse, count=20)]
+    row = [held_out_mismatch(fit, table, table.X)[0] for fit in fits]
+    show("tcga: mismatch, %", ["Dense", "n_nonzero=20", "cca-zoo SpanCCA, 20"], [row])
+
+
 def gaps(arguments):
     table, figures = load_table(arguments.data, "air_quality_gaps"), []
     complete = ~np.isnan(table.X).any(axis=1)
@@ -60,32 +63,8 @@ def gaps(arguments):
     show("air_quality_gaps: mismatch on complete test rows", headers, [np.mean(figures, 0)])
 
 
-def prediction(arguments):
-    rows = []
-    for name in ("air_quality", "turbine"):
-        table = load_table(arguments.data, name)
-        X, y = split_views(table.X, table.views)
-        predictions = {}
-        for fold in FOLDS:
-            train, test = table.fold != fold, table.fold == fold
-            boosting = MultiOutputRegressor(HistGradientBoostingRegressor(random_state=0))
-            for method, predict in {
-                "predict_view": partial(
-                    PostNonlinearCCA(3).fit(X[train], y[train]).predict_view, view=1
-                ),
-                "PLSRegression(3)": PLSRegression(3).fit(X[train], y[train]).predict,
-                "PLSRegression(8)": PLSRegression(8).fit(X[train], y[train]).predict,
-                "Gradient boosting": boosting.fit(X[train], y[train]).predict,
-            }.items():
-                predictions.setdefault(method, np.empty_like(y))[test] = predict(X[test])
-        for method, predicted in predictions.items():
-            error = np.median(np.abs(predicted - y) / y.std(axis=0), axis=0).mean()
-            rows.append([name, method, round(r2_score(y, predicted), 3), round(error, 3)])
-    show("The second view from the first", ["Table", "Method", "R²", "Median error / sd"], rows)
-
-
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (matching, gaps, prediction)}
+    sections = {each.__name__: each for each in (matching, sparse, gaps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of .npz tables")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))

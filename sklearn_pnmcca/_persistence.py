@@ -49,6 +49,7 @@ def _from_format_1(state: State) -> None:
         state["_projection_state"] = dict(state.pop("_readout_state"))
         state["_outlier_bounds"] = state["_projection_state"].pop("fences")
         state["_format_1_predictor_state"] = state.pop("_predictor_state")
+        state["n_samples_discounted_"] = 0
         state["_predictor_state"] = state["_joint_state"] = None
         return
     state["_view_states"] = state.pop("_readouts")

@@ -7,6 +7,7 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from ._io.frames import labelled
 from ._io.reading import read_table
 from ._io.views import view_labels, view_names
 
@@ -60,3 +61,9 @@ def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
 def read_cells(model: Any, X: Any, y: Any) -> np.ndarray:
     """The fitted model's used columns in view order, as the numbers that it reads them as."""
     return read_table(model._schema, X, y).load().cells
+
+
+def read_residuals(model: Any, X: Any, y: Any, like: Any) -> Any:
+    """As a frame with the index of `like`, unless that is None."""
+    residuals, names = model._by_column(model._projection().residuals, X, y)
+    return labelled(residuals, names, like, like is not None)

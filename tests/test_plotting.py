@@ -115,8 +115,13 @@ def test_many_labels_become_a_colour_bar_or_a_short_legend(model, frame):
 def test_loadings_stand_beside_their_names(model, frame):
     display = LoadingsDisplay.from_estimator(model, frame)
     display.figure_.canvas.draw()
-    assert texts(display.ax_.get_yticklabels()) == [*VIEWS[0], *VIEWS[1]]
-    assert_allclose(display.image_.get_array(), np.hstack(model.loadings_).T)
+    expected = pd.DataFrame(np.hstack(model.loadings_).T, [*VIEWS[0], *VIEWS[1]])
+    shown = expected.loc[texts(display.ax_.get_yticklabels())]
+    assert_allclose(display.image_.get_array(), shown)
+    assert len(display.ax_.texts) == expected.size
+    for view, names in zip(np.split(np.arange(len(shown)), [len(VIEWS[0])]), VIEWS, strict=True):
+        assert set(shown.index[view]) == set(names)
+        assert shown.iloc[view].abs().idxmax(axis=1).is_monotonic_increasing
     weights = LoadingsDisplay.from_estimator(model, kind="weights").values[1][0]
     assert_allclose(weights * np.abs(model.components_[1][0]).max(), model.components_[1][0])
 

@@ -1,6 +1,7 @@
 """Missing cells, filled where the columns are linearly related: after undistorting."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
@@ -36,6 +37,19 @@ class GaussianImputer:
             solved = np.linalg.solve(precisions, weights[patterns])
             variances[rows] = (solved * weights[patterns]).sum(axis=1)[pattern_of_row]
         return self.fill(columns) @ weights, variances
+
+    def residuals(self, columns: np.ndarray) -> np.ndarray:
+        """Each cell in standard units, given the other cells that were seen in its row."""
+        precisions = np.tile(self.precision.diagonal(), (len(columns), 1))
+        for rows, _, patterns, pattern_of_row in _group_by_pattern(np.isnan(columns)):
+            cross = self.precision[patterns]
+            solved = np.linalg.solve(np.take_along_axis(cross, patterns[:, None], 2), cross)
+            precisions[rows] -= (cross * solved).sum(axis=1)[pattern_of_row]
+        return (
+            self.fill(columns)
+            @ self.precision
+            / np.sqrt(np.where(np.isnan(columns), np.nan, precisions))
+        )
 
     def fill_with_spread(
         self, columns: np.ndarray, weights: np.ndarray | None
@@ -87,6 +101,20 @@ class FactorImputer:
             own = self.own_variances[gaps] @ weights[gaps] ** 2
             variances[rows] = own + (common * (spread @ common)).sum(axis=0)
         return self.fill(columns) @ weights, variances
+
+    def residuals(self, columns: np.ndarray) -> np.ndarray:
+        result, filled = np.empty_like(columns), np.nan_to_num(columns)
+        complete = (
+            np.flatnonzero(~np.isnan(columns).any(axis=1)),
+            None,
+            np.linalg.inv(self._precision),
+        )
+        for rows, _, spread in chain([complete], self._posteriors(np.isnan(columns))):
+            explained = self._pulls @ spread
+            precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
+            pulls = columns[rows] / self.own_variances - filled[rows] @ explained @ self._pulls.T
+            result[rows] = pulls / np.sqrt(np.abs(precisions))  # a gap's may be negative
+        return result
 
     def _posteriors(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         """Per pattern of gaps: its rows, its gaps, and the factors' covariance given the rest."""

@@ -31,6 +31,8 @@ class Splitter:
         The held-out rows of each come in random order.
         """
         rng = np.random.default_rng(0)
+        if isinstance(self.cv, list) and not self.cv:
+            return []
         if self.cv is None or isinstance(self.cv, Integral):
             masks = self._shuffled(units, min_rows, rng)
         else:

@@ -81,7 +81,7 @@ class Table:
     def row_number(self, position: Any) -> Any:
         return position if self.row_numbers is None else self.row_numbers[position]
 
-    def cleaned(self, clean: Callable[[Rows], Rows]) -> Self:
+    def cleaned(self, clean: Callable[[Rows], Rows] | None) -> Self:
         """The same table, whose readers see `clean(block)` in place of each block."""
         return replace(self, clean=clean)
 

@@ -10,27 +10,24 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
-from .._base import BaseMultiviewCCA
 from .._data.checks import is_wide
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
 from .._io.containers import as_columns
-from .._io.frames import labelled
 from .._io.rows import Rows
 from .._io.table import Table
-from .._io.views import view_index
 from .._linalg import view_slices
 from .._runtime import warn
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
+from .columns import ColumnwiseCCA
 from .diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .joint import JointEmbedding
 from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
-from .prediction.format_1 import Format1Predictor
 from .prediction.predictor import Predictor
 from .projection import Projection, fit_projection
 from .relu import fit as relu
@@ -42,7 +39,7 @@ from .validation import hold_out
 NETWORKS: dict[str, Any] = {"spline": spline, "relu": relu}
 
 
-class PostNonlinearCCA(BaseMultiviewCCA):
+class PostNonlinearCCA(ColumnwiseCCA):
     r"""Canonical correlation analysis that undoes an unknown bend in every column.
 
     Each view is taken to be :math:`x = g(A [s; c])`: a shared part :math:`s` and a private part
@@ -93,7 +90,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     cv : int, cross-validation generator or iterable, default=None
         Spline only. The folds on which the automatic settings are judged. A number, or None for up
         to four, shuffles the rows, or whole ``groups``, in one fixed way, and keeps copies of a
-        row together. A splitter or pairs of indices are used as they are.
+        row together. A splitter or pairs of indices are used as they are. An empty list holds
+        nothing out, which is quicker if all settings are fixed, but checks nothing.
     outliers : {"auto", "keep"}, default="auto"
         ``"auto"`` treats isolated wild cells as missing, and lets the spline network give less
         weight to rows on which the views disagree grossly; each with a warning. ``"keep"``
@@ -140,6 +138,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         :meth:`correlations` on the training rows.
     n_samples_used_ : int
         The training rows that had a usable value.
+    n_samples_discounted_ : int
+        Those that count for less, because their views disagree grossly.
     outlier_bounds_ : ndarray of shape (2, n_used)
         Low and high, for the views' columns in input order. Every method sets aside the cells
         beyond them. They are infinite on a side where `fit` met no outlier.
@@ -193,7 +193,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     """
 
     _parameter_constraints: ClassVar[dict] = {
-        **BaseMultiviewCCA._parameter_constraints,
+        **ColumnwiseCCA._parameter_constraints,
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "covariates": "no_validation",
         "linear_columns": "no_validation",
@@ -218,7 +218,6 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "verbose": ["verbose"],
     }
     _outlier_consequence = "They are treated as missing."
-    _format_1_predictor_state: dict[str, np.ndarray]
     _joint_state: dict[str, Any] | None
 
     def __init__(
@@ -277,90 +276,6 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.memory_limit = memory_limit
         self.random_state = random_state
         self.verbose = verbose
-
-    def undistort(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
-        """Apply the learned function to each column.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw in ``X``.
-        y : array-like of shape (n_samples, n_targets), default=None
-            The second view if ``views=None``; otherwise ignored.
-        as_frame : bool, default=False
-            Whether to return a data frame, with the index of the input and the columns' names.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_used)
-            The standardised f(x) of each column that is in a view, in input order, with those
-            of ``y`` last. Missing cells and outliers are NaN, and constant columns give 0.
-            The covariates' effect is still in them; the scale is that of what it leaves.
-        """
-        check_is_fitted(self)
-        order = np.argsort(np.concatenate(self.views_))
-        if self._y_is_view and y is None:
-            order = order[: len(self.views_[0])]
-        curves, names = self._curves(), np.concatenate(self.feature_names_by_view_)[order]
-        table = self._read(X, y)
-        result = table.map(lambda block: curves.undistort(block.cells)[0][:, order], len(order))
-        return labelled(result, names.tolist(), X, as_frame)
-
-    def inverse_transform(self, Z: Any, *, as_frame: bool = False) -> Any:
-        """Go from an embedding back to the columns of ``X``.
-
-        Parameters
-        ----------
-        Z : array-like of shape (n_samples, n_features_out)
-            An embedding, as from :meth:`transform`.
-        as_frame : bool, default=False
-            Whether to return a data frame, with the index of the input and the columns' names.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The columns in their original units, at the covariates' average effect. Those in no
-            view are NaN.
-        """
-        check_is_fitted(self)
-        embedding = check_array(Z, dtype=np.float64, input_name="Z")
-        if embedding.shape[1] != self._n_features_out:
-            raise ValueError(
-                f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
-                "components. Pass an embedding, as from transform."
-            )
-        positions = self.views_[0] if self._y_is_view else np.concatenate(self.views_)
-        result = np.full((len(embedding), self.n_features_in_), np.nan)
-        result[:, positions] = self._predictor().from_embedding(embedding)[:, : len(positions)]
-        names = self._schema.x_labels or [f"x{i}" for i in range(self.n_features_in_)]
-        return labelled(result, names, Z, as_frame)
-
-    def predict_view(self, X: Any, view: int | str, *, as_frame: bool = False) -> Any:
-        """The expected values of one view, from every column of the others and the covariates.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
-        view : int or str
-            The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
-        as_frame : bool, default=False
-            Whether to return a data frame, with the index of the input and the columns' names.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, width)
-            The view's columns in their original units; NaN in a row that has no other view.
-        """
-        check_is_fitted(self)
-        view = view_index(view, self.view_names_)
-        if self._y_is_view and view == 0:
-            raise ValueError(
-                "With views=None, X is view 0, so only view=1 can be predicted from it. To predict "
-                "either way, fit on stack_views([X, y]) with `views` set."
-            )
-        predict, names = partial(self._predictor().from_other_views, view), self._schema.names(view)
-        return labelled(self._read(X, skip=view).map(predict, len(names)), names, X, as_frame)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns of :meth:`transform`.
@@ -480,7 +395,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     def _record_training(self, fit: NetworkFit) -> None:
         self._network, self._curves_state = self.network, fit.curves.state
-        self._history = fit.history
+        self._history, self.n_samples_discounted_ = fit.history, fit.n_discounted
         self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
         self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]
@@ -500,9 +415,3 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             return self._shared_embedding()
         joint = JointEmbedding(self._projection(), self._joint_state)
         return partial(joint.embed, self._shared_embedding())
-
-    def _predictor(self) -> Predictor | Format1Predictor:
-        if self._predictor_state is None:
-            state = self._format_1_predictor_state
-            return Format1Predictor(self._projection(), state, self._y_is_view)
-        return Predictor(self._projection(), self._predictor_state)

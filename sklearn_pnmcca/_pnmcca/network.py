@@ -72,6 +72,7 @@ class NetworkFit:
     shrinkage: float | None = None
     is_sparse: bool = False  # whether the weights' zeros must be kept
     is_exact: bool = False  # whether the covariance is that of the table's rows as they are
+    n_discounted: int = 0  # rows on which the views disagree grossly
     cv_results: dict[str, Any] | None = None
     held_out: np.ndarray | None = None  # embeddings from inner folds, (n_views, n_components, n)
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
@@ -46,6 +46,9 @@ class Projection:
         views = [self._embed_view(view, undistorted) for view in range(len(self.spans))]
         return [*views, self._consensus(undistorted, beyond)]
 
+    def residuals(self, block: Rows) -> np.ndarray:
+        return self._imputer.residuals(self.undistort(block)[0])
+
     def components(self) -> list[np.ndarray]:
         """Per view, the map from undistorted columns to the embedding, (n_components, width)."""
         views = zip(self.spans, self.state["view_scale"], strict=True)
@@ -70,6 +73,10 @@ class Projection:
 
     def imputer(self, columns: np.ndarray | slice) -> Imputer:
         return self.covariance.part(columns).imputer()
+
+    @cached_property
+    def _imputer(self) -> Imputer:
+        return self.covariance.imputer()
 
     def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
         span = self.spans[view]

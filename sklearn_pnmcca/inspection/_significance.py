@@ -1,22 +1,20 @@
 """How many of a model's components are real."""
 
+import warnings
 from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
-from sklearn.base import clone
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
 from .._data.pairs import by_pair, paired_rows
-from .._io.alignment import check_indexes_match, check_lengths_match
-from .._io.containers import as_columns, is_lazy, is_lazy_frame
 from .._io.row_metadata import read_weights
 from .._linalg import paired_correlations
 from .._runtime import own_generator, progress_bar
-from .._wrappers import fit_argument, innermost, labels_of_views, unwrap
+from .._wrappers import labels_of_views, unwrap
+from ._fitting import check_rows, fit_clone
 from ._permutation import EMBEDDING_LIMIT, permutation_test
 from ._splitting import hold_out
 
@@ -111,21 +109,17 @@ def component_significance(
     >>> component_significance(GradKCCA(3), X, Y, random_state=0).pvalues <= 0.05
     array([ True, False, False])
     """
-    X, y, groups, sample_weight = _check_rows(X, y, groups, sample_weight)
-    if groups is not None and block_size is not None:
-        raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
+    X, y, groups, sample_weight = check_rows(X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
     train, test, unit_sizes = hold_out(estimator, X, y, groups, weights, test_size, block_size, rng)
-    fitted = _seeded_clone(estimator, rng, verbose)
-    given = {"groups": groups, "sample_weight": weights}
-    arguments = {
-        fit_argument(fitted, name): np.asarray(values)[train]
-        for name, values in given.items()
-        if values is not None
-    }
+    metadata = [None if each is None else np.asarray(each)[train] for each in (groups, weights)]
     weights = np.ones(len(test)) if weights is None else weights[test]
     try:
-        fitted.fit(*_take(X, y, train), **arguments)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*component_significance")  # which is being run
+            fitted = fit_clone(
+                estimator, *_take(X, y, train), metadata[0], metadata[1], rng, verbose
+            )
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
         embeddings = list(map(np.asarray, model.transform_views(X_test, y_test, fill_value=np.nan)))
@@ -153,42 +147,6 @@ def component_significance(
         train_rows=train,
         test_rows=test,
     )
-
-
-def _check_rows(X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:
-    """The arguments in a form whose rows can be taken. Taking them would hide a mismatch."""
-    given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
-    given = {name: data for name, data in given.items() if data is not None}
-    for name, data in given.items():
-        if is_lazy_frame(data):
-            raise TypeError(
-                f"{name} is a Dask DataFrame or Series, whose rows cannot be taken by position. "
-                "Pass .to_dask_array(lengths=True), or a computed sample."
-            )
-        if is_lazy(data):
-            from .._io.dask_input import with_known_rows
-
-            given[name] = with_known_rows(data)
-    check_indexes_match(list(given.values()), list(given))
-    given["X"] = as_columns(given["X"], "X")
-    arrays = {
-        name: each if hasattr(each, "shape") else np.asarray(each) for name, each in given.items()
-    }
-    check_lengths_match(list(arrays.values()), list(arrays))
-    return [arrays.get(name) for name in ("X", "y", "groups", "sample_weight")]
-
-
-def _seeded_clone(estimator: Any, rng: np.random.Generator, verbose: int) -> Any:
-    fresh = clone(estimator)
-    model, seed = innermost(fresh), int(rng.integers(2**31 - 1))
-    settings = model.get_params()
-    model.set_params(
-        random_state=seed if settings["random_state"] is None else settings["random_state"],
-        verbose=verbose or settings["verbose"],
-    )
-    if get_config()["enable_metadata_routing"]:
-        model.set_fit_request(sample_weight=True)
-    return fresh
 
 
 def _take(X: Any, y: Any, rows: np.ndarray) -> tuple[Any, Any]:

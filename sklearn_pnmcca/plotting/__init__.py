@@ -3,6 +3,13 @@
 from ._distortion import DistortionDisplay
 from ._embedding import EmbeddingDisplay
 from ._loadings import LoadingsDisplay
+from ._residuals import ResidualDisplay
 from ._significance import SignificanceDisplay
 
-__all__ = ["DistortionDisplay", "EmbeddingDisplay", "LoadingsDisplay", "SignificanceDisplay"]
+__all__ = [
+    "DistortionDisplay",
+    "EmbeddingDisplay",
+    "LoadingsDisplay",
+    "ResidualDisplay",
+    "SignificanceDisplay",
+]

@@ -42,6 +42,8 @@ class DistortionDisplay:
         Per panel, the column's view, which sets the colour.
     title : str, default=""
         Shown above the panels.
+    bands : list of ndarray of shape (2, n_points), default=None
+        Per panel, the low and high ends of a band around the curve.
     view_names : list of str, default=None
         The views' names, if they have any.
 
@@ -75,10 +77,11 @@ class DistortionDisplay:
         names: Sequence[str],
         views: Sequence[int],
         title: str = "",
+        bands: Sequence[np.ndarray] | None = None,
         view_names: Sequence[str] | None = None,
     ) -> None:
         self.curves, self.rugs, self.names, self.views = curves, rugs, names, views
-        self.title, self.view_names = title, view_names
+        self.title, self.bands, self.view_names = title, bands, view_names
 
     @classmethod
     def from_estimator(
@@ -117,44 +120,52 @@ class DistortionDisplay:
             The drawn display.
         """
         pyplot()
-        check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        model: Any
         model, X = unwrap(estimator, X)
-        if not hasattr(model, "undistort"):
-            raise TypeError(
-                f"{type(model).__name__} learns no curve per column. To see which columns carry "
-                "its components, use LoadingsDisplay with kind='weights'."
-            )
-        given = model.views_[:1] if model.views is None and y is None else model.views_
-        positions = np.concatenate(given)  # in X, of each column of the table
-        views = np.repeat(np.arange(len(given)), [len(view) for view in given])
-        names = [name for view in model.feature_names_by_view_[: len(given)] for name in view]
-        title = ""
-        if columns is None:
-            shown = np.concatenate(
-                [
-                    np.flatnonzero(views == view)[strongest(model.loadings_[view], max_columns)]
-                    for view in range(len(given))
-                ]
-            ).tolist()
-            if len(shown) < len(names):
-                title = f"The {len(shown)} of {len(names)} columns with the largest loadings"
-        else:
-            shown = _find_columns(columns, names, positions.tolist())
-
+        n_views = 1 if model.views is None and y is None else len(model.views_)
+        shown, labels = _choose_columns(model, n_views, columns, max_columns)
+        positions = np.concatenate(model.views_[:n_views])
         undistorted = np.asarray(model.undistort(X, y))
         cells = read_cells(model, X, y)
         places = np.argsort(np.argsort(positions))  # undistort keeps the order of X
         curves, rugs = zip(
             *(_trace(cells[:, i], undistorted[:, places[i]]) for i in shown), strict=True
         )
+        return cls(curves=list(curves), rugs=list(rugs), **labels).plot(
+            ax, n_cols=n_cols, **line_kw
+        )
+
+    @classmethod
+    def from_result(
+        cls,
+        result: Any,
+        *,
+        columns: Sequence[int | str] | None = None,
+        max_columns: int = 10,
+        ax: Any = None,
+        n_cols: int | None = None,
+        **line_kw: Any,
+    ) -> Self:
+        """Draw the curves inside the bands of a bootstrap.
+
+        Parameters
+        ----------
+        result : Bunch
+            From :func:`~sklearn_pnmcca.inspection.bootstrap_components`.
+        columns, max_columns, ax, n_cols, **line_kw
+            As for :meth:`from_estimator`.
+
+        Returns
+        -------
+        DistortionDisplay
+            The drawn display.
+        """
+        model, bands = unwrap(result["estimator"], None)[0], result["curve_bands"]
+        shown, labels = _choose_columns(model, len(model.views_), columns, max_columns)
         display = cls(
-            curves=list(curves),
-            rugs=list(rugs),
-            names=[names[i] for i in shown],
-            views=views[shown].tolist(),
-            title=title,
-            view_names=view_names(model.views),
+            curves=[np.array([bands["values"][i], bands["curves"][i]]) for i in shown],
+            rugs=[bands["values"][i] for i in shown],
+            bands=[np.array([bands["low"][i], bands["high"][i]]) for i in shown],
+            **labels,
         )
         return display.plot(ax, n_cols=n_cols, **line_kw)
 
@@ -189,6 +200,10 @@ class DistortionDisplay:
         for i, panel in enumerate(self.axes_):
             (line,) = panel.plot(*self.curves[i], **{"color": f"C{self.views[i]}", **line_kw})
             self.lines_.append(line)
+            if self.bands is not None:
+                panel.fill_between(
+                    self.curves[i][0], *self.bands[i], color=line.get_color(), alpha=0.25, lw=0
+                )
             along_the_axis = panel.get_xaxis_transform()
             panel.vlines(self.rugs[i], 0, 0.06, "0.3", lw=0.5, alpha=0.5, transform=along_the_axis)
             panel.set_xlabel(shorten(self.names[i]), size=size, **PLAIN_TEXT)
@@ -202,6 +217,35 @@ class DistortionDisplay:
         if self.title:
             self.axes_[0].set_title(self.title, loc="left", size="medium")
         return self
+
+
+def _choose_columns(
+    model: Any, n_views: int, columns: Any, max_columns: int
+) -> tuple[list[int], dict[str, Any]]:
+    """The columns to draw, counted in view order; and the display's arguments that label them."""
+    check_scalar(max_columns, "max_columns", Integral, min_val=1)
+    if not hasattr(model, "undistort"):
+        raise TypeError(
+            f"{type(model).__name__} learns no curve per column. To see which columns carry "
+            "its components, use LoadingsDisplay with kind='weights'."
+        )
+    given, title = model.views_[:n_views], ""
+    views = np.repeat(np.arange(n_views), [len(view) for view in given])
+    names = [name for view in model.feature_names_by_view_[:n_views] for name in view]
+    if columns is None:
+        shown = [
+            int(column)
+            for view in range(n_views)
+            for column in np.flatnonzero(views == view)[
+                strongest(model.loadings_[view], max_columns)
+            ]
+        ]
+        if len(shown) < len(names):
+            title = f"The {len(shown)} of {len(names)} columns with the largest loadings"
+    else:
+        shown = _find_columns(columns, names, np.concatenate(given).tolist())
+    labels = {"names": [names[i] for i in shown], "views": views[shown].tolist(), "title": title}
+    return shown, labels | {"view_names": view_names(model.views)}
 
 
 def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[int]:

@@ -13,6 +13,7 @@ from ..inspection._loadings import weights_by_view
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest, view_title
 
 SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}
+MOST_NUMBERED = 20  # components
 
 
 class LoadingsDisplay:
@@ -28,6 +29,8 @@ class LoadingsDisplay:
         Per view, the column names.
     label : str, default="loading"
         What the numbers are.
+    intervals : list of ndarray of shape (2, n_components, width), default=None
+        Per view, the low and high ends of each value's interval.
     view_names : list of str, default=None
         The views' names, if they have any.
 
@@ -57,10 +60,11 @@ class LoadingsDisplay:
         values: Sequence[np.ndarray],
         names: Sequence[Sequence[str]],
         label: str = "loading",
+        intervals: Sequence[np.ndarray] | None = None,
         view_names: Sequence[str] | None = None,
     ) -> None:
         self.values, self.names, self.label = values, names, label
-        self.view_names = view_names
+        self.intervals, self.view_names = intervals, view_names
 
     @classmethod
     def from_estimator(
@@ -111,8 +115,38 @@ class LoadingsDisplay:
         )
         return display.plot(ax, max_columns=max_columns, **image_kw)
 
+    @classmethod
+    def from_result(
+        cls, result: Any, *, max_columns: int = 12, ax: Any = None, **image_kw: Any
+    ) -> Self:
+        """Draw the loadings with the intervals of a bootstrap; in bold where those exclude 0.
+
+        Parameters
+        ----------
+        result : Bunch
+            From :func:`~sklearn_pnmcca.inspection.bootstrap_components`.
+        max_columns, ax, **image_kw
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        LoadingsDisplay
+            The drawn display.
+        """
+        model = unwrap(result["estimator"], None)[0]
+        ends = np.reshape(
+            [result["table"][end] for end in ("low", "high")], (2, -1, model.n_components_)
+        )
+        display = cls(
+            values=model.loadings_,
+            names=model.feature_names_by_view_,
+            intervals=np.split(ends.mT, np.cumsum(list(map(len, model.views_)))[:-1], axis=2),
+            view_names=view_names(model.views),
+        )
+        return display.plot(ax, max_columns=max_columns, **image_kw)
+
     def plot(self, ax: Any = None, *, max_columns: int = 12, **image_kw: Any) -> Self:
-        """Draw the table.
+        """Draw the table, with each view's columns grouped by the component that they load on most.
 
         Parameters
         ----------
@@ -129,27 +163,40 @@ class LoadingsDisplay:
             This display.
         """
         check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        shown = [strongest(values, max_columns) for values in self.values]
+        shown = [_grouped(values, strongest(values, max_columns)) for values in self.values]
         table = np.vstack([values.T[rows] for values, rows in zip(self.values, shown, strict=True)])
         names = [
             shorten(each[i]) for each, rows in zip(self.names, shown, strict=True) for i in rows
         ]
         n_rows, n_components = table.shape
-        width = 2.8 + 0.08 * max(map(len, names)) + 0.55 * n_components
+        width = (
+            2.8
+            + 0.08 * max(map(len, names))
+            + (0.55 if self.intervals is None else 1.5) * n_components
+        )
         ax = self.ax_ = axes_or_new(ax, width, max(0.9 + 0.24 * n_rows, 3.2))
         self.figure_ = ax.figure
         style = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1, "aspect": "auto", "interpolation": "none"}
         self.image_ = ax.imshow(table, **{**style, **image_kw})
-        for (row, component), value in np.ndenumerate(table):
-            if abs(value) >= 0.005:
-                is_dark = np.mean(self.image_.to_rgba(value)[:3]) < 0.5
-                colour = "white" if is_dark else "black"
-                ax.text(component, row, f"{value:.2f}", ha="center", va="center", c=colour, size=8)
+        if n_components <= MOST_NUMBERED:
+            self._write_numbers(table, shown)
         ax.set_yticks(range(n_rows), names, size="small", **PLAIN_TEXT)
         ax.set(xticks=range(n_components), xlabel="component")
         self._mark_views(np.array([len(rows) for rows in shown]))
         ax.figure.colorbar(self.image_, ax=ax, label=self.label, aspect=30, ticks=[-1, 0, 1])
         return self
+
+    def _write_numbers(self, table: np.ndarray, shown: list[np.ndarray]) -> None:
+        views = zip(self.intervals or [], shown, strict=False)
+        intervals = [each.T[row] for each, rows in views for row in rows]
+        for (row, component), value in np.ndenumerate(table):
+            is_dark = np.mean(self.image_.to_rgba(value)[:3]) < 0.5
+            text, style = f"{value:z.2f}", {"c": "white" if is_dark else "black"}
+            if intervals:
+                low, high = intervals[row][component]
+                text += f" ({low:z.2f}, {high:z.2f})"
+                style["weight"] = "bold" if low * high > 0 else "normal"
+            self.ax_.text(component, row, text, ha="center", va="center", size=8, **style)
 
     def _mark_views(self, counts: np.ndarray) -> None:
         ends = np.cumsum(counts) - 0.5
@@ -163,3 +210,8 @@ class LoadingsDisplay:
         side = self.ax_.secondary_yaxis("right")
         side.set_yticks(ends - counts / 2, labels, **PLAIN_TEXT)
         side.tick_params(length=0)
+
+
+def _grouped(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    sizes = np.abs(values[:, columns])
+    return columns[np.lexsort([-sizes.max(axis=0), sizes.argmax(axis=0)])]

@@ -10,6 +10,10 @@ from ..inspection import component_significance
 from ._common import axes_or_new, pyplot
 
 MAX_ANNOTATED = 12
+ABOVE_THE_BAND = (
+    "An open point above the band repeats an earlier component,\n"
+    "follows one that failed, or rests on a few rows."
+)
 
 
 class SignificanceDisplay:
@@ -140,9 +144,13 @@ class SignificanceDisplay:
                     ha="center",
                     size=8,
                 )
+        if (~real & (correlations > high)).any():
+            ax.set_title(ABOVE_THE_BAND, loc="left", size=8, y=0.985, va="top", pad=0, x=0.02)
         ax.set_xticks(components[:: 1 + len(components) // 25])
         ax.set(xlabel="component", ylabel="held-out correlation", xlim=(-0.6, len(pvalues) - 0.4))
-        ax.set_ylim(min(low.min(), correlations.min(), 0) - 0.06, 1.12)
+        ax.set_ylim(
+            min(low.min(), correlations.min(), 0) - 0.06, 1.12 + 0.18 * bool(ax.get_title("left"))
+        )
         ax.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small"
         )

@@ -32,7 +32,10 @@ class Format1Predictor:
         columns = self.projection.imputer(read).fill(self.projection.undistort(block)[0][:, read])
         shares[view] = 0
         mixture = self.projection.views_mean.mixture(shares / shares.sum(axis=0))
-        return self._predict(view, columns @ mixture[read])[:, span]
+        predicted = self._predict(view, columns @ mixture[read])[:, span]
+        return np.where(
+            np.isnan(block.cells[:, read]).all(axis=1, keepdims=True), np.nan, predicted
+        )
 
     def _predict(self, source: int, embedding: np.ndarray) -> np.ndarray:
         terms = _terms(embedding.clip(*self.state["bounds"][source]), int(self.state["degree"]))

@@ -118,6 +118,7 @@ def fit_network(
         shrinkage=float(settings.shrinkage),
         is_sparse=is_sparse,
         is_exact=tuning.reweighting is None and table.weights is None,
+        n_discounted=n_discordant,
         cv_results=tuning.cv_results,
         held_out=None if is_sparse else tuning.held_out,  # which is the dense fit's
     )

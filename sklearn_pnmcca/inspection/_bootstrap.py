@@ -1,0 +1,237 @@
+"""How much of a fit would come out the same on another sample."""
+
+import warnings
+from itertools import combinations
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Bunch
+from sklearn.utils._param_validation import HasMethods, Interval, validate_params
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._io.row_metadata import read_weights
+from .._linalg import unit_columns
+from .._runtime import own_generator, progress_bar, warn
+from .._wrappers import read_cells, unwrap
+from ._fitting import check_rows, fit_clone
+from ._loadings import loadings_table, weights_by_view
+from ._splitting import independent_rows
+
+N_POINTS = 41  # per curve
+MIXED = 0.1  # the share of a component's variance that refits give to another one
+
+
+class _Refit(NamedTuple):
+    """Its components are in the order, and have the signs, of the full fit's."""
+
+    loadings: np.ndarray  # (n_components, n_columns)
+    is_selected: np.ndarray
+    left_out_correlations: np.ndarray
+    likeness: np.ndarray  # (n_components, n_components): correlations with the full fit's
+    curves: np.ndarray | None  # (n_columns, N_POINTS)
+
+
+@validate_params(
+    {
+        "estimator": [HasMethods("fit")],
+        "n_resamples": [Interval(Integral, 2, None, closed="left")],
+        "confidence_level": [Interval(Real, 0, 1, closed="neither")],
+        "groups": [None, "array-like"],
+        "block_size": [None, Interval(Integral, 1, None, closed="left")],
+        "sample_weight": [None, "array-like"],
+        "n_jobs": [None, Integral],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    },
+    prefer_skip_nested_validation=False,
+)
+def bootstrap_components(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    n_resamples: int = 200,
+    confidence_level: float = 0.95,
+    groups: Any = None,
+    block_size: int | None = None,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    random_state: int | np.random.RandomState | None = None,
+    verbose: int = 0,
+) -> Bunch:
+    """Percentile intervals for the loadings, the correlations and the curves.
+
+    Each resample is fitted with the settings that the full fit chose, so the intervals leave out
+    the doubt about those. Its components are matched to the full fit's in order and sign. A
+    warning names components that are too close to be told apart.
+
+    Parameters
+    ----------
+    estimator : estimator
+        An estimator of this package, a search over one, or a Pipeline that ends in one. If it is
+        fitted, it must have been on these rows; if not, a clone is. Earlier steps of a Pipeline
+        are not refitted.
+    X : array-like of shape (n_samples, n_features)
+        The views side by side, or the first view if ``views=None``.
+    y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
+        The second view if ``views=None``; otherwise only passed on to ``fit``.
+    n_resamples : int, default=200
+        The number of refits.
+    confidence_level : float, default=0.95
+        The share of the refits that an interval holds.
+    groups : array-like of shape (n_samples,), default=None
+        For repeated measures, each row's subject. Groups, and copies of a row, are drawn whole.
+    block_size : int, default=None
+        For rows in time order, the length of the blocks that are drawn.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Each row's relative weight. A row of weight 0 is absent.
+    n_jobs : int, default=None
+        The refits to run at once; -1 is one per core.
+    random_state : int, RandomState instance or None, default=None
+        The seed of the resamples, and of the fits if the estimator has none.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Returns
+    -------
+    Bunch
+        table : dict of ndarray
+            That of :func:`loadings_table`, with ``low`` and ``high`` for the loading, and
+            ``selection_frequency``, the share of refits in which the weight is not 0.
+        correlation_intervals : ndarray of shape (n_components, 2)
+            Of the correlations on the rows that each resample left out.
+        curve_bands : Bunch or None
+            ``values``, ``curves``, ``low`` and ``high``, each (n_columns, n_points) in view
+            order: quantiles of each column, and f there. None for ``GradKCCA``.
+        stability : ndarray of shape (n_components,)
+            The mean correlation of a refit's component with the full fit's; 1 is best.
+        estimator : estimator
+            The full fit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_pnmcca import GradKCCA
+    >>> from sklearn_pnmcca.inspection import bootstrap_components
+    >>> X, y = np.random.default_rng(0).standard_normal((2, 300, 2))
+    >>> y[:, 0] += 2 * X[:, 0]
+    >>> result = bootstrap_components(GradKCCA(kernel="linear"), X, y, random_state=0)
+    >>> result.table["low"] > 0.5
+    array([ True, False,  True, False])
+    """
+    X, y, groups, sample_weight = check_rows(X, y, groups, sample_weight, block_size)
+    weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
+    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+    units = np.arange(len(rows)) if block_size else independent_rows(estimator, X, y, groups, rows)
+    if units.max() + 1 < 4 * (block_size or 1):
+        raise ValueError("A bootstrap needs 4 rows, groups or blocks at least. Pass more of them.")
+    try:
+        unwrap(estimator, None)
+    except NotFittedError:
+        estimator = fit_clone(estimator, X, y, groups, weights, rng, verbose=0)
+    model, X = unwrap(estimator, X)
+    y = y if model.views is None else None
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    refitter = _Refitter(model, X, y, weights, groups)
+
+    def job(seed: int) -> Any:
+        counts = np.zeros(len(weights))
+        counts[rows] = _draw(units.max() + 1, block_size or 1, np.random.default_rng(seed))[units]
+        return delayed(refitter.refit)(counts, seed)
+
+    jobs = map(job, rng.integers(2**31 - 1, size=n_resamples).tolist())
+    refits = []
+    with progress_bar(verbose, "Resamples", n_resamples) as tick:
+        for refit in Parallel(n_jobs, return_as="generator")(jobs):
+            refits.append(refit)
+            tick()
+    return _summarise(refits, refitter, estimator, (1 + confidence_level * np.array([-1, 1])) / 2)
+
+
+def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
+    """How often each unit is drawn, in blocks that wrap around the end."""
+    starts = rng.integers(n_units, size=-(-n_units // block_size))
+    drawn = (starts[:, None] + np.arange(block_size)).ravel()[:n_units] % n_units
+    return np.bincount(drawn, minlength=n_units)
+
+
+class _Refitter:
+    def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
+        self.model, self.X, self.y, self.weights, self.groups = model, X, y, weights, groups
+        self.embedding, self.template = self._embedding(model), clone(model).set_params(verbose=0)
+        self.points: np.ndarray | None = None  # (n_columns, N_POINTS): rows at their quantiles
+        if not hasattr(model, "undistort"):
+            return
+        undistorted = np.where(weights > 0, self._undistorted(model), np.nan)
+        cells = np.where(np.isnan(undistorted), np.nan, read_cells(model, X, y).T)
+        ranks = np.outer((~np.isnan(cells)).sum(axis=1) - 1, np.linspace(0, 1, N_POINTS))
+        self.points = np.take_along_axis(cells.argsort(), ranks.round().astype(int), 1)
+        self.values = np.take_along_axis(cells, self.points, 1)
+        self.curves = np.take_along_axis(undistorted, self.points, 1)
+        names = ("n_components", "hidden_size", "prior", "smoothing", "shrinkage")
+        chosen = {name: getattr(model, f"{name}_") for name in names}
+        self.template.set_params(**{k: v for k, v in chosen.items() if v is not None})
+        if model.network == "spline":  # with its settings fixed, folds only serve to weigh rows
+            weighs_rows = model.n_samples_discounted_ or np.isnan(cells[:, weights > 0]).any()
+            self.template.set_params(cv=None if weighs_rows else [])
+
+    def refit(self, counts: np.ndarray, seed: int) -> _Refit:
+        model, left_out = clone(self.template), self.weights * (counts == 0)
+        model.set_params(random_state=seed)
+        correlations = np.full(self.model.n_components_, np.nan)
+        with warnings.catch_warnings(action="ignore"):  # the full fit has given them
+            model.fit(self.X, self.y, self.weights * counts, self.groups)
+            likeness, curves = self._embedding(model).T @ self.embedding, None
+            if np.count_nonzero(left_out) > 2:
+                correlations = model.correlations(self.X, self.y, sample_weight=left_out)
+            if self.points is not None:
+                curves = np.take_along_axis(self._undistorted(model), self.points, 1)
+        order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
+        signs = np.copysign(1, likeness[order].diagonal())[:, None]
+        loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))
+        likeness = signs * likeness[order]
+        return _Refit(
+            signs * loadings[order], weights[order] != 0, correlations[order], likeness, curves
+        )
+
+    def _embedding(self, model: Any) -> np.ndarray:
+        views = model.transform_views(self.X, self.y)
+        return unit_columns(np.asarray(sum(views)), self.weights)
+
+    def _undistorted(self, model: Any) -> np.ndarray:
+        """(n_columns, n_rows), in view order."""
+        places = np.argsort(np.argsort(np.concatenate(model.views_)))
+        return np.asarray(model.undistort(self.X, self.y)).T[places]
+
+
+def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:
+    loadings, is_selected, correlations, likeness, curves = zip(*refits, strict=True)
+    low, high = np.quantile(loadings, levels, axis=0).mT.reshape(2, -1)
+    frequency, bands = np.mean(is_selected, axis=0).T.ravel(), None
+    if full.points is not None:
+        lowest, highest = _nan_quantiles(np.array(curves), levels)
+        bands = Bunch(values=full.values, curves=full.curves, low=lowest, high=highest)
+    mixing = np.mean(np.square(likeness), axis=0)
+    pairs = combinations(range(len(mixing)), 2)
+    if close := [f"{i} and {j}" for i, j in pairs if mixing[i, j] + mixing[j, i] > 2 * MIXED]:
+        warn(
+            f"Components {'; '.join(close)} are too close to be told apart: they rotate into each "
+            "other from one resample to the next. Interpret them together."
+        )
+    return Bunch(
+        table=loadings_table(estimator)
+        | {"low": low, "high": high, "selection_frequency": frequency},
+        correlation_intervals=_nan_quantiles(np.array(correlations), levels).T,
+        curve_bands=bands,
+        stability=np.mean(likeness, axis=0).diagonal().copy(),
+        estimator=estimator,
+    )
+
+
+def _nan_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # of a column that has no value
+        return np.nanquantile(values, levels, axis=0)

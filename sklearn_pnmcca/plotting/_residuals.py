@@ -1,0 +1,155 @@
+"""Each column's residuals along the rows: which sensor fails, and since when."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from sklearn.utils import check_scalar
+
+from .._io.alignment import row_labels
+from .._wrappers import unwrap
+from ..inspection import column_residuals
+from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
+
+FULL_COLOUR = 3  # standard deviations, at least
+MAX_STEPS = 1000
+
+
+class ResidualDisplay:
+    """A strip per column of :func:`~sklearn_pnmcca.inspection.column_residuals`, smoothed.
+
+    A drifting sensor takes on one colour, a stuck one swings between both, and a dead one is
+    grey. The darkest strip is the one to blame: columns that resemble it are tinted too. Make
+    one with :meth:`from_estimator`.
+
+    Parameters
+    ----------
+    residuals : ndarray of shape (n_samples, n_columns)
+        The residuals, with the rows in time order.
+    names : list of str
+        The columns' names.
+    times : ndarray of shape (n_samples,), default=None
+        Rising dates or numbers; by default, the rows are counted.
+
+    Attributes
+    ----------
+    smoothed_ : ndarray of shape (n_samples, n_columns)
+        The moving means.
+    mesh_ : matplotlib QuadMesh
+        The strips.
+    ax_ : matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn_pnmcca import PostNonlinearCCA
+    >>> from sklearn_pnmcca.datasets import make_post_nonlinear
+    >>> from sklearn_pnmcca.plotting import ResidualDisplay
+    >>> X = make_post_nonlinear(300, noise=0.3, random_state=0).data
+    >>> model = PostNonlinearCCA(2, views=2, hidden_size=4).fit(X)
+    >>> ResidualDisplay.from_estimator(model, X).smoothed_.shape
+    (300, 10)
+    """
+
+    def __init__(
+        self, *, residuals: np.ndarray, names: Sequence[str], times: np.ndarray | None = None
+    ) -> None:
+        self.residuals, self.names, self.times = residuals, names, times
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        window: int | None = None,
+        max_columns: int = 20,
+        ax: Any = None,
+        **mesh_kw: Any,
+    ) -> Self:
+        """Draw the residuals of these rows, along their index if that holds dates.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted :class:`~sklearn_pnmcca.PostNonlinearCCA`, a search over one, or a Pipeline
+            that ends in one.
+        X : array-like of shape (n_samples, n_features)
+            The columns that ``fit`` saw in ``X``.
+        y : array-like of shape (n_samples, n_targets), default=None
+            The second view if ``views=None`` and it is at hand; otherwise ignored.
+        window, max_columns, ax, **mesh_kw
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        ResidualDisplay
+            The drawn display.
+        """
+        pyplot()
+        residuals = np.asarray(column_residuals(estimator, X, y))
+        model, index, times = unwrap(estimator, None)[0], row_labels(X), None
+        names = np.concatenate(model.feature_names_by_view_)[
+            np.argsort(np.concatenate(model.views_))
+        ]
+        if index is not None and index.dtype.kind == "M":
+            order = index.argsort()
+            residuals, times = residuals[order], index[order].tz_localize(None).to_numpy()
+        display = cls(residuals=residuals, names=names[: residuals.shape[1]].tolist(), times=times)
+        return display.plot(ax, window=window, max_columns=max_columns, **mesh_kw)
+
+    def plot(
+        self, ax: Any = None, *, window: int | None = None, max_columns: int = 20, **mesh_kw: Any
+    ) -> Self:
+        """Draw the strips.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, a new figure.
+        window : int, default=None
+            The rows in the moving mean; by default, the root of their number.
+        max_columns : int, default=20
+            The most columns to show: those whose moving mean strays furthest.
+        **mesh_kw
+            Passed to :meth:`matplotlib.axes.Axes.pcolormesh`.
+
+        Returns
+        -------
+        ResidualDisplay
+            This display.
+        """
+        n_rows, seen = len(self.residuals), ~np.isnan(self.residuals)
+        window = round(n_rows**0.5) if window is None else window
+        check_scalar(window, "window", Integral, min_val=1)
+        check_scalar(max_columns, "max_columns", Integral, min_val=1)
+        # One wild cell would colour its whole window.
+        capped = np.nan_to_num(self.residuals).clip(-10 * FULL_COLOUR, 10 * FULL_COLOUR)
+        total, share = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))
+        self.smoothed_ = total / np.where(share > 0.5 / window, share, np.nan)
+        peaks = np.abs(np.nan_to_num(self.smoothed_)).max(axis=0, keepdims=True)
+        shown = strongest(peaks, max_columns)
+        rows = slice(None, None, -(-n_rows // MAX_STEPS))
+        times = np.arange(n_rows) if self.times is None else self.times
+
+        ax = self.ax_ = axes_or_new(ax, 8, max(1.1 + 0.3 * len(shown), 2.4))
+        self.figure_ = ax.figure
+        limit = peaks.max(initial=FULL_COLOUR)  # so that the column to blame is the darkest
+        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "rasterized": True}
+        strips = times[rows], np.arange(len(shown)), self.smoothed_[rows, shown].T
+        self.mesh_ = ax.pcolormesh(*strips, **{**style, **mesh_kw})
+        ax.set_yticks(range(len(shown)), [shorten(self.names[i]) for i in shown], **PLAIN_TEXT)
+        ax.set(facecolor="0.6", ylim=(len(shown) - 0.5, -0.5), xlabel="row" * (self.times is None))
+        ax.set_title(
+            f"Mean residual over {window} rows; grey where there is no value", size="medium"
+        )
+        if times.dtype.kind == "M":
+            dates = pyplot().matplotlib.dates
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        ax.figure.colorbar(self.mesh_, ax=ax, label="standard deviations")
+        return self
