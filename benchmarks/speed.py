@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 
 import _peers
-from _common import show, split_task, timed
+from _common import show, split_task, timed, with_gaps
 from _dense_baseline import seconds_per_step
 
 from sklearn_pnmcca import PostNonlinearCCA
@@ -36,6 +36,9 @@ def main():
         seconds = timed(partial(model.fit, train.data), repeats=9)[0]
         distance = -model.score(test.data, test.shared)
         rows.append([f"PostNonlinearCCA, {name}", seconds, round(baseline / seconds), distance])
+    gappy = with_gaps(train.data, 0.05, 0)
+    seconds = timed(partial(PostNonlinearCCA(2, views=2).fit, gappy), repeats=5)[0]
+    rows.append(["PostNonlinearCCA, 5% gaps", seconds, round(baseline / seconds), None])
     for name, fit, repeats in [
         ("scikit-learn CCA", _peers.linear, 9),
         ("cca-zoo GAMCCA", _peers.gam, 3),

@@ -93,8 +93,9 @@ def true_loadings(covariance):
 def bootstrap_time(arguments):
     table = load_table(arguments.data, "tcga")
     seconds, model = timed(partial(PostNonlinearCCA(3, views=table.views).fit, table.X))
-    total = timed(partial(bootstrap_components, model, table.X, random_state=0))[0]
-    show("tcga, seconds", ["One default fit", "200 resamples"], [[seconds, total]])
+    resample = partial(bootstrap_components, model, table.X, random_state=0)
+    totals = [timed(partial(resample, n_jobs=n_jobs))[0] for n_jobs in (1, 2)]
+    show("tcga, seconds", ["One default fit", "200 resamples", "In two jobs"], [[seconds, *totals]])
 
 
 if __name__ == "__main__":

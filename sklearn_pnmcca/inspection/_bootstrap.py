@@ -213,7 +213,7 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
     low, high = np.quantile(loadings, levels, axis=0).mT.reshape(2, -1)
     frequency, bands = np.mean(is_selected, axis=0).T.ravel(), None
     if full.points is not None:
-        lowest, highest = _nan_quantiles(np.array(curves), levels)
+        lowest, highest = np.quantile(np.where(np.isnan(curves), full.curves, curves), levels, 0)
         bands = Bunch(values=full.values, curves=full.curves, low=lowest, high=highest)
     mixing = np.mean(np.square(likeness), axis=0)
     pairs = combinations(range(len(mixing)), 2)
@@ -225,13 +225,8 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
     return Bunch(
         table=loadings_table(estimator)
         | {"low": low, "high": high, "selection_frequency": frequency},
-        correlation_intervals=_nan_quantiles(np.array(correlations), levels).T,
+        correlation_intervals=np.nanquantile(correlations, levels, axis=0).T,
         curve_bands=bands,
         stability=np.mean(likeness, axis=0).diagonal().copy(),
         estimator=estimator,
     )
-
-
-def _nan_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # of a column that has no value
-        return np.nanquantile(values, levels, axis=0)

@@ -91,8 +91,10 @@ def _binned_means(
         / totals
         for each in (levels, cells)
     )
-    rising = [isotonic_regression(y, weights=w).x for y, w in zip(means, totals, strict=True)]
-    return centres, np.array(rising)
+    # Each column is lifted clear of the one before, so that one call serves them all.
+    lifts = 2 * np.ptp(means) * np.arange(len(means))[:, None]
+    rising = isotonic_regression((means + lifts).ravel(), weights=totals.ravel()).x
+    return centres, rising.reshape(means.shape) - lifts
 
 
 def _interpolate(cells: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
