@@ -1,4 +1,4 @@
-"""Time, peak memory and error of searches over R, of large R, and of a wide table."""
+"""Time, peak memory and error of searches over R, and of large R."""
 
 import warnings
 from functools import partial
@@ -11,7 +11,6 @@ from sklearn_pnmcca import PostNonlinearCCA
 
 FIXED = {"smoothing": 10, "prior": "normal", "shrinkage": 0}
 SMALL, ALL = [8, 16, 32, 64, 128], [8, 16, 32, 64, 128, 256, 512, 1024]
-WIDE = {"mixing": "random", "n_features": [2000, 200], "n_private": 20, "noise": 0.5}
 
 
 def search(sizes, n_jobs=None, **params):
@@ -19,9 +18,9 @@ def search(sizes, n_jobs=None, **params):
     return GridSearchCV(model, {"hidden_size": sizes}, cv=3, n_jobs=n_jobs)
 
 
-def measure(model, with_truth=False, n_rows=1000, options=None):
+def measure(model, with_truth=False):
     warnings.simplefilter("ignore")
-    train, test = split_task(n_rows, 0, **options or {})
+    train, test = split_task(1000, 0)
     seconds = timed(partial(model.fit, train.data, train.shared if with_truth else None))[0]
     get_reusable_executor().shutdown()  # idle workers would keep this process alive
     best = getattr(model, "best_estimator_", model)
@@ -37,7 +36,6 @@ if __name__ == "__main__":
         "Search R = 8 to 1024, other settings fixed": (search(ALL, **FIXED),),
         "One fit, R = 256": (PostNonlinearCCA(2, views=2, hidden_size=256),),
         "One fit, R = 1024": (PostNonlinearCCA(2, views=2, hidden_size=1024),),
-        "500 rows, 2000 + 200 columns": (PostNonlinearCCA(2, views=[2000, 200]), False, 500, WIDE),
     }
     rows = [[name, *in_new_process(measure, *case)] for name, case in cases.items()]
     show("Each in a new process", ["Case", "Seconds", "Peak MiB", "R used", "Distance"], rows)

@@ -1,37 +1,30 @@
-"""What the estimators share: input rules, embeddings, scores and saved state."""
+"""What the estimators share: the steps of a fit, embeddings, scores and saved state."""
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, get_tags
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from ._data.census import Outliers, count_outliers
 from ._data.checks import (
     check_shape,
-    check_summary,
-    warn_of_outliers,
-    warn_of_summary,
 )
-from ._data.covariates import Terms, choose_terms, with_basis
-from ._data.outliers import mask_outliers
 from ._data.pairs import Pair, by_pair, paired_rows
 from ._data.splits import Splitter
-from ._data.summary import DataSummary, summarise_table
+from ._data.summary import DataSummary
+from ._inputs import TableEstimator
 from ._io.alignment import check_indexes_match
-from ._io.containers import as_columns, header, is_lazy
+from ._io.containers import is_lazy
 from ._io.frames import labelled
-from ._io.reading import read_table, read_view
+from ._io.reading import read_view
 from ._io.row_metadata import read_groups, read_weights
 from ._io.rows import Rows
-from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
 from ._io.truth import read_truth
 from ._io.views import view_index
@@ -39,11 +32,6 @@ from ._linalg import paired_correlations
 from ._persistence import migrate, with_format_version
 from ._runtime import warn
 from .metrics import subspace_distance
-
-BOTH_FORMS = (
-    "Give the second view as y, as in fit(X, y), or put the views side by side in X and set "
-    "`views`, as in views=[3, 2]."
-)
 
 
 class Embedder(Protocol):
@@ -57,7 +45,7 @@ class Embedder(Protocol):
 
 
 class BaseMultiviewCCA(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, metaclass=ABCMeta
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator, metaclass=ABCMeta
 ):
     """A model supplies `_check_problem`, `_fit` and `_projection`.
 
@@ -72,16 +60,10 @@ class BaseMultiviewCCA(
         "memory_limit": [Interval(Real, 0, np.inf, closed="right")],
         "random_state": ["random_state"],
     }
-    _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
     # Groups as a group splitter does. Weights that are routed to a later step pass by.
     __metadata_request__fit: ClassVar[dict] = {"groups": True, "sample_weight": False}
 
-    n_components: Any
-    views: Any
-    outliers: str
     cv: Any = None
-    covariates: Any = None
-    views_: list[list[int]]
     correlations_: np.ndarray
 
     @abstractmethod
@@ -265,43 +247,12 @@ class BaseMultiviewCCA(
         return len(self.correlations_)
 
     @property
-    def view_names_(self) -> list[str]:
-        check_is_fitted(self)
-        return list(self._schema.view_names)
-
-    @property
-    def feature_names_by_view_(self) -> list[list[str]]:
-        check_is_fitted(self)
-        return [self._schema.names(view) for view in range(len(self.views_))]
-
-    @property
-    def outlier_bounds_(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self._outlier_bounds[:, np.argsort(np.concatenate(self.views_))]
-
-    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
     @property
     def _component_names(self) -> list[str]:
         return list(self.get_feature_names_out()[: self.n_components_])
-
-    @property
-    def _fewest_components(self) -> int:
-        return 1 if self.n_components == "auto" else self.n_components
-
-    @property
-    def _schema(self) -> Schema:
-        return Schema(**self._schema_state)
-
-    @property
-    def _y_is_view(self) -> bool:
-        return self._schema.y_is_view
-
-    @property
-    def _allows_nan(self) -> bool:
-        return get_tags(self).input_tags.allow_nan
 
     def _embedding(self) -> Callable[[Rows], np.ndarray]:
         """What `transform` makes of a block."""
@@ -310,50 +261,6 @@ class BaseMultiviewCCA(
     def _shared_embedding(self) -> Callable[[Rows], np.ndarray]:
         projection = self._projection()
         return partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
-
-    def _summarise(self, table: Table) -> tuple[Table, DataSummary]:
-        """Check the training table, and learn how to clean it and later ones."""
-        summary = summarise_table(table, keep_outliers=self.outliers == "keep")
-        check_summary(table, summary, self._fewest_components)
-        warn_of_summary(table, summary, self._outlier_consequence)
-        self._outlier_bounds, self.n_samples_used_ = summary.bounds, summary.n_rows_used
-        self._covariate_terms = choose_terms(summary.rows, self._schema.n_levels)
-        summary.rows = with_basis(self._covariate_terms, summary.rows)
-        return table.cleaned(partial(_clean, summary.bounds, self._covariate_terms)), summary
-
-    def _cleaned(self, table: Table) -> Table:
-        bounds, consequence = self._outlier_bounds, self._outlier_consequence
-        clean = partial(_clean, bounds, self._covariate_terms)
-        if table.is_lazy:  # its cells are not read until they are needed
-            described = replace(table, sources=[])
-            return table.cleaned(partial(_warn_and_clean, bounds, described, consequence, clean))
-        warn_of_outliers(count_outliers(table, bounds), table, consequence)
-        return table.cleaned(clean)
-
-    def _read_training_table(self, X: Any, y: Any) -> Table:
-        """Also record the columns that later calls must have."""
-        X = as_columns(X, "X", min_rows=2)
-        try:
-            validate_data(self, header(X), y, skip_check_array=True)
-        except ValueError as error:
-            if y is None and self.views is None:
-                raise ValueError(f"{error} {BOTH_FORMS}") from error
-            raise
-        second = as_columns(y, "y", allow_1d=True) if self.views is None else None
-        schema = Schema.of(self.views, X, second, self.covariates)
-        self._schema_state, self.views_ = vars(schema), schema.views
-        return read_table(schema, X, y, allow_nan=self._allows_nan)
-
-    def _read(self, X: Any, y: Any = None, *, skip: int | None = None) -> Table:
-        """New rows, with the outliers set aside."""
-        X = as_columns(X, "X")
-        try:
-            validate_data(self, header(X), reset=False, skip_check_array=True)
-        except ValueError as error:
-            advice = describe_mismatch(self._schema.x_labels, X, "X")
-            raise ValueError(f"{error}\n{advice}".strip()) from error
-        table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
-        return self._cleaned(table)
 
     def _embed(self, X: Any, y: Any) -> Any:
         """The views' embeddings side by side, from one pass, so that their rows are paired."""
@@ -385,17 +292,6 @@ class BaseMultiviewCCA(
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate(state))
-
-
-def _clean(bounds: np.ndarray, terms: Terms, block: Rows) -> Rows:
-    return with_basis(terms, mask_outliers(bounds, block))
-
-
-def _warn_and_clean(
-    bounds: np.ndarray, table: Table, consequence: str, clean: Callable[[Rows], Rows], block: Rows
-) -> Rows:
-    warn_of_outliers(Outliers.of(bounds, block), table, consequence)
-    return clean(block)
 
 
 def _embed_views(projection: Embedder, n_views: int, block: Rows) -> np.ndarray:

@@ -16,7 +16,7 @@ LAYERS = [
     ["_io", "_matching"],
     ["_data"],
     ["_wrappers", "_persistence"],
-    ["metrics", "datasets"],
+    ["metrics", "datasets", "_inputs"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],
     ["inspection"],

@@ -7,6 +7,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtr, ndtri
 
 from .._io.rows import Rows
+from .._io.table import Table
 
 Terms = list[np.ndarray | int]  # per covariate, its knots or its number of levels
 
@@ -22,6 +23,16 @@ def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
         count or np.unique(np.quantile(values, shares, method="nearest"))
         for values, count in zip(rows.covariates.T, n_levels, strict=True)
     ]
+
+
+def check_terms(terms: Terms, table: Table, n_components: int) -> None:
+    sizes = [(term if isinstance(term, int) else len(term)) - 1 for term in terms]
+    if sum(sizes) + n_components + 2 > table.n_rows:
+        raise ValueError(
+            f"The covariates have {sum(sizes)} effects to estimate, which leaves nothing of "
+            f"{table.n_rows} rows. Drop {table.labels[table.n_columns + int(np.argmax(sizes))]}, "
+            "which has the most, or merge its levels. An ID belongs in `groups`."
+        )
 
 
 def with_basis(terms: Terms, rows: Rows) -> Rows:

@@ -55,8 +55,9 @@ def level_numbers(data: Any, column: int, levels: Sequence[str], label: str) -> 
     numbers = {}
     for value in dict.fromkeys(values):
         if not _is_missing(value) and _text(value) not in places:
+            row = next(row for row, each in enumerate(values) if each is value)
             raise ValueError(
-                f"Row {values.index(value)} has the level {_text(value)!r} in {label}, which fit "
+                f"Row {row} has the level {_text(value)!r} in {label}, which fit "
                 f"did not see; it saw {list(levels[:10])}. Refit with such rows, or leave them out."
             )
         numbers[value] = places.get(_text(value), np.nan)

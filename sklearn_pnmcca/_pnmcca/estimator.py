@@ -32,6 +32,7 @@ from .prediction.predictor import Predictor
 from .projection import Projection, fit_projection
 from .relu import fit as relu
 from .spline import fit as spline
+from .spline.sparse import resolve_counts
 from .training import TrainingLoop, resolve_device
 from .validation import hold_out
 
@@ -65,9 +66,10 @@ class PostNonlinearCCA(ColumnwiseCCA):
         or a category through one effect per level.
     linear_columns : column selector or list of view names, default=None
         Spline only. Columns whose curve stays a straight line, as for a reference instrument.
-    n_nonzero : int or list of int or None, default=None
-        Spline only. The columns that each component may use: one number, or one per view with
-        None for all. The other weights are exactly 0. Such components are not made uncorrelated.
+    n_nonzero : int, list, dict or None, default=None
+        Spline only. The columns that each component may use: one number, or one per view, in order
+        or by name, with None for all. The other weights are exactly 0. Such components are not
+        made uncorrelated.
     embedding : {"shared", "joint"}, default="shared"
         What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components,
         scaled by their reliability, and then each undistorted view's leading principal
@@ -197,7 +199,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "covariates": "no_validation",
         "linear_columns": "no_validation",
-        "n_nonzero": [None, Interval(Integral, 1, None, closed="left"), "array-like"],
+        "n_nonzero": [None, Interval(Integral, 1, None, closed="left"), dict, "array-like"],
         "embedding": [StrOptions({"shared", "joint"})],
         "n_private": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
@@ -327,6 +329,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
     def _read_training_table(self, X: Any, y: Any) -> Table:
         table = super()._read_training_table(X, y)
         columns = as_columns(X, "X")
+        self._n_nonzero = resolve_counts(self.n_nonzero, self._schema)
         self._is_linear = self._schema.selects(self.linear_columns, columns, "linear_columns")
         return table
 
@@ -383,7 +386,10 @@ class PostNonlinearCCA(ColumnwiseCCA):
             training_rows=training_summary.rows,
             validation_rows=held_out,
         )
-        params = self.get_params(deep=False) | {"linear_columns": self._is_linear}
+        params = self.get_params(deep=False) | {
+            "linear_columns": self._is_linear,
+            "n_nonzero": self._n_nonzero,
+        }
         fit = network.fit_network(training, training_summary, params, loop, splitter)
         if not fit.converged:
             warn(

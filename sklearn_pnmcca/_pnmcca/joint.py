@@ -1,12 +1,10 @@
 """The joint embedding: the shared components by their reliability, then each view's own."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from .._data.missing import Imputer
 from .._io.rows import Rows
 from .._linalg import sign_of_largest
 from .projection import Projection
@@ -46,11 +44,7 @@ class JointEmbedding:
         """Gaps, and whole views that a row lacks, are filled from the rest of the row."""
         columns = self.projection.undistort(block)[0][:, self._read]
         if np.isnan(columns).any():
-            columns = self._imputer.fill(columns)
+            columns = self.projection.imputer(self._read).fill(columns)
         views = zip(self._spans, self.state["axes"], strict=True)
         own = [columns[:, span] @ axes for span, axes in views]
         return np.hstack([shared(block) * self.state["shared_scale"], *own])
-
-    @cached_property
-    def _imputer(self) -> Imputer:
-        return self.projection.imputer(self._read)

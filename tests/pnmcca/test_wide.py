@@ -134,6 +134,8 @@ def test_n_nonzero_per_view(table):
         [2, 2],
         [3, 3],
     ]
+    expected = model.transform(table)
+    assert_array_equal(model.set_params(n_nonzero={"view0": 2}).fit_transform(table), expected)
     for params in {"n_nonzero": [2]}, {"n_nonzero": [0, 1]}, {"n_nonzero": 2, "network": "relu"}:
         with pytest.raises(ValueError, match="n_nonzero"):
             model.set_params(**params).fit(table)

@@ -27,7 +27,7 @@ from .model_selection import SIZES, Options
 from .moments import Moments, measure
 from .problem import MAX_ITER, N_RESTARTS, TOL, Settings, SplineProblem
 from .refit import Passes, Subspace, products, weighted_columns
-from .sparse import resolve_counts, sparse_weights
+from .sparse import sparse_weights
 from .training import SolverOptimizer, SplineNet
 from .tuning import Tuning, tune
 
@@ -40,7 +40,6 @@ SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 
 
 def check_problem(table: Table, params: dict[str, Any]) -> None:
-    resolve_counts(params["n_nonzero"], table.widths)
     size = SIZES[0] if params["hidden_size"] == "auto" else params["hidden_size"]
     is_size_to_blame = _memory(table, 1) <= params["memory_limit"] * GIB
     check_memory(
@@ -62,6 +61,7 @@ def fit_network(
     loop: TrainingLoop,
     splitter: Splitter,
 ) -> NetworkFit:
+    """In `params`, linear_columns is a mask of the columns and n_nonzero a count per view."""
     tuning = _tune(table, summary, params, loop, splitter)
     problem, settings = tuning.problem, tuning.settings
     prepare: Prepare = _as_they_are
@@ -72,32 +72,30 @@ def fit_network(
         sample, n_discordant = prepare(summary.rows)
     units, on_all_rows = None, summary.is_whole
     if not on_all_rows and streams_moments(table.n_rows, table.n_columns, settings.size):
-        moments, n_discordant = table.reduce(
-            partial(_block_moments, problem.grid.basis(settings.size), prepare, problem.device),
-            lambda first, second: (first[0].plus(second[0]), first[1] + second[1]),
-        )
-        units, on_all_rows = problem.dense_covariance(moments, settings.size), True
+        units, n_discordant = _streamed_covariance(problem, settings.size, table, prepare)
+        on_all_rows = True
     with single_threaded():
         units = units or problem.basis_covariance(sample, settings.size)
         iterate, history, converged = _train(problem, units, settings, tuning.start, loop)
-        curves, n_rows = problem.standardised_curves(units, iterate), units.n_rows
-        weights = iterate.standardised_weights.cpu().numpy()
-        counts = resolve_counts(params["n_nonzero"], table.widths)
-        if is_sparse := counts != list(table.widths):
-            columns = weighted_columns(curves, sample)
-            weights = sparse_weights(columns, table.widths, counts, weights, settings.shrinkage)
+    curves, n_rows = problem.standardised_curves(units, iterate), units.n_rows
+    weights = iterate.standardised_weights.cpu().numpy()
+    counts = params["n_nonzero"]
+    if is_sparse := counts != list(table.widths):
+        columns = weighted_columns(curves, sample)
+        weights = sparse_weights(columns, table.widths, counts, weights, settings.shrinkage)
 
     covariance: Covariance
     if on_all_rows and table.n_columns <= MANY_COLUMNS:
         covariance = FullCovariance.of(problem.standardised_covariance(units, iterate), n_rows)
     else:
-        axes = iterate.solution.cca.leading_axes(max(N_FACTORS, 2 * problem.n_components))
         if on_all_rows:
-            subspace = Subspace(partial(products, weighted_columns(curves, sample)), axes, weights)
+            times = partial(products, weighted_columns(curves, sample))
         else:
             passes = Passes(table, prepare)
             curves, n_rows, n_discordant = passes.standardised(curves)
-            subspace = Subspace(partial(passes.times, curves), axes, weights)
+            times = partial(passes.times, curves)
+        axes = iterate.solution.cca.leading_axes(max(N_FACTORS, 2 * problem.n_components))
+        subspace = Subspace(times, axes, weights)
         if not is_sparse:
             weights = subspace.best_weights(problem.n_components, settings.shrinkage)
         covariance = subspace.covariance(weights, n_rows)
@@ -165,6 +163,17 @@ def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary
 
 def _as_they_are(block: Rows) -> tuple[Rows, int]:
     return block, 0
+
+
+def _streamed_covariance(
+    problem: SplineProblem, size: int, table: Table, prepare: Prepare
+) -> tuple[BasisCovariance, int]:
+    """Over the whole table; and the number of discordant rows."""
+    moments, n_discordant = table.reduce(
+        partial(_block_moments, problem.grid.basis(size), prepare, problem.device),
+        lambda first, second: (first[0].plus(second[0]), first[1] + second[1]),
+    )
+    return problem.dense_covariance(moments, size), n_discordant
 
 
 def _block_moments(

@@ -49,7 +49,7 @@ class Passes:
         """The curves standardised and adjusted on these rows; their number; the discordant ones."""
         gram, cross, squares, squared_weight, n_discordant = self.table.reduce(
             partial(_regression_sums, curves, self.prepare),
-            lambda first, second: tuple(map(operator.add, first, second)),
+            _add,
         )
         effects, weight = np.linalg.pinv(gram, 1e-13, hermitian=True) @ cross, gram[0, 0]
         variances, mean = (squares - (effects * cross).sum(axis=0)) / weight, cross[0] / weight
@@ -60,9 +60,13 @@ class Passes:
     def times(self, curves: SplineCurves, bases: Sequence[np.ndarray]) -> np.ndarray:
         total, weight = self.table.reduce(
             partial(_block_products, curves, self.prepare, bases),
-            lambda first, second: (first[0] + second[0], first[1] + second[1]),
+            _add,
         )
         return total / weight
+
+
+def _add(first: tuple, second: tuple) -> tuple:
+    return tuple(map(operator.add, first, second))
 
 
 def _regression_sums(curves: SplineCurves, prepare: Callable, block: Rows) -> tuple:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._io.schema import Schema
+from ..._io.views import view_index
 from ..._linalg import principal_axes, view_slices
 from ..linear import JITTER
 
@@ -14,8 +16,12 @@ MAX_SWEEPS = 50
 SCREEN_CELLS = 2**22
 
 
-def resolve_counts(n_nonzero: Any, widths: Sequence[int]) -> list[int]:
+def resolve_counts(n_nonzero: Any, schema: Schema) -> list[int]:
     """The columns that a component may use, per view."""
+    widths, names = schema.widths, schema.view_names
+    if isinstance(n_nonzero, dict):
+        by_index = {view_index(view, names): count for view, count in n_nonzero.items()}
+        n_nonzero = [by_index.get(view) for view in range(len(widths))]
     given = list(n_nonzero) if np.iterable(n_nonzero) else [n_nonzero] * len(widths)
     is_valid = [each is None or (isinstance(each, int | np.integer) and each > 0) for each in given]
     if len(given) != len(widths) or not all(is_valid):
