@@ -86,10 +86,10 @@ def error_rates(arguments):
     for confounder in curved_age, site, depth, ordinal_items, subjects:
         rates = [
             np.mean([called_real(confounder, *case, seed) for seed in range(arguments.tables)])
-            for case in [(0, True), (0.5, True), (0, False)]
+            for case in [(0, True), (0.5, True), (0, False), (0.5, False)]
         ]
         rows.append([confounder.__name__, *(100 * np.array(rates))])
-    headers = ["Shared", "False, %", "Power, %", "False if regressed out first, %"]
+    headers = ["Shared", "False, %", "Power, %", "Regressed out first: false", "power"]
     show(f"Called real, of {arguments.tables} tables", headers, rows)
 
 

@@ -130,7 +130,7 @@ def test_bad_covariates_are_named():
             model.fit(X.assign(**{column: X[column].mask(X.index == 7)}))
     with pytest.raises(ValueError, match="Row 3 has the level 'east' in column 'site'"):
         model.transform(X.assign(site=X.site.mask(X.index == 3, "east")))
-    with pytest.raises(ValueError, match="leaves nothing of 100 rows. Drop column 'site'"):
+    with pytest.raises(ValueError, match=r"leaves nothing of 100 rows\. Drop column 'site'"):
         model.fit(X.assign(site=X.index.astype(str)))
     with pytest.raises(ValueError, match="'age' of X is in a view too"):
         model.set_params(views=[["a", "age"], ["d"]]).fit(X)
