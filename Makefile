@@ -17,8 +17,9 @@ $(VENV)/installed-%: pyproject.toml constraints-dev.txt | $(BIN)/python
 demo: $(VENV)/installed-plot
 	$(BIN)/python examples/demo.py
 
+# Two workers with a thread each; more threads only compete for the cores.
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from _common import mismatch, split_views
 from cca_zoo.gam import GAMCCA
-from cca_zoo.linear import MCCA
+from cca_zoo.linear import MCCA, RidgeCCA
 from cca_zoo.nonparametric import KCCA
 from cca_zoo.sparse import SpanCCA
 from sklearn.cross_decomposition import CCA
@@ -80,6 +80,10 @@ def nystroem(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
 
     embed = tuned_ridge(features(X), [min(200, len(X))] * len(widths), k, "standardised")
     return lambda new: embed(features(new))
+
+
+def ridge(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
+    return _zoo(RidgeCCA(k, shrinkage=0.5), X, widths)
 
 
 def gam(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:

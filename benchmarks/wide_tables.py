@@ -51,10 +51,14 @@ def single_cells(folder):
 
     table, rows = load_table(folder, "citeseq_pbmc"), []
     warm_up()
-    methods = [_peers.ours, partial(_peers.tuned_ridge, transform="standardised")]
+    methods = [_peers.ours, partial(_peers.tuned_ridge, transform="standardised"), _peers.ridge]
     for name, X in ("Raw", table.X), ("Over row totals", table.X / table.X.sum(1, keepdims=True)):
         rows.append([name, *(timed(partial(fit, X, table.views, 6))[0] for fit in methods)])
-    show("citeseq_pbmc, six components: seconds", ["Counts", "Ours", "Tuned ridge CCA"], rows)
+    show(
+        "citeseq_pbmc, six components: seconds",
+        ["Counts", "Ours", "Tuned ridge CCA", "One RidgeCCA"],
+        rows,
+    )
 
 
 if __name__ == "__main__":
