@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt --editable
+# Two workers with a thread each; more threads only compete for the cores.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint format typecheck docs install-check bench
+.PHONY: demo test test-slow lint format typecheck docs install-check bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -17,9 +19,11 @@ $(VENV)/installed-%: pyproject.toml constraints-dev.txt | $(BIN)/python
 demo: $(VENV)/installed-plot
 	$(BIN)/python examples/demo.py
 
-# Two workers with a thread each; more threads only compete for the cores.
 test: $(VENV)/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -168,6 +168,7 @@ def test_rows_are_embedded_one_by_one(make_model, table):
     assert_allclose(model.transform(new[::-1])[::-1], batch, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_wide_noise(make_model):
     X = np.random.default_rng(0).normal(size=(530, 1000))
     with pytest.warns(UserWarning, match="training correlations mean nothing"):
@@ -206,6 +207,7 @@ def test_a_short_last_batch(make_model, table):
     assert_allclose(short.correlations(table[65:]), even.correlations(table[65:]), atol=0.02)
 
 
+@pytest.mark.slow
 def test_fits_repeat_and_leave_the_global_generators_alone(make_model, table):
     before = np.random.get_bit_generator().state["state"], torch.get_rng_state()
     here = make_model().fit_transform(table)

@@ -58,6 +58,7 @@ def test_only_public_members_of_a_model_are_used(package):
     assert not private
 
 
+@pytest.mark.slow
 def test_gradkcca_fits_without_loading_torch():
     program = (
         "import sys, numpy, sklearn_pnmcca as package;"

@@ -56,6 +56,7 @@ def test_another_default_device(make_model, table):
     assert module.weights.device.type == "cpu"
 
 
+@pytest.mark.slow
 def test_an_installation_where_nothing_can_be_written(tmp_path):
     """A file in the place of each cache folder stops even root from writing there."""
     package = tmp_path / "sklearn_pnmcca"

@@ -40,6 +40,7 @@ def test_more_rows_give_more_units_and_less_error(long_task, paper, paper_model)
     assert -model.score(*test) < -paper_model.score(*test) / 2
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_never_copied_whole(long_task, tmp_path):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float32, (2_400_000, 10))
     X.reshape(20, -1, 10)[:] = long_task.data
@@ -113,6 +114,7 @@ def test_infinity_in_a_chunk_is_named(long_task):
         PostNonlinearCCA(2, **FIXED).fit(da.from_array(X, chunks=(30_000, 4)))
 
 
+@pytest.mark.slow
 def test_worker_processes(long_task, local, paper):
     options = {"host": "127.0.0.1", "processes": True, "dashboard_address": None}
     with (

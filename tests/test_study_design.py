@@ -172,6 +172,7 @@ def two_populations():
     return X, np.repeat([1, 0.01], 200)
 
 
+@pytest.mark.filterwarnings("error:The views agree far less")
 def test_weights_decide_whose_relation_is_found(make_model):
     X, weights = two_populations()
     for column, each in enumerate([weights, weights[::-1]]):

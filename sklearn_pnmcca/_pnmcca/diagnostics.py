@@ -1,7 +1,8 @@
-"""Warnings from held-out embeddings, (n_views, n_components, n_rows), NaN in an absent view."""
+"""Warnings from the embeddings of held-out rows."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -15,7 +16,12 @@ FAR_BELOW = 0.3
 CLEAR_EVIDENCE = 3  # standard errors
 
 
-def warn_of_overfitting(training: np.ndarray, held_out: np.ndarray) -> None:
+class HeldOut(NamedTuple):
+    embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
+    weights: np.ndarray  # the user's
+
+
+def warn_of_overfitting(training: np.ndarray, held_out: HeldOut) -> None:
     pairs = [correlations for _, _, correlations, _ in _pairs(held_out)]
     if not pairs:
         return
@@ -29,25 +35,28 @@ def warn_of_overfitting(training: np.ndarray, held_out: np.ndarray) -> None:
         )
 
 
-def warn_of_unrelated_views(held_out: np.ndarray, labels: Sequence[str]) -> None:
+def warn_of_unrelated_views(held_out: HeldOut, labels: Sequence[str]) -> None:
     linked = {
         view
         for first, second, correlations, n_rows in _pairs(held_out)
         if correlations.max() > np.tanh(CLEAR_EVIDENCE / (n_rows - 3) ** 0.5)
         for view in (first, second)
     }
-    for view in sorted(set(range(len(held_out))) - linked) if linked else ():
+    for view in sorted(set(range(len(labels))) - linked) if linked else ():
         warn(
             f"{capitalised(labels[view])} shows no agreement with the others on held-out rows, and "
             "can blur what they share. Try the fit without it."
         )
 
 
-def _pairs(held_out: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, int]]:
-    for first, second in combinations(range(len(held_out)), 2):
-        both = ~np.isnan(held_out[first, 0] + held_out[second, 0])
-        if both.sum() >= HANDFUL:
-            embeddings = held_out[first].T[both], held_out[second].T[both]
+def _pairs(held_out: HeldOut) -> Iterator[tuple[int, int, np.ndarray, float]]:
+    """Two views, their correlations, and the effective number of rows that have both."""
+    views = held_out.embeddings
+    for first, second in combinations(range(len(views)), 2):
+        both = ~np.isnan(views[first, 0] + views[second, 0])
+        weights = held_out.weights[both]
+        if both.any() and (n_rows := weights.sum() ** 2 / (weights @ weights)) >= HANDFUL:
+            a, b = views[first].T[both], views[second].T[both]
             # One wild row can hide a linear correlation, and ranks hide a rare group.
-            by_rank = paired_correlations(*(rankdata(each, axis=0) for each in embeddings))
-            yield first, second, by_rank.clip(min=paired_correlations(*embeddings)), both.sum()
+            by_rank = paired_correlations(rankdata(a, axis=0), rankdata(b, axis=0), weights)
+            yield first, second, by_rank.clip(min=paired_correlations(a, b, weights)), n_rows

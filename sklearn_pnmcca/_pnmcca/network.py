@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .._data.covariance import Covariance
 from .._io.rows import Rows
+from .diagnostics import HeldOut
 
 State = dict[str, np.ndarray]
 
@@ -74,7 +75,7 @@ class NetworkFit:
     is_exact: bool = False  # whether the covariance is that of the table's rows as they are
     n_discounted: int = 0  # rows on which the views disagree grossly
     cv_results: dict[str, Any] | None = None
-    held_out: np.ndarray | None = None  # embeddings from inner folds, (n_views, n_components, n)
+    held_out: HeldOut | None = None  # from the inner folds
 
 
 class PostNonlinearModule(nn.Module):

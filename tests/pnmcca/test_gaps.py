@@ -53,6 +53,7 @@ def test_the_papers_task_with_scattered_gaps(paper):
     assert model.score(with_gaps(paper.X_test, 0.05, 1), paper.shared_test) > -0.15
 
 
+@pytest.mark.slow
 def test_no_complete_row_beats_imputing_first():
     task = make_post_nonlinear(700, n_features=20, n_private=5, noise=0.05, random_state=0)
     X = with_gaps(task.data, 0.1)

@@ -100,6 +100,7 @@ def test_rescaling_shifting_and_negating_columns(seed):
 
 @settings(max_examples=5)
 @given(seeds, st.permutations([[0, 1, 2, 3], [6, 5, 4], [7, 8, 9, 10, 11]]))
+@pytest.mark.slow
 def test_reordering_views(seed, views):
     X = noisy_task(seed)
     embeddings = [PostNonlinearCCA(2, views=each).fit_transform(X) for each in ([4, 3, 5], views)]
@@ -120,6 +121,7 @@ def test_a_single_factor_is_not_bent_for_nothing(seed):
     assert abs(np.corrcoef(embedding.T, shared[300:].T)[0, 1]) > 0.95
 
 
+@pytest.mark.slow
 def test_flexible_curves_do_not_collapse_onto_a_row_that_is_extreme_in_both_views():
     def largest_share(seed, smoothing):
         model = PostNonlinearCCA(views=2, hidden_size=48, smoothing=smoothing, prior="normal")

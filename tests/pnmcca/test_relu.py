@@ -88,6 +88,7 @@ def test_views_without_a_private_part_predict_each_other():
 @pytest.mark.parametrize(
     "params", [{"hidden_size": 256}, {"n_hidden_layers": 2, "hidden_size": 16}]
 )
+@pytest.mark.slow
 def test_three_views_are_recovered_with_mini_batches_and_depth(params):
     task = make_post_nonlinear(800, n_features=[5, 6, 5], shared="uniform", random_state=1)
     params = {"views": task.views, "batch_size": 250, **params}

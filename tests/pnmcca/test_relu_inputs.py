@@ -46,6 +46,7 @@ def absent_views(X, rng):
 
 
 @pytest.mark.parametrize("remove", [one_gap_per_row, absent_views])
+@pytest.mark.slow
 def test_the_truth_is_recovered_through_gaps(remove):
     task = make_post_nonlinear(1500, mixing="reference", random_state=0)
     X = task.data[:1000].copy()

@@ -35,6 +35,7 @@ def planted(n_rows, n_columns, k=2, strength=0.5):
     [(60, [520, 30]), (600, [520, 30]), (1200, [250, 260, 20]), (1500, [170, 10])],
     ids=["few rows", "Krylov", "long", "long and under 500 columns"],
 )
+@pytest.mark.slow
 def test_straight_curves_give_partial_ridge_cca(n_rows, widths, monkeypatch):
     monkeypatch.setattr(summary, "SAMPLE_SCALE", 15_000)  # so that these few rows are long
     X, shared = planted(n_rows, sum(widths), k=3, strength=0.25)
@@ -106,6 +107,7 @@ def test_sparse_views_are_stacked_and_tested(counts):
     assert_array_equal(model.fit(X).transform_view(first, 0), model.transform_views(counts)[0])
 
 
+@pytest.mark.slow
 def test_a_sparse_table_is_never_dense_as_a_whole():
     X = sparse.random_array((400_000, 40), density=0.02, format="csr", rng=0)
     model = PostNonlinearCCA(views=2, **LINEAR).fit(X[:500])  # compiles the kernels

@@ -16,7 +16,7 @@ from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
 from ..._runtime import Tick
-from ..diagnostics import CLEAR_EVIDENCE
+from ..diagnostics import CLEAR_EVIDENCE, HeldOut
 from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
 from .curves import SplineCurves
 from .imputation import Completion
@@ -34,7 +34,7 @@ class Tuning:
     start: Tensor  # log heights
     reweighting: Reweighting | None  # None if the rows are taken as they are
     cv_results: dict[str, Any] | None = None
-    held_out: np.ndarray | None = None  # (n_views, n_components, n_rows), NaN in an absent view
+    held_out: HeldOut | None = None
     has_agreement: bool = False  # whether the first component clearly agrees there
 
 
@@ -78,7 +78,9 @@ def tune(
     if (summary.has_gaps or is_suspect) and sum(problem.widths) <= MANY_COLUMNS:
         state = _alternate(state, partial(_reweight, search_on, rows, may_discount))
     reweighting, search, best = state
-    held_out, start = np.concatenate(best.embeddings, axis=2), best.mean_log_heights
+    weights = rows.relative_weights[np.concatenate([test for _, test in splits])]
+    held_out = HeldOut(np.concatenate(best.embeddings, axis=2), weights)
+    start = best.mean_log_heights
     if has_every_row and reweighting is not None and reweighting.typical is not None:
         grid = problem.grid.over(rows._replace(weights=search.folds.rows.training.weights))
         problem, start = problem.with_grid(grid, start)
