@@ -53,7 +53,7 @@ class Consensus:
             # A wild cell would spread to the cells filled from it, so it is filled too.
             far = np.abs(beyond[gappy]) > FAR_OUTSIDE
             undistorted, beyond = undistorted.copy("K"), beyond.copy("K")
-            undistorted[gappy] = self._imputer.fill(np.where(far, np.nan, undistorted[gappy]))
+            undistorted[gappy] = self.imputer.fill(np.where(far, np.nan, undistorted[gappy]))
             beyond[gappy] *= ~far
             consensus[gappy] = undistorted[gappy] @ mixture
         outside = np.flatnonzero(beyond.any(axis=1))
@@ -66,5 +66,5 @@ class Consensus:
         return consensus
 
     @cached_property
-    def _imputer(self) -> Imputer:
+    def imputer(self) -> Imputer:
         return saved_covariance(self.state).imputer()

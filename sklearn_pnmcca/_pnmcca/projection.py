@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -47,7 +47,7 @@ class Projection:
         return [*views, self._consensus(undistorted, beyond)]
 
     def residuals(self, block: Rows) -> np.ndarray:
-        return self._imputer.residuals(self.undistort(block)[0])
+        return self.views_mean.imputer.residuals(self.undistort(block)[0])
 
     def components(self) -> list[np.ndarray]:
         """Per view, the map from undistorted columns to the embedding, (n_components, width)."""
@@ -73,10 +73,6 @@ class Projection:
 
     def imputer(self, columns: np.ndarray | slice) -> Imputer:
         return self.covariance.part(columns).imputer()
-
-    @cached_property
-    def _imputer(self) -> Imputer:
-        return self.covariance.imputer()
 
     def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
         span = self.spans[view]
@@ -140,9 +136,8 @@ def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> Stat
     for view, span in enumerate(view_slices(table.widths)):
         weights = fit.weights[span] * ~summary.is_constant[span, None]
         gram = weights.T @ fit.covariance.part(span).times(weights)
-        gram = (
-            np.diag(np.diag(gram)) if fit.is_sparse else gram
-        )  # whitening would mix the zeros away
+        if fit.is_sparse:  # whitening would mix the zeros away
+            gram = np.diag(np.diag(gram))
         maps[view, span], strengths[view] = whiten(weights, gram)
     shares, noise = view_shares(maps, strengths, fit.covariance)
     return {

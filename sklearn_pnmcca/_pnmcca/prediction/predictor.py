@@ -67,9 +67,8 @@ class Predictor:
                 regression.undistorted_quantile(features, level, scales)
             )
             ends.append(self.projection.curves.distort(undistorted)[:, span].clip(*limits))
-        return np.hstack(
-            [np.minimum(*ends), np.maximum(*ends)]
-        )  # a ReLU network's decoder need not rise
+        # A ReLU network's decoder need not rise.
+        return np.hstack([np.minimum(*ends), np.maximum(*ends)])
 
     def filled(self, block: Rows) -> np.ndarray:
         """Each cell's median given the rest of its row. Only a gap's is of use."""

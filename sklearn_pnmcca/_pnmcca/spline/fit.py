@@ -137,9 +137,8 @@ def _tune(
     options = Options.of(params, grid, most_components(table, summary) if counts else 0)
     problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device, is_fixed)
     limit = params["memory_limit"] * GIB
-    options.size = [each for each in options.size if _memory(table, each) <= limit] or options.size[
-        :1
-    ]
+    affordable = [size for size in options.size if _memory(table, size) <= limit]
+    options.size = affordable or options.size[:1]
     with single_threaded(), progress_bar(loop.verbose, "Choosing settings") as tick:
         tuning = tune(problem, summary, options, splitter, params["outliers"] == "auto", tick)
     if counts and not tuning.has_agreement:
