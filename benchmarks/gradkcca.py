@@ -9,17 +9,15 @@ import numpy as np
 from _common import show, timed
 
 from sklearn_pnmcca import GradKCCA
-from sklearn_pnmcca._gradkcca.domains import make_domain
-from sklearn_pnmcca._gradkcca.kernels import make_kernel
-from sklearn_pnmcca._gradkcca.objective import View
 from sklearn_pnmcca._gradkcca.preimage import kernel_cca, preimages
+from sklearn_pnmcca._gradkcca.settings import settings_by_view
 
 TEST_ROWS = 2000
 SEEDS = range(10)
 BASELINE_ROWS = 500
 
 
-class SplineProblem(NamedTuple):
+class Task(NamedTuple):
     n_rows: int
     width: int
     relation: Any
@@ -36,19 +34,17 @@ def bump(X):
 
 SQUARE = {"degree": (2, 1), "coef0": 0}
 TASKS = {
-    "linear": SplineProblem(1000, 20, of_sum(np.positive), {"kernel": "linear"}),
-    "quadratic": SplineProblem(1000, 20, of_sum(np.square), SQUARE),
-    "cubic": SplineProblem(1000, 20, of_sum(lambda z: z**3), {"degree": (3, 1), "coef0": 0}),
-    "bump": SplineProblem(1000, 5, bump, {"kernel": ("rbf", "linear"), "gamma": 0.2}),
-    "exp": SplineProblem(
-        1000, 10, of_sum(lambda z: np.exp(z / 2)), {"kernel": "rbf", "gamma": 0.01}
-    ),
-    "large": SplineProblem(20_000, 100, of_sum(np.square), SQUARE),
-    "wide": SplineProblem(500, 200, of_sum(np.square), {**SQUARE, "n_nonzero": 5}),
+    "linear": Task(1000, 20, of_sum(np.positive), {"kernel": "linear"}),
+    "quadratic": Task(1000, 20, of_sum(np.square), SQUARE),
+    "cubic": Task(1000, 20, of_sum(lambda z: z**3), {"degree": (3, 1), "coef0": 0}),
+    "bump": Task(1000, 5, bump, {"kernel": ("rbf", "linear"), "gamma": 0.2}),
+    "exp": Task(1000, 10, of_sum(lambda z: np.exp(z / 2)), {"kernel": "rbf", "gamma": 0.01}),
+    "large": Task(20_000, 100, of_sum(np.square), SQUARE),
+    "wide": Task(500, 200, of_sum(np.square), {**SQUARE, "n_nonzero": 5}),
 }
 
 
-def draw(task: SplineProblem, seed: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def draw(task: Task, seed: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Training and test views, in which y0 + y1 is the relation plus noise of 0.1."""
     rng, n_rows = np.random.default_rng(seed), task.n_rows + TEST_ROWS
     X, Y = rng.standard_normal((2, n_rows, task.width))
@@ -86,14 +82,12 @@ def accuracy() -> None:
     show("Held-out correlation, with matched settings and with the default kernel", headers, rows)
 
 
-def baseline_scores(task: SplineProblem, train, test) -> tuple[float, float]:
+def baseline_scores(task: Task, train, test) -> tuple[float, float]:
     """The held-out correlation of exact kernel CCA, and of its pre-images."""
     views, new_rows = [], []
-    pairs = GradKCCA(**task.settings)._view_settings()
+    pairs = settings_by_view(GradKCCA(**task.settings).get_params())
     for old, new, each in zip(train, test, pairs, strict=True):
-        kernel = make_kernel(each["kernel"], each["degree"], each["coef0"], each["gamma"])
-        domain = make_domain(kernel, task.width, "l2", None, None)
-        views.append(View((old - old.mean(axis=0)) / old.std(axis=0), kernel, domain))
+        views.append(each.view((old - old.mean(axis=0)) / old.std(axis=0)))
         new_rows.append((new - old.mean(axis=0)) / old.std(axis=0))
     duals = kernel_cca([view.kernel.gram(view.rows) for view in views])
     exact, nearest = [], []

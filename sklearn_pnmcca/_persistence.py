@@ -34,6 +34,8 @@ def _from_format_1(state: State) -> None:
     if "network" in state:
         state.update(cv=None, embedding="shared", n_private="auto")
         state.update(covariates=None, linear_columns=None, n_nonzero=None)
+    else:
+        state.update(cv=None, shrinkage=0)
     if "views_" not in state:
         return
     x_names, x_labels = state.get("feature_names_in_"), state.pop("_x_labels")
@@ -53,6 +55,9 @@ def _from_format_1(state: State) -> None:
         state["_predictor_state"] = state["_joint_state"] = None
         return
     state["_view_states"] = state.pop("_readouts")
+    kernels = [view["kernel"] for view in state["_view_states"]]
+    state.update({f"{name}_": tuple(each[name] for each in kernels) for name in kernels[0]})
+    state["shrinkage_"] = (0.0, 0.0)
     state["_scalings"] = [dict(scaling) for scaling in state["_scalings"]]
     bounds = [no_bounds(len(columns)) for columns in state["views_"]]
     for view, scaling in zip(bounds, state["_scalings"], strict=True):

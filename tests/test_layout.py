@@ -12,11 +12,11 @@ import sklearn_pnmcca
 
 ROOT = Path(sklearn_pnmcca.__file__).parent
 LAYERS = [
-    ["_linalg", "_runtime", "_jit"],
+    ["_linalg", "_runtime", "_jit", "_selection"],
     ["_io", "_matching"],
     ["_data"],
     ["_wrappers", "_persistence"],
-    ["metrics", "datasets", "_inputs"],
+    ["metrics", "datasets", "_inputs", "_diagnostics"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],
     ["inspection"],

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from sklearn_pnmcca import _persistence
 
@@ -42,6 +43,7 @@ def test_every_format_still_opens(version):
     path = Path(__file__).parent / "fixtures" / f"format_{version}.pickle"
     for saved in pickle.loads(path.read_bytes()):
         model = saved["model"]
+        assert clone(model).get_params() == model.get_params()
         for name, value in saved["attributes"].items():
             np.testing.assert_equal(getattr(model, name), value)
         for method, arguments, expected in saved["calls"]:
@@ -49,6 +51,8 @@ def test_every_format_still_opens(version):
         if hasattr(type(model), "module_"):
             assert model.history_[:, "train_loss"] == model.loss_curve_
             assert_allclose(model.module_.weights.detach(), np.hstack(model.components_).T)
+        elif model.kernel != "auto":
+            assert (model.kernel_, model.shrinkage_) == (model.kernel, (0, 0))
 
 
 def test_a_later_format_is_refused(make_model, monkeypatch):

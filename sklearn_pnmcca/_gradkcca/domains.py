@@ -53,6 +53,11 @@ class Domain(ABC):
 
     n_nonzero: int | None
 
+    @property
+    def has_edges(self) -> bool:
+        """Whether a gradient can point out of the set."""
+        return bool(self.n_nonzero) or ball_radius(self) < np.inf
+
     @abstractmethod
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         """The nearest coordinates that lie in the set."""
@@ -156,14 +161,14 @@ def ball_radius(domain: Domain) -> float:
     return domain.radius if isinstance(domain, Ball | Polar) else np.inf
 
 
-def whiten(domain: Domain, rows: np.ndarray) -> Domain:
+def whiten(domain: Domain, rows: np.ndarray, shrinkage: float = 0.0) -> Domain:
     """The domain whitened for these centred rows, unless its constraints are Euclidean."""
     n_rows, width = rows.shape
-    if ball_radius(domain) < np.inf or domain.n_nonzero or width > min(n_rows, MAX_WHITENED_WIDTH):
+    if domain.has_edges or width > min(n_rows, MAX_WHITENED_WIDTH):
         return domain
     # The fewer rows per column, the more of the small eigenvalues is noise.
-    ridge = max((width / n_rows) ** 3, 1e-8)
-    factor = np.linalg.cholesky(rows.T @ rows / n_rows + ridge * np.eye(width))
+    ridge = max((width / n_rows) ** 3, shrinkage, 1e-8)
+    factor = np.linalg.cholesky((rows.T @ rows / n_rows + ridge * np.eye(width)) / (1 + ridge))
     return Whitened(None, domain, factor, np.linalg.inv(factor))
 
 

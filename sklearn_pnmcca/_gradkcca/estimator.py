@@ -5,31 +5,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._base import BaseMultiviewCCA
+from .._data.checks import is_wide
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
+from .._diagnostics import warn_of_overfitting
 from .._io.table import Table
 from .._linalg import view_slices
 from .._runtime import check_memory, own_generator, progress_bar, warn
 from . import projection
-from .domains import make_domain
-from .kernels import make_kernel
-from .objective import View
+from .model_selection import Search
 from .scaling import fit_scaling
+from .settings import PER_VIEW_CONSTRAINTS, Pair, kernels_used, settings_by_view
 from .solver import Solver, working_bytes
-
-MAX_DEGREE = 20  # higher powers of a standardised row can overflow
-PER_VIEW_CONSTRAINTS: dict[str, list] = {
-    "kernel": [StrOptions({"linear", "poly", "rbf"})],
-    "degree": [Interval(Integral, 1, MAX_DEGREE, closed="both")],
-    "coef0": [Interval(Real, 0, None, closed="left")],
-    "gamma": [None, Interval(Real, 0, None, closed="neither")],
-    "norm": [StrOptions({"l1", "l2"})],
-    "radius": [None, Interval(Real, 0, None, closed="neither")],
-    "n_nonzero": [None, Interval(Integral, 1, None, closed="left")],
-}
 
 
 class GradKCCA(BaseMultiviewCCA):
@@ -41,8 +31,8 @@ class GradKCCA(BaseMultiviewCCA):
     in the rows. Further components are found after regressing :math:`Xu` and :math:`Yv` out of
     their views. Missing values are refused.
 
-    `kernel`, `degree`, `coef0`, `gamma`, `norm`, `radius` and `n_nonzero` each take one value,
-    or a pair with one value per view.
+    `kernel`, `degree`, `coef0`, `gamma`, `shrinkage`, `norm`, `radius` and `n_nonzero` each take
+    one value, or a pair with one value per view.
 
     Parameters
     ----------
@@ -51,8 +41,10 @@ class GradKCCA(BaseMultiviewCCA):
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into exactly two views, as for :class:`PostNonlinearCCA`. With ``None``,
         ``X`` is the first view and ``y`` the second.
-    kernel : {"poly", "linear", "rbf"} or pair, default="poly"
-        ``(x @ u + coef0) ** degree``, ``x @ u``, or ``exp(-gamma * |x - u|**2)``.
+    kernel : {"poly", "linear", "rbf", "auto"} or pair, default="poly"
+        ``(x @ u + coef0) ** degree``, ``x @ u``, or ``exp(-gamma * |x - u|**2)``. ``"auto"``
+        chooses among them on held-out rows, with the degree and, unless it is set, `gamma`. It
+        takes the simplest kernel that no other clearly beats.
     degree : int or pair, default=2
         The polynomial's degree, from 1 to 20.
     coef0 : float or pair, default=1.0
@@ -60,6 +52,12 @@ class GradKCCA(BaseMultiviewCCA):
         sets its shape, from nearly linear when short to nearly a pure power when long.
     gamma : float, None or pair, default=None
         The RBF kernel's coefficient; by default, one over the number of columns that vary.
+    shrinkage : float, "auto" or pair, default=0
+        A ridge: this times the squared length of the point is added to the variance of
+        ``x @ u``. With the linear kernel that is ridge CCA. ``"auto"`` chooses it on held-out
+        rows, and suits any table with many columns per row.
+    cv : int, cross-validation generator or iterable, default=None
+        The folds of the ``"auto"`` settings, as for :class:`PostNonlinearCCA`.
     norm : {"l2", "l1"} or pair, default="l2"
         The norm of the ball that holds the point.
     radius : float, None or pair, default=None
@@ -70,13 +68,13 @@ class GradKCCA(BaseMultiviewCCA):
         The most columns with a non-zero weight. Set it when columns are many. An RBF kernel
         still reads a column whose weight is 0.
     init : {"screen", "preimage"}, default="screen"
-        ``"screen"`` tries the best pairs of single columns and random directions, on at most
-        2000 random rows. ``"preimage"`` starts from the points nearest to the solution of exact
-        kernel CCA on at most 1000 random rows. Either way the result is refined on all rows.
+        ``"screen"`` tries the best pairs of single columns and the directions of some rows, on a
+        sample of at most 2000 rows. ``"preimage"`` starts from the points nearest to the solution
+        of exact kernel CCA on at most 1000. Either way the result is refined on all rows.
     n_init : int, default=10
         The number of starts of ``"screen"``.
     max_iter : int, default=200
-        The most steps on all rows, per component.
+        The most steps of an ascent on all rows.
     tol : float, default=1e-6
         The ascent stops when its steps gain no more correlation than this.
     outliers : {"auto", "keep"}, default="auto"
@@ -85,7 +83,8 @@ class GradKCCA(BaseMultiviewCCA):
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     random_state : int, RandomState instance or None, default=None
-        The seed of the random starts and rows.
+        The seed of the starts and of the sample of rows. A fit with `n_nonzero` does not use it,
+        so that the seed cannot pick the columns.
     verbose : int, default=0
         1 shows a progress bar.
 
@@ -96,6 +95,12 @@ class GradKCCA(BaseMultiviewCCA):
         that was not found first act on the deflated view. For a linear kernel or a pure power
         they have length 1, and the embedding rises with ``x @ u`` (odd degree) or the largest
         weight is positive (even degree).
+    kernel_, degree_, coef0_, gamma_, shrinkage_ : tuple
+        The settings that were used, one per view. Each kernel reads only its own.
+    cv_results_ : dict
+        Only if a setting was chosen: the ``params`` that were tried, and ``mean_test_score``,
+        which is about the log of how much further apart held-out strangers lie than partners.
+        ``n_splits`` counts the folds behind it, as a clear loser is dropped early.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows, which orders the components. It is high even
         for unrelated views: judge a fit on held-out rows.
@@ -117,7 +122,7 @@ class GradKCCA(BaseMultiviewCCA):
     view_names_ : list of str
         The keys of ``views``; or else view0 and view1.
     n_iter_ : int
-        The most steps on all rows that any component took.
+        The most steps on all rows in any component's last ascent.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
@@ -140,7 +145,9 @@ class GradKCCA(BaseMultiviewCCA):
     >>> from sklearn_pnmcca import GradKCCA
     >>> X, Y = np.random.default_rng(0).standard_normal((2, 1000, 10))
     >>> Y[:, 4] = (X[:, 2] - X[:, 7]) ** 2 + 0.1 * Y[:, 4]
-    >>> model = GradKCCA(n_nonzero=(2, 1), random_state=0).fit(X[:500], Y[:500])
+    >>> model = GradKCCA(kernel="auto", n_nonzero=(2, 1)).fit(X[:500], Y[:500])
+    >>> model.kernel_, model.degree_
+    (('poly', 'linear'), (2, 1))
     >>> model.correlations(X[500:], Y[500:]).round(2)
     array([1.])
     >>> np.flatnonzero(model.x_weights_), np.flatnonzero(model.y_weights_)
@@ -150,6 +157,7 @@ class GradKCCA(BaseMultiviewCCA):
     _parameter_constraints: ClassVar[dict] = {
         **BaseMultiviewCCA._parameter_constraints,
         **{name: [*each, list, tuple, np.ndarray] for name, each in PER_VIEW_CONSTRAINTS.items()},
+        "cv": ["cv_object"],
         "init": [StrOptions({"screen", "preimage"})],
         "n_init": [Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -167,6 +175,8 @@ class GradKCCA(BaseMultiviewCCA):
         degree: Any = 2,
         coef0: Any = 1.0,
         gamma: Any = None,
+        shrinkage: Any = 0,
+        cv: Any = None,
         norm: Any = "l2",
         radius: Any = None,
         n_nonzero: Any = None,
@@ -185,6 +195,8 @@ class GradKCCA(BaseMultiviewCCA):
         self.degree = degree
         self.coef0 = coef0
         self.gamma = gamma
+        self.shrinkage = shrinkage
+        self.cv = cv
         self.norm = norm
         self.radius = radius
         self.n_nonzero = n_nonzero
@@ -203,7 +215,7 @@ class GradKCCA(BaseMultiviewCCA):
                 f"GradKCCA takes exactly two views, but `views` gives {len(table.widths)}. "
                 "Choose two, or use PostNonlinearCCA, which takes any number."
             )
-        self._view_settings()
+        settings_by_view(self.get_params(deep=False))
         check_memory(
             working_bytes(table.n_rows, table.n_columns, self.n_components, self.n_init),
             self.memory_limit,
@@ -212,24 +224,56 @@ class GradKCCA(BaseMultiviewCCA):
         )
 
     def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
-        views = self._prepare_views(table, summary)
+        weights = None if table.weights is None else table.weights / table.weights.mean()
+        rows = self._standardise(table, summary, weights)
+        settings, starts, held_out = settings_by_view(self.get_params(deep=False)), None, None
+        self.__dict__.pop("cv_results_", None)
         with progress_bar(self.verbose, "GradKCCA steps") as tick:
-            rng = own_generator(self.random_state)
-            solver = Solver(self.init, self.n_init, self.max_iter, self.tol, rng, tick)
-            results, slopes = solver.solve(views, self.n_components)
+            solver = Solver(
+                self.init, self.n_init, self.max_iter, self.tol, self._phase(settings), tick
+            )
+            if any(each.leave_a_choice for each in settings):
+                sample = summary.rows.positions
+                search = Search(
+                    settings, rows, weights, sample, splitter, solver, self.n_components
+                )
+                settings = search.guess
+                if best := search.run():
+                    # From a fold's points, so that the hill climbed is the one that was judged.
+                    settings, starts = best.settings, best.points[0]
+                    self.cv_results_, held_out = search.results(), search.folds.held_out(best)
+            views = [each.view(own, weights) for each, own in zip(settings, rows, strict=True)]
+            results, slopes = solver.solve(views, self.n_components, starts)
+        self._view_states = projection.states_of(settings, results, slopes)
+        self.n_iter_ = max(result.n_trials for result in results)
+        for name, pair in kernels_used(settings, [own.shape[1] for own in rows]).items():
+            setattr(self, f"{name}_", pair)
+        self._calibrate(rows, weights)
         if not all(result.converged for result in results):
             warn(
                 f"The correlation was still rising after max_iter={self.max_iter} steps. "
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        self.n_iter_ = max(result.n_trials for result in results)
+        if held_out is not None and not is_wide(summary.n_rows_used, table.n_columns):
+            warn_of_overfitting(self.correlations_, held_out)
 
-        for view, state in enumerate(self._view_states):
-            state["points"] = np.vstack([result.points[view] for result in results])
-            state["slopes"] = slopes[view]
+    def _standardise(
+        self, table: Table, summary: DataSummary, weights: np.ndarray | None
+    ) -> list[np.ndarray]:
+        cells, varies = summary.all_rows(table).cells, ~summary.is_constant
+        views = [fit_scaling(cells[:, s], varies[s], weights) for s in view_slices(table.widths)]
+        self._scalings = [scaling for scaling, _ in views]
+        return [rows for _, rows in views]
+
+    def _phase(self, settings: Pair) -> float:
+        """Sets of columns can tie so nearly that any chance in the search would choose one."""
+        is_sparse = any(each.n_nonzero for each in settings)
+        return 0.5 if is_sparse else own_generator(self.random_state).random()
+
+    def _calibrate(self, rows: list[np.ndarray], weights: np.ndarray | None) -> None:
         self.correlations_, loadings, self._consensus_scale = projection.calibrate(
-            self._view_states, [view.rows for view in views], views[0].weights
+            self._view_states, rows, weights
         )
         self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
         self.loadings_ = [self._with_constant_columns(*each) for each in enumerate(loadings)]
@@ -237,45 +281,6 @@ class GradKCCA(BaseMultiviewCCA):
             self._with_constant_columns(view, projection.signed_points(state)).T
             for view, state in enumerate(self._view_states)
         )
-
-    def _prepare_views(self, table: Table, summary: DataSummary) -> list[View]:
-        """Standardise the views, and record their scaling and their kernels."""
-        cells = summary.all_rows(table).cells
-        weights = None if table.weights is None else table.weights / table.weights.mean()
-        varies, views = ~summary.is_constant, []
-        self._scalings: list[dict[str, np.ndarray]] = []
-        self._view_states: list[projection.State] = []
-        for span, settings in zip(view_slices(table.widths), self._view_settings(), strict=True):
-            scaling, rows = fit_scaling(cells[:, span], varies[span], weights)
-            width = rows.shape[1]
-            arguments: dict[str, Any] = {
-                "kernel": str(settings["kernel"]),
-                "degree": int(settings["degree"]),
-                "coef0": float(settings["coef0"]),
-                "gamma": float(settings["gamma"] or 1 / width),
-            }
-            kernel = make_kernel(**arguments)
-            limits = settings["norm"], settings["radius"], settings["n_nonzero"]
-            views.append(View(rows, kernel, make_domain(kernel, width, *limits), weights))
-            self._scalings.append(scaling)
-            self._view_states.append({"kernel": arguments})
-        return views
-
-    def _view_settings(self) -> list[dict[str, Any]]:
-        settings: list[dict[str, Any]] = [{}, {}]
-        for name, constraints in PER_VIEW_CONSTRAINTS.items():
-            given = getattr(self, name)
-            is_pair = isinstance(given, list | tuple | np.ndarray)
-            if is_pair and np.asarray(given, dtype=object).shape != (2,):
-                raise ValueError(
-                    f"{name}={given!r} is not a pair. Give one value for both views, or one for "
-                    "each of the two."
-                )
-            for own, value in zip(settings, given if is_pair else [given] * 2, strict=True):
-                if is_pair:
-                    validate_parameter_constraints({name: constraints}, {name: value}, "GradKCCA")
-                own[name] = value
-        return settings
 
     def _with_constant_columns(self, view: int, values: np.ndarray) -> np.ndarray:
         full = np.zeros((len(values), len(self.views_[view])))

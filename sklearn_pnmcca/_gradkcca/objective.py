@@ -1,4 +1,4 @@
-"""The correlation between two views' kernel scores, and its gradient."""
+"""The correlation between two views' kernel scores, its ridge, and their gradients."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .domains import Domain
+from .domains import TINY, Domain
 from .kernels import Kernel
 
 # A shorter score is rounding error, such as deflation leaves of an earlier component.
@@ -22,6 +22,7 @@ class View:
     kernel: Kernel
     domain: Domain
     weights: np.ndarray | None = None  # of the rows; about 1 on average
+    shrinkage: float = 0.0
 
     @cached_property
     def row_terms(self) -> Any:
@@ -51,7 +52,8 @@ def centre(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
 def correlation(
     views: Sequence[View], points: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """|corr(k(X, u), k(Y, v))| for each pair of points, and its gradients in u and v."""
+    """|corr(k(X, u), k(Y, v))| times the ridges' factors, for each pair of points, and its
+    gradients in u and v."""
     scores, slopes, _ = zip(*map(View.evaluate, views, points), strict=True)
     weights = views[0].weights
     shrink = [centre(each, weights) for each in scores]
@@ -65,4 +67,27 @@ def correlation(
         residual *= slopes[own] if weights is None else slopes[own] * np.sqrt(weights)
         factor = np.copysign(shrink[0] * shrink[1], rho)
         gradients.append((residual @ views[own].rows) * factor[:, None])
-    return np.abs(rho), gradients
+    values = np.abs(rho)
+    for own, view in enumerate(views):
+        if view.shrinkage:
+            factor, log_gradient = _ridge(view, points[own])
+            gradients[own] += values[:, None] * log_gradient
+            values, gradients = values * factor[:, 0], [each * factor for each in gradients]
+    return values, gradients
+
+
+def _ridge(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """√((1 + s) var(Xu) / (var(Xu) + s ‖u‖²)) for a shrinkage s, and its logarithm's gradient.
+
+    For the linear kernel that gives ridge CCA. Every kernel reads u through Xu alone, so s means
+    the same for all, and leaves the length of u, which sets the kernel's shape, free.
+    """
+    projections, total = points @ view.rows.T, len(view.rows)
+    if view.weights is not None:
+        projections, total = projections * view.weights, view.weights.sum()
+    covariances = projections @ view.rows / total
+    variance = np.vecdot(covariances, points)[:, None].clip(0) + TINY
+    squares = np.vecdot(points, points)[:, None] + TINY
+    padded = variance + view.shrinkage * squares
+    log_gradient = view.shrinkage / padded * (squares / variance * covariances - points)
+    return np.sqrt((1 + view.shrinkage) * variance / padded), log_gradient

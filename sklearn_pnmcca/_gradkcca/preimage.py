@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from .ascent import Schedule, ascend
+from .ascent import Schedule, ascend, highest
 from .domains import TINY
 from .objective import View
 
@@ -52,5 +52,5 @@ def preimages(views: Sequence[View]) -> list[np.ndarray]:
         objective, domain = partial(alignment, view, dual), view.domain
         rows = domain.to_points(domain.project(domain.from_points(view.rows)))
         starts = rows[np.argsort(-objective([rows])[0], kind="stable")[:N_STARTS]]
-        points += ascend(objective, [domain], [starts], SCHEDULE).points
+        points += highest(ascend(objective, [domain], [starts], SCHEDULE)).points
     return points

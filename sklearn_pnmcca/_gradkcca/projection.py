@@ -13,10 +13,12 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._linalg import sign_of_largest, view_slices
+from .ascent import AscentResult
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
 from .objective import centre
 from .scaling import standardise
+from .settings import Pair
 from .solver import deflate
 
 # A new row may pass the training range by this many deviations before its view loses any say.
@@ -42,6 +44,20 @@ class KernelProjection:
 
     def _standardise(self, view: int, block: Rows) -> np.ndarray:
         return standardise(self.scalings[view], block.cells[:, view_slices(self.widths)[view]])
+
+
+def states_of(
+    settings: Pair, results: Sequence[AscentResult], slopes: Sequence[np.ndarray]
+) -> list[State]:
+    """The states as a solver leaves them, for `calibrate` to complete."""
+    return [
+        {
+            "kernel": each.kernel_arguments(own.shape[1]),
+            "points": np.vstack([result.points[view] for result in results]),
+            "slopes": own,
+        }
+        for view, (each, own) in enumerate(zip(settings, slopes, strict=True))
+    ]
 
 
 def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

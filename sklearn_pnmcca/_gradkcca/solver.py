@@ -8,11 +8,12 @@ import numpy as np
 
 from .._runtime import Tick
 from . import preimage
-from .ascent import AscentResult, Schedule, ascend
+from .ascent import AscentResult, Schedule, ascend, highest
 from .domains import MAX_WHITENED_WIDTH, whiten
+from .exchange import exchanged
 from .kernels import RadialBasis
 from .objective import View, correlation
-from .starts import SCREEN_CELLS, random_starts, screened_starts
+from .starts import SCREEN_CELLS, row_starts, screened_starts, spread_rows
 
 SEARCH_ROWS = 2000
 SEARCH_TRIALS = 30
@@ -20,6 +21,9 @@ SEARCH_TRIALS = 30
 SEARCH_TOL = 1e-4
 GOOD_ENOUGH = 0.95  # leaves a start that lags far behind little to win
 POLISH_MOVE = 0.02
+MAX_EXCHANGES = 20
+
+Points = Sequence[np.ndarray]  # per view, (n_starts, width)
 
 
 @dataclass
@@ -28,16 +32,24 @@ class Solver:
     n_init: int
     max_iter: int
     tol: float
-    rng: np.random.Generator
+    phase: float  # of the systematic samples of rows
     tick: Tick
 
+    def rough(self) -> "Solver":
+        """One that only goes as far as it takes to tell the hills apart."""
+        trials, tol = min(SEARCH_TRIALS, self.max_iter), max(SEARCH_TOL, self.tol)
+        return replace(self, max_iter=trials, tol=tol)
+
     def solve(
-        self, views: Sequence[View], n_components: int
+        self, views: Sequence[View], n_components: int, starts: Sequence[Points] | None = None
     ) -> tuple[list[AscentResult], list[np.ndarray]]:
-        """Each component's points, and per view the slopes (n_components, width) that deflate."""
+        """Each component's points, and per view the slopes (n_components - 1, width) that deflate.
+
+        `starts`, one set per component, replace the search.
+        """
         results, slopes = [], []
         for component in range(n_components):
-            results.append(self._find_component(views))
+            results.append(self._find_component(views, starts[component] if starts else None))
             pairs = list(zip(views, results[-1].points, strict=True))
             if component + 1 < n_components:
                 slopes.append([regression_slopes(view, point[0]) for view, point in pairs])
@@ -50,40 +62,56 @@ class Solver:
             for i, view in enumerate(views)
         ]
 
-    def _find_component(self, views: Sequence[View]) -> AscentResult:
-        whitened = [replace(view, domain=whiten(view.domain, view.rows)) for view in views]
-        if self.init == "preimage":
-            points = preimage.preimages(self._sample(views, preimage.MAX_ROWS))
-        else:
-            points = self._search(self._sample(whitened, SEARCH_ROWS))
-        return self._ascend(whitened, points, Schedule(self.max_iter, self.tol, POLISH_MOVE))
+    def _find_component(self, views: Sequence[View], starts: Points | None) -> AscentResult:
+        whitened = [
+            replace(view, domain=whiten(view.domain, view.rows, view.shrinkage)) for view in views
+        ]
+        if starts is None and self.init == "preimage":
+            starts = preimage.preimages(self._sample(views, preimage.MAX_ROWS))
+        elif starts is None:
+            starts = self.rough()._search(self._sample(whitened, SEARCH_ROWS))
+        return self._climb(whitened, starts, first_move=POLISH_MOVE)
 
-    def _search(self, views: Sequence[View]) -> list[np.ndarray]:
+    def _search(self, views: Sequence[View]) -> Points:
         screened = screened_starts(views, (self.n_init + 1) // 2)
+        rows = spread_rows(views, self.n_init - len(screened[0]), self.phase)
         starts = [
-            np.vstack([axes, random_starts(view, self.n_init - len(axes), self.rng)])
+            np.vstack([axes, row_starts(view, rows)])
             for view, axes in zip(views, screened, strict=True)
         ]
-        schedule = Schedule(
-            min(SEARCH_TRIALS, self.max_iter), max(SEARCH_TOL, self.tol), good_enough=GOOD_ENOUGH
-        )
-        u, v = self._ascend(views, starts, schedule).points
+        u, v = self._climb(views, starts).points
         if any(isinstance(view.kernel, RadialBasis) for view in views):
             # A bump on the wrong side of the data is a hill of its own.
             mirrored = [np.vstack([u, -u, u, -u]), np.vstack([v, v, -v, -v])]
-            u, v = self._ascend(views, mirrored, schedule).points
+            u, v = self._climb(views, mirrored).points
         return [u, v]
 
-    def _ascend(
-        self, views: Sequence[View], starts: Sequence[np.ndarray], schedule: Schedule
-    ) -> AscentResult:
-        domains = [view.domain for view in views]
-        return ascend(partial(correlation, views), domains, starts, schedule, self.tick)
+    def _climb(self, views: Sequence[View], starts: Points, **schedule: float) -> AscentResult:
+        """The best ascent. Sparse points then exchange columns for as long as that gains."""
+        climb = partial(
+            ascend,
+            partial(correlation, views),
+            [view.domain for view in views],
+            schedule=Schedule(self.max_iter, self.tol, good_enough=GOOD_ENOUGH, **schedule),
+            tick=self.tick,
+        )
+        best = highest(running := climb(starts))
+        for _ in range(MAX_EXCHANGES):
+            moves = [(old, new) for old in running if (new := exchanged(views, old.points))]
+            if not moves:
+                break
+            olds, proposals = zip(*moves, strict=True)
+            news = climb([np.vstack(each) for each in zip(*proposals, strict=True)])
+            gained = [b for a, b in zip(olds, news, strict=True) if b.value > a.value + self.tol]
+            best = highest([best, *gained])
+            # Only the better half goes on, which bounds the cost.
+            running = sorted(gained, key=lambda each: -each.value)[: (len(gained) + 1) // 2]
+        return best
 
     def _sample(self, views: Sequence[View], size: int) -> Sequence[View]:
         if len(views[0].rows) <= size:
             return views
-        rows = np.sort(self.rng.choice(len(views[0].rows), size, replace=False))
+        rows = np.sort(spread_rows(views, size, self.phase))
         weights = None if views[0].weights is None else views[0].weights[rows]
         return [replace(view, rows=view.rows[rows], weights=weights) for view in views]
 

@@ -1,4 +1,4 @@
-"""Starting points for the ascent: the best pairs of single columns, and random directions."""
+"""Starting points for the ascent: the best pairs of single columns, and rows of the table."""
 
 from collections.abc import Sequence
 
@@ -30,13 +30,30 @@ def screened_starts(views: Sequence[View], count: int) -> list[np.ndarray]:
     return starts
 
 
-def random_starts(view: View, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Random mixtures of the rows. Unlike plain noise, they follow a column that is negated."""
-    points = rng.uniform(-1, 1, (count, len(view.rows))) @ view.rows
+def by_length(views: Sequence[np.ndarray]) -> np.ndarray:
+    """An order of the rows that ignores their given order, and the columns' order and signs."""
+    return np.argsort(sum(np.vecdot(rows, rows) for rows in views), kind="stable")
+
+
+def spread_rows(views: Sequence[View], count: int, phase: float) -> np.ndarray:
+    """A systematic sample, from the shortest rows to the longest. `phase` is from 0 to 1."""
+    order = by_length([view.rows for view in views])
+    return order[((np.arange(count) + phase) * len(order) / max(count, 1)).astype(int)]
+
+
+def row_starts(view: View, rows: np.ndarray) -> np.ndarray:
+    """Points in the directions of these rows. Unlike noise, they follow a negated column."""
+    points = view.rows[rows]
     if not isinstance(view.domain, Whitened):
         return points * (view.kernel.start_length / lengths(points))
     white = points @ view.domain.inverse.T  # or the widest directions would dominate
     return white * (view.kernel.start_length / lengths(white)) @ view.domain.inverse
+
+
+def reshaped_starts(view: View, point: np.ndarray) -> np.ndarray:
+    """Another kernel's point, and its direction at this kernel's own length on either side."""
+    unit = point / lengths(point @ view.rows.T) * np.sqrt(len(view.rows))
+    return np.vstack([point, view.kernel.start_length * unit, -view.kernel.start_length * unit])
 
 
 def _axis_scores(view: View) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from skorch.history import History
 from .._data.checks import is_wide
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
+from .._diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .._io.containers import as_columns
 from .._io.rows import Rows
 from .._io.table import Table
@@ -25,7 +26,6 @@ from .._linalg import view_slices
 from .._runtime import warn
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
 from .columns import ColumnwiseCCA
-from .diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .joint import JointEmbedding
 from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
 from .prediction.predictor import Predictor

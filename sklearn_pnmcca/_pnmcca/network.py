@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from .._data.covariance import Covariance
+from .._diagnostics import HeldOut
 from .._io.rows import Rows
-from .diagnostics import HeldOut
 
 State = dict[str, np.ndarray]
 

@@ -21,6 +21,16 @@ from ._fitting import check_rows, fit_clone
 from ._loadings import loadings_table, weights_by_view
 from ._splitting import independent_rows
 
+CHOSEN = (
+    "n_components",
+    "hidden_size",
+    "prior",
+    "smoothing",
+    "shrinkage",
+    "kernel",
+    "degree",
+    "gamma",
+)
 N_POINTS = 41  # per curve
 MIXED = 0.1  # the share of a component's variance that refits give to another one
 
@@ -163,6 +173,8 @@ class _Refitter:
     def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
         self.model, self.X, self.y, self.weights, self.groups = model, X, y, weights, groups
         self.embedding, self.template = self._embedding(model), clone(model).set_params(verbose=0)
+        chosen = {name: getattr(model, f"{name}_", None) for name in CHOSEN}
+        self.template.set_params(**{k: v for k, v in chosen.items() if v is not None})
         self.points: np.ndarray | None = None  # (n_columns, N_POINTS): rows at their quantiles
         if not hasattr(model, "undistort"):
             return
@@ -172,9 +184,6 @@ class _Refitter:
         self.points = np.take_along_axis(cells.argsort(), ranks.round().astype(int), 1)
         self.values = np.take_along_axis(cells, self.points, 1)
         self.curves = np.take_along_axis(undistorted, self.points, 1)
-        names = ("n_components", "hidden_size", "prior", "smoothing", "shrinkage")
-        chosen = {name: getattr(model, f"{name}_") for name in names}
-        self.template.set_params(**{k: v for k, v in chosen.items() if v is not None})
         if model.network == "spline":  # with its settings fixed, folds only serve to weigh rows
             weighs_rows = model.n_samples_discounted_ or np.isnan(cells[:, weights > 0]).any()
             self.template.set_params(cv=None if weighs_rows else [])

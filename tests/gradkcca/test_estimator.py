@@ -1,12 +1,13 @@
 """GradKCCA as its users see it."""
 
 import pickle
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.linalg import subspace_angles
+from scipy.linalg import block_diag, eigh, subspace_angles
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.model_selection import GridSearchCV
@@ -22,6 +23,7 @@ SETTINGS = [
     {"kernel": "linear"},
     {"kernel": ("rbf", "linear"), "gamma": 0.05},
     {"n_nonzero": 2},
+    {"kernel": "auto", "shrinkage": "auto"},
     {"norm": "l1", "radius": (20, 0.3)},
     {"init": "preimage", **SQUARE},
 ]
@@ -73,6 +75,64 @@ def test_linear_kernel_is_ordinary_cca():
     assert_allclose(model.correlations_, expected[:3], atol=1e-8)
     assert_allclose(np.corrcoef(model.transform(X).T), np.eye(3), atol=1e-10)
     assert fit(X, Y, 3, kernel="linear").n_iter_ < 20
+
+
+def correlated(n_rows, width, noise, seed=0):
+    """Linear views of two factors."""
+    rng = np.random.default_rng(seed)
+    shared = rng.standard_normal((n_rows, 2))
+    return shared @ rng.normal(size=(2, 2, width)) + noise * rng.normal(size=(2, n_rows, width))
+
+
+@pytest.mark.filterwarnings("ignore:.*training correlations mean nothing")
+@pytest.mark.parametrize(("n_rows", "width"), [(200, 6), (30, 50)])
+def test_linear_kernel_with_shrinkage_is_ridge_cca(n_rows, width):
+    X, Y = correlated(n_rows, width, 2)
+    model = fit(X, Y, kernel="linear", shrinkage=(0.5, 3), tol=1e-13)
+    joint = np.corrcoef(np.hstack([X, Y]).T)
+    within = block_diag(joint[:width, :width], joint[width:, width:])
+    ridge = np.diag(np.repeat([0.5, 3], width))
+    expected = np.split(eigh(joint - within, within + ridge)[1][:, -1], 2)
+    for weights, oracle in zip((model.x_weights_, model.y_weights_), expected, strict=True):
+        assert_allclose(abs(oracle @ weights), np.linalg.norm(oracle), rtol=1e-8)
+    assert_allclose(model.correlations_, model.correlations(X, Y))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [((500, 10, 0.5), {}), ((500, 10, 0.1), {"n_nonzero": 4}), ((100, 30, 1), {"n_components": 3})],
+)
+def test_linear_data_converges(shape, settings, seed):
+    assert GradKCCA(random_state=seed, **settings).fit(*correlated(*shape, seed)).n_iter_ < 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_exchange_of_one_column_improves_a_sparse_fit(seed):
+    views = correlated(80, 15, 1, seed)
+    model = fit(*views, kernel="linear", n_nonzero=4, tol=1e-10)
+    partners = model.transform_views(*views)[::-1]
+    weights = model.x_weights_, model.y_weights_
+    for view, partner, own in zip(views, partners, weights, strict=True):
+        centred = view - view.mean(axis=0)
+        subsets = product(combinations(np.flatnonzero(own), 3), range(15))
+        best = max(
+            np.cos(subspace_angles(centred[:, [*kept, new]], partner))[0] for kept, new in subsets
+        )
+        assert_allclose(model.correlations_, best, atol=1e-7)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_neither_the_seed_nor_the_order_of_rows_and_columns_picks_the_columns(kernel):
+    X, Y = correlated(150, 60, 1.5)
+    expected = fit(X, Y, kernel=kernel, n_nonzero=8).x_weights_ != 0
+    for seed in range(1, 4):
+        rng = np.random.default_rng(seed)
+        rows, columns = rng.permutation(150), rng.permutation(60)
+        model = GradKCCA(kernel=kernel, n_nonzero=8, random_state=seed)
+        assert_array_equal(
+            model.fit(X[rows][:, columns], Y[rows]).x_weights_ != 0, expected[columns]
+        )
 
 
 def test_two_relations_are_found_with_the_stronger_first():

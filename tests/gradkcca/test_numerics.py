@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
 from sklearn_pnmcca import GradKCCA
 from sklearn_pnmcca._gradkcca import preimage, starts
+from sklearn_pnmcca._gradkcca.criterion import judge
 from sklearn_pnmcca._gradkcca.domains import (
     Polar,
     Sphere,
@@ -21,6 +22,7 @@ from sklearn_pnmcca._gradkcca.domains import (
 )
 from sklearn_pnmcca._gradkcca.kernels import Polynomial, RadialBasis
 from sklearn_pnmcca._gradkcca.objective import View, correlation
+from sklearn_pnmcca._gradkcca.scaling import fit_scaling
 
 # Not gamma=0.5 or coef0=1, at which a dropped factor would pass.
 KERNELS = [Polynomial(1, 0.0), Polynomial(2, 0.0), Polynomial(3, 0.7), RadialBasis(0.3)]
@@ -56,6 +58,38 @@ def test_correlation_and_gradients_match_autograd(first, second):
         assert_allclose(values[start], expected.item(), atol=1e-12)
         for gradient, leaf in zip(gradients, leaves, strict=True):
             assert_allclose(gradient[start], leaf.grad, atol=1e-11)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+def test_the_ridge_and_its_gradient_match_autograd(kernel):
+    rng = np.random.default_rng(6)
+    weights, shrinkages = rng.uniform(0.2, 2, 40), (0.3, 2.0)
+    tables = [rows - np.average(rows, 0, weights) for rows in rng.normal(size=(2, 40, 3))]
+    views = [
+        View(x, kernel, Sphere(None), weights, s) for x, s in zip(tables, shrinkages, strict=True)
+    ]
+    points = rng.normal(size=(2, 1, 3))
+    values, gradients = correlation(views, points)
+    leaves, aweights = torch.tensor(points[:, 0], requires_grad=True), torch.tensor(weights)
+    scores = [plain_kernel(kernel, x, u) for x, u in zip(tables, leaves, strict=True)]
+    covariance = torch.cov(torch.stack(scores), aweights=aweights)
+    expected = covariance[0, 1].abs() / covariance.diag().prod().sqrt()
+    for x, u, s in zip(tables, leaves, shrinkages, strict=True):
+        variance = torch.cov(torch.tensor(x) @ u, correction=0, aweights=aweights)
+        expected = expected * ((1 + s) * variance / (variance + s * u @ u)).sqrt()
+    expected.backward()
+    assert_allclose(values, expected.item(), atol=1e-12)
+    assert_allclose(np.vstack(gradients), leaves.grad, atol=1e-11)
+
+
+def test_the_criterions_standard_error_is_the_spread_over_samples():
+    rng, differences, errors = np.random.default_rng(7), [], []
+    for _ in range(300):
+        shared, noise = rng.normal(size=(1, 200)), rng.normal(size=(2, 2, 1, 200))
+        first, second = (judge([shared + 0.3 * e], np.ones(200), np.arange(200)) for e in noise)
+        differences.append(first.loss - second.loss)
+        errors.append(np.linalg.norm(first.influence - second.influence))
+    assert_allclose(np.mean(errors), np.std(differences), rtol=0.15)
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=str)
@@ -180,7 +214,8 @@ def test_kernel_cca_matches_ridge_cca_on_explicit_features():
 def test_started_at_the_preimage_it_does_at_least_as_well(settings, kernel, seed):
     X, Y = np.random.default_rng(seed).normal(size=(2, 150, 4))
     Y[:, 0] = 0.5 * Y[:, 0] + X[:, 0] + (X[:, 0] + X[:, 1]) ** 2
-    views = [make_view(standardised(rows), kernel) for rows in (X, Y)]
+    # Scaled to the bit as the estimator does, or the pre-images would differ by rounding.
+    views = [make_view(fit_scaling(rows, np.ones(4, bool), None)[1], kernel) for rows in (X, Y)]
     scores = [
         plain_kernel(kernel, view.rows, torch.tensor(point[0]))
         for view, point in zip(views, preimage.preimages(views), strict=True)

@@ -14,7 +14,6 @@ in the columns' spread. That would make partners match too, and so reward the wo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -22,20 +21,9 @@ import numpy as np
 from ..._io.rows import Rows
 from ..._linalg import principal_axes
 from ..._matching import N_STRANGERS, partner_ranks
-from .problem import TOL
+from ..._selection import Verdict
 
-SHARPNESS = 0.1
-
-
-@dataclass
-class Verdict:
-    loss: float
-    influence: np.ndarray  # each independent unit's part in the first term, to first order
-
-    def beats(self, other: "Verdict", n_standard_errors: float = 1) -> bool:
-        """By a margin, as the best of many noisy scores does worse than a sound guess."""
-        margin = n_standard_errors * np.linalg.norm(self.influence - other.influence)
-        return bool(self.loss + margin + TOL < other.loss)
+SHARPNESS = 0.1  # at 0.3, real tables match worse
 
 
 def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:

@@ -10,7 +10,8 @@ from torch import Tensor
 from ..._data.splits import Split
 from ..._linalg import view_slices
 from ..._runtime import in_threads
-from .criterion import Verdict, judge, uneven_spread
+from ..._selection import Verdict
+from .criterion import judge, uneven_spread
 from .dimension import count_components
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem

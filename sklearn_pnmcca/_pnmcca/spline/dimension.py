@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._diagnostics import is_clearly_positive
 from ..._linalg import with_products
-from ..diagnostics import CLEAR_EVIDENCE
 from ..prediction.ridge import fit_ridge
 
 
@@ -20,8 +20,7 @@ def count_components(
     for component in range(known, folds[0].shape[1]):
         pairs = zip(folds, by_fold, strict=True)
         products = np.concatenate([_new_agreement(fold, component, w) for fold, w in pairs])
-        by_unit = np.bincount(units, weights * products)
-        if by_unit.sum() <= CLEAR_EVIDENCE * np.linalg.norm(by_unit):
+        if not is_clearly_positive(weights * products, units):
             return component
     return folds[0].shape[1]
 

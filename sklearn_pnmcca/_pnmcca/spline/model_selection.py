@@ -8,9 +8,10 @@ import numpy as np
 
 from ..._data.covariance import MANY_COLUMNS
 from ..._runtime import Tick
+from ..._selection import NEGLIGIBLE, cv_results
 from .basis import KnotGrid
 from .cross_validation import Candidate, Folds
-from .problem import TOL, Settings
+from .problem import Settings
 
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
@@ -141,7 +142,7 @@ class Search:
                 is_needless = (
                     name == "shrinkage"
                     and value < best.settings.shrinkage
-                    and (latest.verdict.loss < best.verdict.loss + TOL)
+                    and (latest.verdict.loss < best.verdict.loss + NEGLIGIBLE)
                 )
                 if not (is_needless or latest.beats(best)):
                     break
@@ -151,13 +152,6 @@ class Search:
         return best
 
     def results(self) -> dict[str, Any]:
-        """The settings tried, in the form of a search's `cv_results_`."""
         names = ("hidden_size", "prior", "smoothing", "shrinkage")
         params = [dict(zip(names, vars(each).values(), strict=True)) for each in self.losses]
-        scores = -np.array(list(self.losses.values()))
-        return {
-            "params": params,
-            **{f"param_{name}": np.array([each[name] for each in params]) for name in names},
-            "mean_test_score": scores,
-            "rank_test_score": 1 + (scores > scores[:, None]).sum(axis=1),
-        }
+        return cv_results(params, -np.array(list(self.losses.values())))

@@ -14,9 +14,9 @@ from ..._data.covariance import MANY_COLUMNS
 from ..._data.groups import independent_units
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
+from ..._diagnostics import CLEAR_EVIDENCE, HeldOut
 from ..._io.rows import Rows
 from ..._runtime import Tick
-from ..diagnostics import CLEAR_EVIDENCE, HeldOut
 from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
 from .curves import SplineCurves
 from .imputation import Completion

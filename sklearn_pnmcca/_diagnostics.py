@@ -1,4 +1,4 @@
-"""Warnings from the embeddings of held-out rows."""
+"""What the embeddings of held-out rows show, and the warnings that follow."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from .._data.outliers import HANDFUL
-from .._io.views import capitalised
-from .._linalg import paired_correlations
-from .._runtime import warn
+from ._data.outliers import HANDFUL
+from ._io.views import capitalised
+from ._linalg import paired_correlations
+from ._runtime import warn
 
 FAR_BELOW = 0.3
 CLEAR_EVIDENCE = 3  # standard errors
@@ -19,6 +19,12 @@ CLEAR_EVIDENCE = 3  # standard errors
 class HeldOut(NamedTuple):
     embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
     weights: np.ndarray  # the user's
+
+
+def is_clearly_positive(terms: np.ndarray, units: np.ndarray) -> bool:
+    """Whether the sum is, given each term's independent unit."""
+    by_unit = np.bincount(units, terms)
+    return bool(by_unit.sum() > CLEAR_EVIDENCE * np.linalg.norm(by_unit))
 
 
 def warn_of_overfitting(training: np.ndarray, held_out: HeldOut) -> None:

@@ -1,0 +1,93 @@
+"""Inner cross-validation: one pair of settings, fitted and judged on each fold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._data.splits import Split
+from .._diagnostics import HeldOut, is_clearly_positive
+from .._selection import Verdict
+from . import projection
+from .criterion import judge
+from .objective import View, correlation
+from .settings import Pair
+from .solver import Points, Solver
+from .starts import reshaped_starts
+
+FARTHEST = 1e4  # in deviations: keeps squares finite
+
+
+@dataclass(eq=False)
+class Candidate:
+    """Settings, and their fits on as many of the folds as have been needed."""
+
+    settings: Pair
+    start: "Candidate | None"  # whose points its fits begin at
+    points: list[list[Points]] = field(default_factory=list)  # per fold and component
+    embeddings: list[np.ndarray] = field(default_factory=list)  # (2, n_components, n_held_out)
+    verdicts: list[Verdict] = field(default_factory=list)  # on the folds up to each
+
+
+@dataclass
+class Folds:
+    views: Sequence[np.ndarray]  # standardised rows
+    weights: np.ndarray | None
+    units: np.ndarray
+    splits: Sequence[Split]
+    solver: Solver
+    n_components: int
+
+    def verdict(self, candidate: Candidate, n_folds: int) -> Verdict:
+        """On the first folds, which are fitted if they have not been."""
+        for fold in range(len(candidate.verdicts), n_folds):
+            self._fit(candidate, fold)
+            candidate.verdicts.append(judge(candidate.embeddings, *self._of_held_out(fold + 1)))
+        return candidate.verdicts[n_folds - 1]
+
+    def agree(self, candidate: Candidate) -> bool:
+        """Whether the first component's held-out scores clearly share their signs."""
+        weights, units = self._of_held_out(len(candidate.embeddings))
+        scores = np.concatenate(candidate.embeddings, axis=2)[:, 0]
+        signs = np.sign(scores - np.median(scores, axis=1, keepdims=True))
+        return is_clearly_positive(weights * signs[0] * signs[1], units)
+
+    def held_out(self, candidate: Candidate) -> HeldOut:
+        weights, _ = self._of_held_out(len(candidate.embeddings))
+        return HeldOut(np.concatenate(candidate.embeddings, axis=2), weights)
+
+    def _of_held_out(self, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and the units of the rows that the first folds hold out."""
+        rows = np.concatenate([test for _, test in self.splits[:n_folds]])
+        return np.ones(len(rows)) if self.weights is None else self.weights[rows], self.units[rows]
+
+    def _fit(self, candidate: Candidate, fold: int) -> None:
+        settings, start = candidate.settings, candidate.start
+        train, test = self.splits[fold]
+        weights = None if self.weights is None else self.weights[train] / self.weights[train].mean()
+        views, held_out = [], []
+        for each, rows in zip(settings, self.views, strict=True):
+            training = rows[train]
+            mean = np.average(training, 0, weights)
+            views.append(each.view(training - mean, weights))
+            held_out.append(rows[test] - mean)
+        starts = None
+        if start is not None:
+            starts = [_adapted(views, start.settings, each) for each in start.points[fold]]
+        results, slopes = self.solver.solve(views, self.n_components, starts)
+        states = projection.states_of(settings, results, slopes)
+        projection.calibrate(states, [view.rows for view in views], weights)
+        embeddings = np.array(list(map(projection.embed, states, held_out))).mT
+        candidate.points.append([result.points for result in results])
+        candidate.embeddings.append(embeddings.clip(-FARTHEST, FARTHEST))
+
+
+def _adapted(views: Sequence[View], settings: Pair, points: Points) -> Points:
+    """The best start that the points of other settings give."""
+    starts = [
+        point if old.view(view.rows).kernel == view.kernel else reshaped_starts(view, point)
+        for view, old, point in zip(views, settings, points, strict=True)
+    ]
+    starts = [np.resize(each, (max(map(len, starts)), each.shape[1])) for each in starts]
+    best = correlation(views, starts)[0].argmax()
+    return [each[[best]] for each in starts]

@@ -1,0 +1,149 @@
+"""The choice of each view's kernel and shrinkage: what is tried, and what is taken."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._data.groups import independent_units
+from .._data.splits import Splitter
+from .._selection import cv_results
+from .cross_validation import Candidate, Folds
+from .settings import MAX_DEGREE, Pair, Settings, kernels_used
+from .solver import Solver
+from .starts import by_length
+
+SHRINKAGES = (0.0, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
+GAMMAS = (1, 4)  # over the width
+GAMMA_STEPS = (2, 1 / 2, 2**0.5, 2**-0.5)
+MARGIN = 2  # the standard errors by which a kernel must beat a simpler one
+
+
+class Search:
+    """Changes one view at a time. Each fit starts from the best so far, if that found anything."""
+
+    def __init__(
+        self,
+        asked: Pair,
+        views: Sequence[np.ndarray],
+        weights: np.ndarray | None,
+        positions: np.ndarray,
+        splitter: Splitter,
+        solver: Solver,
+        n_components: int,
+    ) -> None:
+        """Only the rows at `positions` are used."""
+        positions = positions[by_length([rows[positions] for rows in views])]
+        views = [rows[positions] for rows in views]
+        columns = (column for rows in views for column in rows.T)
+        units = independent_units(columns, splitter.groups_at(positions))
+        splits = splitter.split(positions, units, n_components + 2)
+        weights = None if weights is None else weights[positions]
+        self.folds = Folds(views, weights, units, splits, solver.rough(), n_components)
+        self.asked, self.widths = asked, [rows.shape[1] for rows in views]
+        self.guess = tuple(
+            _first_guess(settings, width / (units.max() + 1))
+            for settings, width in zip(asked, self.widths, strict=True)
+        )
+        self.tried: dict[Pair, Candidate] = {}
+
+    def run(self) -> Candidate | None:
+        """None if the rows are too few to split."""
+        if not self.folds.splits:
+            return None
+        free = [view for view in range(2) if self.asked[view].kernel == "auto"]
+        # A linear fit is blind to a square, and so is no start for it.
+        squares = tuple(
+            settings._replace(kernel="poly", degree=2) if view in free else settings
+            for view, settings in enumerate(self.guess)
+        )
+        best = self._race([self._candidate(each, None) for each in (self.guess, squares)])
+        best = self._choose_shrinkage(best)
+        for view in free:
+            before, best = best, self._choose_kernel(best, view)
+        if len(free) == 2 and self._beats(best, before, MARGIN):
+            best = self._choose_kernel(best, 0)  # it was chosen beside a poor partner
+        return self._choose_shrinkage(best)
+
+    def results(self) -> dict[str, Any]:
+        tried = [each for each in self.tried.values() if each.verdicts]
+        params = [kernels_used(each.settings, self.widths) for each in tried]
+        scores = -np.array([each.verdicts[-1].loss for each in tried])
+        return cv_results(params, scores) | {"n_splits": [len(each.verdicts) for each in tried]}
+
+    def _choose_kernel(self, start: Candidate, view: int) -> Candidate:
+        """The best of the families; then its neighbours, for as long as they clearly gain."""
+        given = self.asked[view].gamma
+        gammas = [given] if given else [each / self.widths[view] for each in GAMMAS]
+        families: list[dict[str, Any]] = [
+            {"kernel": "linear", "degree": 1, "gamma": given},
+            *({"kernel": "poly", "degree": degree, "gamma": given} for degree in (2, 3)),
+            *({"kernel": "rbf", "degree": 1, "gamma": gamma} for gamma in gammas),
+        ]
+        entrants = [start, *(self._vary(start, view, **each) for each in families)]
+        best = self._race(sorted(entrants, key=lambda each: _flexibility(each.settings[view])))
+        visited = []
+        while best not in visited:
+            visited.append(best)
+            nearby = [self._vary(best, view, **each) for each in self._neighbours(best, view)]
+            best = self._race([best, *nearby])
+        return best
+
+    def _neighbours(self, candidate: Candidate, view: int) -> list[dict[str, Any]]:
+        settings = candidate.settings[view]
+        if settings.kernel == "poly":  # two steps, as the next power has the other symmetry
+            degrees = range(settings.degree + 1, min(settings.degree + 2, MAX_DEGREE) + 1)
+            return [{"degree": degree} for degree in degrees]
+        if settings.gamma and not self.asked[view].gamma:
+            return [{"gamma": float(f"{settings.gamma * step:.6g}")} for step in GAMMA_STEPS]
+        return []
+
+    def _choose_shrinkage(self, best: Candidate) -> Candidate:
+        """Up the list or down it. The loss is smooth along it, so any gain counts."""
+        for view in (view for view in range(2) if self.asked[view].shrinkage == "auto"):
+            first, index = best, SHRINKAGES.index(best.settings[view].shrinkage)
+            for onward in SHRINKAGES[index + 1 :], SHRINKAGES[:index][::-1]:
+                for shrinkage in onward:
+                    latest = self._vary(best, view, shrinkage=shrinkage)
+                    if not self._beats(latest, best, 0):
+                        break
+                    best = latest
+                if best is not first:
+                    break
+        return best
+
+    def _race(self, entrants: list[Candidate]) -> Candidate:
+        """The first that none clearly beats. A loser on the first folds is spared the rest."""
+        for n_folds in range(1, len(self.folds.splits) + 1):
+            verdicts = [self.folds.verdict(each, n_folds) for each in entrants]
+            entrants = [
+                each
+                for each, own in zip(entrants, verdicts, strict=True)
+                if not any(other.beats(own, MARGIN) for other in verdicts)
+            ]
+        return entrants[0]
+
+    def _beats(self, new: Candidate, old: Candidate, n_standard_errors: float) -> bool:
+        first, second = (self.folds.verdict(each, len(self.folds.splits)) for each in (new, old))
+        return first.beats(second, n_standard_errors)
+
+    def _vary(self, start: Candidate, view: int, **changes: Any) -> Candidate:
+        settings = list(start.settings)
+        settings[view] = settings[view]._replace(**changes)
+        return self._candidate(tuple(settings), start if self.folds.agree(start) else None)
+
+    def _candidate(self, settings: Pair, start: Candidate | None) -> Candidate:
+        return self.tried.setdefault(settings, Candidate(settings, start))
+
+
+def _first_guess(settings: Settings, columns_per_unit: float) -> Settings:
+    if settings.kernel == "auto":
+        settings = settings._replace(kernel="linear", degree=1)
+    if settings.shrinkage == "auto":
+        nearest = min(SHRINKAGES, key=lambda value: abs(value - columns_per_unit))
+        settings = settings._replace(shrinkage=nearest)
+    return settings
+
+
+def _flexibility(settings: Settings) -> float:
+    return np.inf if settings.kernel == "rbf" else settings.degree

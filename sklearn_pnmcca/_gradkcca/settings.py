@@ -1,0 +1,84 @@
+"""What the user may set per view, and the view that such settings make."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
+
+from .domains import make_domain
+from .kernels import make_kernel
+from .objective import View
+
+MAX_DEGREE = 20  # higher powers of a standardised row can overflow
+PER_VIEW_CONSTRAINTS: dict[str, list] = {
+    "kernel": [StrOptions({"linear", "poly", "rbf", "auto"})],
+    "degree": [Interval(Integral, 1, MAX_DEGREE, closed="both")],
+    "coef0": [Interval(Real, 0, None, closed="left")],
+    "gamma": [None, Interval(Real, 0, None, closed="neither")],
+    "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+    "norm": [StrOptions({"l1", "l2"})],
+    "radius": [None, Interval(Real, 0, None, closed="neither")],
+    "n_nonzero": [None, Interval(Integral, 1, None, closed="left")],
+}
+
+
+class Settings(NamedTuple):
+    kernel: str
+    degree: int
+    coef0: float
+    gamma: float | None
+    shrinkage: Any
+    norm: str
+    radius: float | None
+    n_nonzero: int | None
+
+    @property
+    def leave_a_choice(self) -> bool:
+        return "auto" in (self.kernel, self.shrinkage)
+
+    def kernel_arguments(self, width: int) -> dict[str, Any]:
+        """Those of `make_kernel`, as they are saved."""
+        return {
+            "kernel": str(self.kernel),
+            "degree": 1 if self.kernel == "linear" else int(self.degree),
+            "coef0": float(self.coef0),
+            "gamma": float(self.gamma or 1 / width),
+        }
+
+    def view(self, rows: np.ndarray, weights: np.ndarray | None = None) -> View:
+        kernel = make_kernel(**self.kernel_arguments(rows.shape[1]))
+        domain = make_domain(kernel, rows.shape[1], self.norm, self.radius, self.n_nonzero)
+        return View(rows, kernel, domain, weights, float(self.shrinkage))
+
+
+Pair = tuple[Settings, ...]
+
+
+def kernels_used(pair: Pair, widths: Sequence[int]) -> dict[str, tuple]:
+    """The parameters that ask for these kernels and ridges."""
+    views = [
+        each.kernel_arguments(width) | {"shrinkage": float(each.shrinkage)}
+        for each, width in zip(pair, widths, strict=True)
+    ]
+    return {name: tuple(view[name] for view in views) for name in views[0]}
+
+
+def settings_by_view(params: dict[str, Any]) -> Pair:
+    """From the estimator's parameters, each of which is one value or a pair."""
+    pairs = []
+    for name, constraints in PER_VIEW_CONSTRAINTS.items():
+        given = params[name]
+        if not isinstance(given, list | tuple | np.ndarray):
+            pairs.append([given] * 2)
+            continue
+        if np.asarray(given, dtype=object).shape != (2,):
+            raise ValueError(
+                f"{name}={given!r} is not a pair. Give one value for both views, or one for "
+                "each of the two."
+            )
+        for value in given:
+            validate_parameter_constraints({name: constraints}, {name: value}, "GradKCCA")
+        pairs.append(list(given))
+    return tuple(map(Settings._make, zip(*pairs, strict=True)))

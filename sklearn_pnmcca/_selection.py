@@ -1,0 +1,29 @@
+"""Comparing settings on held-out rows, as both estimators do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+NEGLIGIBLE = 1e-3
+
+
+@dataclass
+class Verdict:
+    loss: float  # on a logarithmic scale
+    influence: np.ndarray  # each independent unit's part in it, to first order
+
+    def beats(self, other: "Verdict", n_standard_errors: float = 1) -> bool:
+        """By a margin, as the best of many noisy scores does worse than a sound guess."""
+        margin = n_standard_errors * np.linalg.norm(self.influence - other.influence)
+        return bool(self.loss + margin + NEGLIGIBLE < other.loss)
+
+
+def cv_results(params: list[dict[str, Any]], scores: np.ndarray) -> dict[str, Any]:
+    """The settings tried, in the form of a search's `cv_results_`."""
+    return {
+        "params": params,
+        **{f"param_{name}": [each[name] for each in params] for name in params[0]},
+        "mean_test_score": scores,
+        "rank_test_score": 1 + (scores > scores[:, None]).sum(axis=1),
+    }
