@@ -3,7 +3,6 @@
 import argparse
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,21 +22,7 @@ SERIES_ROWS = 600
 PERSISTENCE = 0.9
 GROUP_SIZES = np.tile([2, 4, 6, 10, 15, 23], 5)
 GROUPS = np.repeat(np.arange(len(GROUP_SIZES)), GROUP_SIZES)
-FIXED = {"hidden_size": 6, "smoothing": 1, "prior": "normal", "shrinkage": 0.01}
-ESTIMATORS = {
-    "default": PostNonlinearCCA,
-    "fixed": partial(PostNonlinearCCA, **FIXED),
-    "GradKCCA": GradKCCA,
-}
-# The default fit searches for its settings, which is too slow to repeat for every case.
-MAIN_CASES = (
-    "independent",
-    "beyond 0.5",
-    "beyond the paper's two",
-    "series, blocks",
-    "power at 0.5",
-    "power, not skewed",
-)
+ESTIMATORS = {"PostNonlinearCCA": PostNonlinearCCA, "GradKCCA": GradKCCA}
 
 
 class Case(NamedTuple):
@@ -125,9 +110,7 @@ def main() -> None:
     for case in arguments.cases or CASES:
         rows.append([case])
         for name in arguments.estimators:
-            skipped = (case, name) == ("gaps", "GradKCCA") or (
-                name == "default" and case not in MAIN_CASES and arguments.cases is None
-            )
+            skipped = (case, name) == ("gaps", "GradKCCA")  # which it refuses
             job = ESTIMATORS[name], CASES[case], arguments.tables, f"{case}, {name}"
             rows[-1].append("-" if skipped else share_called_real(*job))
     show(f"Called real, of {arguments.tables} tables", ["case", *arguments.estimators], rows)

@@ -1,7 +1,7 @@
 """What the estimators share: the steps of a fit, embeddings, scores and saved state."""
 
 from abc import ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol, Self
@@ -12,9 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ._data.checks import (
-    check_shape,
-)
+from ._data.checks import check_shape
 from ._data.pairs import Pair, by_pair, paired_rows
 from ._data.splits import Splitter
 from ._data.summary import DataSummary
@@ -37,8 +35,8 @@ from .metrics import subspace_distance
 class Embedder(Protocol):
     """A fitted model's map from blocks to embeddings."""
 
-    def embed_view(self, view: int, block: Rows) -> np.ndarray:
-        """One view's embedding, from its own columns of the block; NaN where it is absent."""
+    def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
+        """Side by side, each from its own columns of the block; NaN where it is absent."""
 
     def consensus(self, block: Rows) -> np.ndarray:
         """The embedding from all views; NaN where all are absent."""
@@ -180,7 +178,7 @@ class BaseMultiviewCCA(
         check_is_fitted(self)
         view = view_index(view, self.view_names_)
         table = read_view(self._schema, X_view, view, allow_nan=self._allows_nan)
-        embed = partial(self._projection().embed_view, view)
+        embed = partial(self._projection().embed_views, [view])
         embedding = self._cleaned(table).map(embed, self.n_components_)
         embedding = _fill_absent_rows(embedding, count_them=True)
         return labelled(embedding, self._component_names, X_view, as_frame)
@@ -260,13 +258,15 @@ class BaseMultiviewCCA(
 
     def _shared_embedding(self) -> Callable[[Rows], np.ndarray]:
         projection = self._projection()
-        return partial(projection.embed_view, 0) if self._y_is_view else projection.consensus
+        return partial(projection.embed_views, [0]) if self._y_is_view else projection.consensus
 
     def _embed(self, X: Any, y: Any) -> Any:
         """The views' embeddings side by side, from one pass, so that their rows are paired."""
         table, projection = self._read(X, y), self._projection()
         n_views = 1 if self._y_is_view and y is None else len(self.views_)
-        return table.map(partial(_embed_views, projection, n_views), n_views * self.n_components_)
+        return table.map(
+            partial(projection.embed_views, range(n_views)), n_views * self.n_components_
+        )
 
     def _split(self, embeddings: Any) -> list[Any]:
         width = self.n_components_
@@ -292,10 +292,6 @@ class BaseMultiviewCCA(
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate(state))
-
-
-def _embed_views(projection: Embedder, n_views: int, block: Rows) -> np.ndarray:
-    return np.hstack([projection.embed_view(view, block) for view in range(n_views)])
 
 
 def _fill_absent_rows(embedding: Any, fill_value: float = 0.0, count_them: bool = False) -> Any:

@@ -11,11 +11,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._data.census import Outliers, count_outliers
-from ._data.checks import (
-    check_summary,
-    warn_of_outliers,
-    warn_of_summary,
-)
+from ._data.checks import check_summary, warn_of_outliers, warn_of_summary
 from ._data.covariates import Terms, check_terms, choose_terms, with_basis
 from ._data.outliers import mask_outliers
 from ._data.summary import DataSummary, summarise_table

@@ -5,6 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+LARGEST = 1e100  # keeps squares finite
+SCREEN_CELLS = 2**22
+
 
 def view_slices(widths: Sequence[int]) -> list[slice]:
     """Where each view lies when the views stand side by side."""
@@ -38,6 +41,13 @@ def paired_correlations(
 ) -> np.ndarray:
     """The correlation of each column of `first` with the same column of `second`."""
     return (unit_columns(first, weights) * unit_columns(second, weights)).sum(axis=0).clip(-1, 1)
+
+
+def largest_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The row maxima of |first @ second.T|, a table that may be too large to hold."""
+    step = max(SCREEN_CELLS // len(second), 1)
+    slabs = (first[start : start + step] for start in range(0, len(first), step))
+    return np.concatenate([np.abs(slab @ second.T).max(axis=1) for slab in slabs])
 
 
 def sign_of_largest(rows: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ._jit import compiled
 
-N_STRANGERS = 128
+N_STRANGERS = 128  # a fixed number keeps the cost linear
 
 
 @compiled

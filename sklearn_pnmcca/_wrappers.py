@@ -58,9 +58,12 @@ def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
     return unwrap(estimator[-1], X)
 
 
-def read_cells(model: Any, X: Any, y: Any) -> np.ndarray:
-    """The fitted model's used columns in view order, as the numbers that it reads them as."""
-    return read_table(model._schema, X, y).load().cells
+def read_curves(model: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of the views given, in view order: as the model reads them, and undistorted."""
+    undistorted = np.asarray(model.undistort(X, y))
+    positions = np.concatenate(model.views_)[: undistorted.shape[1]]
+    cells = read_table(model._schema, X, y).load().cells[:, : len(positions)]
+    return cells, undistorted[:, np.argsort(np.argsort(positions))]
 
 
 def read_residuals(model: Any, X: Any, y: Any, like: Any) -> Any:

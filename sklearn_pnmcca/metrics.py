@@ -37,8 +37,8 @@ def subspace_distance(
 ) -> float:
     r"""The sine of the largest angle from an estimated subspace to the true one.
 
-    This is :math:`\|P^\perp Q\|_2` of Lyu and Fu, after centring both arguments:
-    :math:`P^\perp` projects away from `truth` and :math:`Q` is an orthonormal basis of `estimate`.
+    This is the measure of Lyu and Fu: the spectral norm of what `truth` leaves unexplained of an
+    orthonormal basis of `estimate`, after centring both.
 
     Parameters
     ----------

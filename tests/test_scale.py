@@ -16,7 +16,8 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA, stack_views
-from sklearn_pnmcca._io.table import Table
+from sklearn_pnmcca._io.reading import read_table
+from sklearn_pnmcca._io.schema import Schema
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -56,7 +57,7 @@ def test_a_memory_map_is_never_copied_whole(long_task, tmp_path):
 
 
 def test_threads_follow_threadpoolctl_and_do_not_change_the_result(long_task, local):
-    table = Table.of(long_task.data, [5, 5])
+    table = read_table(Schema.of([5, 5], long_task.data, None), long_task.data)
     for limit in (1, 2):
         with threadpool_limits(limit):
             used = table.reduce(lambda block: {threading.get_ident()}, set.union)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._io.rows import Rows
-from .._io.table import Table
+from .._io.table import Table, add_fields
 from .._linalg import view_slices
 from .outliers import is_outlier
 
@@ -49,12 +49,9 @@ class Census(NamedTuple):
             [rows.positions[n_views < 2]],
         )
 
-    def plus(self, other: "Census") -> "Census":
-        return Census(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
-
 
 def take_census(table: Table) -> Census:
-    return table.reduce(partial(Census.of, table.widths), Census.plus)
+    return table.reduce(partial(Census.of, table.widths), add_fields)
 
 
 def count_outliers(table: Table, bounds: np.ndarray) -> Outliers:

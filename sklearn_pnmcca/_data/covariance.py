@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from .._linalg import principal_axes
-from .missing import FactorImputer, GaussianImputer, choose_ridge, estimate_gaussian
+from .missing import MIN_RIDGE, FactorImputer, GaussianImputer
 
 MANY_COLUMNS = 500
 N_FACTORS = 20
@@ -101,3 +101,44 @@ def estimate_covariance(
     _, sizes, axes = randomized_svd(weighted, min(N_FACTORS, n_rows), random_state=0)
     factors = (axes.T * sizes) / np.sqrt(seen).clip(min=1e-6)[:, None]
     return np.zeros(n_columns), FactorCovariance.of(factors, n_rows)
+
+
+def estimate_gaussian(
+    columns: np.ndarray,
+    ridge: float,
+    start: np.ndarray | None = None,
+    max_iter: int = 30,
+    weights: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of roughly standardised columns with gaps, by EM."""
+    seen = ~np.isnan(columns).all(axis=1)
+    columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
+    shares = weights / weights.sum()
+    mean = np.zeros(columns.shape[1])
+    covariance = np.eye(len(mean)) if start is None else start
+    has_gaps = np.isnan(columns).any()
+    for _ in range(max_iter):
+        filled, spread = columns - mean, np.zeros(())
+        if has_gaps:
+            filled, spread = GaussianImputer(covariance, ridge).fill_with_spread(filled, shares)
+        shift = shares @ filled
+        filled = (filled - shift) * np.sqrt(shares)[:, None]
+        previous, covariance = covariance, filled.T @ filled + spread
+        mean = mean + shift
+        if not has_gaps or np.abs(covariance - previous).max() < 1e-6:
+            break
+    return mean, covariance
+
+
+def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
+    """The ridge for regressing a standardised column on the others.
+
+    It is columns per row times the residual variance, so it vanishes where the columns
+    determine one another and grows where they outnumber the rows.
+    """
+    ridge = columns_per_row = len(covariance) / n_rows
+    if columns_per_row < 1:
+        spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
+        for _ in range(20):
+            ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
+    return max(float(ridge), MIN_RIDGE)

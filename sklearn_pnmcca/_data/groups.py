@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .outliers import HANDFUL
 
-CHANCE = 0.05
+CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
 
 
 def independent_units(columns: Iterable[Any], groups: np.ndarray | None = None) -> np.ndarray:

@@ -45,11 +45,8 @@ class GaussianImputer:
             cross = self.precision[patterns]
             solved = np.linalg.solve(np.take_along_axis(cross, patterns[:, None], 2), cross)
             precisions[rows] -= (cross * solved).sum(axis=1)[pattern_of_row]
-        return (
-            self.fill(columns)
-            @ self.precision
-            / np.sqrt(np.where(np.isnan(columns), np.nan, precisions))
-        )
+        precisions[np.isnan(columns)] = np.nan
+        return self.fill(columns) @ self.precision / np.sqrt(precisions)
 
     def fill_with_spread(
         self, columns: np.ndarray, weights: np.ndarray | None
@@ -104,11 +101,8 @@ class FactorImputer:
 
     def residuals(self, columns: np.ndarray) -> np.ndarray:
         result, filled = np.empty_like(columns), np.nan_to_num(columns)
-        complete = (
-            np.flatnonzero(~np.isnan(columns).any(axis=1)),
-            None,
-            np.linalg.inv(self._precision),
-        )
+        whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
+        complete = whole_rows, None, np.linalg.inv(self._precision)
         for rows, _, spread in chain([complete], self._posteriors(np.isnan(columns))):
             explained = self._pulls @ spread
             precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
@@ -140,44 +134,3 @@ def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
             gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
             first, which = distinct_rows(missing[rows])
             yield rows, gaps, gaps[first], which
-
-
-def estimate_gaussian(
-    columns: np.ndarray,
-    ridge: float,
-    start: np.ndarray | None = None,
-    max_iter: int = 30,
-    weights: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of roughly standardised columns with gaps, by EM."""
-    seen = ~np.isnan(columns).all(axis=1)
-    columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
-    shares = weights / weights.sum()
-    mean = np.zeros(columns.shape[1])
-    covariance = np.eye(len(mean)) if start is None else start
-    has_gaps = np.isnan(columns).any()
-    for _ in range(max_iter):
-        filled, spread = columns - mean, np.zeros(())
-        if has_gaps:
-            filled, spread = GaussianImputer(covariance, ridge).fill_with_spread(filled, shares)
-        shift = shares @ filled
-        filled = (filled - shift) * np.sqrt(shares)[:, None]
-        previous, covariance = covariance, filled.T @ filled + spread
-        mean = mean + shift
-        if not has_gaps or np.abs(covariance - previous).max() < 1e-6:
-            break
-    return mean, covariance
-
-
-def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
-    """The ridge for regressing a standardised column on the others.
-
-    It is columns per row times the residual variance, so it vanishes where the columns
-    determine one another and grows where they outnumber the rows.
-    """
-    ridge = columns_per_row = len(covariance) / n_rows
-    if columns_per_row < 1:
-        spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
-        for _ in range(20):
-            ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
-    return max(float(ridge), MIN_RIDGE)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-N_FOLDS, ENOUGH_HELD_OUT = 4, 500
+N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
+ENOUGH_HELD_OUT = 500
 
 Split = tuple[np.ndarray, np.ndarray]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._io.rows import Rows
-from .._io.table import Table
+from .._io.table import Table, add_fields
 from .census import Census, Outliers, count_outliers, take_census
 from .marginals import Marginal
 from .outliers import HANDFUL, find_bounds, mask_outliers, no_bounds, plainly_regular
@@ -142,7 +142,7 @@ def _merge(first: _Partial, second: _Partial) -> _Partial:
         first.rows + second.rows,
         _lowest(np.hstack([first.lowest, second.lowest])),
         _lowest(np.hstack([first.negated_highest, second.negated_highest])),
-        first.census.plus(second.census),
+        add_fields(first.census, second.census),
     )
 
 

@@ -1,13 +1,14 @@
 """The choice of each view's kernel and shrinkage: what is tried, and what is taken."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._data.groups import independent_units
 from .._data.splits import Splitter
-from .._selection import cv_results
+from .._selection import cv_results, walk
 from .cross_validation import Candidate, Folds
 from .settings import MAX_DEGREE, Pair, Settings, kernels_used
 from .solver import Solver
@@ -99,18 +100,15 @@ class Search:
         return []
 
     def _choose_shrinkage(self, best: Candidate) -> Candidate:
-        """Up the list or down it. The loss is smooth along it, so any gain counts."""
         for view in (view for view in range(2) if self.asked[view].shrinkage == "auto"):
-            first, index = best, SHRINKAGES.index(best.settings[view].shrinkage)
-            for onward in SHRINKAGES[index + 1 :], SHRINKAGES[:index][::-1]:
-                for shrinkage in onward:
-                    latest = self._vary(best, view, shrinkage=shrinkage)
-                    if not self._beats(latest, best, 0):
-                        break
-                    best = latest
-                if best is not first:
-                    break
+            start = best.settings[view].shrinkage
+            best = walk(best, SHRINKAGES, start, partial(self._try_shrinkage, view))
         return best
+
+    def _try_shrinkage(self, view: int, best: Candidate, shrinkage: float) -> Candidate:
+        """The loss is smooth in the ridge, so any gain counts."""
+        latest = self._vary(best, view, shrinkage=shrinkage)
+        return latest if self._beats(latest, best, 0) else best
 
     def _race(self, entrants: list[Candidate]) -> Candidate:
         """The first that none clearly beats. A loser on the first folds is spared the rest."""

@@ -14,12 +14,12 @@ import numpy as np
 from .._io.rows import Rows
 from .._linalg import sign_of_largest, view_slices
 from .ascent import AscentResult
+from .deflation import deflate
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
 from .objective import centre
 from .scaling import standardise
 from .settings import Pair
-from .solver import deflate
 
 # A new row may pass the training range by this many deviations before its view loses any say.
 FREE_MARGIN = 1.0
@@ -34,8 +34,8 @@ class KernelProjection:
     states: Sequence[State]
     consensus_scale: np.ndarray
 
-    def embed_view(self, view: int, block: Rows) -> np.ndarray:
-        return embed(self.states[view], self._standardise(view, block))
+    def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
+        return np.hstack([embed(self.states[i], self._standardise(i, block)) for i in views])
 
     def consensus(self, block: Rows) -> np.ndarray:
         views = [self._standardise(view, block) for view in range(2)]

@@ -6,14 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from .._linalg import SCREEN_CELLS
 from .._runtime import Tick
 from . import preimage
 from .ascent import AscentResult, Schedule, ascend, highest
+from .deflation import deflate, regression_slopes
 from .domains import MAX_WHITENED_WIDTH, whiten
 from .exchange import exchanged
 from .kernels import RadialBasis
 from .objective import View, correlation
-from .starts import SCREEN_CELLS, row_starts, screened_starts, spread_rows
+from .starts import row_starts, screened_starts, spread_rows
 
 SEARCH_ROWS = 2000
 SEARCH_TRIALS = 30
@@ -114,20 +116,6 @@ class Solver:
         rows = np.sort(spread_rows(views, size, self.phase))
         weights = None if views[0].weights is None else views[0].weights[rows]
         return [replace(view, rows=view.rows[rows], weights=weights) for view in views]
-
-
-def regression_slopes(view: View, point: np.ndarray) -> np.ndarray:
-    """The slope of every column on the projection view.rows @ point."""
-    projection = view.rows @ point
-    weighted = projection if view.weights is None else projection * view.weights
-    size = weighted @ projection
-    return weighted @ view.rows / size if size > 1e-20 * (point @ point) else np.zeros_like(point)
-
-
-def deflate(rows: np.ndarray, projection: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """The rows less what the projection explains of them."""
-    explained = np.outer(projection, slopes)
-    return np.subtract(rows, explained, out=explained)
 
 
 def working_bytes(n_rows: int, n_columns: int, n_components: int, n_init: int) -> float:

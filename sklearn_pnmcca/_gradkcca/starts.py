@@ -4,21 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._linalg import largest_products
 from .domains import Whitened, ball_radius, lengths
 from .objective import View, centre
-
-SCREEN_CELLS = 2**22
 
 
 def screened_starts(views: Sequence[View], count: int) -> list[np.ndarray]:
     """The pairs of points on the coordinate axes whose scores correlate most; at most `count`."""
     positions, (first, second) = zip(*map(_axis_scores, views), strict=True)
-    # The table of all pairs may be too large to hold, and its best cells lie in its best rows.
-    step = max(SCREEN_CELLS // len(second), 1)
-    row_maxima = np.concatenate(
-        [np.abs(first[i : i + step] @ second.T).max(axis=1) for i in range(0, len(first), step)]
-    )
-    best_rows = np.argsort(-row_maxima, kind="stable")[:count]
+    # The best cells of the table of all pairs lie in its best rows.
+    best_rows = np.argsort(-largest_products(first, second), kind="stable")[:count]
     table = np.abs(first[best_rows] @ second.T)
     rows, columns = np.divmod(np.argsort(-table.ravel(), kind="stable")[:count], len(second))
     starts = []

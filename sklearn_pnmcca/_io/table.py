@@ -1,5 +1,6 @@
 """The used columns of the user's data, in view order, read in row blocks."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,11 @@ class Source(NamedTuple):
 def as_slice(columns: np.ndarray) -> slice | np.ndarray:
     """Adjacent columns as a slice, which copies several times faster."""
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
+
+
+def add_fields(first: Any, second: Any) -> Any:
+    """Merge two tuples of sums, named or not, field by field."""
+    return getattr(first, "_make", tuple)(map(operator.add, first, second))
 
 
 @dataclass
@@ -64,11 +70,6 @@ class Table:
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
     clean: Callable[[Rows], Rows] | None = None  # applied to each block that is read
     is_lazy: ClassVar[bool] = False
-
-    @classmethod
-    def of(cls, cells: np.ndarray, widths: Sequence[int]) -> Self:
-        columns = np.arange(cells.shape[1])
-        return cls([Source(cells, columns, columns)], widths, list(map(str, columns)))
 
     @property
     def n_rows(self) -> int:

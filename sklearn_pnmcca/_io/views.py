@@ -1,4 +1,4 @@
-"""The `views` parameter, resolved to column indices."""
+"""The parameters that speak of views and columns, resolved to indices and counts."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -135,3 +135,18 @@ def view_index(view: Any, names: Sequence[str]) -> int:
             f"{len(names) - 1}; got {view!r}."
         )
     return int(view)
+
+
+def resolve_counts(n_nonzero: Any, widths: Sequence[int], names: Sequence[str]) -> list[int]:
+    """The columns that a component may use, per view."""
+    if isinstance(n_nonzero, dict):
+        by_index = {view_index(view, names): count for view, count in n_nonzero.items()}
+        n_nonzero = [by_index.get(view) for view in range(len(widths))]
+    given = list(n_nonzero) if np.iterable(n_nonzero) else [n_nonzero] * len(widths)
+    is_valid = [each is None or (isinstance(each, int | np.integer) and each > 0) for each in given]
+    if len(given) != len(widths) or not all(is_valid):
+        raise ValueError(
+            f"n_nonzero={n_nonzero!r} must be a number above 0, or a list with such a number or "
+            f"None for each of the {len(widths)} views."
+        )
+    return [min(each or width, width) for each, width in zip(given, widths, strict=True)]

@@ -52,9 +52,8 @@ class ColumnwiseCCA(BaseMultiviewCCA):
         """
         check_is_fitted(self)
         curves = self._projection().curves
-        return labelled(
-            *self._by_column(lambda block: curves.undistort(block.cells)[0], X, y), X, as_frame
-        )
+        values, names = self._by_column(lambda block: curves.undistort(block.cells)[0], X, y)
+        return labelled(values, names, X, as_frame)
 
     def inverse_transform(self, Z: Any, *, as_frame: bool = False) -> Any:
         """Go from an embedding back to the columns of ``X``.

@@ -22,17 +22,18 @@ from .._diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .._io.containers import as_columns
 from .._io.rows import Rows
 from .._io.table import Table
+from .._io.views import resolve_counts
 from .._linalg import view_slices
 from .._runtime import warn
+from .calibration import fit_projection
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
 from .columns import ColumnwiseCCA
 from .joint import JointEmbedding
 from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
 from .prediction.predictor import Predictor
-from .projection import Projection, fit_projection
+from .projection import Projection
 from .relu import fit as relu
 from .spline import fit as spline
-from .spline.sparse import resolve_counts
 from .training import TrainingLoop, resolve_device
 from .validation import hold_out
 
@@ -328,9 +329,11 @@ class PostNonlinearCCA(ColumnwiseCCA):
 
     def _read_training_table(self, X: Any, y: Any) -> Table:
         table = super()._read_training_table(X, y)
-        columns = as_columns(X, "X")
-        self._n_nonzero = resolve_counts(self.n_nonzero, self._schema)
-        self._is_linear = self._schema.selects(self.linear_columns, columns, "linear_columns")
+        schema, columns = self._schema, as_columns(X, "X")
+        self._resolved = {  # for `_fit_network`, which takes it away again
+            "n_nonzero": resolve_counts(self.n_nonzero, schema.widths, schema.view_names),
+            "linear_columns": schema.selects(self.linear_columns, columns, "linear_columns"),
+        }
         return table
 
     def _check_problem(self, table: Table) -> None:
@@ -386,10 +389,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
             training_rows=training_summary.rows,
             validation_rows=held_out,
         )
-        params = self.get_params(deep=False) | {
-            "linear_columns": self._is_linear,
-            "n_nonzero": self._n_nonzero,
-        }
+        params = self.get_params(deep=False) | self.__dict__.pop("_resolved")
         fit = network.fit_network(training, training_summary, params, loop, splitter)
         if not fit.converged:
             warn(

@@ -1,24 +1,15 @@
-"""From undistorted columns to embeddings that are whitened, standardised, ordered and signed."""
+"""From undistorted columns to each view's embedding, and to their consensus."""
 
-import operator
 from collections.abc import Sequence
-from functools import partial
-from itertools import combinations
 
 import numpy as np
 
-from .._data.checks import is_wide
 from .._data.covariance import saved_covariance
 from .._data.missing import Imputer
-from .._data.summary import DataSummary
 from .._io.rows import Rows
-from .._io.table import Table
-from .._linalg import sign_of_largest, view_slices
-from .consensus import Consensus, view_shares
-from .linear import whiten
-from .network import Curves, NetworkFit, State
-
-LARGEST = 1e100  # keeps squares finite
+from .._linalg import LARGEST, view_slices
+from .consensus import Consensus
+from .network import Curves, State
 
 
 class Projection:
@@ -32,10 +23,11 @@ class Projection:
     def __init__(self, curves: Curves, widths: Sequence[int], state: State) -> None:
         self.curves, self.state, self.spans = curves, state, view_slices(widths)
         self.covariance, self.views_mean = saved_covariance(state), Consensus(self.spans, state)
-        self._view_imputers: dict[int, Imputer] = {}
+        self._imputers: dict[bytes, Imputer] = {}
 
-    def embed_view(self, view: int, block: Rows) -> np.ndarray:
-        return self._embed_view(view, self.undistort(block)[0])
+    def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
+        undistorted = self.undistort(block)[0]
+        return np.hstack([self._embed_view(view, undistorted) for view in views])
 
     def consensus(self, block: Rows) -> np.ndarray:
         return self._consensus(*self.undistort(block))
@@ -72,7 +64,11 @@ class Projection:
         return undistorted, beyond
 
     def imputer(self, columns: np.ndarray | slice) -> Imputer:
-        return self.covariance.part(columns).imputer()
+        """For these columns, from one another alone. Every block of a table asks for the same."""
+        key = np.arange(len(self.state["weights"]))[columns].tobytes()
+        if key not in self._imputers:
+            self._imputers[key] = self.covariance.part(columns).imputer()
+        return self._imputers[key]
 
     def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
         span = self.spans[view]
@@ -82,99 +78,9 @@ class Projection:
         rows = rows[~np.isnan(columns[rows]).all(axis=1)]
         if len(rows):
             # Filling from the other views would make the views agree by construction.
-            if view not in self._view_imputers:
-                self._view_imputers[view] = self.imputer(span)
-            embedding[rows] = self._view_imputers[view].fill(columns[rows]) @ weights
+            embedding[rows] = self.imputer(span).fill(columns[rows]) @ weights
         return (embedding - self.state["view_mean"][view]) / self.state["view_scale"][view]
 
     def _consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         consensus = self.views_mean.of(undistorted, beyond)
         return (consensus - self.state["consensus_mean"]) / self.state["consensus_scale"]
-
-
-def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple[State, np.ndarray]:
-    """The projection's state, and each component's correlation on the training rows."""
-    state = _whitened_state(fit, table, summary)
-    projection = Projection(fit.curves, table.widths, state)
-    n_views = len(table.widths)
-    if fit.is_exact:
-        sums = _exact_sums(projection)
-    else:
-        sums = table.reduce(partial(_pair_sums, projection), operator.add)
-    count = sums[0].clip(min=1e-300)
-    mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
-    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
-    correlations = np.mean(
-        [
-            (sums[3, i, j] / count[i, j] - mean[i, j] * mean[j, i]) / (scale[i, j] * scale[j, i])
-            for i, j in combinations(range(n_views), 2)
-            if summary.census.n_together[i, j] > 2
-        ],
-        axis=0,
-    ).clip(-1, 1)
-
-    own = np.arange(n_views + 1)
-    mean, scale = mean[own, own], scale[own, own]
-    state["view_mean"], state["view_scale"] = mean[:-1], scale[:-1]
-    state["consensus_mean"], state["consensus_scale"] = mean[-1], scale[-1]
-
-    order = np.argsort(-correlations, kind="stable")
-    if is_wide(summary.n_rows_used, table.n_columns):
-        order = np.arange(len(order))  # only the regularised order means anything here
-    signs = sign_of_largest(projection.loadings()[0])
-    for name in ("weights", "view_mean", "consensus_mean"):
-        state[name] = state[name] * signs
-    for name in state.keys() - vars(fit.covariance).keys():
-        state[name] = np.ascontiguousarray(state[name][..., order])
-    return state, correlations[order]
-
-
-def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> State:
-    n_views, n_components = len(table.widths), fit.weights.shape[1]
-    maps = np.zeros((n_views, *fit.weights.shape))
-    strengths = np.zeros((n_views, n_components))
-    for view, span in enumerate(view_slices(table.widths)):
-        weights = fit.weights[span] * ~summary.is_constant[span, None]
-        gram = weights.T @ fit.covariance.part(span).times(weights)
-        if fit.is_sparse:  # whitening would mix the zeros away
-            gram = np.diag(np.diag(gram))
-        maps[view, span], strengths[view] = whiten(weights, gram)
-    shares, noise = view_shares(maps, strengths, fit.covariance)
-    return {
-        "weights": maps.sum(axis=0),
-        **vars(fit.covariance),
-        "view_mean": np.zeros((n_views, n_components)),
-        "view_scale": np.ones((n_views, n_components)),
-        "view_share": shares,
-        "noise": noise,
-        "consensus_mean": np.zeros(n_components),
-        "consensus_scale": np.ones(n_components),
-    }
-
-
-def _exact_sums(projection: Projection) -> np.ndarray:
-    """What `_pair_sums` would give, as means, without a pass over the rows."""
-    weights, spans = projection.state["weights"], projection.spans
-    maps = np.zeros((len(spans) + 1, *weights.shape))
-    for view, span in enumerate(spans):
-        maps[view, span] = weights[span]
-    maps[-1] = projection.views_mean.mixture(projection.state["view_share"])
-    products = np.einsum("ack,bck->abk", maps, projection.covariance.times(maps))
-    squares = np.broadcast_to(products.diagonal().T[:, None], products.shape)
-    return np.array([np.ones_like(products), np.zeros_like(products), squares, products])
-
-
-def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
-    """Weighted sums of 1, a, a² and ab over the rows that have both embeddings, a and b."""
-    embeddings = np.array([embedding.T for embedding in projection.embed_all(block)])
-    values = embeddings.transpose(1, 0, 2)  # (n_components, n_views + 1, n_rows)
-    present = ~np.isnan(values)
-    values, present = np.where(present, values, 0.0), present.astype(float)
-    counted = (present if block.weights is None else present * block.weights).mT
-    sums = [
-        present @ counted,
-        values @ counted,
-        values**2 @ counted,
-        values @ (values.mT * counted),
-    ]
-    return np.array(sums).transpose(0, 2, 3, 1)

@@ -16,11 +16,12 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._io.row_metadata import read_weights
 from .._linalg import unit_columns
 from .._runtime import own_generator, progress_bar, warn
-from .._wrappers import read_cells, unwrap
+from .._wrappers import read_curves, unwrap
 from ._fitting import check_rows, fit_clone
 from ._loadings import loadings_table, weights_by_view
 from ._splitting import independent_rows
 
+# The settings that a fit may have chosen, and that its refits keep.
 CHOSEN = (
     "n_components",
     "hidden_size",
@@ -178,8 +179,8 @@ class _Refitter:
         self.points: np.ndarray | None = None  # (n_columns, N_POINTS): rows at their quantiles
         if not hasattr(model, "undistort"):
             return
-        undistorted = np.where(weights > 0, self._undistorted(model), np.nan)
-        cells = np.where(np.isnan(undistorted), np.nan, read_cells(model, X, y).T)
+        cells, undistorted = (each.T for each in read_curves(model, X, y))
+        cells = np.where(np.isnan(undistorted) | (weights == 0), np.nan, cells)
         ranks = np.outer((~np.isnan(cells)).sum(axis=1) - 1, np.linspace(0, 1, N_POINTS))
         self.points = np.take_along_axis(cells.argsort(), ranks.round().astype(int), 1)
         self.values = np.take_along_axis(cells, self.points, 1)
@@ -198,7 +199,7 @@ class _Refitter:
             if np.count_nonzero(left_out) > 2:
                 correlations = model.correlations(self.X, self.y, sample_weight=left_out)
             if self.points is not None:
-                curves = np.take_along_axis(self._undistorted(model), self.points, 1)
+                curves = np.take_along_axis(read_curves(model, self.X, self.y)[1].T, self.points, 1)
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
         loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))
@@ -210,11 +211,6 @@ class _Refitter:
     def _embedding(self, model: Any) -> np.ndarray:
         views = model.transform_views(self.X, self.y)
         return unit_columns(np.asarray(sum(views)), self.weights)
-
-    def _undistorted(self, model: Any) -> np.ndarray:
-        """(n_columns, n_rows), in view order."""
-        places = np.argsort(np.argsort(np.concatenate(model.views_)))
-        return np.asarray(model.undistort(self.X, self.y)).T[places]
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from .._data.marginals import Marginal
 from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
 from .._io.views import view_names
-from .._wrappers import read_cells, unwrap
+from .._wrappers import read_curves, unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
@@ -123,16 +123,10 @@ class DistortionDisplay:
         model, X = unwrap(estimator, X)
         n_views = 1 if model.views is None and y is None else len(model.views_)
         shown, labels = _choose_columns(model, n_views, columns, max_columns)
-        positions = np.concatenate(model.views_[:n_views])
-        undistorted = np.asarray(model.undistort(X, y))
-        cells = read_cells(model, X, y)
-        places = np.argsort(np.argsort(positions))  # undistort keeps the order of X
-        curves, rugs = zip(
-            *(_trace(cells[:, i], undistorted[:, places[i]]) for i in shown), strict=True
-        )
-        return cls(curves=list(curves), rugs=list(rugs), **labels).plot(
-            ax, n_cols=n_cols, **line_kw
-        )
+        cells, undistorted = read_curves(model, X, y)
+        curves, rugs = zip(*(_trace(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
+        display = cls(curves=list(curves), rugs=list(rugs), **labels)
+        return display.plot(ax, n_cols=n_cols, **line_kw)
 
     @classmethod
     def from_result(

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._data.outliers import suspected_code
 from sklearn_pnmcca._data.summary import summarise_table
-from sklearn_pnmcca._io.table import Table
+from sklearn_pnmcca._io.table import Source, Table
 
 HONEST_COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -18,7 +18,9 @@ HONEST_COLUMNS = {
 
 
 def summary(X):
-    return summarise_table(Table.of(X, [X.shape[1]]))
+    columns = np.arange(X.shape[1])
+    table = Table([Source(X, columns, columns)], [len(columns)], list(map(str, columns)))
+    return summarise_table(table)
 
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)

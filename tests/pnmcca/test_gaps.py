@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._data.missing import GaussianImputer, estimate_gaussian
+from sklearn_pnmcca._data.covariance import estimate_gaussian
+from sklearn_pnmcca._data.missing import GaussianImputer
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 

@@ -8,10 +8,11 @@ from scipy.interpolate import BSpline
 
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca._pnmcca.spline import _compiled, matrix_free
-from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
+from sklearn_pnmcca._io.table import add_fields
+from sklearn_pnmcca._pnmcca.spline import _compiled, design
 from sklearn_pnmcca._pnmcca.spline.curves import SplineCurves
-from sklearn_pnmcca._pnmcca.spline.moments import Moments, measure, torch_products
+from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
+from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
 
 CPU = torch.device("cpu")
 seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])
@@ -60,7 +61,7 @@ def test_curves_rise_strictly_and_have_an_exact_inverse(seed, size):
 @given(seeds, sizes, st.integers(0, 80))
 def test_moments_match_the_dense_basis_however_the_rows_are_split(seed, size, cut):
     X, basis, _ = random_curves(seed, size)
-    moments = Moments.plus(*(measure(basis, Rows.of(part), CPU) for part in np.split(X, [cut])))
+    moments = add_fields(*(measure(basis, Rows.of(part), CPU) for part in np.split(X, [cut])))
     means, covariance = moments.mean_and_covariance(size)
     isplines = scipy_isplines(basis, X)
     assert_allclose(means, isplines.mean(axis=0), atol=1e-12)
@@ -73,7 +74,7 @@ def test_moments_match_the_dense_basis_however_the_rows_are_split(seed, size, cu
 @given(seeds, sizes)
 def test_the_design_acts_as_the_dense_basis(seed, size):
     X, basis, heights = random_curves(seed, size)
-    isplines, operator = scipy_isplines(basis, X), matrix_free.Design(basis, X, CPU)
+    isplines, operator = scipy_isplines(basis, X), design.Design(basis, X, CPU)
     curves = operator.curves(torch.tensor(heights), torch.zeros(3, 1))
     assert_allclose(curves, np.einsum("nmr,mr->mn", isplines, heights), atol=1e-10)
     assert_allclose(
@@ -91,8 +92,8 @@ def test_the_gpu_forms_of_the_design_match_the_compiled_ones():
     located = _compiled.locate(_compiled.frozen(X), basis.knots)
     tensors, pieces = list(map(torch.tensor, located)), basis.curve_pieces(heights)
     cells = _compiled.cubics(*located, pieces)
-    assert_allclose(matrix_free.torch_cubics(*tensors, torch.tensor(pieces)), cells)
-    sums = matrix_free.torch_power_sums(*tensors, torch.tensor(cells), 7)
+    assert_allclose(design.torch_cubics(*tensors, torch.tensor(pieces)), cells)
+    sums = design.torch_power_sums(*tensors, torch.tensor(cells), 7)
     assert_allclose(sums, _compiled.power_sums(*located, cells, 7))
 
 

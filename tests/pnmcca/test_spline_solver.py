@@ -8,8 +8,8 @@ from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._pnmcca.linear import LinearCCA
 from sklearn_pnmcca._pnmcca.spline import matrix_free
-from sklearn_pnmcca._pnmcca.spline.basis import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.curves import SplineLayer
+from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
 from sklearn_pnmcca._pnmcca.spline.moments import measure
 from sklearn_pnmcca._pnmcca.spline.problem import Settings, SplineProblem
 from sklearn_pnmcca._pnmcca.spline.solver import is_stuck

@@ -5,8 +5,9 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ..._io.rows import Rows
+from ..._linalg import LARGEST
 from ..network import State
-from ..projection import LARGEST, Projection
+from ..projection import Projection
 
 
 class Format1Predictor:

@@ -10,10 +10,10 @@ import numpy as np
 from ..._data.covariance import MANY_COLUMNS
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
-from ..._linalg import with_products
+from ..._linalg import LARGEST, with_products
 from ..._runtime import in_threads
 from ..network import State
-from ..projection import LARGEST, Projection
+from ..projection import Projection
 from .regression import ColumnRegression
 
 Columns = tuple[np.ndarray, np.ndarray]  # as they are, and undistorted
@@ -47,17 +47,13 @@ class Predictor:
 
     def from_other_views(self, view: int, block: Rows) -> np.ndarray:
         span = self.projection.spans[view]
-        predicted = ColumnRegression(self.state["by_view"][view]).predict(
-            self._features(block, span)
-        )
-        return self._in_original_units(predicted, span)
+        regression = ColumnRegression(self.state["by_view"][view])
+        return self._in_original_units(regression.predict(self._features(block, span)), span)
 
     def interval(self, view: int, coverage: float, block: Rows) -> np.ndarray:
         """The low ends, then the high ones. They pass the training range only as predictions do."""
-        span, regression = (
-            self.projection.spans[view],
-            ColumnRegression(self.state["by_view"][view]),
-        )
+        span = self.projection.spans[view]
+        regression = ColumnRegression(self.state["by_view"][view])
         features, scales = self._features(block, span), self._error_scales(block, span)
         expected = self._in_original_units(regression.predict(features), span)
         limits = np.minimum(expected, self._low[span]), np.maximum(expected, self._high[span])
@@ -113,10 +109,8 @@ class Predictor:
         if len(self._low) > MANY_COLUMNS or not gaps.any():
             return np.ones((len(block.cells), 1))
         gaps[:, predicted] = True
-        imputer, targets = (
-            self.projection.covariance.imputer(),
-            np.eye(len(self._low))[:, predicted],
-        )
+        imputer = self.projection.imputer(slice(None))
+        targets = np.eye(len(self._low))[:, predicted]
         variances = imputer.project(np.where(gaps, np.nan, 0.0), targets)[1]
         return np.sqrt(variances[:-1] / variances[-1])
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._linalg import LARGEST
 from ..network import State
 from .lookup import sorted_lookup
 
-LARGEST = 1e100  # inputs are clipped here, so that outputs stay finite
 FLOAT_MAX = torch.finfo(torch.float64).max
 BLOCK_CELLS = 2**21
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from scipy.linalg import orthogonal_procrustes, polar
 
-from ..._data.missing import GaussianImputer, choose_ridge, estimate_gaussian
+from ..._data.covariance import choose_ridge, estimate_gaussian
+from ..._data.missing import MIN_RIDGE, GaussianImputer
 from ..._linalg import view_slices
 from ..linear import LinearCCA
 
-MIN_RIDGE = 1e-9
 MANY_COLUMNS_PER_ROW = 0.25  # columns per row, beyond which B is regularised
 EM_STEPS = 10
 

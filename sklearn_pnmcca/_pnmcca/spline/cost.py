@@ -3,7 +3,7 @@
 from ..._data.summary import sample_size
 
 ALWAYS_DENSE = 1300  # units
-# A dense step costs P³ for P units, and a matrix-free one about this much per cell.
+# A dense step costs the cube of the units, and a matrix-free one about this much per cell.
 COST_PER_CELL = 1000
 MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
 

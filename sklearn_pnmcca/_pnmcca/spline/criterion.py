@@ -1,4 +1,4 @@
-"""The one criterion for every automatic choice: how well held-out rows match across views.
+"""The spline's one criterion for every automatic choice: how well held-out rows match across views.
 
 For each pair of views it is
 

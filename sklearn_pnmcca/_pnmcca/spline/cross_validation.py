@@ -52,11 +52,11 @@ class Folds:
     def train(self, settings: Settings, start: Candidate | None) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""
         iterates = self._descend(settings, start)
-        log_heights, embed = [each.log_heights for each in iterates], self._embedder(iterates)
-        residue = self._residue(iterates)
+        log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
+        residue = self._residue(iterates, columns)
 
         def with_shrinkage(shrinkage: float) -> Candidate:
-            embeddings = embed(self.problem.n_components, shrinkage)
+            embeddings = self._embed(iterates, columns, self.problem.n_components, shrinkage)
             chosen = settings.but(shrinkage=shrinkage)
             return Candidate(
                 chosen, log_heights, embeddings, residue, self.judge(embeddings, residue)
@@ -71,42 +71,42 @@ class Folds:
         pairs = zip(covariances, starts, strict=True)
         iterates = [self.problem.objective(units, settings).at(start) for units, start in pairs]
         most = min(most, *(size for each in iterates for size in each.solution.cca.sizes))
-        embed = self._embedder(iterates)
+        embeddings = self._embed(iterates, self._columns(iterates), most, settings.shrinkage)
         known = self.problem.n_components if fitted else 0
-        return count_components(embed(most, settings.shrinkage), self._weights, self._units, known)
+        return count_components(embeddings, self._weights, self._units, known)
 
     def agree(self, fitted: Candidate) -> bool:
         first = [embeddings[:, :1] for embeddings in fitted.embeddings]
         return count_components(first, self._weights, self._units) > 0
 
-    def _embedder(self, iterates: Sequence[Iterate]) -> Callable[[int, float], list[np.ndarray]]:
-        """Each fold's held-out embeddings, for any number of components and any shrinkage."""
-        covariances = self._covariances_at(iterates[0].heights.shape[1])
-        held_out = list(map(self._held_out_columns, iterates, covariances, self.splits))
-        spans = view_slices(self.problem.widths)
+    def _embed(
+        self,
+        iterates: Sequence[Iterate],
+        held_out: Sequence[np.ndarray],
+        n_components: int,
+        shrinkage: float,
+    ) -> list[np.ndarray]:
+        embeddings, spans = [], view_slices(self.problem.widths)
+        for iterate, columns in zip(iterates, held_out, strict=True):
+            solution = iterate.solution
+            if (n_components, shrinkage) != (len(solution.eigenvalues), solution.shrinkage):
+                solution = solution.cca.solve(n_components, shrinkage)
+            weights = solution.whitened_weights().T
+            embeddings.append(np.array([weights[:, span] @ columns[span] for span in spans]))
+        return embeddings
 
-        def embed(n_components: int, shrinkage: float) -> list[np.ndarray]:
-            embeddings = []
-            for iterate, columns in zip(iterates, held_out, strict=True):
-                solution = iterate.solution
-                if (n_components, shrinkage) != (len(solution.eigenvalues), solution.shrinkage):
-                    solution = solution.cca.solve(n_components, shrinkage)
-                weights = solution.whitened_weights().T
-                embeddings.append(np.array([weights[:, span] @ columns[span] for span in spans]))
-            return embeddings
-
-        return embed
-
-    def _residue(self, iterates: Sequence[Iterate]) -> float:
+    def _residue(self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]) -> float:
         if self.rows.seen.covariates is None:
             return 0.0
-        covariances = self._covariances_at(iterates[0].heights.shape[1])
-        folds = zip(iterates, covariances, self.splits, strict=True)
-        columns = [
-            self._held_out_columns(*each).T * each[0].solution.cca.inverse_scale.cpu().numpy()
-            for each in folds
+        standardised = [
+            columns.T * iterate.solution.cca.inverse_scale.cpu().numpy()
+            for iterate, columns in zip(iterates, held_out, strict=True)
         ]
-        return uneven_spread(np.vstack(columns), self.rows.seen.take(self._held_out))
+        return uneven_spread(np.vstack(standardised), self.rows.seen.take(self._held_out))
+
+    def _columns(self, iterates: Sequence[Iterate]) -> list[np.ndarray]:
+        covariances = self._covariances_at(iterates[0].heights.shape[1])
+        return list(map(self._held_out_columns, iterates, covariances, self.splits))
 
     def _held_out_columns(
         self, iterate: Iterate, units: BasisCovariance, split: Split

@@ -1,4 +1,4 @@
-"""The basis's covariance as one matrix: a step costs nothing per row, and P³ for P units."""
+"""The basis's covariance as one matrix: a step costs nothing per row, but the units cubed."""
 
 from collections.abc import Callable, Sequence
 

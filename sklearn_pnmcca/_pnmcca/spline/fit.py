@@ -15,13 +15,14 @@ from ..._data.outliers import columns_with_rare_groups
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
-from ..._io.table import Table
+from ..._io.table import Table, add_fields
 from ..._runtime import GIB, check_memory, progress_bar, single_threaded, warn
 from ..network import NetworkFit, PostNonlinearModule
 from ..training import TrainingLoop
-from .basis import Basis, KnotGrid
+from .basis import Basis
 from .cost import ALWAYS_DENSE, streams_moments, working_memory
 from .curves import SplineCurves, SplineLayer
+from .knots import KnotGrid
 from .loss import BasisCovariance, Iterate
 from .model_selection import SIZES, Options
 from .moments import Moments, measure
@@ -170,7 +171,7 @@ def _streamed_covariance(
     """Over the whole table; and the number of discordant rows."""
     moments, n_discordant = table.reduce(
         partial(_block_moments, problem.grid.basis(size), prepare, problem.device),
-        lambda first, second: (first[0].plus(second[0]), first[1] + second[1]),
+        lambda first, second: (add_fields(first[0], second[0]), first[1] + second[1]),
     )
     return problem.dense_covariance(moments, size), n_discordant
 

@@ -3,11 +3,12 @@
 Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x). Let C be the covariance of the curves, with its
 diagonal times 1 + shrinkage; C_d its within-view blocks; and L = Q C_d - C for Q views. Then
 
-    L w_k = λ_k C_d w_k,   w_k' C_d w_k = 1,   for the K smallest λ_k,
+    L w_k = λ_k C_d w_k,   w_k' C_d w_k = 1,   for the D smallest λ_k,
 
     loss(a) = Σ_k log λ_k + penalty(a).
 
-With two views, λ_k is 1 minus a canonical correlation. `penalty.py` writes out the second term.
+With two views, λ_k is 1 minus a canonical correlation. The logarithm has the same exact solution as
+the paper's sum, and gets there in far fewer steps. `penalty.py` writes out the second term.
 As w_k is stationary, its own change drops out of the gradient. With E_mn the factor of
 cov(f_m, f_n) in C_d, and F_mn that in L,
 

@@ -1,16 +1,17 @@
 """The choice of R, the prior, the smoothing and the shrinkage: what is tried, and what is taken."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..._data.covariance import MANY_COLUMNS
 from ..._runtime import Tick
-from ..._selection import NEGLIGIBLE, cv_results
-from .basis import KnotGrid
+from ..._selection import NEGLIGIBLE, cv_results, walk
 from .cross_validation import Candidate, Folds
+from .knots import KnotGrid
 from .problem import Settings
 
 ROBUST_FIRST = ("rank", "normal", "linear")
@@ -107,49 +108,39 @@ class Search:
         return _better(bent, best) if np.inf in self.options.smoothing else bent
 
     def improve(self, best: Candidate) -> Candidate:
-        return self._walk(self._walk(best, "smoothing", self.train), "size", self.train)
+        """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
+        for name in ("smoothing", "size"):
+            if len(values := getattr(self.options, name)) > 1:
+                best = walk(best, values, getattr(best.settings, name), partial(self._try, name))
+        return best
+
+    def _try(self, name: str, best: Candidate, value: float) -> Candidate:
+        return _better(self.train(best.settings.but(**{name: value}), best), best)
 
     def train(self, settings: Settings, start: Candidate | None) -> Candidate:
         """The shrinkage is chosen anew for any curves, since that needs no training."""
         with_shrinkage = self.folds.train(settings, start)
 
-        def judge(settings: Settings, start: Candidate | None) -> Candidate:
-            candidate = with_shrinkage(settings.shrinkage)
-            self.losses[settings] = candidate.verdict.loss
+        def judge(shrinkage: float) -> Candidate:
+            candidate = with_shrinkage(shrinkage)
+            self.losses[candidate.settings] = candidate.verdict.loss
             return candidate
 
+        def try_shrinkage(best: Candidate, shrinkage: float) -> Candidate:
+            latest = judge(shrinkage)
+            # A needless ridge would hide an exact fit from the stages to come.
+            is_no_worse = latest.verdict.loss < best.verdict.loss + NEGLIGIBLE
+            is_lower = shrinkage < best.settings.shrinkage
+            return latest if is_lower and is_no_worse else _better(latest, best)
+
         self.tick()
-        trained = judge(settings, start)
-        moved = self._walk(trained, "shrinkage", judge)
+        trained = judge(settings.shrinkage)
+        moved = walk(trained, self.options.shrinkage, settings.shrinkage, try_shrinkage)
         if settings.smoothing == np.inf or not moved.beats(trained):
             return moved
         # Curves adapt to the ridge, so the gain must hold once they are trained with it.
         with_shrinkage = self.folds.train(moved.settings, moved)
-        return _better(judge(moved.settings, moved), trained)
-
-    def _walk(
-        self, first: Candidate, name: str, step: Callable[[Settings, Candidate], Candidate]
-    ) -> Candidate:
-        """Toward the flexible end of the setting's values or, if that gains nothing, the other."""
-        values, best = list(getattr(self.options, name)), first
-        if len(values) == 1:
-            return best
-        index = values.index(getattr(first.settings, name))
-        for onward in values[index + 1 :], values[:index][::-1]:
-            for value in onward:
-                latest = step(best.settings.but(**{name: value}), best)
-                # A needless ridge would hide an exact fit from the stages to come.
-                is_needless = (
-                    name == "shrinkage"
-                    and value < best.settings.shrinkage
-                    and (latest.verdict.loss < best.verdict.loss + NEGLIGIBLE)
-                )
-                if not (is_needless or latest.beats(best)):
-                    break
-                best = latest
-            if best is not first:
-                break
-        return best
+        return _better(judge(moved.settings.shrinkage), trained)
 
     def results(self) -> dict[str, Any]:
         names = ("hidden_size", "prior", "smoothing", "shrinkage")

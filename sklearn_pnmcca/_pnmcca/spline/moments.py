@@ -27,9 +27,6 @@ class Moments(NamedTuple):
     with_covariates: np.ndarray  # (n_columns, n_splines, n_basis); n_basis may be 0
     covariate_products: np.ndarray  # (n_basis, n_basis)
 
-    def plus(self, other: "Moments") -> "Moments":
-        return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
-
     @property
     def n_rows(self) -> float:
         """Kish's effective number, which the scale of the weights does not change."""

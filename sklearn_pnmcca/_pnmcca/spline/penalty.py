@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 # The roughness is scaled so that a smoothing means the same curve at any hidden size.
 REFERENCE_SIZE = 48
-ENTROPY_WEIGHT = 20.0
+ENTROPY_WEIGHT = 20.0  # without it, curves leap at one row and components collapse
 
 
 class Penalty:

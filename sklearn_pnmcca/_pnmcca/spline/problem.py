@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from ..._io.rows import Rows
+from ..._io.table import add_fields
 from ..._linalg import distinct_rows
 from ..._runtime import in_threads
-from .basis import PRIORS, Basis, KnotGrid
+from .basis import Basis
 from .cost import ALWAYS_DENSE, prefers_dense
 from .curves import SplineCurves
 from .dense import DenseCovariance
+from .knots import PRIORS, KnotGrid
 from .loss import BasisCovariance, Iterate, Objective
 from .matrix_free import MatrixFreeCovariance
 from .moments import Moments, measure
@@ -48,14 +50,8 @@ class SplineProblem:
 
     def objective(self, units: BasisCovariance, settings: Settings) -> Objective:
         prior, is_fixed = self.prior(settings), torch.tensor(self.is_fixed, device=self.device)
-        return Objective(
-            units,
-            self.n_components,
-            prior,
-            settings.smoothing,
-            settings.shrinkage,
-            is_fixed[:, None],
-        )
+        penalties = settings.smoothing, settings.shrinkage
+        return Objective(units, self.n_components, prior, *penalties, is_fixed[:, None])
 
     def solver(
         self,
@@ -104,7 +100,7 @@ class SplineProblem:
         for number, row in enumerate(first):
             moments = measure(basis, rows.take(kind == number), self.device)
             for part in np.flatnonzero(membership[:, row]).tolist():
-                totals[part] = totals[part].plus(moments) if part in totals else moments
+                totals[part] = add_fields(totals[part], moments) if part in totals else moments
         return [self.dense_covariance(totals.pop(part), size) for part in range(len(parts))]
 
     def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:

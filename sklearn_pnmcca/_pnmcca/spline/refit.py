@@ -4,7 +4,6 @@ For many columns, their covariance is never formed. The weights are sought in a 
 view, which starts from the sample's solution and grows by the residuals (Davidson's method).
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from scipy.linalg import block_diag, orth
 
 from ..._data.covariance import MANY_COLUMNS, Covariance, FactorCovariance, FullCovariance
 from ..._io.rows import Rows
-from ..._io.table import Table
+from ..._io.table import Table, add_fields
 from ..._linalg import range_of, view_slices
 from ..linear import LinearCCA
 from .curves import SplineCurves
@@ -48,8 +47,7 @@ class Passes:
     def standardised(self, curves: SplineCurves) -> tuple[SplineCurves, float, int]:
         """The curves standardised and adjusted on these rows; their number; the discordant ones."""
         gram, cross, squares, squared_weight, n_discordant = self.table.reduce(
-            partial(_regression_sums, curves, self.prepare),
-            _add,
+            partial(_regression_sums, curves, self.prepare), add_fields
         )
         effects, weight = np.linalg.pinv(gram, 1e-13, hermitian=True) @ cross, gram[0, 0]
         variances, mean = (squares - (effects * cross).sum(axis=0)) / weight, cross[0] / weight
@@ -59,14 +57,9 @@ class Passes:
 
     def times(self, curves: SplineCurves, bases: Sequence[np.ndarray]) -> np.ndarray:
         total, weight = self.table.reduce(
-            partial(_block_products, curves, self.prepare, bases),
-            _add,
+            partial(_block_products, curves, self.prepare, bases), add_fields
         )
         return total / weight
-
-
-def _add(first: tuple, second: tuple) -> tuple:
-    return tuple(map(operator.add, first, second))
 
 
 def _regression_sums(curves: SplineCurves, prepare: Callable, block: Rows) -> tuple:
@@ -74,13 +67,8 @@ def _regression_sums(curves: SplineCurves, prepare: Callable, block: Rows) -> tu
     weights, columns = rows.relative_weights, curves.undistort(rows.cells)[0]
     basis = np.ones((len(weights), 1)) if rows.covariates is None else rows.covariates
     weighted = basis.T * weights
-    return (
-        weighted @ basis,
-        weighted @ columns,
-        weights @ columns**2,
-        weights @ weights,
-        n_discordant,
-    )
+    squares = weights @ columns**2
+    return weighted @ basis, weighted @ columns, squares, weights @ weights, n_discordant
 
 
 def _block_products(

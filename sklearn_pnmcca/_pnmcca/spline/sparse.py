@@ -2,34 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from ..._io.schema import Schema
-from ..._io.views import view_index
-from ..._linalg import principal_axes, view_slices
+from ..._linalg import largest_products, principal_axes, view_slices
 from ..linear import JITTER
 
 N_SCREENED = 4  # starts from single columns, beside the one from the dense weights
 MAX_SWEEPS = 50
-SCREEN_CELLS = 2**22
-
-
-def resolve_counts(n_nonzero: Any, schema: Schema) -> list[int]:
-    """The columns that a component may use, per view."""
-    widths, names = schema.widths, schema.view_names
-    if isinstance(n_nonzero, dict):
-        by_index = {view_index(view, names): count for view, count in n_nonzero.items()}
-        n_nonzero = [by_index.get(view) for view in range(len(widths))]
-    given = list(n_nonzero) if np.iterable(n_nonzero) else [n_nonzero] * len(widths)
-    is_valid = [each is None or (isinstance(each, int | np.integer) and each > 0) for each in given]
-    if len(given) != len(widths) or not all(is_valid):
-        raise ValueError(
-            f"n_nonzero={n_nonzero!r} must be a number above 0, or a list with such a number or "
-            f"None for each of the {len(widths)} views."
-        )
-    return [min(each or width, width) for each, width in zip(given, widths, strict=True)]
 
 
 def sparse_weights(
@@ -101,9 +81,5 @@ def _most_correlated(columns: np.ndarray, spans: Sequence[slice]) -> np.ndarray:
     """The columns that correlate most with some column of a later view."""
     peaks = np.zeros(columns.shape[1])
     for span in spans[:-1]:
-        later = columns[:, span.stop :]
-        step = max(SCREEN_CELLS // later.shape[1], 1)
-        for start in range(span.start, span.stop, step):
-            some = slice(start, min(start + step, span.stop))
-            peaks[some] = np.abs(columns[:, some].T @ later).max(axis=1)
+        peaks[span] = largest_products(columns[:, span].T, columns[:, span.stop :].T)
     return np.argsort(-peaks, kind="stable")[:N_SCREENED]
