@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 # Two workers with a thread each; more threads only compete for the cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow lint format typecheck docs install-check bench
+.PHONY: demo test test-slow lint format typecheck docs pictures install-check bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -38,6 +38,9 @@ typecheck: $(VENV)/installed-dev
 
 docs: $(VENV)/installed-dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
+
+pictures: $(VENV)/installed-dev
+	$(BIN)/python docs/save_pictures.py
 
 # The README's examples, run outside the checkout from a wheel and from a git install.
 install-check: $(VENV)/installed-dev

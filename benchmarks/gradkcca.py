@@ -1,20 +1,23 @@
-"""GradKCCA on seven planted relations: accuracy, and time beside kernel CCA."""
+"""GradKCCA on seven planted relations and on public tables, and its time beside kernel CCA."""
 
 import argparse
 import tracemalloc
+import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from _common import show, timed
+from _common import load_table, show, timed
 
-from sklearn_pnmcca import GradKCCA
+from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca._gradkcca.preimage import kernel_cca, preimages
 from sklearn_pnmcca._gradkcca.settings import settings_by_view
 
 TEST_ROWS = 2000
 SEEDS = range(10)
 BASELINE_ROWS = 500
+TABLES = ("cancer", "cite_seq", "infant_gut", "river_quality", "snareseq", "tcga", "tecator")
 
 
 class Task(NamedTuple):
@@ -63,23 +66,65 @@ def found(model: GradKCCA) -> bool:
     return all(set(np.argsort(-np.abs(each))[:2]) == {0, 1} for each in weights)
 
 
-def accuracy() -> None:
+def planted() -> None:
     rows = []
     for name, task in TASKS.items():
-        matched, default = [], []
+        sparsity, results = {"n_nonzero": task.settings.get("n_nonzero")}, []
         for seed in SEEDS:
             train, test = draw(task, seed)
-            sparsity = {"n_nonzero": task.settings.get("n_nonzero")}
-            for results, settings in ((matched, task.settings), (default, sparsity)):
-                model = GradKCCA(random_state=seed, **settings).fit(*train)
-                results.append((model.correlations(*test)[0], found(model)))
-        row = [name, task.n_rows, task.width]
-        for results in (matched, default):
-            scores, hits = np.transpose(results)
-            row += [round(scores.mean(), 3), round(scores.min(), 3), int(hits.sum())]
-        rows.append(row)
-    headers = ["task", "rows", "width", "mean", "worst", "found", "default", "worst", "found"]
-    show("Held-out correlation, with matched settings and with the default kernel", headers, rows)
+            results.append([])
+            for settings in task.settings, sparsity, sparsity | {"kernel": "auto"}:
+                fit = partial(GradKCCA(random_state=seed, **settings).fit, *train)
+                seconds, model = timed(fit, repeats=3)
+                results[-1].append((model.correlations(*test)[0], seconds, found(model)))
+        scores, seconds, hits = np.transpose(results)
+        slowdown = seconds[2] / seconds[0]
+        accuracy = np.round([*scores.mean(axis=1), scores[2].min()], 3)
+        rows.append([name, *accuracy, *np.round([slowdown.mean(), slowdown.max()], 1), hits.mean()])
+    headers = ["task", "matched", "default", "auto", "worst", "auto's time", "most", "found"]
+    show("Held-out correlation, and time as a multiple of the matched fit's", headers, rows)
+
+
+def unrelated() -> None:
+    rows = []
+    for name in ("bump", "linear", "wide"):
+        task, results = TASKS[name], []
+        for seed in SEEDS:
+            views = np.random.default_rng(seed).normal(
+                size=(2, task.n_rows + TEST_ROWS, task.width)
+            )
+            model = GradKCCA(kernel="auto", n_nonzero=task.settings.get("n_nonzero"))
+            model.set_params(random_state=seed).fit(*views[:, : task.n_rows])
+            results.append(
+                (model.correlations_[0], model.correlations(*views[:, task.n_rows :])[0])
+            )
+        training, held_out = np.transpose(results)
+        rows.append([task.n_rows, task.width, training.mean(), held_out.mean(), held_out.max()])
+    show(
+        'kernel="auto" on unrelated views', ["rows", "width", "training", "held-out", "most"], rows
+    )
+
+
+def public_tables(folder: Path) -> None:
+    models = {
+        "default": GradKCCA(2),
+        "linear": GradKCCA(2, kernel="linear"),
+        "linear, auto ridge": GradKCCA(2, kernel="linear", shrinkage="auto"),
+        "both auto": GradKCCA(2, kernel="auto", shrinkage="auto"),
+        "PostNonlinearCCA": PostNonlinearCCA(2),
+    }
+    rows = []
+    for name in TABLES:
+        table = load_table(folder, name)
+        rows.append([name])
+        for model in models.values():
+            model.set_params(views=table.views, random_state=0)
+            held_out = [
+                model.fit(table.X[table.fold != fold]).correlations(table.X[table.fold == fold])
+                for fold in range(3)
+            ]
+            rows[-1].append(round(np.mean(held_out), 2))
+    show("Mean held-out correlation of two components", ["table", *models], rows)
 
 
 def baseline_scores(task: Task, train, test) -> tuple[float, float]:
@@ -146,14 +191,13 @@ def growth() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["accuracy", "speed"])
+    parser.add_argument("--data", type=Path, help="the folder of .npz tables")
     arguments = parser.parse_args()
-    if arguments.only != "speed":
-        accuracy()
-        baselines()
-    if arguments.only != "accuracy":
-        beside_kernel_cca()
-        growth()
+    warnings.simplefilter("ignore", UserWarning)
+    for section in planted, unrelated, baselines, beside_kernel_cca, growth:
+        section()
+    if arguments.data:
+        public_tables(arguments.data)
 
 
 if __name__ == "__main__":

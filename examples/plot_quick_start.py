@@ -4,12 +4,7 @@ Quick start
 
 Two views share a hidden parabola. Each mixes it with signals of its own, and then bends every
 column. Linear CCA cannot undo the bends; ``PostNonlinearCCA`` learns them without labels.
-
-Given a file name, as in ``python examples/plot_quick_start.py docs/images/quick_start.png``, the
-script saves its first picture there.
 """
-
-import sys
 
 import matplotlib.pyplot as plt
 from sklearn.cross_decomposition import CCA
@@ -42,8 +37,6 @@ for ax, (name, embedding) in zip(axes[1:], embeddings.items(), strict=True):
     aligned = LinearRegression().fit(embedding, truth).predict(embedding)
     ax.scatter(*aligned.T, c=truth[:, 0], s=5)
     ax.set(title=name, xlabel=f"distance {subspace_distance(truth, embedding):.3f}")
-if sys.argv[-1].endswith(".png"):
-    figure.savefig(sys.argv[-1], dpi=110)
 
 # %%
 # These are the curves that straighten the columns.

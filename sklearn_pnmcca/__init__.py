@@ -9,7 +9,7 @@ from ._io.stacking import stack_views
 if TYPE_CHECKING:
     from ._pnmcca.estimator import PostNonlinearCCA
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GradKCCA",
