@@ -13,7 +13,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ._data.checks import check_shape
-from ._data.pairs import Pair, by_pair, paired_rows
+from ._data.pairs import Pair, by_pair, paired_rows, warn_of_wild_rows
 from ._data.splits import Splitter
 from ._data.summary import DataSummary
 from ._inputs import TableEstimator
@@ -279,7 +279,10 @@ class BaseMultiviewCCA(
         check_indexes_match([X, sample_weight], ["X", "sample_weight"], together=False)
         embeddings = np.asarray(self._embed(X, y))
         weights = read_weights(sample_weight, len(embeddings))
-        return paired_rows(self._split(embeddings), self._schema.view_labels, min_rows, weights)
+        pairs = paired_rows(views := self._split(embeddings), min_rows, weights)
+        for embedding, label in zip(views, self._schema.view_labels, strict=True):
+            warn_of_wild_rows(embedding, weights, label)
+        return pairs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._io.frames import labelled
 from ._io.reading import read_table
-from ._io.views import view_labels, view_names
 
 
 def _is_model(estimator: Any) -> bool:
@@ -38,11 +37,6 @@ def fit_argument(estimator: Any, name: str) -> str:
         step, last = estimator.steps[-1]
         return f"{step}__{fit_argument(last, name)}"
     return name
-
-
-def labels_of_views(model: Any) -> list[str]:
-    """How a message or a plot names each view of a fitted model."""
-    return view_labels(view_names(model.views), len(model.views_))
 
 
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:

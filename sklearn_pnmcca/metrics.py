@@ -11,7 +11,7 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from ._data.pairs import paired_rows
 from ._io.row_metadata import read_weights
 from ._linalg import orthonormal_basis, unit_columns
-from ._wrappers import labels_of_views, unwrap
+from ._wrappers import unwrap
 
 __all__ = [
     "clustering_accuracy",
@@ -134,7 +134,7 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
 
     model, X = unwrap(estimator, X)
     embeddings, ranks = model.transform_views(X, y, fill_value=np.nan), []
-    for first, second, _ in paired_rows(embeddings, labels_of_views(model), 2).values():
+    for first, second, _ in paired_rows(embeddings, 2).values():
         # Sorting first makes the strangers the same for any order of the rows.
         order = np.random.default_rng(0).permutation(np.lexsort([second[:, 0], first[:, 0]]))
         ranks.append(partner_ranks(first[order].T.copy(), second[order].T.copy()).mean())

@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.inspection._permutation import permutation_test
+from sklearn_pnmcca.metrics import match_score
 
 FIXED = {"hidden_size": 4, "smoothing": 10, "prior": "normal", "shrinkage": 0.01}
 GROUPS = np.repeat(np.arange(24), np.tile([2, 5, 8, 15], 6))
@@ -207,7 +208,17 @@ def test_other_estimators_and_lists_of_views_are_refused():
         run(quick(), [X[:, :3], X[:, 3:]])
 
 
-@pytest.mark.filterwarnings("ignore:Row .* standard deviations out")
+@pytest.mark.filterwarnings("error:Row .* standard deviations out")
+def test_only_a_score_that_one_wild_row_decides_warns_of_it(table):
+    model = GradKCCA(views=[4, 3], kernel="linear", random_state=0).fit(table)
+    clean, table[5, 0] = match_score(model, table), 1e6
+    assert match_score(model, table) == pytest.approx(clean, abs=0.01)
+    assert model.correlations(table, sample_weight=np.arange(200) != 5)[0] > 0.8
+    with pytest.warns(UserWarning, match="Row 5 lies .* in view 0, and dominates"):
+        assert model.correlations(table)[0] < 0.3
+
+
+@pytest.mark.filterwarnings("error:Row .* standard deviations out")
 def test_a_faulty_held_out_cell_does_not_hide_a_real_correlation(table):
     model = PostNonlinearCCA(1, views=[4, 3], prior="linear")
     clean = component_significance(model, table, n_permutations=19, random_state=0)

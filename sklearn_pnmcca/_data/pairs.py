@@ -14,19 +14,14 @@ Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and t
 
 
 def paired_rows(
-    embeddings: Sequence[Any],
-    labels: Sequence[str],
-    min_rows: int,
-    weights: np.ndarray | None = None,
+    embeddings: Sequence[Any], min_rows: int, weights: np.ndarray | None = None
 ) -> dict[tuple[int, int], Pair]:
-    """Each pair of views on the rows that have both, if enough do. `labels` names the views."""
+    """Each pair of views on the rows that have both, if enough do."""
     if len(embeddings) < 2:
         raise ValueError("With views=None the views are X and y, so this method needs y too.")
     embeddings = list(map(np.asarray, embeddings))
     if weights is not None:
         embeddings = [np.where(weights[:, None] > 0, each, np.nan) for each in embeddings]
-    for embedding, label in zip(embeddings, labels, strict=True):
-        _warn_of_wild_rows(embedding, label)
     pairs = {}
     for (i, first), (j, second) in combinations(enumerate(embeddings), 2):
         both = ~np.isnan(first[:, 0] + second[:, 0])
@@ -49,9 +44,11 @@ def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float)
     return matrices
 
 
-def _warn_of_wild_rows(embedding: np.ndarray, label: str) -> None:
+def warn_of_wild_rows(embedding: np.ndarray, weights: np.ndarray | None, label: str) -> None:
     """Warn if new rows lie so far out that they decide a correlation alone."""
     sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
+    if weights is not None:
+        sizes[weights == 0] = 0
     if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
         warn(
             f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in {label}, "

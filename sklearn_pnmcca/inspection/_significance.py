@@ -13,7 +13,7 @@ from .._data.pairs import by_pair, paired_rows
 from .._io.row_metadata import read_weights
 from .._linalg import paired_correlations
 from .._runtime import own_generator, progress_bar
-from .._wrappers import labels_of_views, unwrap
+from .._wrappers import unwrap
 from ._fitting import check_rows, fit_clone
 from ._permutation import EMBEDDING_LIMIT, permutation_test
 from ._splitting import hold_out
@@ -123,7 +123,7 @@ def component_significance(
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
         embeddings = list(map(np.asarray, model.transform_views(X_test, y_test, fill_value=np.nan)))
-        pairs = paired_rows(embeddings, labels_of_views(model), 3, weights)
+        pairs = paired_rows(embeddings, 3, weights)
     except ValueError as error:
         error.add_note(
             f"component_significance fits on {len(train)} rows and tests on {len(test)}. "
