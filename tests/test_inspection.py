@@ -213,7 +213,9 @@ def test_only_a_score_that_one_wild_row_decides_warns_of_it(table):
     model = GradKCCA(views=[4, 3], kernel="linear", random_state=0).fit(table)
     clean, table[5, 0] = match_score(model, table), 1e6
     assert match_score(model, table) == pytest.approx(clean, abs=0.01)
-    assert model.correlations(table, sample_weight=np.arange(200) != 5)[0] > 0.8
+    others = np.arange(200) != 5
+    expected = model.correlations(table[others])
+    assert model.correlations(table, sample_weight=others) == pytest.approx(expected)
     with pytest.warns(UserWarning, match="Row 5 lies .* in view 0, and dominates"):
         assert model.correlations(table)[0] < 0.3
 
