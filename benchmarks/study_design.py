@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from _common import factor_table, load_table, show, skewed, split_views, timed
 from clustering import nmi_and_purity
+from scipy.signal import lfilter
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, normalize
@@ -61,6 +62,20 @@ def subjects(rng, own):
     return X, {"age": covariates["age"][visits], "site": sites.astype(str), "groups": visits}
 
 
+def trend(rng, own):
+    """Series with a memory of about ten rows, and a curved trend."""
+    time = np.arange(N_ROWS)
+    memory = lfilter([0.6], [1, -0.8], own, axis=0)
+    return skewed(0.7 * (memory + age_effect(rng, 20 + time / 10))), {"time": time}
+
+
+def own_levels(rng, own):
+    """Sixty subjects with ten visits, each at levels of its own."""
+    visits = np.arange(N_ROWS) // 10
+    X = skewed(0.5 * (own + 1.5 * rng.normal(size=own.shape)[visits]))
+    return X, {"subject": visits.astype(str), "groups": visits}
+
+
 def regressed_out(X, covariates):
     numbers, text = (
         list(covariates.select_dtypes(**{how: "number"})) for how in ("include", "exclude")
@@ -77,13 +92,14 @@ def called_real(confounder, correlation, inside, seed):
     groups, covariates = covariates.pop("groups", None), pd.DataFrame(covariates)
     X = pd.DataFrame(X).add_prefix("x").join(covariates) if inside else regressed_out(X, covariates)
     model = PostNonlinearCCA(views=2, covariates=list(covariates) if inside else None)
-    result = component_significance(model, X, groups=groups, n_permutations=199, random_state=seed)
+    design = {"block_size": 20} if confounder is trend else {"groups": groups}
+    result = component_significance(model, X, n_permutations=199, random_state=seed, **design)
     return result.pvalues[0] <= LEVEL
 
 
 def error_rates(arguments):
     rows = []
-    for confounder in curved_age, site, depth, ordinal_items, subjects:
+    for confounder in curved_age, site, depth, ordinal_items, subjects, own_levels, trend:
         rates = [
             np.mean([called_real(confounder, *case, seed) for seed in range(arguments.tables)])
             for case in [(0, True), (0.5, True), (0, False), (0.5, False)]

@@ -1,6 +1,6 @@
 """How an estimator reads its arguments: what `fit` learns of the columns, and later calls obey."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._data.census import Outliers, count_outliers
 from ._data.checks import check_summary, warn_of_outliers, warn_of_summary
-from ._data.covariates import Terms, check_terms, choose_terms, with_basis
+from ._data.covariates import Terms, check_terms, choose_terms, warn_of_extrapolation, with_basis
 from ._data.outliers import mask_outliers
 from ._data.summary import DataSummary, summarise_table
+from ._io.categories import covariate_levels
 from ._io.containers import as_columns, header
 from ._io.reading import read_table
 from ._io.rows import Rows
@@ -82,7 +83,7 @@ class TableEstimator(BaseEstimator):
 
     def _cleaned(self, table: Table) -> Table:
         bounds, consequence = self._outlier_bounds, self._outlier_consequence
-        clean = partial(_clean, bounds, self._covariate_terms)
+        clean = partial(_clean_new, bounds, self._covariate_terms, table.labels[table.n_columns :])
         if table.is_lazy:  # its cells are not read until they are needed
             described = replace(table, sources=[])
             return table.cleaned(partial(_warn_and_clean, bounds, described, consequence, clean))
@@ -114,9 +115,26 @@ class TableEstimator(BaseEstimator):
         table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
         return self._cleaned(table)
 
+    def _read_with_own_basis(self, X: Any, y: Any) -> Rows:
+        """New rows, whose covariates have knots and levels of their own."""
+        fitted, bounds = self._schema, self._outlier_bounds
+        levels = covariate_levels(as_columns(X, "X"), fitted.covariates)
+        schema = replace(fitted, x_levels=fitted.x_levels | levels)
+        table = read_table(schema, X, y)
+        warn_of_outliers(count_outliers(table, bounds), table, self._outlier_consequence)
+        rows = table.load()
+        terms = choose_terms(rows, schema.n_levels)
+        check_terms(terms, table, self._fewest_components)
+        return _clean(bounds, terms, rows)
+
 
 def _clean(bounds: np.ndarray, terms: Terms, block: Rows) -> Rows:
     return with_basis(terms, mask_outliers(bounds, block))
+
+
+def _clean_new(bounds: np.ndarray, terms: Terms, labels: Sequence[str], block: Rows) -> Rows:
+    warn_of_extrapolation(terms, labels, block)
+    return _clean(bounds, terms, block)
 
 
 def _warn_and_clean(

@@ -52,6 +52,21 @@ def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
     return unwrap(estimator[-1], X)
 
 
+def embed_held_out(
+    model: Any, X: Any, y: Any, weights: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """Each view's embedding, NaN where it is absent; and the basis of any covariates.
+
+    Those are adjusted for on these rows alone. The fit's own effects would miss new levels and
+    later times, and their errors would tie the rows of a level together.
+    """
+    if not model._schema.covariates:
+        return list(map(np.asarray, model.transform_views(X, y, fill_value=np.nan))), None
+    rows = model._read_with_own_basis(X, y)._replace(weights=weights)
+    embeddings = model._projection().readjusted(rows).embed_views(range(len(model.views_)), rows)
+    return model._split(embeddings), rows.covariates
+
+
 def read_curves(model: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The columns of the views given, in view order: as the model reads them, and undistorted."""
     undistorted = np.asarray(model.undistort(X, y))

@@ -1,5 +1,7 @@
 """Covariates, weights, linear columns and ordered categories."""
 
+import warnings
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -11,13 +13,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 from sklearn.cluster import KMeans
 from sklearn.metrics import r2_score
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import EarlyStopping
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca.inspection import component_significance
+from sklearn_pnmcca.inspection._permutation import permutation_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 FIXED = {"hidden_size": 6, "smoothing": 30, "prior": "normal", "shrinkage": 0.01}
@@ -144,9 +147,65 @@ def test_the_test_is_not_fooled_by_confounders_and_survives_a_rare_level():
     assert component_significance(blind, X, random_state=0).pvalues[0] < 0.01
     X.loc[:9, "site"] = [f"rare {i // 2}" for i in range(10)]
     model = PostNonlinearCCA(**ADJUSTED, **FIXED)
-    with pytest.warns(UserWarning, match="level of a covariate that no training row has"):
-        result = component_significance(model, X, groups=subjects, random_state=0)
+    result = component_significance(model, X, groups=subjects, random_state=0)
+    assert set(X.site[result.test_rows]) - set(X.site[result.train_rows])
+    assert len(result.test_rows) == 200
     assert result.pvalues[0] > 0.05
+
+
+def nested(design, strength, seed=0):
+    """A factor under a far larger effect, which the training rows cannot tell for the others."""
+    rng, time = np.random.default_rng(seed), np.arange(600)
+    if design == "trend":
+        covariate, effect = time, np.outer(time / 100 + np.sin(time / 150), rng.uniform(1, 2, 6))
+        split, held_out = {"cv": TimeSeriesSplit(3)}, {"block_size": 8}
+    else:
+        covariate, effect = (
+            (time // 6).astype(str),
+            np.tile(rng.normal(0, 2, (100, 3)), 2)[time // 6],
+        )
+        split, held_out = {}, {"groups": time // 6}
+    mixed = effect + strength * rng.normal(size=(600, 1)) + rng.normal(size=(600, 6))
+    X = pd.DataFrame(np.exp(mixed / 3), columns=list("abcdef")).assign(covariate=covariate)
+    return PostNonlinearCCA(views=2, covariates=["covariate"], **split), X, held_out
+
+
+@pytest.mark.parametrize("design", ["trend", "subject"])
+@pytest.mark.parametrize("strength", [0, 1])
+def test_held_out_times_and_subjects_are_adjusted_on_their_own(design, strength):
+    model, X, held_out = nested(design, strength)
+    with warnings.catch_warnings(action="ignore"):  # without a factor, that there is none
+        result = component_significance(model.set_params(**FIXED), X, random_state=0, **held_out)
+    assert result.correlations[0] == pytest.approx(0.75 * strength, abs=0.15)  # 3 / (3 + 1)
+    assert (result.pvalues[0] <= 0.01) == bool(strength)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("design", ["trend", "subject"])
+def test_inner_folds_are_not_fooled_by_effects_that_they_hold_out(design):
+    for seed in range(3):
+        model, X, held_out = nested(design, 1, seed)
+        model.set_params(n_components="auto").fit(X, groups=held_out.get("groups"))
+        assert model.n_components_ == 1
+
+
+def test_shuffles_lose_the_freedom_that_the_adjustment_took():
+    """Adjusted within pairs, 60 rows are worth 30."""
+    rng, pairs = np.random.default_rng(0), np.eye(30).repeat(2, axis=0)
+    views, ones = list(rng.normal(size=(2, 60, 200))), np.ones(60)
+    pvalues = [
+        permutation_test([a[:, None], b[:, None]], ones, ones.astype(int), 19, rng, list, pairs)[0]
+        for a, b in zip(views[0].T, views[1].T, strict=True)
+    ]
+    assert np.mean(np.array(pvalues)[:, 0] <= 0.2) == pytest.approx(0.2, abs=0.06)
+
+
+def test_a_covariate_past_its_range_warns_and_does_not_run_away():
+    model, X, _ = nested("trend", 1)
+    model.set_params(cv=None, **FIXED).fit(X[:300])
+    with pytest.warns(UserWarning, match="300 row.*'covariate'.*outside its training range, 0 to"):
+        later = model.transform(X[300:])
+    assert_allclose(later, model.transform(X[300:].assign(covariate=299)))
 
 
 def test_weight_zero_is_absence_and_the_scale_is_free(make_model, table):
@@ -229,6 +288,13 @@ def test_linear_columns_stay_straight_and_the_rest_adapt(n_columns):
     undistorted = model.fit(X).undistort(X)
     assert correlation(undistorted[:, -1], X[:, -1]) > 1 - 1e-12
     assert correlation(undistorted[:, 0], X[:, 0]) < 0.999
+
+
+def test_a_linear_column_that_both_frames_have_is_ambiguous():
+    X = study()[0]
+    sensors, analyser = X[list("abc")], X[list("def")].rename(columns={"d": "a"})
+    with pytest.raises(ValueError, match="selects 'a', but both X and y have"):
+        PostNonlinearCCA(linear_columns=["a"]).fit(sensors, analyser)
 
 
 @pytest.mark.parametrize("levels", [["never", "rarely", "often"], [30, 10, 20]])

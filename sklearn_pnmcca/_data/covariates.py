@@ -8,8 +8,13 @@ from scipy.special import ndtr, ndtri
 
 from .._io.rows import Rows
 from .._io.table import Table
+from .._linalg import distinct_rows, principal_axes
+from .._runtime import warn
 
 Terms = list[np.ndarray | int]  # per covariate, its knots or its number of levels
+
+MANY_OUTSIDE = 0.2  # the share of new rows; far more than chance puts beyond the training range
+MOSTLY_HELD_OUT = 0.75
 
 
 def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
@@ -46,13 +51,48 @@ def with_basis(terms: Terms, rows: Rows) -> Rows:
     return rows._replace(covariates=np.hstack([np.ones((len(rows.cells), 1)), *columns]))
 
 
+def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> None:
+    """`labels` name the covariates."""
+    if rows.covariates is None:
+        return
+    for values, term, label in zip(rows.covariates.T, terms, labels, strict=True):
+        if isinstance(term, int):
+            continue
+        if (outside := (values < term[0]) | (values > term[-1])).mean() > MANY_OUTSIDE:
+            warn(
+                f"In {outside.sum()} row(s), the covariate in {label} lies outside its training "
+                f"range, {term[0]:.4g} to {term[-1]:.4g}. They are adjusted as at the end of that "
+                "range, so any further effect can pass for agreement. Refit with such rows."
+            )
+
+
+def effects_on(columns: np.ndarray, basis: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(n_basis, n_columns): each column's regression on the basis, over the cells that it has."""
+    effects, roots = np.empty((basis.shape[1], columns.shape[1])), np.sqrt(weights)[:, None]
+    first, kinds = distinct_rows(np.isnan(columns).T)
+    for kind, column in enumerate(first):
+        seen, alike = ~np.isnan(columns[:, column]), kinds == kind
+        design, targets = roots[seen] * basis[seen], roots[seen] * columns[np.ix_(seen, alike)]
+        effects[:, alike] = np.linalg.lstsq(design, targets)[0]
+    return effects
+
+
+def unseen_basis(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """The part of the held-out rows' basis of which the training rows know little or nothing.
+
+    That is a level, or a span of a number such as time, that lies mostly among the held-out rows.
+    """
+    scores = principal_axes(np.vstack([train, held_out]))[0][len(train) :]
+    basis, shares, _ = principal_axes(scores)
+    return basis[:, shares > MOSTLY_HELD_OUT]
+
+
 def _natural(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Natural cubic splines, each 1 at one knot and 0 at the others, and straight beyond them."""
+    """Natural cubic splines, each 1 at one knot and 0 at the others.
+
+    They are flat beyond the knots: the slope at an end rests on few rows, and would run away.
+    """
     if len(knots) < 2:
         return np.empty((len(values), 0))
     places, t = ((each - knots[0]) / (knots[-1] - knots[0]) for each in (knots, values))
-    splines = CubicSpline(places, np.eye(len(knots))[:, 1:], bc_type="natural")
-    inside = t.clip(0, 1)
-    basis, outside = splines(inside), t != inside
-    basis[outside] += splines(inside[outside], 1) * (t - inside)[outside, None]
-    return basis
+    return CubicSpline(places, np.eye(len(knots))[:, 1:], bc_type="natural")(t.clip(0, 1))

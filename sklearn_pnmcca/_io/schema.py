@@ -93,10 +93,16 @@ class Schema:
         known = dict(zip(self.view_names, self.views, strict=True))
         if self.y_is_view:
             known |= {name: [i] for name, i in zip(self.names(1), self.views[1], strict=True)}
+        in_both = set(self.x_labels or ()) & set(self.names(1) if self.y_is_view else ())
         known = {name: known[name] for name in known.keys() - set(self.x_labels or ())}
         chosen: list[int] = []
         if np.iterable(selector):
             keys = [selector] if isinstance(selector, str) else list(selector)
+            if ambiguous := [key for key in keys if key in in_both]:
+                raise ValueError(
+                    f"{subject} selects {ambiguous[0]!r}, but both X and y have a column of that "
+                    "name. Rename one, or select all of y with 'view1'."
+                )
             chosen = [column for key in keys for column in known.get(key, ())]
             selector = [key for key in keys if key not in known] or None
         chosen += [] if selector is None else select(selector, X, subject)

@@ -1,10 +1,12 @@
 """From undistorted columns to each view's embedding, and to their consensus."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from .._data.covariance import saved_covariance
+from .._data.covariates import effects_on
 from .._data.missing import Imputer
 from .._io.rows import Rows
 from .._linalg import LARGEST, view_slices
@@ -62,6 +64,14 @@ class Projection:
         if max(beyond.max(initial=0), -beyond.min(initial=0)) > LARGEST:
             return undistorted.clip(-LARGEST, LARGEST), beyond.clip(-LARGEST, LARGEST)
         return undistorted, beyond
+
+    def readjusted(self, rows: Rows) -> Self:
+        """With the covariates' effects estimated on these rows, and on their basis."""
+        assert rows.covariates is not None
+        undistorted = self.curves.undistort(rows.cells)[0]
+        effects = effects_on(undistorted, rows.covariates, rows.relative_weights)
+        curves = type(self.curves)(self.curves.state | {"effects": effects})
+        return type(self)(curves, [span.stop - span.start for span in self.spans], self.state)
 
     def imputer(self, columns: np.ndarray | slice) -> Imputer:
         """For these columns, from one another alone. Every block of a table asks for the same."""

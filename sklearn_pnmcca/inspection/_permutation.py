@@ -1,10 +1,11 @@
 """A permutation test of the agreement between embeddings, component by component."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
 
+from .._linalg import principal_axes
 from .._runtime import Tick
 
 # In training deviations. One wild row would otherwise be the whole statistic.
@@ -19,12 +20,14 @@ def permutation_test(
     n_permutations: int,
     rng: np.random.Generator,
     tick: Tick,
+    covariates: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One-sided p-values, and the correlations (n_permutations, n_components) of shuffled views.
 
     The p-values are (1 + n_pairs, n_components): for all views together, then for each pair.
     The embeddings are NaN where their view is absent. Their rows are consecutive units of the
-    given sizes, which are shuffled whole.
+    given sizes, which are shuffled whole. If they were adjusted for a basis of `covariates` on
+    these very rows, so is each shuffle, which then loses as much freedom (Freedman and Lane).
     """
     present = [~np.isnan(embedding[:, :1]) for embedding in embeddings]
     clipped = [each.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT) for each in embeddings]
@@ -32,14 +35,32 @@ def permutation_test(
     # The last column rides along to count the rows that two views have in common.
     views = [np.hstack(each) for each in zip(innovations, present, strict=True)]
     starts = np.cumsum(unit_sizes) - unit_sizes
+    adjusted = _adjuster(covariates, weights)
+    views = list(map(adjusted, views))
     observed, _ = _agreement(views, weights, starts)
     as_large, null = np.zeros(observed.shape), np.empty((n_permutations, observed.shape[1]))
     for permutation in range(n_permutations):
         shuffled = [view.take(_shuffle(starts, unit_sizes, rng), axis=0) for view in views[1:]]
-        statistic, null[permutation] = _agreement([views[0], *shuffled], weights, starts)
+        statistic, null[permutation] = _agreement(
+            [views[0], *map(adjusted, shuffled)], weights, starts
+        )
         as_large += statistic >= observed - TIE
         tick()
     return (1 + as_large) / (1 + n_permutations), null
+
+
+def _adjuster(basis: np.ndarray | None, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    if basis is None:
+        return lambda view: view
+    roots = np.sqrt(weights)[:, None]
+    scores = principal_axes(roots * basis)[0]
+    to_effects, from_effects = (roots * scores).T, scores / roots
+
+    def adjusted(view: np.ndarray) -> np.ndarray:
+        values, present = view[:, :-1], view[:, -1:]
+        return np.hstack([(values - from_effects @ (to_effects @ values)) * present, present])
+
+    return adjusted
 
 
 def _innovations(

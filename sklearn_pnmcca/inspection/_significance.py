@@ -13,7 +13,7 @@ from .._data.pairs import by_pair, paired_rows
 from .._io.row_metadata import read_weights
 from .._linalg import paired_correlations
 from .._runtime import own_generator, progress_bar
-from .._wrappers import unwrap
+from .._wrappers import embed_held_out, unwrap
 from ._fitting import check_rows, fit_clone
 from ._permutation import EMBEDDING_LIMIT, permutation_test
 from ._splitting import hold_out
@@ -49,6 +49,7 @@ def component_significance(
 
     A clone of `estimator` is fitted once, on part of the rows. On the rest, each component is
     cleared of the earlier ones, and the views' agreement is compared with that of shuffled views.
+    The effects of any covariates are estimated afresh there.
 
     Parameters
     ----------
@@ -122,7 +123,7 @@ def component_significance(
             )
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
-        embeddings = list(map(np.asarray, model.transform_views(X_test, y_test, fill_value=np.nan)))
+        embeddings, basis = embed_held_out(model, X_test, y_test, weights)
         pairs = paired_rows(embeddings, 3, weights)
     except ValueError as error:
         error.add_note(
@@ -135,7 +136,9 @@ def component_significance(
         paired_correlations(a.clip(*limits), b.clip(*limits), w) for a, b, w in pairs.values()
     ]
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
-        pvalues, null = permutation_test(embeddings, weights, unit_sizes, n_permutations, rng, tick)
+        pvalues, null = permutation_test(
+            embeddings, weights, unit_sizes, n_permutations, rng, tick, basis
+        )
     of_pair = dict(zip(combinations(range(len(embeddings)), 2), pvalues[1:], strict=True))
     return Bunch(
         correlations=np.mean(correlations, axis=0),

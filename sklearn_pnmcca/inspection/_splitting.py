@@ -7,12 +7,9 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from .._data.groups import independent_units
-from .._io.categories import covariate_levels
-from .._io.numeric import numeric_columns
 from .._io.reading import read_numbers
 from .._io.row_metadata import read_groups
 from .._io.views import resolve_covariates, resolve_views
-from .._runtime import warn
 from .._wrappers import innermost
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
@@ -32,44 +29,21 @@ def hold_out(
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     units = np.arange(len(rows)) if block_size else independent_rows(estimator, X, y, groups, rows)
     train, test, sizes = _split(units, test_size, block_size, rng)
-    train, test = rows[train], rows[test]
-    known = has_known_levels(estimator, X, train)[test]
-    if not known.all():
-        warn(
-            f"{(~known).sum()} held-out row(s) have a level of a covariate that no training row "
-            "has, so they cannot be adjusted, and are left out of the test."
-        )
-        sizes = np.add.reduceat(known.astype(int), np.cumsum(sizes) - sizes)
-        _check_units(int((sizes > 0).sum()), "unit(s) with known levels", "Merge rare levels")
-    return train, test[known], sizes[sizes > 0]
+    return rows[train], rows[test], sizes
 
 
 def independent_rows(estimator: Any, X: Any, y: Any, groups: Any, rows: np.ndarray) -> np.ndarray:
     """For each of these rows a number from 0 up, shared within a group and among copies."""
     views, used = innermost(estimator).views, None
     if views is not None and not isinstance(estimator, Pipeline):
-        used = np.concatenate(resolve_views(views, X, _covariates(estimator, X))).tolist()
+        covariates = resolve_covariates(innermost(estimator).covariates, X)
+        used = np.concatenate(resolve_views(views, X, covariates)).tolist()
     second = read_numbers(y) if views is None and y is not None else ()
     columns = chain([np.zeros(X.shape[0])], read_numbers(X, used), second)
     numbers = read_groups(groups, X.shape[0])
     return independent_units(
         (each[rows] for each in columns), None if numbers is None else numbers[rows]
     )
-
-
-def has_known_levels(estimator: Any, X: Any, train: np.ndarray) -> np.ndarray:
-    """Which rows have only such levels of the covariates as the training rows have."""
-    known, levels = np.ones(X.shape[0], dtype=bool), covariate_levels(X, _covariates(estimator, X))
-    if levels:
-        for column in np.asarray(numeric_columns(X, np.array(list(levels)), "X", levels)[0]).T:
-            known &= np.isin(column, column[train]) | np.isnan(column)
-    return known
-
-
-def _covariates(estimator: Any, X: Any) -> list[int]:
-    if isinstance(estimator, Pipeline):  # whose model selects from another table than X
-        return []
-    return resolve_covariates(getattr(innermost(estimator), "covariates", None), X)
 
 
 def _split(

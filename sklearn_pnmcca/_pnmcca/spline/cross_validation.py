@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._data.covariates import effects_on, unseen_basis
 from ..._data.splits import Split
 from ..._linalg import view_slices
 from ..._runtime import in_threads
@@ -44,6 +45,10 @@ class Folds:
         held_out = self._held_out = np.concatenate([test for _, test in splits])
         self._weights, self._units = rows.seen.relative_weights[held_out], units[held_out]
         self._covariances: dict[int, list[BasisCovariance]] = {}
+        basis = rows.seen.covariates
+        self._unseen = (
+            [] if basis is None else [unseen_basis(basis[a], basis[b]) for a, b in splits]
+        )
 
     def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
         verdict = judge(embeddings, self._weights, self._units)
@@ -106,18 +111,18 @@ class Folds:
 
     def _columns(self, iterates: Sequence[Iterate]) -> list[np.ndarray]:
         covariances = self._covariances_at(iterates[0].heights.shape[1])
-        return list(map(self._held_out_columns, iterates, covariances, self.splits))
+        return list(map(self._held_out_columns, iterates, covariances, range(len(iterates))))
 
-    def _held_out_columns(
-        self, iterate: Iterate, units: BasisCovariance, split: Split
-    ) -> np.ndarray:
-        """(n_columns, n_rows), centred and adjusted as the fold's training rows are."""
-        heights, rows = iterate.heights, self.rows.seen.take(split[1])
+    def _held_out_columns(self, iterate: Iterate, units: BasisCovariance, fold: int) -> np.ndarray:
+        """(n_columns, n_rows), centred and adjusted by the fold's training rows, where they can."""
+        heights, rows = iterate.heights, self.rows.seen.take(self.splits[fold][1])
         basis = self.problem.grid.basis(heights.shape[1])
         columns = basis.evaluate(heights.cpu().numpy(), rows.cells)
         columns -= (units.means * heights).sum(1).cpu().numpy()
         if rows.covariates is not None:
             columns -= rows.covariates @ units.effects(heights).cpu().numpy()
+            if (unseen := self._unseen[fold]).size:
+                columns -= unseen @ effects_on(columns, unseen, rows.relative_weights)
         return columns.T
 
     def _covariances_at(self, size: int) -> list[BasisCovariance]:

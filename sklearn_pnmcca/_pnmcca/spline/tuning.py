@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..._data.census import views_present
 from ..._data.covariance import MANY_COLUMNS
+from ..._data.covariates import effects_on
 from ..._data.groups import independent_units
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
@@ -169,13 +170,7 @@ def _normal_scores(problem: SplineProblem, size: int, rows: Rows) -> SplineCurve
     columns = np.ma.masked_invalid(basis.evaluate(np.exp(log_heights), rows.cells))
     mean, effects = columns.mean(axis=0).filled(0.0), np.zeros((0, columns.shape[1]))
     if (known := rows.covariates) is not None:
-        centred = (columns - mean).T
-        effects = np.transpose(
-            [
-                np.linalg.lstsq(known[~np.ma.getmaskarray(each)], each.compressed())[0]
-                for each in centred
-            ]
-        )
+        effects = effects_on((columns - mean).filled(np.nan), known, np.ones(len(known)))
         columns = columns - known @ effects
     inverse_scale = (1 / columns.std(axis=0)).filled(0.0) * ~problem.grid.is_constant
     return SplineCurves.of(basis, log_heights, mean, inverse_scale, effects)
