@@ -104,6 +104,20 @@ def test_a_drifting_sensor_shows_and_since_when(make_model):
     assert np.argmax(display.smoothed_[:, 2] > shifts.max() / 2) == pytest.approx(200, abs=10)
 
 
+def test_an_outage_is_left_blank():
+    days = np.datetime64("2024-01-01T00") + 24 * np.r_[0:40, 70:100]
+    display = ResidualDisplay(residuals=np.ones((70, 1)), names=["a"], times=days)
+    strip = display.plot(Figure().subplots(), window=1).mesh_.get_array()[0]
+    assert strip.mask.mean() == pytest.approx(0.3, abs=0.03)
+    assert strip.mask[30:47].all()
+
+
+def test_a_wild_sensor_stays_the_darkest():
+    display = ResidualDisplay(residuals=np.tile([-400.0, 1000], (9, 1)), names=["a", "b"])
+    tinted, wild = display.plot(Figure().subplots()).smoothed_.T
+    assert_allclose(tinted / wild, -0.4)
+
+
 def two_factors(strengths, n_rows=300):
     rng = np.random.default_rng(0)
     mixing = np.tile(np.diag(strengths), 2)

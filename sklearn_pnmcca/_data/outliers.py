@@ -48,8 +48,8 @@ def find_breaks(column: int, marginal: Marginal, share: float) -> Iterator[Break
 
 def _longest_step(tail: np.ndarray, counts: np.ndarray) -> float:
     """In a tail with Hill index g, the log of the last step is exponential with mean g or less."""
-    logs = np.log(tail[:-1] / tail[-1])
-    hill = np.average(logs, weights=counts[: len(logs)]) if len(logs) else 1.0
+    logs, counts = np.log(tail[:-1] / tail[-1]), counts[: len(tail) - 1]
+    hill = np.average(logs, weights=counts) if counts.sum() > 2 else 1.0  # of fewer, it is chance
     return max(OUTLIER_ODDS ** min(hill, 1.0), SHORTEST_STEP)
 
 

@@ -46,8 +46,8 @@ def check_indexes_match(
             how = "is ordered differently from" if np.all(index.isin(reference)) else "differs from"
             raise ValueError(
                 f"The index of {name} {how} that of {reference_name}, so their rows may not "
-                "describe the same samples. Align them with `b.reindex(a.index)`, or drop the "
-                "index with `.reset_index(drop=True)` if the rows already match."
+                "describe the same samples. Give one the other's index with `.reindex`, or drop "
+                "the index with `.reset_index(drop=True)` if the rows already match."
             )
 
 

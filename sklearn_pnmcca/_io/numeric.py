@@ -99,6 +99,6 @@ def _refuse_dates(found: bool) -> None:
 def not_numeric(data: Any, column: int, name: str) -> str:
     return (
         f"The values in {column_label(column_names(data), int(column), name)} are text or "
-        "otherwise not numbers. Convert that column, make it an ordered category, or leave it "
-        "out of the views."
+        "otherwise not numbers. Convert that column (a date to days, say), make it an ordered "
+        "category, or leave it out."
     )

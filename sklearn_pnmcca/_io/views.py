@@ -88,7 +88,8 @@ def _check_widths(widths: list[int], labels: Sequence[str], total: int, has: str
     if sum(widths) != total:
         raise ValueError(
             f"The view widths {widths} add up to {sum(widths)}, but {has}. "
-            "Give one width per view, covering every column, or give column selectors."
+            "Widths, as from stack_views, must cover every column: drop those that are in no view, "
+            "or list each view's columns instead."
         )
 
 

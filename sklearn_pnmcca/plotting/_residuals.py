@@ -14,6 +14,7 @@ from ..inspection import column_residuals
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
 
 FULL_COLOUR = 3  # standard deviations, at least
+CAP = 10 * FULL_COLOUR
 MAX_STEPS = 1000
 
 
@@ -128,20 +129,21 @@ class ResidualDisplay:
         window = round(n_rows**0.5) if window is None else window
         check_scalar(window, "window", Integral, min_val=1)
         check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        # One wild cell would colour its whole window.
-        capped = np.nan_to_num(self.residuals).clip(-10 * FULL_COLOUR, 10 * FULL_COLOUR)
+        # One wild cell would colour its whole window. Its row is scaled, so it stays the darkest.
+        capped = np.nan_to_num(self.residuals)
+        capped = capped / (np.abs(capped).max(axis=1, keepdims=True) / CAP).clip(1)
         total, share = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))
         self.smoothed_ = total / np.where(share > 0.5 / window, share, np.nan)
         peaks = np.abs(np.nan_to_num(self.smoothed_)).max(axis=0, keepdims=True)
         shown = strongest(peaks, max_columns)
-        rows = slice(None, None, -(-n_rows // MAX_STEPS))
         times = np.arange(n_rows) if self.times is None else self.times
 
         ax = self.ax_ = axes_or_new(ax, 8, max(1.1 + 0.3 * len(shown), 2.4))
         self.figure_ = ax.figure
         limit = peaks.max(initial=FULL_COLOUR)  # so that the column to blame is the darkest
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "rasterized": True}
-        strips = times[rows], np.arange(len(shown)), self.smoothed_[rows, shown].T
+        steps, values = _at_even_steps(times, self.smoothed_[:, shown], window)
+        strips = steps, np.arange(len(shown)), values.T
         self.mesh_ = ax.pcolormesh(*strips, **{**style, **mesh_kw})
         ax.set_yticks(range(len(shown)), [shorten(self.names[i]) for i in shown], **PLAIN_TEXT)
         ax.set(facecolor="0.6", ylim=(len(shown) - 0.5, -0.5), xlabel="row" * (self.times is None))
@@ -153,3 +155,17 @@ class ResidualDisplay:
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
         ax.figure.colorbar(self.mesh_, ax=ax, label="standard deviations")
         return self
+
+
+def _at_even_steps(
+    times: np.ndarray, values: np.ndarray, window: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest row's values; NaN in an outage, where none lies within half a window."""
+    distinct, first = np.unique(times, return_index=True)
+    if len(distinct) < 2:
+        return distinct, values[first]
+    span = distinct[-1] - distinct[0]
+    places, steps = (distinct - distinct[0]) / span, np.linspace(0, 1, min(len(first), MAX_STEPS))
+    nearest = np.interp(steps, places, np.arange(len(places))).round().astype(int)
+    is_near = np.abs(places[nearest] - steps) <= (window + 1) / 2 * np.median(np.diff(places))
+    return distinct[0] + span * steps, np.where(is_near[:, None], values[first[nearest]], np.nan)

@@ -26,3 +26,10 @@ def test_a_column_passed_as_regular_varies_and_has_no_bound(n_rows):
     if n_rows >= 200:
         assert plainly_regular(normal).mean() > 0.95
         assert any(map(has_a_break, cells.T))
+
+
+@pytest.mark.parametrize("n_rows", [6, 7, 8, 9])
+def test_a_few_normal_cells_seldom_hold_an_outlier(n_rows):
+    columns = np.random.default_rng(0).normal(size=(300, n_rows))
+    breaks = [find_breaks(0, Marginal.of(column), MAX_OUTLIER_SHARE) for column in columns]
+    assert sum(each.is_wild for found in breaks for each in found) <= 3
