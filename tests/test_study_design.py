@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import EarlyStopping
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
-from sklearn_pnmcca.inspection import component_significance
+from sklearn_pnmcca.inspection import bootstrap_components, component_significance
 from sklearn_pnmcca.inspection._permutation import permutation_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -187,6 +187,15 @@ def test_inner_folds_are_not_fooled_by_effects_that_they_hold_out(design):
         model, X, held_out = nested(design, 1, seed)
         model.set_params(n_components="auto").fit(X, groups=held_out.get("groups"))
         assert model.n_components_ == 1
+
+
+def test_the_bootstrap_adjusts_the_subjects_that_it_leaves_out():
+    model, X, held_out = nested("subject", 1)
+    model.set_params(**FIXED)
+    result = bootstrap_components(model, X, n_resamples=20, random_state=0, **held_out)
+    low, high = result.correlation_intervals[0]
+    assert low < 0.75 < high < low + 0.16  # four standard errors, for the rows left out, are 0.13
+    assert result.stability[0] > 0.97
 
 
 def test_shuffles_lose_the_freedom_that_the_adjustment_took():

@@ -13,10 +13,11 @@ from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._data.pairs import paired_rows
 from .._io.row_metadata import read_weights
-from .._linalg import unit_columns
+from .._linalg import paired_correlations, unit_columns
 from .._runtime import own_generator, progress_bar, warn
-from .._wrappers import read_curves, unwrap
+from .._wrappers import embed_held_out, read_curves, unwrap
 from ._fitting import check_rows, fit_clone
 from ._loadings import loadings_table, weights_by_view
 from ._splitting import independent_rows
@@ -197,7 +198,8 @@ class _Refitter:
             model.fit(self.X, self.y, self.weights * counts, self.groups)
             likeness, curves = self._embedding(model).T @ self.embedding, None
             if np.count_nonzero(left_out) > 2:
-                correlations = model.correlations(self.X, self.y, sample_weight=left_out)
+                pairs = paired_rows(embed_held_out(model, self.X, self.y, left_out)[0], 3, left_out)
+                correlations = np.mean([paired_correlations(*pair) for pair in pairs.values()], 0)
             if self.points is not None:
                 curves = np.take_along_axis(read_curves(model, self.X, self.y)[1].T, self.points, 1)
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
@@ -209,8 +211,8 @@ class _Refitter:
         )
 
     def _embedding(self, model: Any) -> np.ndarray:
-        views = model.transform_views(self.X, self.y)
-        return unit_columns(np.asarray(sum(views)), self.weights)
+        views = embed_held_out(model, self.X, self.y, self.weights)[0]
+        return unit_columns(np.nansum(views, axis=0), self.weights)
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:
