@@ -217,6 +217,13 @@ def test_a_covariate_past_its_range_warns_and_does_not_run_away():
     assert_allclose(later, model.transform(X[300:].assign(covariate=299)))
 
 
+@pytest.mark.parametrize("model", [PostNonlinearCCA(views=2), GradKCCA(views=2, kernel="auto")])
+def test_one_group_leaves_nothing_to_choose_on(model):
+    with pytest.warns(UserWarning, match="All rows are in one group"):
+        model.fit(study(100)[0][list("abcdef")], groups=np.zeros(100))
+    assert not hasattr(model, "cv_results_")
+
+
 def test_weight_zero_is_absence_and_the_scale_is_free(make_model, table):
     weights = np.random.default_rng(0).uniform(1, 3, 200) * (np.arange(200) % 4 > 0)
     kept, spoiled = weights > 0, np.where(weights[:, None] > 0, table, np.inf)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from .._runtime import warn
+
 N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
 ENOUGH_HELD_OUT = 500
 
@@ -49,6 +51,11 @@ class Splitter:
             raise ValueError(
                 f"cv={self.cv} asks for more folds than {len(units)} paired rows in "
                 f"{units.max() + 1} independent group(s) can fill. Lower cv."
+            )
+        if self.groups is not None and not units.any():
+            warn(
+                "All rows are in one group, so none can be held out, and automatic settings keep "
+                "their first guess. Pass more groups, or leave `groups` out."
             )
         fold = rng.permutation(units.max() + 1)[units] % max(count, 1)
         if self.cv is None:  # on a long table, fewer folds than would cover it
