@@ -40,7 +40,7 @@ def cv_results(params: list[dict[str, Any]], scores: np.ndarray) -> dict[str, An
     """The settings tried, in the form of a search's `cv_results_`."""
     return {
         "params": params,
-        **{f"param_{name}": [each[name] for each in params] for name in params[0]},
+        **{f"param_{name}": np.array([each[name] for each in params]) for name in params[0]},
         "mean_test_score": scores,
         "rank_test_score": 1 + (scores > scores[:, None]).sum(axis=1),
     }

@@ -199,6 +199,7 @@ def test_cv_and_its_results(table):
     model = models[0]
     chosen = {name: getattr(model, f"{name}_") for name in FIXED}
     assert chosen in model.cv_results_["params"]
+    assert (model.cv_results_["param_prior"] == model.prior_).any()
     assert not hasattr(model.set_params(**FIXED).fit(table), "cv_results_")
 
 
