@@ -2,13 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
-
-from ._io.frames import labelled
-from ._io.reading import read_table
 
 
 def _is_model(estimator: Any) -> bool:
@@ -50,32 +46,3 @@ def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
     if X is not None and len(estimator) > 1:
         X = estimator[:-1].transform(X)
     return unwrap(estimator[-1], X)
-
-
-def embed_held_out(
-    model: Any, X: Any, y: Any, weights: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray | None]:
-    """Each view's embedding, NaN where it is absent; and the basis of any covariates.
-
-    Those are adjusted for on these rows alone. The fit's own effects would miss new levels and
-    later times, and their errors would tie the rows of a level together.
-    """
-    if not model._schema.covariates:
-        return list(map(np.asarray, model.transform_views(X, y, fill_value=np.nan))), None
-    rows = model._read_with_own_basis(X, y)._replace(weights=weights)
-    embeddings = model._projection().readjusted(rows).embed_views(range(len(model.views_)), rows)
-    return model._split(embeddings), rows.covariates
-
-
-def read_curves(model: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of the views given, in view order: as the model reads them, and undistorted."""
-    undistorted = np.asarray(model.undistort(X, y))
-    positions = np.concatenate(model.views_)[: undistorted.shape[1]]
-    cells = read_table(model._schema, X, y).load().cells[:, : len(positions)]
-    return cells, undistorted[:, np.argsort(np.argsort(positions))]
-
-
-def read_residuals(model: Any, X: Any, y: Any, like: Any) -> Any:
-    """As a frame with the index of `like`, unless that is None."""
-    residuals, names = model._by_column(model._projection().residuals, X, y)
-    return labelled(residuals, names, like, like is not None)

@@ -15,7 +15,7 @@ LAYERS = [
     ["_linalg", "_runtime", "_jit", "_selection"],
     ["_io", "_matching"],
     ["_data"],
-    ["_wrappers", "_persistence"],
+    ["_wrappers", "_readout", "_persistence"],
     ["metrics", "datasets", "_inputs", "_diagnostics"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],

@@ -58,7 +58,8 @@ class _Tangent:
         for _ in range(MAX_SWAPS):
             if (swap := self._best_swap(chosen, gram)) is None:
                 break
-            place, chosen[swap[0]] = swap
+            place, column = swap
+            chosen[place] = column
             gram[place] = self._gram(chosen[[place]])
         point = np.zeros((1, len(self.point)))
         point[0, chosen] = np.linalg.solve(gram[:, chosen], self.products[chosen])

@@ -16,8 +16,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data.pairs import paired_rows
 from .._io.row_metadata import read_weights
 from .._linalg import paired_correlations, unit_columns
+from .._readout import embed_held_out, read_curves, read_undistorted
 from .._runtime import own_generator, progress_bar, warn
-from .._wrappers import embed_held_out, read_curves, unwrap
+from .._wrappers import unwrap
 from ._fitting import check_rows, fit_clone
 from ._loadings import loadings_table, weights_by_view
 from ._splitting import independent_rows
@@ -201,7 +202,8 @@ class _Refitter:
                 pairs = paired_rows(embed_held_out(model, self.X, self.y, left_out)[0], 3, left_out)
                 correlations = np.mean([paired_correlations(*pair) for pair in pairs.values()], 0)
             if self.points is not None:
-                curves = np.take_along_axis(read_curves(model, self.X, self.y)[1].T, self.points, 1)
+                undistorted = read_undistorted(model, self.X, self.y)
+                curves = np.take_along_axis(undistorted.T, self.points, 1)
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
         loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))

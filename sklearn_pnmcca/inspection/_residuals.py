@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .._wrappers import read_residuals, unwrap
+from .._readout import read_residuals
+from .._wrappers import unwrap
 
 
 def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:

@@ -12,8 +12,9 @@ from sklearn.utils._param_validation import HasMethods, Interval, validate_param
 from .._data.pairs import by_pair, paired_rows
 from .._io.row_metadata import read_weights
 from .._linalg import paired_correlations
+from .._readout import embed_held_out
 from .._runtime import own_generator, progress_bar
-from .._wrappers import embed_held_out, unwrap
+from .._wrappers import unwrap
 from ._fitting import check_rows, fit_clone
 from ._permutation import EMBEDDING_LIMIT, permutation_test
 from ._splitting import hold_out

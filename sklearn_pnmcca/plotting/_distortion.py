@@ -10,7 +10,8 @@ from sklearn.utils import check_scalar
 from .._data.marginals import Marginal
 from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
 from .._io.views import view_names
-from .._wrappers import read_curves, unwrap
+from .._readout import read_curves
+from .._wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,

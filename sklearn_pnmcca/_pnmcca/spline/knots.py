@@ -12,9 +12,8 @@ from ._compiled import frozen
 from .basis import Basis
 
 PRIORS = ("normal", "linear", "rank")
-PRIOR_BANDWIDTH = (
-    0.15  # in normal scores; unsmoothed, the prior nearly doubles an exact fit's error
-)
+# In normal scores. Unsmoothed, the prior nearly doubles an exact fit's error.
+PRIOR_BANDWIDTH = 0.15
 
 
 class KnotGrid:
