@@ -2,6 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Protocol, Self
@@ -54,6 +55,7 @@ class BaseMultiviewCCA(
     _parameter_constraints: ClassVar[dict] = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "views": [None, Integral, dict, "array-like"],
+        "block_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "outliers": [StrOptions({"auto", "keep"})],
         "memory_limit": [Interval(Real, 0, np.inf, closed="right")],
         "random_state": ["random_state"],
@@ -106,11 +108,15 @@ class BaseMultiviewCCA(
             [X, sample_weight, groups], ["X", "sample_weight", "groups"], together=False
         )
         n_rows, labels = table.n_rows, None if self.views is None else y
-        table = table.weighted(read_weights(sample_weight, n_rows))
+        groups = read_groups(groups, n_rows)
+        table = replace(table, units=groups).weighted(read_weights(sample_weight, n_rows))
         check_shape(table, self._fewest_components)
         draft._check_problem(table)
-        splitter = Splitter(self.cv, n_rows, read_groups(groups, n_rows), labels, table.row_numbers)
-        draft._fit(*draft._summarise(table), splitter)
+        table, summary = draft._summarise(table)
+        is_series = summary.block_size > 1
+        splitter = Splitter(self.cv, n_rows, groups, labels, table.row_numbers, is_series)
+        draft.block_size_ = 1 if splitter.is_given else summary.block_size
+        draft._fit(table, summary, splitter)
         self.__dict__ = draft.__dict__
         return self
 
@@ -179,7 +185,7 @@ class BaseMultiviewCCA(
         view = view_index(view, self.view_names_)
         table = read_view(self._schema, X_view, view, allow_nan=self._allows_nan)
         embed = partial(self._projection().embed_views, [view])
-        embedding = self._cleaned(table).map(embed, self.n_components_)
+        embedding = self._cleaning().of(table).map(embed, self.n_components_)
         embedding = _fill_absent_rows(embedding, count_them=True)
         return labelled(embedding, self._component_names, X_view, as_frame)
 

@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 from scipy.stats import rankdata
 
 from ._data.outliers import HANDFUL
@@ -22,9 +23,12 @@ class HeldOut(NamedTuple):
 
 
 def is_clearly_positive(terms: np.ndarray, units: np.ndarray) -> bool:
-    """Whether the sum is, given each term's independent unit."""
-    by_unit = np.bincount(units, terms)
-    return bool(by_unit.sum() > CLEAR_EVIDENCE * np.linalg.norm(by_unit))
+    """Whether the sum is, by a t-test over each term's independent unit."""
+    units = np.unique(units, return_inverse=True)[1]
+    if (n_units := units.max() + 1) < 2:
+        return False
+    variance = (np.bincount(units, terms - terms.mean()) ** 2).sum() * n_units / (n_units - 1)
+    return bool(terms.sum() > stdtrit(n_units - 1, ndtr(CLEAR_EVIDENCE)) * np.sqrt(variance))
 
 
 def warn_of_overfitting(training: np.ndarray, held_out: HeldOut) -> None:

@@ -1,6 +1,5 @@
 """How an estimator reads its arguments: what `fit` learns of the columns, and later calls obey."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -10,9 +9,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._data.census import Outliers, count_outliers
-from ._data.checks import check_summary, warn_of_outliers, warn_of_summary
-from ._data.covariates import Terms, check_terms, choose_terms, warn_of_extrapolation, with_basis
+from ._data.checks import check_summary, warn_of_summary
+from ._data.cleaning import Cleaning
+from ._data.contradictions import Screen
+from ._data.covariates import Terms, check_terms, choose_terms, with_basis
 from ._data.outliers import mask_outliers
 from ._data.summary import DataSummary, summarise_table
 from ._io.categories import covariate_levels
@@ -36,6 +36,7 @@ class TableEstimator(BaseEstimator):
     n_components: Any
     views: Any
     outliers: str
+    block_size: int | str
     covariates: Any = None
     views_: list[list[int]]
 
@@ -63,6 +64,10 @@ class TableEstimator(BaseEstimator):
         return Schema(**self._schema_state)
 
     @property
+    def _screen(self) -> Screen:
+        return Screen(self._schema.widths, self._screen_state)
+
+    @property
     def _y_is_view(self) -> bool:
         return self._schema.y_is_view
 
@@ -72,23 +77,24 @@ class TableEstimator(BaseEstimator):
 
     def _summarise(self, table: Table) -> tuple[Table, DataSummary]:
         """Check the training table, and learn how to clean it and later ones."""
-        summary = summarise_table(table, keep_outliers=self.outliers == "keep")
+        summary = summarise_table(table, self.outliers == "keep", self.block_size)
         check_summary(table, summary, self._fewest_components)
         warn_of_summary(table, summary, self._outlier_consequence)
         self._outlier_bounds, self.n_samples_used_ = summary.bounds, summary.n_rows_used
+        screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
+        if self.outliers == "auto":
+            screen.learn_views(summary.rows)
+        self._screen_state = screen.state
         self._covariate_terms = choose_terms(summary.rows, self._schema.n_levels)
         check_terms(self._covariate_terms, table, self._fewest_components)
         summary.rows = with_basis(self._covariate_terms, summary.rows)
         return table.cleaned(partial(_clean, summary.bounds, self._covariate_terms)), summary
 
-    def _cleaned(self, table: Table) -> Table:
-        bounds, consequence = self._outlier_bounds, self._outlier_consequence
-        clean = partial(_clean_new, bounds, self._covariate_terms, table.labels[table.n_columns :])
-        if table.is_lazy:  # its cells are not read until they are needed
-            described = replace(table, sources=[])
-            return table.cleaned(partial(_warn_and_clean, bounds, described, consequence, clean))
-        warn_of_outliers(count_outliers(table, bounds), table, consequence)
-        return table.cleaned(clean)
+    def _cleaning(self, screened: bool = True) -> Cleaning:
+        screen = self._screen if screened and self._screen.knows_views else None
+        return Cleaning(
+            self._outlier_bounds, screen, self._covariate_terms, self._outlier_consequence
+        )
 
     def _read_training_table(self, X: Any, y: Any) -> Table:
         """Also record the columns that later calls must have."""
@@ -104,8 +110,10 @@ class TableEstimator(BaseEstimator):
         self._schema_state, self.views_ = vars(schema), schema.views
         return read_table(schema, X, y, allow_nan=self._allows_nan)
 
-    def _read(self, X: Any, y: Any = None, *, skip: int | None = None) -> Table:
-        """New rows, with the outliers set aside."""
+    def _read(
+        self, X: Any, y: Any = None, *, skip: int | None = None, screened: bool = True
+    ) -> Table:
+        """New rows, without the outliers or, if `screened`, the cells that are contradicted."""
         X = as_columns(X, "X")
         try:
             validate_data(self, header(X), reset=False, skip_check_array=True)
@@ -113,32 +121,20 @@ class TableEstimator(BaseEstimator):
             advice = describe_mismatch(self._schema.x_labels, X, "X")
             raise ValueError(f"{error}\n{advice}".strip()) from error
         table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
-        return self._cleaned(table)
+        return self._cleaning(screened).of(table)
 
     def _read_with_own_basis(self, X: Any, y: Any) -> Rows:
         """New rows, whose covariates have knots and levels of their own."""
-        fitted, bounds = self._schema, self._outlier_bounds
+        fitted, cleaning = self._schema, self._cleaning()
         levels = covariate_levels(as_columns(X, "X"), fitted.covariates)
         schema = replace(fitted, x_levels=fitted.x_levels | levels)
         table = read_table(schema, X, y)
-        warn_of_outliers(count_outliers(table, bounds), table, self._outlier_consequence)
-        rows = table.load()
+        rows, findings = cleaning.set_aside(table.load())
+        cleaning.warn(findings, table)
         terms = choose_terms(rows, schema.n_levels)
         check_terms(terms, table, self._fewest_components)
-        return _clean(bounds, terms, rows)
+        return with_basis(terms, rows)
 
 
 def _clean(bounds: np.ndarray, terms: Terms, block: Rows) -> Rows:
     return with_basis(terms, mask_outliers(bounds, block))
-
-
-def _clean_new(bounds: np.ndarray, terms: Terms, labels: Sequence[str], block: Rows) -> Rows:
-    warn_of_extrapolation(terms, labels, block)
-    return _clean(bounds, terms, block)
-
-
-def _warn_and_clean(
-    bounds: np.ndarray, table: Table, consequence: str, clean: Callable[[Rows], Rows], block: Rows
-) -> Rows:
-    warn_of_outliers(Outliers.of(bounds, block), table, consequence)
-    return clean(block)

@@ -58,7 +58,7 @@ def sign_of_largest(rows: np.ndarray) -> np.ndarray:
 def range_of(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues above rounding error, falling, and their eigenvectors."""
     values, vectors = np.linalg.eigh(gram)
-    kept = np.flatnonzero(values > 1e-13 * values[-1])[::-1]
+    kept = np.flatnonzero(values > max(1e-13 * values[-1], 0))[::-1]
     return values[kept], vectors[:, kept]
 
 

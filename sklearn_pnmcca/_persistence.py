@@ -6,7 +6,7 @@ import numpy as np
 
 from ._data.outliers import no_bounds
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 State = dict[str, Any]
 
@@ -50,7 +50,6 @@ def _from_format_1(state: State) -> None:
     if "_readout_state" in state:
         state["_projection_state"] = dict(state.pop("_readout_state"))
         state["_outlier_bounds"] = state["_projection_state"].pop("fences")
-        state["_format_1_predictor_state"] = state.pop("_predictor_state")
         state["n_samples_discounted_"] = 0
         state["_predictor_state"] = state["_joint_state"] = None
         return
@@ -65,4 +64,11 @@ def _from_format_1(state: State) -> None:
     state["_outlier_bounds"] = np.hstack(bounds)
 
 
-MIGRATIONS = (_from_format_1,)
+def _from_format_2(state: State) -> None:
+    """The predictor needs the fitted curves, so `PostNonlinearCCA` converts that itself."""
+    state["block_size"] = "auto"
+    if "views_" in state:
+        state.update(block_size_=1, _screen_state={"covariances": []})
+
+
+MIGRATIONS = (_from_format_1, _from_format_2)

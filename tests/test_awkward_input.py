@@ -253,7 +253,7 @@ def test_a_common_code_for_missing_is_pointed_out(make_model, table):
 
 
 def test_a_wild_new_row_is_named_when_it_decides_a_score(table):
-    model = PostNonlinearCCA(2, views=[4, 3], prior="linear").fit(table)
+    model = PostNonlinearCCA(2, views=[4, 3], prior="linear", outliers="keep").fit(table)
     table[7, 0] = -9999
     with pytest.warns(UserWarning, match=r"Row 7 lies .* out in view 0"):
         model.score(table)

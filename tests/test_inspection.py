@@ -210,7 +210,7 @@ def test_other_estimators_and_lists_of_views_are_refused():
 
 @pytest.mark.filterwarnings("error:Row .* standard deviations out")
 def test_only_a_score_that_one_wild_row_decides_warns_of_it(table):
-    model = GradKCCA(views=[4, 3], kernel="linear", random_state=0).fit(table)
+    model = GradKCCA(views=[4, 3], kernel="linear", outliers="keep", random_state=0).fit(table)
     clean, table[5, 0] = match_score(model, table), 1e6
     assert match_score(model, table) == pytest.approx(clean, abs=0.01)
     others = np.arange(200) != 5

@@ -10,8 +10,11 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 
 from sklearn_pnmcca import _persistence
+from sklearn_pnmcca.datasets import make_post_nonlinear
+from sklearn_pnmcca.inspection import column_residuals
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -38,21 +41,56 @@ def test_round_trip(make_model, table, round_trip):
     assert_array_equal(loaded.transform(table), model.transform(table))
 
 
+def fixture_of(version):
+    return pickle.loads((Path(__file__).parent / f"fixtures/format_{version}.pickle").read_bytes())
+
+
 @pytest.mark.parametrize("version", range(1, _persistence.FORMAT_VERSION + 1))
 def test_every_format_still_opens(version):
-    path = Path(__file__).parent / "fixtures" / f"format_{version}.pickle"
-    for saved in pickle.loads(path.read_bytes()):
+    for saved in fixture_of(version):
         model = saved["model"]
         assert clone(model).get_params() == model.get_params()
         for name, value in saved["attributes"].items():
             np.testing.assert_equal(getattr(model, name), value)
         for method, arguments, expected in saved["calls"]:
-            assert_allclose(getattr(model, method)(*arguments), expected, rtol=1e-7, atol=1e-9)
+            found = getattr(model, method)(*arguments)
+            if version == 1 and method in ("predict_view", "inverse_transform"):
+                continue  # its predictor is refitted, and has a test of its own
+            if version == 2 and method == "predict_view":
+                # A filled gap now goes through the curve and back, which a ReLU does only roughly.
+                assert_allclose(found[:3], expected[:3], rtol=0.05)
+                found, expected = found[3:], expected[3:]
+            assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
         if hasattr(type(model), "module_"):
             assert model.history_[:, "train_loss"] == model.loss_curve_
             assert_allclose(model.module_.weights.detach(), np.hstack(model.components_).T)
         elif model.kernel != "auto":
             assert (model.kernel_, model.shrinkage_) == (model.kernel, (0, 0))
+
+
+@pytest.mark.parametrize(
+    ("version", "as_released"),
+    [
+        (1, [[0.533, 0.280, 0.455], [0.593, 0.210, 0.465], [0.592, 0.220, 0.466]]),
+        (2, [[0.628, 0.293, 0.513], [0.627, 0.259, 0.528], [0.627, 0.261, 0.522]]),
+    ],
+)
+def test_an_earlier_model_has_todays_predictor(version, as_released):
+    """`as_released` holds each model's R² for its two views and for the way back, in 0.2.0."""
+    X = make_post_nonlinear(210, n_features=[3, 3], noise=0.1, random_state=0).data
+    gappy = np.where(np.arange(6) == 4, np.nan, X)
+    for saved, expected in zip(fixture_of(version), as_released, strict=False):
+        model = pickle.loads(pickle.dumps(saved["model"]))
+        found = [r2_score(part, model.predict_view(X, i)) for i, part in enumerate(np.hsplit(X, 2))]
+        found.append(r2_score(X, model.inverse_transform(model.transform(X))))
+        assert_allclose(found, expected, atol=0.02 if version == 1 else 0.001)
+        low, high = model.predict_interval(X, 1)
+        assert np.mean((low <= X[:, 3:]) & (X[:, 3:] <= high)) == pytest.approx(0.9, abs=0.03)
+        error, naive = (
+            np.abs(a - X[:, 4]).mean() for a in (model.impute(gappy)[:, 4], np.median(X[:, 4]))
+        )
+        assert error < 0.7 * naive
+        assert np.isfinite(column_residuals(model, X)).all()
 
 
 def test_a_later_format_is_refused(make_model, monkeypatch):

@@ -1,8 +1,5 @@
 """Intervals, filled gaps, residuals and the bootstrap."""
 
-import pickle
-from pathlib import Path
-
 import dask.array as da
 import joblib
 import numpy as np
@@ -49,7 +46,7 @@ def test_intervals_cover_with_and_without_dead_sensors(make_model):
 @both_networks
 def test_no_input_no_prediction_and_no_negative_counts(make_model):
     counts = np.random.default_rng(0).poisson(readings(300) ** 3 / 3)
-    model, new = make_model(1).fit(counts), counts.astype(float)
+    model, new = make_model(1, outliers="keep").fit(counts), counts.astype(float)
     new[0, :4], new[1, 2] = np.nan, -1000
     with pytest.warns(UserWarning, match="far outside the training range.*row 1, column 2"):
         found = np.array([model.predict_view(new, 1), *model.predict_interval(new, 1)])
@@ -71,20 +68,13 @@ def test_impute_fills_gaps_and_nothing_else():
     assert_array_equal(model.impute(gappy), filled.assign(id=np.nan))
 
 
-def test_a_format_1_model_asks_for_a_refit():
-    saved = pickle.loads((Path(__file__).parent / "fixtures" / "format_1.pickle").read_bytes())[0]
-    with pytest.raises(ValueError, match="Refit"):
-        saved["model"].impute(np.ones((3, 6)))
-    assert np.isfinite(column_residuals(saved["model"], np.ones((3, 6)))).all()
-
-
 def test_residuals_are_the_textbook_conditionals():
     rng = np.random.default_rng(0)
     factors, own = rng.normal(size=(6, 2)), rng.uniform(0.1, 1, 6)
     covariance, rows = factors @ factors.T + np.diag(own), rng.normal(size=(2, 6))
     rows[1, 4:] = np.nan
     for imputer in GaussianImputer(covariance, 0), FactorImputer(factors, own):
-        found = imputer.residuals(rows)
+        found = imputer.given_rest(rows)[0]
         assert_array_equal(np.isnan(found), np.isnan(rows))
         for row, residual, rest in zip(rows, found[:, 0], [slice(1, 6), slice(1, 4)], strict=True):
             slopes = np.linalg.solve(covariance[rest, rest], covariance[rest, 0])

@@ -14,18 +14,18 @@ from .outliers import is_outlier
 CELLS_NAMED = 5
 
 
-class Outliers(NamedTuple):
+class Cells(NamedTuple):
     n_cells: int
     first: list[tuple[int, int, float]]  # the row, column and value of a few
 
     @classmethod
-    def of(cls, bounds: np.ndarray, rows: Rows) -> "Outliers":
-        found = np.argwhere(is_outlier(rows.cells, bounds))
+    def of(cls, marked: np.ndarray, rows: Rows) -> "Cells":
+        found = np.argwhere(marked)
         first = [(rows.positions[i], j, rows.cells[i, j]) for i, j in found[:CELLS_NAMED]]
         return cls(len(found), first)
 
-    def plus(self, other: "Outliers") -> "Outliers":
-        return Outliers(self.n_cells + other.n_cells, (self.first + other.first)[:CELLS_NAMED])
+    def plus(self, other: "Cells") -> "Cells":
+        return Cells(self.n_cells + other.n_cells, (self.first + other.first)[:CELLS_NAMED])
 
 
 class Census(NamedTuple):
@@ -54,10 +54,14 @@ def take_census(table: Table) -> Census:
     return table.reduce(partial(Census.of, table.widths), add_fields)
 
 
-def count_outliers(table: Table, bounds: np.ndarray) -> Outliers:
+def count_outliers(table: Table, bounds: np.ndarray) -> Cells:
     if np.isinf(bounds).all():
-        return Outliers(0, [])
-    return table.reduce(partial(Outliers.of, bounds), Outliers.plus)
+        return Cells(0, [])
+    return table.reduce(partial(_outliers, bounds), Cells.plus)
+
+
+def _outliers(bounds: np.ndarray, rows: Rows) -> Cells:
+    return Cells.of(is_outlier(rows.cells, bounds), rows)
 
 
 def views_present(block: np.ndarray, widths: Sequence[int]) -> np.ndarray:

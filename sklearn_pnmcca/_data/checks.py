@@ -7,9 +7,11 @@ from .._io.table import Table
 from .._io.views import capitalised
 from .._linalg import unit_columns, view_slices
 from .._runtime import warn
-from .census import CELLS_NAMED, Outliers
+from .census import CELLS_NAMED, Cells
 from .outliers import suspected_code
 from .summary import DataSummary
+
+KEEP = "Fit with outliers='keep' to use them as they are."
 
 
 def check_shape(table: Table, n_components: int) -> None:
@@ -100,18 +102,36 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def warn_of_outliers(outliers: Outliers, table: Table, consequence: str) -> None:
-    if not outliers.n_cells:
-        return
+def warn_of_outliers(cells: Cells, table: Table, consequence: str) -> None:
+    if cells.n_cells:
+        warn(
+            f"{cells.n_cells} extreme cell(s) are outliers, far outside the rest of their column: "
+            f"{_listed(cells, table)}. {consequence} {KEEP}"
+        )
+
+
+def warn_of_contradictions(cells: Cells, table: Table, consequence: str) -> None:
+    if cells.n_cells:
+        warn(
+            f"{cells.n_cells} cell(s) are flatly contradicted by the rest of their view, as a code "
+            f"or a dead sensor would be: {_listed(cells, table)}. {consequence} {KEEP}"
+        )
+
+
+def warn_of_wild_cells(cells: Cells, table: Table) -> None:
+    if cells.n_cells:
+        warn(
+            f"{cells.n_cells} cell(s) lie far outside the training range, so their rows' "
+            f"predictions are guesses: {_listed(cells, table)}. Replace any fault with NaN."
+        )
+
+
+def _listed(cells: Cells, table: Table) -> str:
     listed = "; ".join(
         f"{value:.3g} in row {table.row_number(row)}, {table.labels[column]}"
-        for row, column, value in outliers.first
+        for row, column, value in cells.first
     )
-    more = "; and more" if outliers.n_cells > len(outliers.first) else ""
-    warn(
-        f"{outliers.n_cells} extreme cell(s) are outliers, far outside the rest of their column: "
-        f"{listed}{more}. {consequence} Fit with outliers='keep' to use them as they are."
-    )
+    return listed + "; and more" * (cells.n_cells > len(cells.first))
 
 
 def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:

@@ -33,6 +33,10 @@ class FullCovariance:
     def part(self, columns: np.ndarray | slice) -> "FullCovariance":
         return FullCovariance(self.covariance[columns][:, columns], self.ridge)
 
+    def with_unit_variances(self) -> "FullCovariance":
+        """What ties take from the variance of normal scores becomes each column's own."""
+        return FullCovariance(self.covariance + np.diag((1 - self.variances).clip(0)), self.ridge)
+
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         """Falling variances, and their axes."""
         variances, axes = np.linalg.eigh(self.covariance)
@@ -65,6 +69,9 @@ class FactorCovariance:
 
     def part(self, columns: np.ndarray | slice) -> "FactorCovariance":
         return FactorCovariance(self.factors[columns], self.ridge)
+
+    def with_unit_variances(self) -> "FactorCovariance":
+        return self
 
     def spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         axes, variances, _ = principal_axes(self.factors)

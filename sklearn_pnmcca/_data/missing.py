@@ -38,15 +38,33 @@ class GaussianImputer:
             variances[rows] = (solved * weights[patterns]).sum(axis=1)[pattern_of_row]
         return self.fill(columns) @ weights, variances
 
-    def residuals(self, columns: np.ndarray) -> np.ndarray:
-        """Each cell in standard units, given the other cells that were seen in its row."""
-        precisions = np.tile(self.precision.diagonal(), (len(columns), 1))
-        for rows, _, patterns, pattern_of_row in _group_by_pattern(np.isnan(columns)):
-            cross = self.precision[patterns]
-            solved = np.linalg.solve(np.take_along_axis(cross, patterns[:, None], 2), cross)
-            precisions[rows] -= (cross * solved).sum(axis=1)[pattern_of_row]
-        precisions[np.isnan(columns)] = np.nan
-        return self.fill(columns) @ self.precision / np.sqrt(precisions)
+    def variances(self, missing: np.ndarray) -> np.ndarray:
+        """Each gap's, given the cells that were seen in its row; 0 for those."""
+        variances = np.zeros(missing.shape)
+        for rows, gaps, patterns, pattern_of_row in _group_by_pattern(missing):
+            covariances = np.linalg.inv(self.precision[patterns[:, :, None], patterns[:, None, :]])
+            variances[rows[:, None], gaps] = covariances.diagonal(0, 1, 2)[pattern_of_row]
+        return variances
+
+    def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
+        """Those of the columns in `span`, given the cells that were seen outside it."""
+        own, others = np.linalg.inv(self.precision[span, span]), np.delete(self.root, span, axis=1)
+        slopes = np.delete(self.precision[:, span], span, axis=0) @ own
+        zeros = np.where(np.delete(missing, span, axis=1), np.nan, 0.0)
+        return own.diagonal() + GaussianImputer(others.T @ others, 0).project(zeros, slopes)[1]
+
+    def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell in standard units, given the other cells seen in its row; and those units."""
+        precisions, missing = self.precision.diagonal(), np.isnan(columns)
+        if missing.any():
+            precisions = np.where(missing, np.nan, precisions)
+            for rows, _, patterns, pattern_of_row in _group_by_pattern(missing):
+                cross = self.precision[patterns]
+                solved = np.linalg.solve(np.take_along_axis(cross, patterns[:, None], 2), cross)
+                precisions[rows] -= (cross * solved).sum(axis=1)[pattern_of_row]
+            columns = self.fill(columns)
+        deviations = precisions**-0.5
+        return columns @ self.precision * deviations, deviations
 
     def fill_with_spread(
         self, columns: np.ndarray, weights: np.ndarray | None
@@ -99,16 +117,29 @@ class FactorImputer:
             variances[rows] = own + (common * (spread @ common)).sum(axis=0)
         return self.fill(columns) @ weights, variances
 
-    def residuals(self, columns: np.ndarray) -> np.ndarray:
-        result, filled = np.empty_like(columns), np.nan_to_num(columns)
+    def variances(self, missing: np.ndarray) -> np.ndarray:
+        variances = np.zeros(missing.shape)
+        for rows, gaps, spread in self._posteriors(missing):
+            common = (self.factors[gaps] @ spread * self.factors[gaps]).sum(axis=1)
+            variances[np.ix_(rows, gaps)] = self.own_variances[gaps] + common
+        return variances
+
+    def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
+        missing = missing.copy()
+        missing[:, span] = True
+        return self.variances(missing)[:, span]
+
+    def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (pulls, deviations), filled = np.empty((2, *columns.shape)), np.nan_to_num(columns)
         whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
         complete = whole_rows, None, np.linalg.inv(self._precision)
         for rows, _, spread in chain([complete], self._posteriors(np.isnan(columns))):
             explained = self._pulls @ spread
             precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
-            pulls = columns[rows] / self.own_variances - filled[rows] @ explained @ self._pulls.T
-            result[rows] = pulls / np.sqrt(np.abs(precisions))  # a gap's may be negative
-        return result
+            common = filled[rows] @ explained @ self._pulls.T
+            pulls[rows] = columns[rows] / self.own_variances - common
+            deviations[rows] = np.abs(precisions) ** -0.5  # a gap's may be negative
+        return pulls * deviations, deviations
 
     def _posteriors(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         """Per pattern of gaps: its rows, its gaps, and the factors' covariance given the rest."""

@@ -1,82 +1,139 @@
-"""The folds on which automatic settings are judged."""
+"""The one source of held-out rows."""
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from .._io.rows import Rows
 from .._runtime import warn
+from .units import originals
 
 N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
-ENOUGH_HELD_OUT = 500
+MANY_FOLDS, FEW_ROWS = 10, 100
+ENOUGH_UNITS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
+N_SPANS = 12  # of a series
 
-Split = tuple[np.ndarray, np.ndarray]
+
+class Split(NamedTuple):
+    """Indices into some rows. The held-out ones come in random order."""
+
+    train: np.ndarray
+    test: np.ndarray
 
 
 @dataclass
 class Splitter:
-    """The user's `cv`, with what `fit` was given for it."""
+    """The user's `cv`, with what `fit` was given for it. The rows to split bring their units."""
 
-    cv: Any
-    n_rows: int
+    cv: Any = None
+    n_rows: int = 0
     groups: np.ndarray | None = None
     labels: Any = None  # for a stratified splitter
     row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
+    is_series: bool = False  # then the units are blocks, numbered in time
 
-    def groups_at(self, positions: np.ndarray) -> np.ndarray | None:
-        return None if self.groups is None else self.groups[self._numbers(positions)]
+    @property
+    def holds_nothing_out(self) -> bool:
+        return isinstance(self.cv, list) and not self.cv
 
-    def split(self, positions: np.ndarray, units: np.ndarray, min_rows: int) -> list[Split]:
-        """Folds of the rows at these positions, as indices into them; none if they are too few.
+    @property
+    def is_given(self) -> bool:
+        """Whether the user's splitter decides, and not the units."""
+        return not (self.cv is None or isinstance(self.cv, Integral) or self.holds_nothing_out)
 
-        The held-out rows of each come in random order.
-        """
-        rng = np.random.default_rng(0)
-        if isinstance(self.cv, list) and not self.cv:
+    def folds(self, rows: Rows, min_rows: int) -> list[Split]:
+        """Those on which settings are judged; none if the rows are too few."""
+        if self.holds_nothing_out:
             return []
-        if self.cv is None or isinstance(self.cv, Integral):
-            masks = self._shuffled(units, min_rows, rng)
-        else:
-            masks = self._given(positions, min_rows)
-        return [(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
+        rng = np.random.default_rng(0)
+        masks = self._given(rows, min_rows) if self.is_given else self._own(rows, min_rows, rng)
+        return [Split(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
 
-    def _numbers(self, positions: np.ndarray) -> np.ndarray:
-        return positions if self.row_numbers is None else self.row_numbers[positions]
+    def for_errors(self, rows: Rows) -> list[Split]:
+        """Those of a regression, which cannot do without, and can afford more if rows are few."""
+        if self.is_given:
+            return self.folds(rows, 1)
+        rows = rows if rows.unit_numbers.any() else rows._replace(units=None)
+        cv = self.cv or None
+        if len(rows.cells) < FEW_ROWS and not self.is_series:
+            cv = min(MANY_FOLDS, rows.unit_numbers.max() + 1)
+        return Splitter(cv, is_series=self.is_series).folds(rows, 1)
 
-    def _shuffled(self, units: np.ndarray, min_rows: int, rng: np.random.Generator) -> list[Split]:
+    def later_spans(self, rows: Rows) -> list[Split]:
+        """The spans of a series, each with the rows before it. Each lies within one fold."""
+        if self.is_given or not self.is_series:
+            return []
+        span = _spans(rows.unit_numbers, self.cv or 0)
+        later = range(max((span.max() + 1) // 4, 1), span.max() + 1)
+        return [Split(np.flatnonzero(span < each), np.flatnonzero(span == each)) for each in later]
+
+    def halves(self, rows: Rows) -> np.ndarray:
+        """Whether each row is in the second of two halves that keep units and spans whole."""
+        units = rows.unit_numbers
+        return (_spans(units, 0) if self.is_series else units) % 2 == 1
+
+    def _own(self, rows: Rows, min_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
+        units = rows.unit_numbers
         count = min(self.cv or N_FOLDS, units.max() + 1, len(units) // min_rows)
         if self.cv is not None and count < self.cv:
             raise ValueError(
                 f"cv={self.cv} asks for more folds than {len(units)} paired rows in "
-                f"{units.max() + 1} independent group(s) can fill. Lower cv."
+                f"{units.max() + 1} independent group(s) or block(s) can fill. Lower cv."
             )
-        if self.groups is not None and not units.any():
+        if not units.any() and (self.groups is not None or self.is_series):
+            kind, remedy = "group", "Pass more groups, or leave `groups` out"
+            kind, remedy = ("block", "Lower block_size") if self.is_series else (kind, remedy)
             warn(
-                "All rows are in one group, so none can be held out, and automatic settings keep "
-                "their first guess. Pass more groups, or leave `groups` out."
+                f"All rows are in one {kind}, so none can be held out, and automatic settings "
+                f"keep their first guess. {remedy}."
             )
-        fold = rng.permutation(units.max() + 1)[units] % max(count, 1)
-        if self.cv is None:  # on a long table, fewer folds than would cover it
-            count = min(count, 1 + np.searchsorted(np.bincount(fold).cumsum(), ENOUGH_HELD_OUT))
-        masks = [(fold != each, fold == each) for each in range(count)]
-        return [(train, test) for train, test in masks if train.sum() >= min_rows]
+        if self.is_series:
+            fold = _spans(np.arange(units.max() + 1), count) % max(count, 1)
+        else:
+            fold = rng.permutation(units.max() + 1) % max(count, 1)
+        if self.cv is None:  # among many units, fewer folds than would cover them
+            n_units = np.bincount(fold).cumsum()
+            seen = [(~np.isnan(rows.cells[fold[units] == each])).sum(0) for each in range(count)]
+            n_values = np.cumsum(seen, axis=0).min(axis=1) if seen else 0
+            count = min(count, 1 + np.sum((n_units < ENOUGH_UNITS) | (n_values < ENOUGH_VALUES)))
+        masks = [np.array([fold[units] != each, fold[units] == each]) for each in range(count)]
+        return [each for each in masks if each[0].sum() >= min_rows]
 
-    def _given(self, positions: np.ndarray, min_rows: int) -> list[Split]:
-        masks = []
+    def _given(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
+        numbers = rows.positions if self.row_numbers is None else self.row_numbers[rows.positions]
+        masks, original = [], originals(rows.cells.T)
         for parts in check_cv(self.cv).split(np.zeros((self.n_rows, 1)), self.labels, self.groups):
             chosen = np.zeros((2, self.n_rows), dtype=bool)
             try:
                 chosen[0, parts[0]] = chosen[1, parts[1]] = True
             except IndexError as error:
                 raise ValueError(f"cv does not fit the {self.n_rows} rows: {error}.") from error
-            train, test = chosen[:, self._numbers(positions)]
-            if train.sum() >= min_rows and test.sum() > 1:
-                masks.append((train, test))
-        if not masks:
+            if chosen[1, numbers].any():
+                masks.append(chosen[:, numbers])
+        masks = _merged(masks)
+        for train, test in masks:
+            train &= test | ~np.isin(original, original[test])
+        if not (masks := [m for m in masks if m[0].sum() >= min_rows and m[1].sum() > 1]):
             raise ValueError(
                 f"cv gives no fold with {min_rows} paired rows to train on and 2 to match. "
                 "Use larger folds."
             )
         return masks
+
+
+def _spans(units: np.ndarray, n_folds: int) -> np.ndarray:
+    """Runs of whole blocks. A block alone would have its neighbours among the training rows."""
+    n_units = units.max() + 1
+    return units * min(max(N_SPANS, n_folds), n_units) // n_units
+
+
+def _merged(masks: list[np.ndarray]) -> list[np.ndarray]:
+    """Folds of one row, as of LeaveOneOut, hold no stranger to match against, and are joined."""
+    if all(test.sum() > 1 for _, test in masks):
+        return masks
+    stacked, count = np.array(masks), min(MANY_FOLDS, max(len(masks) // 2, 1))
+    parts = (stacked[first::count] for first in range(count))
+    return [np.array([each[:, 0].all(axis=0), each[:, 1].any(axis=0)]) for each in parts]

@@ -10,9 +10,11 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
-from .census import Census, Outliers, count_outliers, take_census
+from .census import Cells, Census, count_outliers, take_census, views_present
 from .marginals import Marginal
+from .normal_scores import NormalScores
 from .outliers import HANDFUL, find_bounds, mask_outliers, no_bounds, plainly_regular
+from .units import by_content, with_units
 
 SAMPLE_SCALE = 64_000  # rows, over the root of the columns: wide rows cost more, and tell more
 EXTREMES = 256
@@ -25,9 +27,12 @@ class DataSummary:
     rows: Rows  # every row of a short table; else paired rows drawn evenly from all of it
     described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no bound
     bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
-    outliers: Outliers
+    outliers: Cells
     census: Census
     n_rows: int
+    widths: Sequence[int]
+    block_size: int  # of the units that `rows` have
+    has_groups: bool
 
     @property
     def sample(self) -> np.ndarray:
@@ -38,6 +43,29 @@ class DataSummary:
         """Sorting every column is left to the models that need it."""
         columns = enumerate(self.sample.T)
         return [self.described.get(i) or Marginal.of(cells) for i, cells in columns]
+
+    @cached_property
+    def normal_scores(self) -> NormalScores:
+        return NormalScores.of(self.marginals)
+
+    @cached_property
+    def paired(self) -> Rows:
+        """The rows that folds are made of: those with two views or more, ordered by content.
+
+        Single rows are numbered in that order, so the folds do not depend on the table's.
+        """
+        rows = self.rows.take(views_present(self.sample, self.widths).sum(axis=1) > 1)
+        rows = rows.take(by_content(rows.cells[:, ~self.is_constant]))
+        if self.has_groups or self.block_size > 1:
+            return rows
+        _, first, units = np.unique(rows.unit_numbers, True, True)
+        return rows._replace(units=first[units])
+
+    @property
+    def n_independent(self) -> int:
+        """A rough count of the independent rows among `paired`, for first guesses."""
+        rows = self.paired
+        return len(rows.cells) if self.block_size > 1 else rows.unit_numbers.max() + 1
 
     @property
     def is_whole(self) -> bool:
@@ -81,7 +109,9 @@ def sample_size(n_rows: int, n_columns: int) -> int:
     return min(n_rows, round(SAMPLE_SCALE / n_columns**0.5))
 
 
-def summarise_table(table: Table, keep_outliers: bool = False) -> DataSummary:
+def summarise_table(
+    table: Table, keep_outliers: bool = False, block_size: int | str = "auto"
+) -> DataSummary:
     size = sample_size(table.n_rows, table.n_columns)
     if size == table.n_rows:
         rows = table.load()
@@ -107,8 +137,17 @@ def summarise_table(table: Table, keep_outliers: bool = False) -> DataSummary:
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
         positions = paired[_draw(len(paired), min(size, len(paired)))]
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
+    rows, size = with_units(mask_outliers(bounds, rows), block_size)
     summary = DataSummary(
-        mask_outliers(bounds, rows), marginals, bounds, outliers, census, table.n_rows
+        rows,
+        marginals,
+        bounds,
+        outliers,
+        census,
+        table.n_rows,
+        table.widths,
+        size,
+        table.units is not None,
     )
     for column in np.flatnonzero(summary.is_scant).tolist():
         marginals[column] = Marginal.of(np.r_[marginals[column].values, 0.0][:1])

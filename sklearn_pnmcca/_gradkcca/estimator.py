@@ -58,6 +58,10 @@ class GradKCCA(BaseMultiviewCCA):
         rows, and suits any table with many columns per row.
     cv : int, cross-validation generator or iterable, default=None
         The folds of the ``"auto"`` settings, as for :class:`PostNonlinearCCA`.
+    block_size : int or "auto", default="auto"
+        How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1
+        unless neighbours resemble each other, as in a time series. ``groups`` and a splitter as
+        `cv` come first.
     norm : {"l2", "l1"} or pair, default="l2"
         The norm of the ball that holds the point.
     radius : float, None or pair, default=None
@@ -78,8 +82,9 @@ class GradKCCA(BaseMultiviewCCA):
     tol : float, default=1e-6
         The ascent stops when its steps gain no more correlation than this.
     outliers : {"auto", "keep"}, default="auto"
-        ``"auto"`` reads isolated wild cells as their column's mean, with a warning. ``"keep"``
-        takes every value as given.
+        ``"auto"`` reads isolated wild cells as their column's mean, with a warning; and likewise,
+        in new rows, cells that the rest of their view flatly contradicts. ``"keep"`` takes every
+        value as given.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     random_state : int, RandomState instance or None, default=None
@@ -110,6 +115,8 @@ class GradKCCA(BaseMultiviewCCA):
         square or a bump can have a large weight and no loading.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
         The share of each standardised view's variance that each component explains linearly.
+    block_size_ : int
+        The rows per block; 1 unless the rows were held out as a series.
     n_samples_used_ : int
         The training rows that had a usable value.
     outlier_bounds_ : ndarray of shape (2, n_used)
@@ -177,6 +184,7 @@ class GradKCCA(BaseMultiviewCCA):
         gamma: Any = None,
         shrinkage: Any = 0,
         cv: Any = None,
+        block_size: int | str = "auto",
         norm: Any = "l2",
         radius: Any = None,
         n_nonzero: Any = None,
@@ -197,6 +205,7 @@ class GradKCCA(BaseMultiviewCCA):
         self.gamma = gamma
         self.shrinkage = shrinkage
         self.cv = cv
+        self.block_size = block_size
         self.norm = norm
         self.radius = radius
         self.n_nonzero = n_nonzero
@@ -233,10 +242,7 @@ class GradKCCA(BaseMultiviewCCA):
                 self.init, self.n_init, self.max_iter, self.tol, self._phase(settings), tick
             )
             if any(each.leave_a_choice for each in settings):
-                sample = summary.rows.positions
-                search = Search(
-                    settings, rows, weights, sample, splitter, solver, self.n_components
-                )
+                search = Search(settings, rows, summary, splitter, solver, self.n_components)
                 settings = search.guess
                 if best := search.run():
                     # From a fold's points, so that the hill climbed is the one that was judged.

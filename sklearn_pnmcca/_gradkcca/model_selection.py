@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._data.groups import independent_units
 from .._data.splits import Splitter
+from .._data.summary import DataSummary
 from .._selection import cv_results, walk
 from .cross_validation import Candidate, Folds
 from .settings import MAX_DEGREE, Pair, Settings, kernels_used
 from .solver import Solver
-from .starts import by_length
 
 SHRINKAGES = (0.0, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 GAMMAS = (1, 4)  # over the width
@@ -27,23 +26,23 @@ class Search:
         self,
         asked: Pair,
         views: Sequence[np.ndarray],
-        weights: np.ndarray | None,
-        positions: np.ndarray,
+        summary: DataSummary,
         splitter: Splitter,
         solver: Solver,
         n_components: int,
     ) -> None:
-        """Only the rows at `positions` are used."""
-        positions = positions[by_length([rows[positions] for rows in views])]
-        views = [rows[positions] for rows in views]
-        columns = (column for rows in views for column in rows.T)
-        units = independent_units(columns, splitter.groups_at(positions))
-        splits = splitter.split(positions, units, n_components + 2)
-        weights = None if weights is None else weights[positions]
-        self.folds = Folds(views, weights, units, splits, solver.rough(), n_components)
+        """Of the standardised `views`, only the summary's sample is used."""
+        sample = summary.paired
+        views, splits = (
+            [rows[sample.positions] for rows in views],
+            splitter.folds(sample, n_components + 2),
+        )
+        self.folds = Folds(
+            views, sample.weights, sample.unit_numbers, splits, solver.rough(), n_components
+        )
         self.asked, self.widths = asked, [rows.shape[1] for rows in views]
         self.guess = tuple(
-            _first_guess(settings, width / (units.max() + 1))
+            _first_guess(settings, width / summary.n_independent)
             for settings, width in zip(asked, self.widths, strict=True)
         )
         self.tried: dict[Pair, Candidate] = {}

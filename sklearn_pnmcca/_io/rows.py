@@ -11,6 +11,7 @@ class Rows(NamedTuple):
     positions: np.ndarray  # in the table
     weights: np.ndarray | None = None  # above 0
     covariates: np.ndarray | None = None
+    units: np.ndarray | None = None  # rows that depend on each other have the same
 
     @classmethod
     def of(cls, cells: np.ndarray, weights: np.ndarray | None = None) -> "Rows":
@@ -29,6 +30,11 @@ class Rows(NamedTuple):
     def shares(self) -> np.ndarray:
         """The weights, made to add up to 1."""
         return self.relative_weights / self.relative_weights.sum()
+
+    @property
+    def unit_numbers(self) -> np.ndarray:
+        """The units of these rows, renumbered from 0 up in the same order."""
+        return np.unique(self.positions if self.units is None else self.units, False, True)[1]
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows._make(None if each is None else each[rows] for each in self)

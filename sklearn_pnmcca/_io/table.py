@@ -66,6 +66,7 @@ class Table:
     view_labels: Sequence[str] = ()  # and each view
     allow_nan: bool = True
     weights: np.ndarray | None = None
+    units: np.ndarray | None = None
     row_numbers: np.ndarray | None = None  # in the user's data, if rows were left out
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
     clean: Callable[[Rows], Rows] | None = None  # applied to each block that is read
@@ -99,8 +100,7 @@ class Table:
             each._replace(array=each.array[rows] if self.is_lazy else _TakenRows(each.array, rows))
             for each in self.sources
         ]
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(self, sources=sources, weights=weights, row_numbers=self.row_number(rows))
+        return replace(self, sources=sources, row_numbers=self.row_number(rows), **self._of(rows))
 
     def load(self) -> Rows:
         """All rows as one block."""
@@ -121,6 +121,11 @@ class Table:
         deque(self._visit(write), maxlen=0)
         return result
 
+    def _of(self, rows: np.ndarray) -> dict[str, Any]:
+        """What comes with these rows."""
+        given = {"weights": self.weights, "units": self.units}
+        return {name: None if each is None else each[rows] for name, each in given.items()}
+
     def _visit(self, function: Callable[[Rows], T]) -> Iterator[T]:
         step = max(BLOCK_CELLS // self.n_columns, MIN_BLOCK_ROWS)
 
@@ -140,7 +145,7 @@ class Table:
                 cells[:, as_slice(placed)] = densified(array[start:stop][:, as_slice(taken)])
         if not np.isfinite(cells).all():
             self._check_cells(cells, positions)
-        block = Rows(cells, positions, None if self.weights is None else self.weights[positions])
+        block = Rows(cells, positions, **self._of(positions))
         if len(self.labels) > self.n_columns:
             cells, covariates = map(np.ascontiguousarray, np.hsplit(cells, [self.n_columns]))
             block = block._replace(cells=cells, covariates=covariates)

@@ -1,7 +1,8 @@
 """The methods of PostNonlinearCCA that return columns: undistorted, predicted or filled in."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -11,13 +12,14 @@ from sklearn.utils import check_array, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import BaseMultiviewCCA
+from .._data.census import Cells
+from .._data.checks import warn_of_wild_cells
+from .._data.contradictions import Screen
 from .._io.containers import is_lazy
 from .._io.frames import labelled, restore_columns
 from .._io.rows import Rows
 from .._io.table import Table
 from .._io.views import view_index
-from .._runtime import warn
-from .prediction.format_1 import Format1Predictor
 from .prediction.predictor import Predictor
 from .projection import Projection
 
@@ -25,8 +27,7 @@ from .projection import Projection
 class ColumnwiseCCA(BaseMultiviewCCA):
     """A model with a curve per column."""
 
-    _predictor_state: dict[str, Any] | None
-    _format_1_predictor_state: dict[str, np.ndarray]
+    _predictor_state: dict[str, Any]
 
     @abstractmethod
     def _projection(self) -> Projection: ...
@@ -86,8 +87,9 @@ class ColumnwiseCCA(BaseMultiviewCCA):
     def predict_view(self, X: Any, view: int | str, *, as_frame: bool = False) -> Any:
         """The expected values of one view, from every column of the others and the covariates.
 
-        It warns if a cell is far outside the training range. A column that was never negative is
-        not predicted to be.
+        They are means, so those of a skewed column lie above most of its values. They keep a
+        column's sign and any bound that its training values show, and otherwise follow the other
+        views past the training range.
 
         Parameters
         ----------
@@ -105,7 +107,7 @@ class ColumnwiseCCA(BaseMultiviewCCA):
         """
         check_is_fitted(self)
         view, table = self._read_for_prediction(X, view)
-        predict, names = partial(self._predictor().from_other_views, view), self._schema.names(view)
+        predict, names = partial(self._predictor().mean, view), self._schema.names(view)
         return labelled(table.map(predict, len(names)), names, X, as_frame)
 
     def predict_interval(
@@ -113,7 +115,8 @@ class ColumnwiseCCA(BaseMultiviewCCA):
     ) -> tuple[Any, Any]:
         """Intervals for the values of one view, from the others.
 
-        They hold for rows like the training ones, on average. After a drift they do not.
+        They come from the errors on held-out units, so they hold on average for new groups and,
+        in a series, for the next span of rows. Each holds :meth:`predict_view`, and gaps widen it.
 
         Parameters
         ----------
@@ -131,16 +134,18 @@ class ColumnwiseCCA(BaseMultiviewCCA):
         low, high : ndarray of shape (n_samples, width)
             In original units; NaN in a row that has no other view.
         """
-        predictor = self._current_predictor("predict_interval")
+        check_is_fitted(self)
         check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
         view, table = self._read_for_prediction(X, view)
         names = self._schema.names(view)
-        ends = table.map(partial(predictor.interval, view, coverage), 2 * len(names))
+        ends = table.map(partial(self._predictor().interval, view, coverage), 2 * len(names))
         low, high = ends[:, : len(names)], ends[:, len(names) :]
         return labelled(low, names, X, as_frame), labelled(high, names, X, as_frame)
 
     def impute(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
         """Fill each gap with its median given the rest of its row.
+
+        In a row that lacks the whole view, that is the median behind :meth:`predict_interval`.
 
         Parameters
         ----------
@@ -158,7 +163,8 @@ class ColumnwiseCCA(BaseMultiviewCCA):
             an ordered category is given by its number. A column in no view is NaN if the input is
             lazy, or if it holds text and the result is no pandas frame.
         """
-        predictor, table = self._current_predictor("impute"), self._read(X, y)
+        check_is_fitted(self)
+        predictor, table = self._predictor(), self._read(X, y)
         positions, clean = np.concatenate(self.views_), table.clean
         names = self._input_names + self._schema.names(1) * (self._y_is_view and y is not None)
         given = positions < len(names)
@@ -186,7 +192,9 @@ class ColumnwiseCCA(BaseMultiviewCCA):
         if self._y_is_view and y is None:
             order = order[: len(self.views_[0])]
         names = np.concatenate(self.feature_names_by_view_)[order].tolist()
-        return self._read(X, y).map(lambda block: function(block)[:, order], len(order)), names
+        return self._read(X, y, screened=False).map(
+            lambda block: function(block)[:, order], len(order)
+        ), names
 
     def _read_for_prediction(self, X: Any, view: int | str) -> tuple[int, Table]:
         view = view_index(view, self.view_names_)
@@ -195,31 +203,15 @@ class ColumnwiseCCA(BaseMultiviewCCA):
                 "With views=None, X is view 0, so only view=1 can be predicted from it. To predict "
                 "either way, fit on stack_views([X, y]) with `views` set."
             )
-        table, predictor = self._read(X, skip=view), self._predictor()
-        if isinstance(predictor, Predictor) and table.clean is not None:
-            table = table.cleaned(partial(_warn_if_far, predictor, table.labels, table.clean))
-        return view, table
+        table = self._read(X, skip=view)
+        return view, table.cleaned(partial(_warn_if_wild, self._screen, replace(table, sources=[])))
 
-    def _current_predictor(self, method: str) -> Predictor:
-        check_is_fitted(self)
-        if not isinstance(predictor := self._predictor(), Predictor):
-            raise ValueError(f"This model was saved before {method} existed. Refit it to use that.")
-        return predictor
-
-    def _predictor(self) -> Predictor | Format1Predictor:
-        if self._predictor_state is None:
-            state = self._format_1_predictor_state
-            return Format1Predictor(self._projection(), state, self._y_is_view)
+    def _predictor(self) -> Predictor:
         return Predictor(self._projection(), self._predictor_state)
 
 
-def _warn_if_far(predictor: Predictor, labels: Sequence[str], clean: Callable, block: Rows) -> Rows:
-    block = clean(block)
-    if len(far := np.argwhere(predictor.far_outside(block))):
-        row, column = far[0]
-        warn(
-            f"{len(far)} cell(s) lie far outside the training range, so their rows' predictions "
-            f"are guesses. The first is {block.cells[row, column]:.3g} in row "
-            f"{block.positions[row]}, {labels[column]}. If it is a fault, replace it with NaN."
-        )
+def _warn_if_wild(screen: Screen, table: Table, block: Rows) -> Rows:
+    assert table.clean is not None
+    block = table.clean(block)
+    warn_of_wild_cells(Cells.of(screen.wild(block.cells), block), table)
     return block

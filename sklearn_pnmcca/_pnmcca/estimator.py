@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from .._data.checks import is_wide
+from .._data.contradictions import Screen
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
 from .._diagnostics import warn_of_overfitting, warn_of_unrelated_views
@@ -30,6 +31,8 @@ from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
 from .columns import ColumnwiseCCA
 from .joint import JointEmbedding
 from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
+from .prediction import migration
+from .prediction.evidence import Evidence, gather_evidence
 from .prediction.predictor import Predictor
 from .projection import Projection
 from .relu import fit as relu
@@ -91,14 +94,19 @@ class PostNonlinearCCA(ColumnwiseCCA):
     shrinkage : float or "auto", default="auto"
         Spline only. The ridge added to the correlation matrix of the undistorted columns.
     cv : int, cross-validation generator or iterable, default=None
-        Spline only. The folds on which the automatic settings are judged. A number, or None for up
-        to four, shuffles the rows, or whole ``groups``, in one fixed way, and keeps copies of a
-        row together. A splitter or pairs of indices are used as they are. An empty list holds
-        nothing out, which is quicker if all settings are fixed, but checks nothing.
+        Spline only. The folds behind automatic settings and intervals. A number, or None for up
+        to four, deals out the rows, or whole ``groups`` or blocks, in one fixed way. A splitter or
+        pairs of indices are used as they are. Copies of a row always stay together. An empty list
+        skips the folds for the settings, which is quicker if all are fixed, but checks nothing.
+    block_size : int or "auto", default="auto"
+        How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1
+        unless neighbours resemble each other, as in a time series. ``groups`` and a splitter as
+        `cv` come first.
     outliers : {"auto", "keep"}, default="auto"
-        ``"auto"`` treats isolated wild cells as missing, and lets the spline network give less
-        weight to rows on which the views disagree grossly; each with a warning. ``"keep"``
-        takes every value as given.
+        ``"auto"`` treats as missing any isolated wild cell and, in new rows, any that the rest of
+        its view flatly contradicts. It also lets the spline network give less weight to rows on
+        which the views disagree grossly. Each comes with a warning. ``"keep"`` takes every value
+        as given.
     n_hidden_layers : int, default=1
         ReLU only. The depth of each column's network; the decoders keep one hidden layer.
     learning_rate : float, default=1e-3
@@ -139,6 +147,8 @@ class PostNonlinearCCA(ColumnwiseCCA):
         The share of each undistorted view's variance that each component explains.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows.
+    block_size_ : int
+        The rows per block; 1 unless the rows were held out as a series.
     n_samples_used_ : int
         The training rows that had a usable value.
     n_samples_discounted_ : int
@@ -239,6 +249,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
         prior: str = "auto",
         shrinkage: float | str = "auto",
         cv: Any = None,
+        block_size: int | str = "auto",
         outliers: str = "auto",
         n_hidden_layers: int = 1,
         learning_rate: float = 1e-3,
@@ -266,6 +277,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
         self.prior = prior
         self.shrinkage = shrinkage
         self.cv = cv
+        self.block_size = block_size
         self.outliers = outliers
         self.n_hidden_layers = n_hidden_layers
         self.learning_rate = learning_rate
@@ -344,6 +356,19 @@ class PostNonlinearCCA(ColumnwiseCCA):
         callbacks = self.callbacks and without_tensors(self.callbacks)
         return {**super().__getstate__(), "callbacks": callbacks}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state["_format_version"] > 2 or "views_" not in state:
+            return
+        projection, saved = self._projection(), self._predictor_state
+        table = migration.stand_in_scores(projection.curves)
+        self._screen_state = Screen.of(self._schema.widths, table, migration.N_DRAWN).state
+        if saved is None:  # also in format 2, if a model of format 1 was saved again
+            self.__dict__.pop("_format_1_predictor_state", None)
+            self._predictor_state = migration.from_format_1(projection, self._embedding())
+        else:
+            self._predictor_state = migration.from_format_2(projection, saved)
+
     def __sklearn_clone__(self) -> Self:
         fresh = super().__sklearn_clone__()
         # scikit-learn's clone would drop what a callback takes as **kwargs, such as a step_size.
@@ -352,7 +377,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
 
     def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
         with on_cpu_by_default():
-            fit = self._fit_network(table, summary, splitter)
+            fit, evidence = self._fit_network(table, summary, splitter)
         self._record_training(fit)
         self._projection_state, self.correlations_ = fit_projection(fit, table, summary)
         projection = self._projection()
@@ -361,7 +386,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
             n_views = 1 if self._y_is_view else len(table.widths)
             joint = JointEmbedding.fit(projection, self.correlations_, self.n_private, n_views)
             self._joint_state = joint.state
-        self._predictor_state = Predictor.fit(projection, summary, self._embedding()).state
+        self._predictor_state = Predictor.fit(projection, evidence, self._embedding()).state
         self.components_, self.loadings_ = projection.components(), projection.loadings()
         self.explained_variance_ratio_ = [
             (loadings**2).sum(axis=1) / (~summary.is_constant[span]).sum()
@@ -372,13 +397,13 @@ class PostNonlinearCCA(ColumnwiseCCA):
             if not is_wide(summary.n_rows_used, table.n_columns):  # which has had its warning
                 warn_of_overfitting(self.correlations_, fit.held_out)
 
-    def _fit_network(self, table: Table, summary: DataSummary, splitter: Splitter) -> NetworkFit:
+    def _fit_network(
+        self, table: Table, summary: DataSummary, splitter: Splitter
+    ) -> tuple[NetworkFit, Evidence]:
         network, callbacks = NETWORKS[self.network], usable_callbacks(self.callbacks or [])
         training, training_summary, held_out = table, summary, None
         if needs_validation_rows(callbacks):
-            training, training_summary, held_out = hold_out(
-                table, summary, splitter, self._fewest_components
-            )
+            training, training_summary, held_out = hold_out(table, summary, self._fewest_components)
             splitter = replace(splitter, row_numbers=training.row_numbers)
         loop = TrainingLoop(
             max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
@@ -397,7 +422,8 @@ class PostNonlinearCCA(ColumnwiseCCA):
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        return fit if held_out is None else replace(fit, is_exact=False)
+        evidence = gather_evidence(summary, training_summary.paired, splitter, fit.folds)
+        return fit if held_out is None else replace(fit, is_exact=False), evidence
 
     def _record_training(self, fit: NetworkFit) -> None:
         self._network, self._curves_state = self.network, fit.curves.state

@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._data.covariance import Covariance
+from .._data.splits import Split
 from .._diagnostics import HeldOut
 from .._io.rows import Rows
 
@@ -42,6 +43,11 @@ class Curves(ABC):
         undistorted, beyond = self.undistort(rows.cells)
         return undistorted if rows.covariates is None else undistorted - self.effect(rows), beyond
 
+    @property
+    @abstractmethod
+    def ends(self) -> np.ndarray:
+        """(2, n_columns): the range on which each curve was fitted."""
+
     @abstractmethod
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The standardised f(x), and the part of it that comes from extrapolation.
@@ -56,6 +62,13 @@ class Curves(ABC):
     @abstractmethod
     def to_module(self) -> nn.Module:
         """A float64 torch module on the CPU that computes f(x)."""
+
+
+class Fold(NamedTuple):
+    """A split of the summary's paired rows, and the curves that its training rows gave."""
+
+    split: Split
+    curves: Curves | None = None  # None for those of the final fit
 
 
 @dataclass
@@ -76,6 +89,7 @@ class NetworkFit:
     n_discounted: int = 0  # rows on which the views disagree grossly
     cv_results: dict[str, Any] | None = None
     held_out: HeldOut | None = None  # from the inner folds
+    folds: Sequence[Fold] = ()
 
 
 class PostNonlinearModule(nn.Module):

@@ -41,7 +41,7 @@ class Projection:
         return [*views, self._consensus(undistorted, beyond)]
 
     def residuals(self, block: Rows) -> np.ndarray:
-        return self.views_mean.imputer.residuals(self.undistort(block)[0])
+        return self.views_mean.imputer.given_rest(self.undistort(block)[0])[0]
 
     def components(self) -> list[np.ndarray]:
         """Per view, the map from undistorted columns to the embedding, (n_components, width)."""

@@ -1,11 +1,12 @@
 """The rows that are kept out of training for callbacks to watch."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._data.checks import check_summary
-from .._data.groups import independent_units
-from .._data.splits import Splitter
 from .._data.summary import DataSummary, summarise_table
+from .._data.units import with_units
 from .._io.rows import Rows
 from .._io.table import Table
 
@@ -13,13 +14,12 @@ STRIDE = 5
 
 
 def hold_out(
-    table: Table, summary: DataSummary, splitter: Splitter, n_components: int
+    table: Table, summary: DataSummary, n_components: int
 ) -> tuple[Table, DataSummary, Rows]:
-    """What is left to train on, and every fifth row or group."""
-    rows = summary.all_rows(table)
-    units = independent_units(rows.cells.T, splitter.groups_at(rows.positions))
-    held = units % STRIDE == STRIDE - 1
-    training = table.take(np.flatnonzero(~held))
+    """What is left to train on, and every fifth unit."""
+    rows = summary.rows if summary.is_whole else with_units(table.load(), summary.block_size)[0]
+    held = rows.unit_numbers % STRIDE == STRIDE - 1
+    training = replace(table, units=rows.units).take(np.flatnonzero(~held))
     try:
         if held.sum() < 2:
             raise ValueError(f"{len(held)} rows are too few to validate on.")
@@ -30,4 +30,4 @@ def hold_out(
             "A callback monitors 'valid_loss', so every fifth row is held out, and then: "
             f"{error} Or monitor 'train_loss'."
         ) from error
-    return training, training_summary, rows.take(held)
+    return training, replace(training_summary, block_size=summary.block_size), rows.take(held)

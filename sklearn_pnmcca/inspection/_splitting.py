@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from .._data.groups import independent_units
+from .._data.units import linked, originals
 from .._io.reading import read_numbers
 from .._io.row_metadata import read_groups
 from .._io.views import resolve_covariates, resolve_views
@@ -41,9 +41,8 @@ def independent_rows(estimator: Any, X: Any, y: Any, groups: Any, rows: np.ndarr
     second = read_numbers(y) if views is None and y is not None else ()
     columns = chain([np.zeros(X.shape[0])], read_numbers(X, used), second)
     numbers = read_groups(groups, X.shape[0])
-    return independent_units(
-        (each[rows] for each in columns), None if numbers is None else numbers[rows]
-    )
+    original = originals(each[rows] for each in columns)
+    return linked(original if numbers is None else numbers[rows], original)
 
 
 def _split(

@@ -96,7 +96,7 @@ def test_a_relation_in_a_narrow_direction_gets_no_ridge():
 
 
 def test_groups_keep_a_subject_on_one_side():
-    rng, groups = np.random.default_rng(0), np.arange(300) // 10
+    rng, groups = np.random.default_rng(0), np.arange(300) % 30
     X, Y = rng.normal(size=(2, 30, 20))[:, groups] + 0.05 * rng.normal(size=(2, 300, 20))
     assert auto().fit(X, Y).cv_results_["mean_test_score"].max() > 2
     with pytest.warns(UserWarning, match="agree far less on held-out rows"):

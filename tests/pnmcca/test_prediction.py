@@ -2,12 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from scipy.signal import lfilter
+from scipy.special import expit
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import r2_score
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.prediction.ridge import RIDGES, fit_ridge, predict_ridge
+from sklearn_pnmcca._pnmcca.prediction.ridge import RIDGES, Spectrum, Trial
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -36,13 +39,27 @@ def test_on_linear_data_nothing_is_lost_to_least_squares():
 @pytest.mark.parametrize("n_features", [5, 60])
 def test_the_ridge_is_that_of_scikit_learn(n_features):
     rng = np.random.default_rng(0)
-    X = scale(rng.normal(size=(40, n_features)))
+    X, weights = rng.normal(size=(40, n_features)), rng.uniform(1, 3, 40)
     y = X[:, :3] + rng.normal(size=(40, 3)) * [0.3, 1, 3]
-    state, held_out = fit_ridge(X, y, np.full(40, 1 / 40))
-    expected = RidgeCV(40 * RIDGES, alpha_per_target=True).fit(X, y)
-    assert_allclose(predict_ridge(state, X + 1), expected.predict(X + 1), atol=1e-5)
-    refitted = Ridge(expected.alpha_).fit(X[1:], y[1:]).predict(X[:1])
-    assert_allclose(held_out[:1], refitted, atol=1e-3)
+    spectrum = Spectrum(X[10:], weights[10:])
+    trial = Trial(spectrum.regress(y[10:]), spectrum.project(X[:10]), y[:10], weights[:10])
+    X = StandardScaler().fit(X[10:], sample_weight=weights[10:]).transform(X)
+    for ridge, errors in zip(RIDGES, trial.squared_errors(), strict=True):
+        expected = (
+            Ridge(ridge * weights[10:].sum()).fit(X[10:], y[10:], weights[10:]).predict(X[:10])
+        )
+        assert_allclose(trial.predict(ridge), expected, atol=1e-6)
+        assert_allclose(errors, weights[:10] @ (expected - y[:10]) ** 2, rtol=1e-6)
+
+
+def test_a_target_with_gaps_is_regressed_on_the_rows_that_have_it():
+    rng = np.random.default_rng(0)
+    X, seen = rng.normal(size=(2000, 3)), rng.random(2000) < 0.6
+    y = X @ [[1], [2], [3]] + rng.normal(size=(2000, 1))
+    spectrum = Spectrum(X, np.ones(2000))
+    path = spectrum.regress(np.where(seen[:, None], y, np.nan))
+    expected = LinearRegression().fit(X[seen], y[seen]).coef_.T
+    assert_allclose(spectrum.slopes(path.on_axes(0)), expected, rtol=0.01)
 
 
 @both_networks
@@ -93,3 +110,125 @@ def test_a_flat_tail_does_not_blow_predictions_up():
     model = PostNonlinearCCA(prior="rank").fit(X[:1000], y[:1000])
     assert r2_score(y[1000:], model.predict_view(X[1000:], 1)) > 0.3
     assert model.predict_view([[5.0, 5.0]], 1) < 2 * y.max()
+
+
+def covered(model, X, truth):
+    low, high = model.predict_interval(X, 1)
+    return np.mean((low <= truth) & (truth <= high))
+
+
+def counts_table(n_rows, rng):
+    level = rng.normal(size=(n_rows, 1))
+    return level + 0.5 * rng.normal(size=(n_rows, 4)), rng.poisson(np.exp(level + np.r_[-3, 0, 3]))
+
+
+@both_networks
+def test_mean_interval_and_imputation_are_of_one_distribution(make_model):
+    X = np.hstack(counts_table(1500, np.random.default_rng(0)))
+    model, new = make_model(1).fit(X[:500]), np.where(np.arange(7) < 4, X[500:], np.nan)
+    mean, median = model.predict_view(new, 1), model.impute(new)[:, 4:]
+    assert_allclose(model.predict_interval(new, 1, 1e-12), np.sort([mean, median], 0), atol=1e-6)
+    narrow, wide = (np.array(model.predict_interval(new, 1, each)) for each in (0.5, 0.9))
+    assert (np.diff([wide[0], narrow[0], mean, narrow[1], wide[1]], axis=0) >= 0).all()
+    # A skewed count has its mean above its median.
+    assert mean[:, 2].mean() == pytest.approx(X[500:, 6].mean(), rel=0.07)
+    assert np.mean(X[500:, 6] < median[:, 2]) == pytest.approx(0.5, abs=0.05)
+    assert median[:, 2].mean() < mean[:, 2].mean()
+
+
+def test_a_gap_that_its_row_determines_is_filled_exactly(paper, paper_model):
+    gappy = paper.X_test.copy()
+    gappy[:, 2] = np.nan
+    errors = np.abs(paper_model.impute(gappy) - paper.X_test)[:, 2]
+    assert np.median(errors) < 0.005 * paper.X_test[:, 2].std()
+
+
+@pytest.mark.parametrize(
+    ("bend", "low", "high"),
+    [
+        (lambda z: 100 * expit(3 * z), 0, 100),
+        (np.tanh, -1, 1),
+        (lambda z: 1.0 * (z > 0.5), 0, 1),
+        (lambda z: np.digitize(z, [-1.5, -0.5, 0.5, 1.5]) + 1.0, 1, 5),
+        (lambda z: 50 + np.exp(2 * z), 50, np.inf),
+    ],
+)
+def test_predictions_stay_within_a_columns_bounds(bend, low, high):
+    rng = np.random.default_rng(0)
+    level = np.r_[rng.normal(size=500), np.linspace(-6, 6, 200)][:, None]
+    X, Y = level + 0.3 * rng.normal(size=(700, 4)), bend(level + 0.3 * rng.normal(size=(700, 3)))
+    model = PostNonlinearCCA(1).fit(X[:500], Y[:500])
+    found = np.array([model.predict_view(X[500:], 1), *model.predict_interval(X[500:], 1)])
+    assert low <= found.min() < found.max() <= high
+
+
+@pytest.mark.parametrize(
+    ("draw", "bend"), [("normal", np.positive), ("uniform", np.positive), ("normal", np.exp)]
+)
+@pytest.mark.filterwarnings("ignore:.*far outside")
+def test_an_episode_past_the_training_range_is_followed(draw, bend):
+    rng = np.random.default_rng(0)
+    usual = rng.normal(size=800) if draw == "normal" else rng.uniform(-2, 2, 800)
+    X = bend((np.r_[usual, rng.uniform(4, 6, 100)][:, None] + rng.normal(0, 0.1, (900, 6))) / 2)
+    model = PostNonlinearCCA(1, views=[4, 2]).fit(X[:800])
+    assert np.median(model.predict_view(X[800:], 1) / X[800:, 4:]) == pytest.approx(1, abs=0.08)
+    assert covered(model, X[800:], X[800:, 4:]) > 0.85
+
+
+def test_one_burst_among_sparse_counts_does_not_run_away():
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=(400, 1))
+    genes, y = rng.poisson(np.exp(level / 2 - 3), (400, 80)), level + rng.normal(0, 0.3, (400, 1))
+    model, genes[0, 5] = PostNonlinearCCA(1, outliers="keep").fit(genes, y), 300
+    assert model.predict_view(genes[:1], 1) < y.max()
+
+
+def test_a_few_wide_spectra_calibrate_as_with_pls():
+    rng = np.random.default_rng(0)
+    amounts, axis = rng.uniform(0, 1, (214, 3)), np.linspace(0, 1, 1000)
+    bands = 1 / (1 + ((axis - np.c_[[0.2, 0.5, 0.55]]) / 0.05) ** 2)
+    spectra = (
+        amounts @ bands + rng.normal(0, 0.1, (214, 1)) * axis + rng.normal(0, 0.003, (214, 1000))
+    )
+    y = amounts[:, [1]] + rng.normal(0, 0.005, (214, 1))
+    with pytest.warns(UserWarning, match="columns and only 14 rows"):
+        model = PostNonlinearCCA(1).fit(spectra[:14], y[:14])
+    pls = PLSRegression(4).fit(spectra[:14], y[:14]).score(spectra[14:], y[14:])
+    assert r2_score(y[14:], model.predict_view(spectra[14:], 1)) > pls - 0.005
+
+
+@pytest.mark.parametrize("width", [20, 520])
+def test_gaps_widen_intervals_at_any_width(width):
+    rng = np.random.default_rng(0)
+    noise = np.r_[[0.8] * 4, [0.2] * width] * rng.normal(size=(1500, 4 + width))
+    X = np.exp((rng.normal(size=(1500, 1)) + noise) / 2)
+    model, new = PostNonlinearCCA(1, views=[4, width], smoothing=np.inf).fit(X[:700]), X[700:]
+    for n_gaps in 0, 3:
+        new[:, :n_gaps] = np.nan
+        assert covered(model, new, new[:, 4:]) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_drifting_series_gets_intervals_for_later_rows():
+    """The reference's offset wanders, so rows between known ones are easier than later ones."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(6):
+        level = lfilter([0.6], [1, -0.8], rng.normal(size=(660, 1)), axis=0)
+        X = level + rng.normal(0, 0.1, (660, 8))
+        X[:, 4:] += rng.normal(0, 0.03, (660, 4)).cumsum(axis=0)
+        models = (PostNonlinearCCA(1, views=2, smoothing=np.inf, block_size=b) for b in ("auto", 1))
+        found.append([covered(each.fit(X[:600]), X[600:], X[600:, 4:]) for each in models])
+    in_blocks, shuffled = np.mean(found, axis=0)
+    assert shuffled < 0.8 < in_blocks
+
+
+def test_a_column_that_few_rows_have_still_gets_honest_intervals():
+    rng = np.random.default_rng(0)
+    truth = np.exp((rng.normal(size=(5000, 1)) + 0.4 * rng.normal(size=(5000, 7))) / 2)
+    X = truth.copy()
+    X[120:, 6] = np.nan
+    model = PostNonlinearCCA(1, views=[4, 3], smoothing=np.inf).fit(X[:3000])
+    low, high = (end[:, 2] for end in model.predict_interval(X[3000:], 1))
+    assert np.mean((low < truth[3000:, 6]) & (truth[3000:, 6] < high)) == pytest.approx(
+        0.9, abs=0.05
+    )
+    assert r2_score(truth[3000:, 6], model.predict_view(X[3000:], 1)[:, 2]) > 0.65

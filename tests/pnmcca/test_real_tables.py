@@ -13,8 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._data.groups import independent_units
-from sklearn_pnmcca._data.splits import Splitter
 from sklearn_pnmcca._matching import partner_ranks
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
@@ -148,17 +146,6 @@ def test_partner_ranks_match_a_count():
         (each < own).sum(1) + ((each == own).sum(1) - 1) / 2 for each in (distances, distances.T)
     )
     assert_allclose(partner_ranks(first, second), nearer / 58)
-
-
-def test_copies_and_groups_stay_on_one_side():
-    rng = np.random.default_rng(0)
-    rows, groups = rng.normal(size=(60, 4))[rng.integers(60, size=100)], rng.integers(200, size=100)
-    for train, test in Splitter(None, 100).split(
-        np.arange(100), independent_units(rows.T, groups), 3
-    ):
-        assert not set(groups[train]) & set(groups[test])
-        assert not set(rows[train, 0]) & set(rows[test, 0])
-    assert independent_units(rng.integers(3, size=(3, 500))).max() == 499
 
 
 def test_repeated_visits_need_groups():

@@ -1,166 +1,212 @@
-"""Each view from the others, and all of them from the embedding."""
+"""Each view's distribution given the others, and the columns' means given an embedding."""
 
 import operator
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
 
-from ..._data.covariance import MANY_COLUMNS
-from ..._data.summary import DataSummary
+from ..._data.contradictions import LEEWAY
+from ..._data.normal_scores import NormalScores
+from ..._data.splits import Split
 from ..._io.rows import Rows
 from ..._linalg import LARGEST, with_products
 from ..._runtime import in_threads
-from ..network import State
+from ..consensus import FAR_OUTSIDE
+from ..network import Curves, Fold
 from ..projection import Projection
-from .regression import ColumnRegression
+from .evidence import Evidence
+from .limits import crowded_ends, limits_of, short_tails
+from .regression import Features, HeldOut, Line, Regression, Sample, Tuning, cross_fitted
+from .scales import Scales
+from .spread import Spread
 
-Columns = tuple[np.ndarray, np.ndarray]  # as they are, and undistorted
+EVERY = slice(None)
 
 
 class Predictor:
-    """State: each column's training `range` (2, n_columns), as a share of which the regressions
-    take it; and their states, `by_view` and `inverse`.
+    """State: the `table` and `extended` of its `Scales`; each column's `limits`; per view, that of
+    its regression in `means` and of its errors in `spreads`; and the `inverse` regression.
     """
 
     def __init__(self, projection: Projection, state: dict[str, Any]) -> None:
         self.projection, self.state = projection, state
-        self._low, self._high = state["range"]
+        self.scales = Scales(projection.curves, NormalScores(**state["table"]), state["extended"])
+        self._columns = np.arange(len(self.scales.low))
 
     @classmethod
     def fit(
-        cls, projection: Projection, summary: DataSummary, embed: Callable[[Rows], np.ndarray]
+        cls, projection: Projection, evidence: Evidence, embed: Callable[[Rows], np.ndarray]
     ) -> Self:
-        extremes = np.array([marginal.values[[0, -1]] for marginal in summary.marginals]).T
-        fitted, rows = cls(projection, {"range": extremes}), summary.rows
-        columns = fitted._completed(rows, np.arange(extremes.shape[1]))
-        jobs = [partial(fitted._fit_view, rows, columns, span) for span in projection.spans]
-        jobs.append(partial(fitted._fit_inverse, rows, columns, embed))
-        *by_view, inverse = in_threads(operator.call, jobs, rows.cells.size)
-        fitted.state.update(by_view=by_view, inverse=inverse)
+        fitted = cls(projection, {"table": evidence.table._asdict(), "extended": True})
+        jobs = [partial(fitted._fit_view, evidence, span) for span in projection.spans]
+        jobs.append(partial(fitted._fit_inverse, evidence, embed))
+        *views, inverse = in_threads(operator.call, jobs, evidence.rows.cells.size)
+        means, spreads, keeps_up = zip(*views, strict=True)
+        # Evenly spread values, as of a calibration, have short tails and yet no bound.
+        is_bound = short_tails(evidence.table) & ~np.hstack(keeps_up)
+        limits = limits_of(evidence.table.ends, is_bound | crowded_ends(evidence.marginals))
+        fitted.state.update(
+            means=list(means), spreads=list(spreads), inverse=inverse, limits=limits
+        )
         return fitted
 
     def from_embedding(self, embedding: np.ndarray) -> np.ndarray:
-        predicted = ColumnRegression(self.state["inverse"]).predict(self._with_products(embedding))
-        return self._in_original_units(predicted, slice(None))
+        regression = Regression(self.state["inverse"])
+        predicted = regression.predict(self._with_products(embedding), self._bend(EVERY))
+        return self._in_original_units(predicted, EVERY)
 
-    def from_other_views(self, view: int, block: Rows) -> np.ndarray:
-        span = self.projection.spans[view]
-        regression = ColumnRegression(self.state["by_view"][view])
-        return self._in_original_units(regression.predict(self._features(block, span)), span)
+    def mean(self, view: int, block: Rows) -> np.ndarray:
+        return self._in_original_units(self._mean(view, block), self.projection.spans[view])
 
     def interval(self, view: int, coverage: float, block: Rows) -> np.ndarray:
-        """The low ends, then the high ones. They pass the training range only as predictions do."""
-        span = self.projection.spans[view]
-        regression = ColumnRegression(self.state["by_view"][view])
-        features, scales = self._features(block, span), self._error_scales(block, span)
-        expected = self._in_original_units(regression.predict(features), span)
-        limits = np.minimum(expected, self._low[span]), np.maximum(expected, self._high[span])
-        undistorted, ends = np.zeros(block.cells.shape), []
-        for level in (1 - coverage) / 2, (1 + coverage) / 2:
-            undistorted[:, span] = np.nan_to_num(
-                regression.undistorted_quantile(features, level, scales)
-            )
-            ends.append(self.projection.curves.distort(undistorted)[:, span].clip(*limits))
-        # A ReLU network's decoder need not rise.
-        return np.hstack([np.minimum(*ends), np.maximum(*ends)])
+        """The low ends, then the high ones. They hold the mean, also where it lies in a tail."""
+        mean, low, high = self._summary(view, block, [(1 - coverage) / 2, (1 + coverage) / 2])
+        return np.hstack([np.minimum(low, mean), np.maximum(high, mean)])
 
     def filled(self, block: Rows) -> np.ndarray:
-        """Each cell's median given the rest of its row. Only a gap's is of use."""
-        return self._bent_back(self._filled_undistorted(block, np.arange(len(self._low))))
+        """Each gap's median given the other views, updated by what its own view adds.
 
-    def far_outside(self, block: Rows) -> np.ndarray:
-        """Which cells lie further from the training range than half of its width."""
-        return np.abs(self._in_range_units(block.cells) - 0.5) > 1
-
-    def _fit_view(self, rows: Rows, columns: Columns, span: slice) -> State:
-        scales = np.where(np.isnan(rows.cells[:, span]), np.nan, self._error_scales(rows, span))
-        return self._regress(rows, self._features(rows, span), columns, span, scales)
-
-    def _fit_inverse(
-        self, rows: Rows, columns: Columns, embed: Callable[[Rows], np.ndarray]
-    ) -> State:
-        if rows.covariates is not None:  # an embedding stands for their average effect
-            adjusted = columns[1] - self.projection.curves.effect(rows)
-            columns = self._in_range_units(self._bent_back(adjusted)), adjusted
-        return self._regress(rows, self._with_products(embed(rows)), columns, slice(None), None)
-
-    def _regress(
-        self,
-        rows: Rows,
-        features: np.ndarray,
-        columns: Columns,
-        span: slice,
-        scales: np.ndarray | None,
-    ) -> State:
-        used = ~np.isnan(features[:, 0]) & ~np.isnan(rows.cells[:, span]).all(axis=1)
-        used = slice(None) if used.all() else used
-        cells, undistorted = (each[used, span] for each in columns)
-        scales, shares = None if scales is None else scales[used], rows.take(used).shares
-        state = ColumnRegression.fit(features[used], cells, undistorted, shares, scales).state
-        precision = np.float32 if len(self._low) > MANY_COLUMNS else np.float64  # for its size
-        return {name: each.astype(precision) for name, each in state.items()}
-
-    def _error_scales(self, block: Rows, predicted: slice) -> np.ndarray:
-        """How much its gaps widen each row's errors. Among many columns, a few hardly do."""
-        gaps = np.vstack([np.isnan(block.cells), np.zeros(len(self._low), dtype=bool)])
-        gaps[:, predicted] = False
-        if len(self._low) > MANY_COLUMNS or not gaps.any():
-            return np.ones((len(block.cells), 1))
-        gaps[:, predicted] = True
-        imputer = self.projection.imputer(slice(None))
-        targets = np.eye(len(self._low))[:, predicted]
-        variances = imputer.project(np.where(gaps, np.nan, 0.0), targets)[1]
-        return np.sqrt(variances[:-1] / variances[-1])
-
-    def _with_products(self, embedding: np.ndarray) -> np.ndarray:
-        """Views with no private part agree under any common bend, which these terms take up."""
-        embedding = embedding.clip(-(LARGEST**0.5), LARGEST**0.5)
-        return with_products(embedding, self.projection.state["weights"].shape[1])
-
-    def _features(self, block: Rows, predicted: slice) -> np.ndarray:
-        """Many columns act through their common factors, or the slopes would be columns²."""
-        read = np.delete(np.arange(len(self._low)), predicted)
-        features = list(self._completed(block, read))
-        if len(read) > MANY_COLUMNS and "factors" in self.projection.state:
-            features = [features[1] @ self.projection.state["factors"][read]]
-        return np.hstack(features if block.covariates is None else [*features, block.covariates])
-
-    def _completed(self, block: Rows, read: np.ndarray) -> Columns:
-        """Those columns, with their gaps filled from one another; NaN in a row that has none.
-
-        Undistorted, they stop at the ends of the training range.
+        The columns' joint Gaussian model makes the update, and has the more say the more of the
+        gap's variance that view's own cells take away.
         """
-        cells, undistorted = block.cells, self._filled_undistorted(block, read)
-        gaps = np.isnan(cells[:, read])
-        if gaps.any():
-            cells = np.where(np.isnan(cells), self._bent_back(undistorted), cells)
-        cells, undistorted = self._in_range_units(cells)[:, read], undistorted[:, read]
-        cells[gaps.all(axis=1)] = undistorted[gaps.all(axis=1)] = np.nan
-        return cells, undistorted
+        missing, effect = np.isnan(block.cells), self.projection.curves.effect(block)
+        adjusted, imputer = (
+            self.scales.undistorted(block.cells) - effect,
+            self.projection.imputer(EVERY),
+        )
+        from_all, variances = imputer.fill(adjusted) + effect, imputer.variances(missing)
+        result = self.scales.distorted(from_all)
+        for view, span in enumerate(self.projection.spans):
+            has_others = ~np.delete(missing, span, axis=1).all(axis=1)
+            if len(rows := np.flatnonzero(missing[:, span].any(axis=1) & has_others)):
+                others = adjusted[rows]
+                others[:, span] = np.nan
+                from_others = imputer.fill(others) + self.projection.curves.effect(block.take(rows))
+                median = self._summary(view, block.take(rows), [0.5])[1]
+                left = variances[rows, span] / imputer.variances_given_others(missing[rows], span)
+                shift = median - self.scales.distorted(from_others)[:, span]
+                result[rows, span] += left * shift
+        return result.clip(*self.state["limits"])
 
-    def _filled_undistorted(self, block: Rows, read: np.ndarray) -> np.ndarray:
-        curves = self.projection.curves
-        undistorted = curves.undistort(block.cells.clip(self._low, self._high))[0]
-        if not np.isnan(undistorted[:, read]).any():
-            return undistorted
-        effect = curves.effect(block)
-        adjusted = undistorted - effect
+    def _summary(self, view: int, block: Rows, levels: Sequence[float]) -> np.ndarray:
+        """The mean, and then the quantiles."""
+        span = self.projection.spans[view]
+        mean = self._mean(view, block).clip(*self.scales.straight(self.state["limits"])[:, span])
+        spread = Spread(self.scales.lines(span), self.state["spreads"][view])
+        quantiles = spread.quantiles(mean, self._blur(block, span), levels)
+        return self._in_original_units(np.array([mean, *quantiles]), span)
+
+    def _mean(self, view: int, block: Rows) -> np.ndarray:
+        span = self.projection.spans[view]
+        features = self._features(
+            self.scales, self._reined_in(self._completed(block, span), span), span
+        )
+        return Regression(self.state["means"][view]).predict(features, self._bend(span))
+
+    def _fit_view(self, evidence: Evidence, span: slice) -> tuple[Any, ...]:
+        gaps = np.isnan(evidence.rows.cells)
+        used = ~gaps[:, span].all(axis=1) & ~np.delete(gaps, span, axis=1).all(axis=1)
+        rows = self._completed(evidence.rows.take(used), span)
+        final = self._sample(self.scales, rows, span)
+
+        @cache
+        def sample(curves: Curves | None) -> Sample:
+            return self._sample(Scales(curves, evidence.table), rows, span) if curves else final
+
+        def held_out(folds: Sequence[Fold]) -> list[HeldOut]:
+            splits = ((_among(used, split), curves) for split, curves in folds)
+            return [HeldOut.of(a, sample(curves)) for a, curves in splits if all(map(len, a))]
+
+        whole = Split(*[np.arange(used.sum())] * 2)  # for a view that only one unit has
+        folds = held_out(evidence.folds) or [HeldOut.of(whole, final)]
+        checks, tuning = held_out(evidence.later_spans) or folds, Tuning.of(folds)
+        checked, predicted = cross_fitted(folds, checks, evidence.sides[used])
+        unseen, lines = evidence.rows.take(used).take(checked), self.scales.lines(span)
+        observed, blur = final.targets[checked], self._blur(unseen, span)
+        spread = Spread.fit(lines, predicted, unseen.with_cells(observed), blur)
+        return Regression.fit(final, tuning).state, spread.state, tuning.keeps_up
+
+    def _fit_inverse(self, evidence: Evidence, embed: Callable[[Rows], np.ndarray]) -> Any:
+        rows, cells = evidence.rows, evidence.rows.cells
+        undistorted = self.scales.undistorted(cells)
+        if rows.covariates is not None:  # an embedding stands for their average effect
+            undistorted = undistorted - self.projection.curves.effect(rows)
+            cells = np.where(np.isnan(cells), np.nan, self.scales.distorted(undistorted))
+        embedding = np.nan_to_num(embed(rows))
+        targets = self.scales.straight(cells), undistorted, self._bend(EVERY)
+        sample = Sample(self._with_products(embedding), *targets, rows.relative_weights)
+        tuning = Tuning.of([HeldOut.of(split, sample) for split, _ in evidence.folds])
+        return Regression.fit(sample, tuning).state
+
+    def _sample(self, scales: Scales, rows: Rows, span: slice) -> Sample:
+        targets = scales.straight(rows.cells)[:, span], scales.undistorted(rows.cells)[:, span]
+        knots, _, levels = scales.lines(span)
+        features = self._features(scales, rows, span)
+        return Sample(features, *targets, (levels, knots), rows.relative_weights)
+
+    def _features(self, scales: Scales, rows: Rows, span: slice) -> Features:
+        by_kind = scales.features(rows.cells).items()
+        features = {kind: np.delete(each, span, axis=1) for kind, each in by_kind}
+        return features if rows.covariates is None else features | {"known": rows.covariates}
+
+    def _completed(self, block: Rows, predicted: slice) -> Rows:
+        """With the other views' gaps filled from one another, in the rows that have any of them."""
+        read = np.delete(self._columns, predicted)
+        gaps = np.zeros(block.cells.shape, dtype=bool)
+        gaps[:, read] = np.isnan(block.cells[:, read])
+        gaps[gaps.sum(axis=1) == len(read)] = False
+        if not gaps.any():
+            return block
+        effect = self.projection.curves.effect(block)
+        adjusted = self.scales.undistorted(block.cells) - effect
         adjusted[:, read] = self.projection.imputer(read).fill(adjusted[:, read])
-        return adjusted + effect
+        return block.with_cells(
+            np.where(gaps, self.scales.distorted(adjusted + effect), block.cells)
+        )
 
-    def _bent_back(self, undistorted: np.ndarray) -> np.ndarray:
-        cells = self.projection.curves.distort(np.nan_to_num(undistorted))
-        return cells.clip(self._low, self._high)
+    def _reined_in(self, block: Rows, predicted: slice) -> Rows:
+        """A cell counts as far out of range only if the cells that resemble it are, too."""
+        read = np.delete(self._columns, predicted)
+        beyond = self.scales.scores_beyond(block.cells)[:, read]
+        rows = np.flatnonzero((np.abs(beyond) > FAR_OUTSIDE).any(axis=1))
+        if not len(rows) or len(read) == 1:
+            return block
+        beyond = beyond[rows]
+        residuals, deviations = self.projection.imputer(read).given_rest(beyond)
+        support = (np.sign(beyond) * (beyond - residuals * deviations)).clip(min=0)
+        allowed, cells = FAR_OUTSIDE + LEEWAY * support, block.cells.copy()
+        share, far = allowed / np.maximum(np.abs(beyond), allowed), np.ix_(rows, read)
+        inside = cells[far].clip(self.scales.low[read], self.scales.high[read])
+        cells[far] = inside + share * (cells[far] - inside)
+        return block.with_cells(cells)
 
-    def _in_range_units(self, cells: np.ndarray) -> np.ndarray:
-        extent = np.where(self._high > self._low, self._high - self._low, np.inf)
-        with np.errstate(over="ignore"):
-            return ((cells - self._low) / extent).clip(-LARGEST, LARGEST)
+    def _blur(self, block: Rows, predicted: slice) -> np.ndarray:
+        """The variance that each row's gaps add to the undistorted errors."""
+        gaps = np.vstack([np.isnan(block.cells), np.zeros(len(self._columns), dtype=bool)])
+        gaps[:, predicted] = False
+        if not gaps.any():
+            return np.zeros((1, 1))
+        variances = self.projection.imputer(EVERY).variances_given_others(gaps, predicted)
+        return (variances[:-1] - variances[-1]).clip(min=0)
+
+    def _with_products(self, embedding: np.ndarray) -> Features:
+        """Views with no private part agree under any common bend, which these terms take up."""
+        embedding = embedding.clip(-(LARGEST**0.25), LARGEST**0.25)
+        count = self.projection.state["weights"].shape[1]
+        return {"straight": embedding, "curved": with_products(embedding, count)}
+
+    def _bend(self, span: slice) -> Line:
+        knots, _, levels = self.scales.lines(span)
+        return levels, knots
 
     def _in_original_units(self, predicted: np.ndarray, span: slice) -> np.ndarray:
-        """A column that never changed its sign does not do so now."""
-        low, high = self._low[span], self._high[span]
-        limits = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
-        return (low + predicted * (high - low)).clip(*limits)
+        with np.errstate(over="ignore"):
+            return self.scales.original(predicted, span).clip(*self.state["limits"][:, span])
+
+
+def _among(used: np.ndarray, split: Split) -> Split:
+    """The split of the rows that are used."""
+    place = used.cumsum() - 1
+    return Split._make(place[part[used[part]]] for part in split)

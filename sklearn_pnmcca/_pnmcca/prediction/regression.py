@@ -1,101 +1,146 @@
-"""The expected value of bent columns, given features that are linear in their undistorted form."""
+"""The mean of bent columns: ridge regressions, recalibrated and averaged by held-out precision.
 
-from math import isqrt
-from typing import Self
+One is straight on both sides, as spectra need. One gives each feature a curve, and one the target
+too, which is the paper's model.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.special import ndtr, ndtri
 
-from ..network import State
-from .ridge import fit_ridge, predict_ridge
+from ..._data.splits import Split
+from ..._interpolation import interpolate
+from .recalibration import Recalibration
+from .ridge import Penalties, Spectrum, Trial, predict_ridge
+
+Features = dict[str, np.ndarray]
+Line = tuple[np.ndarray, np.ndarray]  # the knots and the values of a broken line per column
+
+# The kinds of features that each reads, and whether it undistorts its targets.
+STRAIGHT, CURVED = ("straight", "known"), ("straight", "scores", "curved", "known")
+MODELS = ((STRAIGHT, False), (CURVED, False), (CURVED, True))
 
 
-class ColumnRegression:
-    """A mean of two predictions, each weighted by its precision on held-out rows.
+class Sample(NamedTuple):
+    """Some rows, as one set of curves reads them."""
 
-    One is a ridge regression of the column itself. The other is that of the undistorted column,
-    mapped back by the column's mean at each level. The curve's own inverse would give the median,
-    and would blow errors up wherever the curve is flat.
+    features: Features
+    targets: np.ndarray  # as shares of their range; NaN in a gap
+    undistorted: np.ndarray  # the targets, likewise
+    bend: Line  # from the latter back to the former
+    weights: np.ndarray
 
-    State: that of the ridge, for the columns and then the undistorted ones; levels and means
-    (n_columns, n_bins); direct_share (n_columns,); and, for intervals, the quantiles (n_columns,
-    n_quantiles) of the undistorted errors, with their normal scores.
+    def spectrum(self, reads: Sequence[str], rows: np.ndarray | slice) -> Spectrum:
+        return Spectrum(_joined(self.features, reads, rows), self.weights[rows])
+
+    def targets_of(self, is_curved: bool) -> np.ndarray:
+        return self.undistorted if is_curved else self.targets
+
+
+class Regression:
+    """State: per model, that of its ridge; what it `reads`; whether it `is_curved`; and its
+    recalibration, `knots` and `values`, of which the latter hold its share of the mean.
     """
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: list[dict[str, Any]]) -> None:
         self.state = state
 
     @classmethod
-    def fit(
-        cls,
-        features: np.ndarray,
-        cells: np.ndarray,
-        undistorted: np.ndarray,
-        shares: np.ndarray,
-        error_scales: np.ndarray | None,
-    ) -> Self:
-        """`error_scales` are for intervals: each cell's relative error, and NaN in a gap."""
-        state, held_out = fit_ridge(features, np.hstack([cells, undistorted]), shares)
-        direct, levels = np.hsplit(held_out, 2)
-        state["levels"], state["means"] = _binned_means(levels, cells, shares)
-        if error_scales is not None:
-            state["scores"] = _even_normal_scores(len(cells))
-            errors = (undistorted - levels) / error_scales
-            state["quantiles"] = _quantiles(errors, shares, ndtr(state["scores"]))
-        mapped = _interpolate(levels, state["levels"], state["means"])
-        errors = (
-            np.array([shares @ np.abs(each - cells) for each in (direct, mapped)]) ** 2 + 1e-300
-        )
-        return cls(state | {"direct_share": errors[1] / errors.sum(axis=0)})
+    def fit(cls, sample: Sample, tuning: "Tuning") -> Self:
+        spectra = {reads: sample.spectrum(reads, slice(None)) for reads in dict(MODELS)}
+        state = []
+        for (reads, is_curved), (penalties, line), share in zip(MODELS, *tuning, strict=True):
+            model: dict[str, Any] = {"reads": reads, "is_curved": is_curved}
+            # Of a wide model these are the bulk.
+            model["knots"] = line.knots.astype(np.float32)
+            model["values"] = (line.values * share[:, None]).astype(np.float32)
+            state.append(model | penalties.solve(spectra[reads], sample.targets_of(is_curved)))
+        return cls(state)
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        direct, levels = np.hsplit(predict_ridge(self.state, features), 2)
-        mapped = _interpolate(levels, self.state["levels"], self.state["means"])
-        return mapped + self.state["direct_share"] * (direct - mapped)
-
-    def undistorted_quantile(
-        self, features: np.ndarray, level: float, error_scales: np.ndarray
-    ) -> np.ndarray:
-        errors = [np.interp(ndtri(level), self.state["scores"], q) for q in self.state["quantiles"]]
-        return np.hsplit(predict_ridge(self.state, features), 2)[1] + error_scales * errors
+    def predict(self, features: Features, bend: Line) -> np.ndarray:
+        parts = []
+        for model in self.state:
+            predicted = predict_ridge(model, _joined(features, model["reads"], slice(None)))
+            predicted = interpolate(predicted, *bend) if model["is_curved"] else predicted
+            parts.append(interpolate(predicted, model["knots"], model["values"]))
+        return np.sum(parts, axis=0)
 
 
-def _even_normal_scores(n_rows: int) -> np.ndarray:
-    reach = ndtri(1 / (n_rows + 1))
-    return np.linspace(reach, -reach, isqrt(n_rows) + 1)
+class HeldOut(NamedTuple):
+    """Some held-out rows of one fold, with each model's regressions on its training rows."""
+
+    rows: np.ndarray
+    sample: Sample
+    trials: list[Trial]
+
+    @classmethod
+    def of(cls, split: Split, sample: Sample) -> Self:
+        train, test = split
+        spectra = {reads: sample.spectrum(reads, train) for reads in dict(MODELS)}
+        scores = {a: b.project(_joined(sample.features, a, test)) for a, b in spectra.items()}
+        trials = []
+        for reads, is_curved in MODELS:
+            targets = sample.targets_of(is_curved)
+            path = spectra[reads].regress(targets[train])
+            trials.append(Trial(path, scores[reads], targets[test], sample.weights[test]))
+        return cls(test, sample, trials)
+
+    def take(self, chosen: np.ndarray) -> "HeldOut":
+        return HeldOut(self.rows[chosen], self.sample, [each.take(chosen) for each in self.trials])
+
+    def predict(self, model: int, penalties: Penalties) -> np.ndarray:
+        predicted = penalties.predict(self.trials[model])
+        return interpolate(predicted, *self.sample.bend) if MODELS[model][1] else predicted
 
 
-def _quantiles(errors: np.ndarray, shares: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    errors = np.ascontiguousarray(errors.T)
-    order = errors.argsort()  # NaN sorts last
-    errors = np.take_along_axis(errors, order, 1)
-    weights = np.where(np.isnan(errors), 0, shares[order])
-    # The k-th of n equal rows stands at k / (n + 1), which is its share of new errors below it.
-    below = weights.cumsum(axis=1) / (weights.sum(axis=1, keepdims=True) + shares.mean())
-    errors = np.nan_to_num(np.fmax.accumulate(errors, axis=1))
-    return np.array([np.interp(levels, *each) for each in zip(below, errors, strict=True)])
+class Tuning(NamedTuple):
+    """All that held-out rows choose."""
+
+    models: list[tuple[Penalties, Recalibration]]
+    shares: np.ndarray  # (n_models, n_targets)
+
+    @classmethod
+    def of(cls, parts: Sequence[HeldOut]) -> Self:
+        targets = np.vstack([each.sample.targets[each.rows] for each in parts])
+        weights = np.concatenate([each.sample.weights[each.rows] for each in parts])
+        models, errors = [], []
+        for model in range(len(MODELS)):
+            penalties = Penalties.choose([each.trials[model] for each in parts])
+            predicted = np.vstack([each.predict(model, penalties) for each in parts])
+            line = Recalibration.fit(predicted, targets, weights)
+            models.append((penalties, line))
+            errors.append(weights @ np.nan_to_num(np.abs(line(predicted) - targets)))
+        precisions = (np.array(errors) + 1e-100) ** -2.0
+        return cls(models, precisions / precisions.sum(axis=0))
+
+    def predict(self, part: HeldOut) -> np.ndarray:
+        models = enumerate(self.models)
+        means = [line(part.predict(i, penalties)) for i, (penalties, line) in models]
+        return np.einsum("mrt,mt->rt", means, self.shares)
+
+    @property
+    def keeps_up(self) -> np.ndarray:
+        """(2, n_targets): the ends at which a target rises as the straight model does."""
+        return self.models[0][1].keeps_up
 
 
-def _binned_means(
-    levels: np.ndarray, cells: np.ndarray, shares: np.ndarray
+def cross_fitted(
+    folds: Sequence[HeldOut], checks: Sequence[HeldOut], sides: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Both arrays' means in bins of the levels, evenly spaced in normal scores; made to rise."""
-    starts = np.unique((len(levels) * ndtr(_even_normal_scores(len(levels)))).astype(int))
-    order = np.ascontiguousarray(levels.T).argsort()
-    totals = np.add.reduceat(shares[order], starts[:-1], 1)
-    centres, means = (
-        np.add.reduceat(
-            np.take_along_axis(np.multiply(each.T, shares, order="C"), order, 1), starts[:-1], 1
-        )
-        / totals
-        for each in (levels, cells)
-    )
-    # Each column is lifted clear of the one before, so that one call serves them all.
-    lifts = 2 * np.ptp(means) * np.arange(len(means))[:, None]
-    rising = isotonic_regression((means + lifts).ravel(), weights=totals.ravel()).x
-    return centres, rising.reshape(means.shape) - lifts
+    """The rows of `checks`, and their means as tuned by the rows of `folds` on the other side.
+
+    Tuned on the rows that judge it, a fit of 40 rows would have errors a sixth too small.
+    """
+    rows, means = [], []
+    for side in False, True:
+        others = [each.take(sides[each.rows] != side) for each in folds]
+        tuning = Tuning.of([each for each in others if len(each.rows)] or folds)
+        for part in (each.take(sides[each.rows] == side) for each in checks):
+            rows.append(part.rows)
+            means.append(tuning.predict(part))
+    return np.concatenate(rows), np.vstack(means)
 
 
-def _interpolate(cells: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.array(list(map(np.interp, cells.T, knots, values))).T
+def _joined(features: Features, reads: Sequence[str], rows: np.ndarray | slice) -> np.ndarray:
+    return np.hstack([features[kind][rows] for kind in reads if kind in features])

@@ -1,44 +1,144 @@
-"""Ridge regression with a ridge per target, chosen by leave-one-out.
+"""Ridge regression of many targets, with a ridge for each and a rank for all, chosen on folds.
 
-scikit-learn's RidgeCV gives the held-out predictions only by storing them for every ridge.
+scikit-learn's RidgeCV takes no gaps, refits for every ridge if it is given folds, and keeps slopes
+for every pair of feature and target.
 """
 
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.linalg import multi_dot
 
-from ..._linalg import principal_axes
-from ..network import State
+from ..._linalg import principal_axes, range_of
 
-RIDGES = np.logspace(3, -8, 12)  # for features of unit variance
-
-
-def fit_ridge(
-    features: np.ndarray, targets: np.ndarray, shares: np.ndarray
-) -> tuple[State, np.ndarray]:
-    """The state for `predict_ridge`, and each row's prediction from the other rows.
-
-    `shares` are the rows' weights, and add up to 1.
-    """
-    roots, centre, intercept = np.sqrt(shares)[:, None], shares @ features, shares @ targets
-    scale = np.sqrt(shares @ (features - centre) ** 2)
-    scale[scale < 1e-12] = np.inf
-    centred = roots * (targets - intercept)
-    scores, variances, axes = principal_axes(roots * (features - centre) / scale)
-    along = scores.T @ centred
-    kept = (variances / (variances + RIDGES[:, None])).T
-    left = (1 - shares[:, None] - scores**2 @ kept).clip(min=1e-9)  # by each row's leverage
-    # Each ridge's sum of squared held-out errors, expanded so that no residual is written out.
-    centred -= scores @ along
-    errors = left.T**-2 @ centred**2
-    for error, share, rest in zip(errors, kept.T, left.T, strict=True):
-        weighted, lost = scores.T / rest**2, (1 - share[:, None]) * along
-        error += (lost * (weighted @ scores @ lost + 2 * weighted @ centred)).sum(axis=0)
-    chosen = errors.argmin(axis=0)
-    centred += scores @ ((1 - kept[:, chosen]) * along)
-    held_out = targets - centred / (roots * left[:, chosen])
-    along *= kept[:, chosen]
-    slopes = axes / scale[:, None] / np.sqrt(variances) @ along
-    return {"centre": centre, "slopes": slopes, "intercept": intercept}, held_out
+RIDGES = np.r_[np.logspace(3, -2, 11), np.logspace(-3, -8, 6)]  # for features of unit variance
+MOST_EM_STEPS = 20
 
 
-def predict_ridge(state: State, features: np.ndarray) -> np.ndarray:
-    return (features - state["centre"]) @ state["slopes"] + state["intercept"]
+class Spectrum:
+    """The principal axes of some rows' features, which serve any targets and ridges."""
+
+    def __init__(self, features: np.ndarray, weights: np.ndarray) -> None:
+        self.shares = weights / weights.sum()
+        self.centre, self._roots = self.shares @ features, np.sqrt(self.shares)[:, None]
+        rows = (features - self.centre) * self._roots
+        scale = np.linalg.norm(rows, axis=0)
+        self._gain = 1 / np.where(scale > 1e-12, scale, np.inf)
+        rows *= self._gain
+        # Through the smaller Gram matrix. Products are left to `multi_dot` to order.
+        if rows.shape[1] > len(rows):
+            self.variances, scores = range_of(rows @ rows.T)
+            self._axes = [rows.T, scores / np.sqrt(self.variances)]
+            self._scores = [scores * np.sqrt(self.variances)]
+        else:
+            self.variances, axes = range_of(rows.T @ rows)
+            self._axes, self._scores = [axes], [rows, axes]
+
+    def project(self, features: np.ndarray) -> np.ndarray:
+        return reduce(np.matmul, self._axes, (features - self.centre) * self._gain)
+
+    def slopes(self, on_axes: np.ndarray) -> np.ndarray:
+        return self._gain[:, None] * multi_dot([*self._axes, on_axes])
+
+    def regress(self, targets: np.ndarray) -> "Path":
+        """Gaps are filled by EM from these rows alone, so that no held-out target shows in them."""
+        gaps = np.isnan(targets)
+        seen = self.shares @ ~gaps
+        mean = self.shares @ np.nan_to_num(targets) / np.where(seen > 0, seen, 1)
+        filled, rough = np.where(gaps, mean, targets), len(self.centre) / len(targets)
+        for _ in range(_n_em_steps(1 - seen.min()) if gaps.any() else 0):
+            on_axes = self._covariances(filled) / (self.variances[:, None] + rough)
+            fitted = multi_dot([*self._scores, on_axes]) / self._roots + self.shares @ filled
+            filled = np.where(gaps, fitted, targets)
+        return Path(self.shares @ filled, self._covariances(filled), self.variances[:, None])
+
+    def _covariances(self, targets: np.ndarray) -> np.ndarray:
+        centred = self._roots * (targets - self.shares @ targets)
+        return multi_dot([centred.T, *self._scores]).T
+
+
+class Path(NamedTuple):
+    """The regressions of some targets on a spectrum's axes, for any ridges."""
+
+    mean: np.ndarray
+    covariances: np.ndarray  # (n_axes, n_targets)
+    variances: np.ndarray  # (n_axes, 1)
+
+    def on_axes(self, ridges: np.ndarray | float) -> np.ndarray:
+        return self.covariances / (self.variances + ridges)
+
+
+class Trial(NamedTuple):
+    """One fold's regressions, and the rows that it holds out."""
+
+    path: Path
+    scores: np.ndarray  # on the path's axes
+    targets: np.ndarray
+    weights: np.ndarray
+
+    def predict(self, ridges: np.ndarray | float) -> np.ndarray:
+        return self.scores @ self.path.on_axes(ridges) + self.path.mean
+
+    def take(self, rows: np.ndarray) -> "Trial":
+        return Trial(self.path, self.scores[rows], self.targets[rows], self.weights[rows])
+
+    def squared_errors(self) -> np.ndarray:
+        """(n_ridges, n_targets)"""
+        centred, gaps = np.nan_to_num(self.targets - self.path.mean), np.isnan(self.targets)
+        sums = []
+        for ridge in RIDGES:
+            errors = self.scores @ self.path.on_axes(ridge)
+            errors -= centred
+            errors[gaps] = 0
+            sums.append(self.weights @ np.square(errors, out=errors))
+        return np.array(sums)
+
+
+class Penalties(NamedTuple):
+    """A ridge per target, and the subspace of the targets that is worth predicting."""
+
+    ridges: np.ndarray
+    centre: np.ndarray
+    subspace: list[np.ndarray]  # into it and back; empty if it is the whole space
+
+    @classmethod
+    def choose(cls, trials: Sequence[Trial]) -> "Penalties":
+        errors = np.sum([trial.squared_errors() for trial in trials], axis=0)
+        ridges, scale = RIDGES[errors.argmin(axis=0)], np.sqrt(errors.min(axis=0)) + 1e-12
+        predicted = np.vstack([trial.predict(ridges) for trial in trials])
+        targets = np.vstack([trial.targets for trial in trials])
+        weights = np.concatenate([trial.weights for trial in trials])
+        centre, gain = np.average(predicted, 0, weights), np.sqrt(weights)[:, None] / scale
+        targets = np.where(np.isnan(targets), predicted, targets)
+        scores, squares, axes = principal_axes((predicted - centre) * gain)
+        agreement = np.sqrt(squares) * (scores * ((targets - centre) * gain @ axes)).sum(axis=0)
+        rank = np.r_[0, 2 * agreement - squares].cumsum().argmax()
+        if rank == len(ridges):
+            return cls(ridges, centre, [])
+        return cls(ridges, centre, [axes[:, :rank] / scale[:, None], axes[:, :rank].T * scale])
+
+    def predict(self, trial: Trial) -> np.ndarray:
+        return self._reduced(trial.predict(self.ridges))
+
+    def solve(self, spectrum: Spectrum, targets: np.ndarray) -> dict[str, Any]:
+        """The state for `predict_ridge`. Its slopes are a product, if that is smaller."""
+        path = spectrum.regress(targets)
+        slopes = [spectrum.slopes(reduce(np.matmul, self.subspace[:1], path.on_axes(self.ridges)))]
+        slopes += self.subspace[1:]
+        if len(spectrum.centre) * len(self.ridges) <= sum(each.size for each in slopes):
+            slopes = [reduce(np.matmul, slopes)]
+        return {"centre": spectrum.centre, "slopes": slopes, "intercept": self._reduced(path.mean)}
+
+    def _reduced(self, predicted: np.ndarray) -> np.ndarray:
+        return reduce(np.matmul, self.subspace, predicted - self.centre) + self.centre
+
+
+def predict_ridge(state: dict[str, Any], features: np.ndarray) -> np.ndarray:
+    return reduce(np.matmul, state["slopes"], features - state["centre"]) + state["intercept"]
+
+
+def _n_em_steps(share_missing: float) -> int:
+    """Each step leaves about that share of the error."""
+    return int(min(np.log(1e-3) / np.log(np.clip(share_missing, 1e-3, 0.99)), MOST_EM_STEPS))

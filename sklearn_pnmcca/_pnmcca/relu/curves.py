@@ -10,13 +10,17 @@ from .modules import ColumnAutoencoders
 class ReluCurves(Curves):
     """`state` holds the arrays of `ColumnAutoencoders`, and each column's training `range`."""
 
+    @property
+    def ends(self) -> np.ndarray:
+        return self.state["range"]
+
     @torch.no_grad()
     @on_cpu_by_default()
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         module = self.to_module()
         undistorted = np.ascontiguousarray(module(_tensor(block)).numpy())
         beyond = np.zeros_like(undistorted)
-        low, high = self.state["range"]
+        low, high = self.ends
         outside = (block < low) | (block > high)
         rows = np.flatnonzero(outside.any(axis=1))
         if len(rows):

@@ -12,7 +12,9 @@ from ..._data.splits import Split
 from ..._linalg import view_slices
 from ..._runtime import in_threads
 from ..._selection import Verdict
+from ..network import Fold
 from .criterion import judge, uneven_spread
+from .curves import SplineCurves
 from .dimension import count_components
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
@@ -38,12 +40,11 @@ class Candidate:
 
 
 class Folds:
-    def __init__(
-        self, problem: SplineProblem, rows: PreparedRows, splits: Sequence[Split], units: np.ndarray
-    ) -> None:
+    def __init__(self, problem: SplineProblem, rows: PreparedRows, splits: Sequence[Split]) -> None:
         self.problem, self.rows, self.splits = problem, rows, splits
         held_out = self._held_out = np.concatenate([test for _, test in splits])
-        self._weights, self._units = rows.seen.relative_weights[held_out], units[held_out]
+        self._weights = rows.seen.relative_weights[held_out]
+        self._units = rows.seen.unit_numbers[held_out]
         self._covariances: dict[int, list[BasisCovariance]] = {}
         basis = rows.seen.covariates
         self._unseen = (
@@ -83,6 +84,19 @@ class Folds:
     def agree(self, fitted: Candidate) -> bool:
         first = [embeddings[:, :1] for embeddings in fitted.embeddings]
         return count_components(first, self._weights, self._units) > 0
+
+    def with_curves(self, fitted: Candidate) -> list[Fold]:
+        """None if the curves stay at the prior: they have seen no other view, and suit any fold."""
+        if fitted.settings.smoothing == np.inf:
+            return []
+        basis, rows, folds = self.problem.grid.basis(fitted.settings.size), self.rows.training, []
+        for split, on_device in zip(self.splits, fitted.log_heights, strict=True):
+            log_heights = on_device.cpu().numpy()
+            columns = basis.evaluate(np.exp(log_heights), rows.cells)
+            mean, deviation = columns.mean(axis=0), columns.std(axis=0)
+            gain = 1 / np.where(deviation > 1e-9, deviation, np.inf)
+            folds.append(Fold(split, SplineCurves.of(basis, log_heights, mean, gain)))
+        return folds
 
     def _embed(
         self,

@@ -48,6 +48,11 @@ class SplineCurves(Curves):
         effects = effects[: len(self.state["effects"])] / np.where(scale > 0, scale, np.inf)
         return self.of(basis, log_heights, mean, scale * gain, effects)
 
+    @property
+    def ends(self) -> np.ndarray:
+        low, high = self.state["knots"][:, [0, -1]].T
+        return np.array([low, np.where(self.state["inverse_scale"] > 0, high, low)])
+
     def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         undistorted = _compiled.evaluate(block, self.state["knots"], self.state["pieces"])
         beyond = np.zeros_like(undistorted)

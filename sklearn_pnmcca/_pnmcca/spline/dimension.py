@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._diagnostics import is_clearly_positive
-from ..._linalg import with_products
-from ..prediction.ridge import fit_ridge
+from ..._linalg import principal_axes, with_products
 
 
 def count_components(
@@ -38,6 +37,8 @@ def _new_agreement(fold: np.ndarray, component: int, weights: np.ndarray) -> np.
         earlier = (embeddings[:, :component].sum(axis=0) / present.sum(axis=0)).T
         cubic = (earlier[:, None] * earlier[..., None] ** 2).reshape(len(earlier), -1)
         terms = np.hstack([with_products(earlier), cubic])
-        residuals = residuals - fit_ridge(terms, residuals, shares)[1]
+        roots = np.sqrt(shares)[:, None]
+        scores = principal_axes(roots * (terms - shares @ terms))[0]
+        residuals = residuals - scores @ (scores.T @ (roots * residuals)) / roots
     residuals = residuals * present.T
     return residuals.sum(axis=1) ** 2 - (residuals**2).sum(axis=1)

@@ -120,6 +120,7 @@ def fit_network(
         n_discounted=n_discordant,
         cv_results=tuning.cv_results,
         held_out=None if is_sparse else tuning.held_out,  # which is the dense fit's
+        folds=tuning.folds,
     )
 
 

@@ -73,6 +73,4 @@ class Completion:
         filled[gappy] = np.where(
             np.isnan(filled[gappy]), self.curves.distort(undistorted), filled[gappy]
         )
-        low, high = self.curves.state["knots"][:, [0, -1]].T
-        high = np.where(self.curves.state["inverse_scale"] > 0, high, low)
-        return rows.with_cells(filled.clip(low, high))
+        return rows.with_cells(filled.clip(*self.curves.ends))

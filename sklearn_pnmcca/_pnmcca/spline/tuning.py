@@ -1,23 +1,21 @@
 """All that is chosen on a sample before the final training: the settings and the rows' weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 from torch import Tensor
 
-from ..._data.census import views_present
 from ..._data.covariance import MANY_COLUMNS
 from ..._data.covariates import effects_on
-from ..._data.groups import independent_units
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
 from ..._diagnostics import CLEAR_EVIDENCE, HeldOut
 from ..._io.rows import Rows
 from ..._runtime import Tick
+from ..network import Fold
 from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
 from .curves import SplineCurves
 from .imputation import Completion
@@ -37,6 +35,7 @@ class Tuning:
     cv_results: dict[str, Any] | None = None
     held_out: HeldOut | None = None
     has_agreement: bool = False  # whether the first component clearly agrees there
+    folds: Sequence[Fold] = ()
 
 
 def tune(
@@ -51,15 +50,12 @@ def tune(
 
     `may_discount` allows less weight for rows on which the views disagree grossly.
     """
-    paired = views_present(summary.sample, problem.widths).sum(axis=1) > 1
-    order = np.flatnonzero(paired)[_by_content(summary.sample[paired][:, ~summary.is_constant])]
-    rows = summary.rows.take(order)
-    has_every_row = len(order) == summary.n_paired_rows
-    if has_every_row and (len(order) < summary.n_rows or rows.weights is not None):
+    rows = summary.paired
+    has_every_row = len(rows.cells) == summary.n_paired_rows
+    if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):
         problem = replace(problem, grid=problem.grid.over(rows))
-    units = independent_units(rows.cells.T, splitter.groups_at(rows.positions))
-    splits = splitter.split(rows.positions, units, problem.n_components + 2)
-    guess = options.first_guess(rows.cells.shape[1] / (units.max() + 1))
+    splits = splitter.folds(rows, problem.n_components + 2)
+    guess = options.first_guess(rows.cells.shape[1] / summary.n_independent)
     reweighting, prepared = None, PreparedRows(rows, rows)
     if summary.has_gaps:
         curves = _normal_scores(problem, guess.size, rows)
@@ -70,7 +66,7 @@ def tune(
         return Tuning(problem, guess, problem.prior(guess), reweighting)
 
     def search_on(prepared: PreparedRows) -> Search:
-        return Search(Folds(problem, prepared, splits, units), options, tick)
+        return Search(Folds(problem, prepared, splits), options, tick)
 
     search = search_on(prepared)
     state = _State(reweighting, search, search.run(guess))
@@ -85,7 +81,7 @@ def tune(
     if has_every_row and reweighting is not None and reweighting.typical is not None:
         grid = problem.grid.over(rows._replace(weights=search.folds.rows.training.weights))
         problem, start = problem.with_grid(grid, start)
-    found = held_out, search.folds.agree(best)
+    found = held_out, search.folds.agree(best), search.folds.with_curves(best)
     if options.leave_a_choice:
         return Tuning(problem, best.settings, start, reweighting, search.results(), *found)
     if options.size[0] == guess.size:  # steps are cheap, so callbacks govern the whole descent
@@ -135,13 +131,6 @@ def _reweight(
             trial.losses = search.losses | trial.losses
             state = _State(proposal, trial, latest)
     return state, False
-
-
-def _by_content(rows: np.ndarray) -> np.ndarray:
-    """An order that, like the folds drawn in it, ignores the rows' order and the columns' units."""
-    ranks = rankdata(np.where(np.isnan(rows), np.inf, rows), axis=0)
-    from_middle = np.abs(2 * ranks - 1 - (~np.isnan(rows)).sum(axis=0))
-    return np.argsort((from_middle**3).sum(axis=1, where=~np.isnan(rows)), kind="stable")
 
 
 def _proposals(
