@@ -61,6 +61,15 @@ def test_a_wide_view_with_gaps_is_screened_too():
         model.transform(X[200:])
 
 
+def test_a_loosely_related_column_may_move_to_a_new_regime_but_not_to_a_code():
+    rng = np.random.default_rng(0)
+    X = 3 + rng.normal(size=(600, 1)) / 2 + rng.normal(size=(600, 6)) / 4
+    model, new = PostNonlinearCCA(1, views=2, **RIGID).fit(X), np.full((2, 6), 3.0)
+    new[:, 0] = -0.9, -1
+    with pytest.warns(UserWarning, match="^1 cell.*-1 in row 1, column 0"):
+        model.transform(new)
+
+
 def test_residuals_and_curves_still_show_the_cell():
     model, new = PostNonlinearCCA(1, views=[4, 3], **RIGID).fit(sensors(600)), sensors(5)
     new[:, 1] = 0

@@ -20,6 +20,7 @@ from .outliers import HANDFUL, OUTLIER_ODDS, SHORTEST_STEP, TAIL_SHARE
 FLATLY = 6.0  # standard deviations
 # Errors can have long tails, so a cell must also be worse than any in training, by either margin.
 OWN_MARGIN, VIEW_MARGIN = 2.0, 1.5
+PINNED = 1 / 3  # the deviation left in a column of which its view explains nine tenths
 LEEWAY = 2.0  # past the training range, a cell may lie this many times as far out as the others
 
 
@@ -52,7 +53,7 @@ class Screen:
 
     def wild(self, cells: np.ndarray) -> np.ndarray:
         """Which cells lie further past the training range than their column's tail explains."""
-        return np.abs(np.add(*self._scores_of(cells, slice(None)))) > FLATLY
+        return np.abs(np.add(*self._scores_of(cells, slice(None))[:2])) > FLATLY
 
     def contradicted(self, cells: np.ndarray) -> np.ndarray:
         found = np.zeros(cells.shape, dtype=bool)
@@ -63,7 +64,7 @@ class Screen:
 
     def _mark(self, view: int, cells: np.ndarray, found: np.ndarray) -> None:
         """The worst cell of a row first, as it makes those that resemble it look wrong too."""
-        inside, beyond = self._scores_of(cells, self.spans[view])
+        inside, beyond, is_alien = self._scores_of(cells, self.spans[view])
         imputer, limit = self._imputers[view], self.state["limits"][self.spans[view]]
         scores = inside + beyond
         is_wild = np.abs(scores) > FLATLY
@@ -75,7 +76,7 @@ class Screen:
             if not len(rows):
                 break
             kept = np.where(found[rows], np.nan, inside[rows])
-            sizes = np.nan_to_num(_discord(imputer, kept, beyond[rows]))
+            sizes = np.nan_to_num(_discord(imputer, kept, beyond[rows], is_alien[rows]))
             n_left, n_wild = (~np.isnan(kept)).sum(axis=1), (is_wild[rows] & ~found[rows]).sum(1)
             sizes[(n_left < 2) | (2 * n_wild > n_left)] = 0  # there is no rest to trust
             sizes /= np.where(is_wild[rows], FLATLY, limit)
@@ -84,20 +85,27 @@ class Screen:
             found[rows] |= wrong
             rows = rows[wrong.any(axis=1)]
 
-    def _scores_of(self, cells: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Their part within the range, and beyond it. They reach FLATLY where outliers begin."""
+    def _scores_of(self, cells: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
+        """Their part within the range, and beyond it, where they reach FLATLY as outliers begin.
+
+        Also which cells are alien to their column: a long step beyond its range, or a whole number
+        of another sign, such as 0 or -200.
+        """
         table = NormalScores(self.state["values"][span], self.state["scores"][span])
         clipped = cells.clip(*table.ends)
         inside, beyond = table.at(clipped), np.zeros(cells.shape)
         rows, columns = np.divmod(
             np.flatnonzero((cells < clipped) | (cells > clipped)), cells.shape[1]
         )
-        side = (cells[rows, columns] > clipped[rows, columns]).astype(int)
+        values, nearest = cells[rows, columns], clipped[rows, columns]
+        side, excess = (values > nearest).astype(int), np.abs(values - nearest)
         reach, step = (self.state[name][:, span][side, columns] for name in ("reach", "step"))
-        excess = np.abs(cells[rows, columns] - clipped[rows, columns])
         steps = (np.log(reach + excess) - np.log(reach)) / step
         beyond[rows, columns] = steps * (np.where(side, FLATLY, -FLATLY) - inside[rows, columns])
-        return inside, beyond
+        is_alien = np.zeros(cells.shape, dtype=bool)
+        is_code = (np.sign(values) != np.sign(nearest)) & (values == np.trunc(values))
+        is_alien[rows, columns] = is_code | (excess > (SHORTEST_STEP - 1) * reach)
+        return inside, beyond, is_alien
 
     @cached_property
     def _imputers(self) -> list[Imputer]:
@@ -123,13 +131,19 @@ def _covariance(scores: np.ndarray, rows: Rows) -> dict[str, np.ndarray]:
     return vars(covariance) | {"ridge": np.maximum(covariance.ridge, FLATLY**-2)}
 
 
-def _discord(imputer: Imputer, inside: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-    """Each cell's distance, in deviations, from all that the others' extrapolation could mean."""
+def _discord(
+    imputer: Imputer, inside: np.ndarray, beyond: np.ndarray, is_alien: np.ndarray
+) -> np.ndarray:
+    """Each cell's distance, in deviations, from all that the others' extrapolation could mean.
+
+    Unless it is alien, the others must pin it down: a loose relation may end with its regime.
+    """
     ends = []
     for leeway in 0, LEEWAY:
         residuals, deviations = imputer.given_rest(inside + leeway * beyond)
         ends.append(residuals + (1 - leeway) * beyond / deviations)
-    return np.maximum(np.minimum(*ends), -np.maximum(*ends)).clip(min=0)
+    distances = np.maximum(np.minimum(*ends), -np.maximum(*ends)).clip(min=0)
+    return distances * (is_alien | (deviations < PINNED))
 
 
 def _repeats(cells: np.ndarray) -> np.ndarray:
