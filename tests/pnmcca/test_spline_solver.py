@@ -128,7 +128,7 @@ def test_the_solver_reaches_a_stationary_point_in_few_steps(paper):
 
 
 def test_restarts_escape_a_stuck_fit():
-    X = make_post_nonlinear(2000, random_state=4).data[:1000]
+    X = make_post_nonlinear(2000, random_state=66).data[:1000]
     problem, settings = make_problem(X, [5, 5]), Settings(48, "normal", 10.0, 0.0)
     units, start = (
         problem.basis_covariance(Rows.of(X), 48),

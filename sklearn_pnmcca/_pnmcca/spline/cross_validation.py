@@ -19,6 +19,7 @@ from .dimension import count_components
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
 from .reweighting import PreparedRows
+from .solver import EXACT
 
 STEPS, ROUGH_TOL = 8, 1e-2
 
@@ -34,6 +35,12 @@ class Candidate:
     @property
     def mean_log_heights(self) -> Tensor:
         return torch.stack(self.log_heights).mean(0)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the views agree on every component, in most held-out rows."""
+        spreads = np.nanstd(np.concatenate(self.embeddings, axis=2), axis=0)
+        return bool(np.median(spreads, axis=1).max() < EXACT**0.5)
 
     def beats(self, other: "Candidate") -> bool:
         return self.verdict.beats(other.verdict)
@@ -55,9 +62,9 @@ class Folds:
         verdict = judge(embeddings, self._weights, self._units)
         return Verdict(verdict.loss + residue, verdict.influence)
 
-    def train(self, settings: Settings, start: Candidate | None) -> Callable[[float], Candidate]:
+    def train(self, settings: Settings, start: Candidate | None, n_steps: int = STEPS) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""
-        iterates = self._descend(settings, start)
+        iterates = self._descend(settings, start, n_steps)
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
         residue = self._residue(iterates, columns)
 
@@ -146,7 +153,7 @@ class Folds:
             self._covariances[size] = self.problem.covariances_of(self.rows.training, size, parts)
         return self._covariances[size]
 
-    def _descend(self, settings: Settings, start: Candidate | None) -> list[Iterate]:
+    def _descend(self, settings: Settings, start: Candidate | None, n_steps: int) -> list[Iterate]:
         problem, size = self.problem, settings.size
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)
         # A component that too few units had hidden may stay hidden from a warm start.
@@ -157,7 +164,7 @@ class Folds:
             solver = problem.solver(
                 covariances[fold], settings, starts[fold], ROUGH_TOL, int(may_restart)
             )
-            solver.run(STEPS)
+            solver.run(n_steps)
             solver.escape()
             return solver.iterate
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.covariance import MANY_COLUMNS
+from ..._diagnostics import CLEAR_EVIDENCE
 from ..._runtime import Tick
 from ..._selection import NEGLIGIBLE, cv_results, walk
 from .cross_validation import Candidate, Folds
@@ -19,6 +20,7 @@ ROBUST_FIRST = ("rank", "normal", "linear")
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 30.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
+EXACT_SIZE, LEAP_STEPS, LEAP_UNITS = 32, 24, 800
 
 
 @dataclass
@@ -105,7 +107,25 @@ class Search:
         if guess.smoothing == np.inf:
             return self.improve(best)
         bent = self.improve(self.train(best.settings.but(smoothing=guess.smoothing), best))
-        return _better(bent, best) if np.inf in self.options.smoothing else bent
+        return self._leap(_better(bent, best) if np.inf in self.options.smoothing else bent)
+
+    def _leap(self, best: Candidate) -> Candidate:
+        """Try the settings of an exact fit all at once, where that is cheap.
+
+        A nearly singular mixing needs many units and no ridge, and neither gains without the other.
+        """
+        options = self.options
+        size = min(options.size, key=lambda each: abs(each - EXACT_SIZE))
+        if best.is_exact or size * sum(self.folds.problem.widths) > LEAP_UNITS:
+            return best
+        prior = "normal" if "normal" in options.prior else best.settings.prior
+        settings = Settings(min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1])
+        leap = self.folds.train(settings, None, LEAP_STEPS)(settings.shrinkage)
+        self.losses.setdefault(settings, leap.verdict.loss)
+        if not leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
+            return best
+        self.losses[settings] = leap.verdict.loss
+        return self.improve(leap)
 
     def improve(self, best: Candidate) -> Candidate:
         """Toward the flexible end of each setting's values or, if that gains nothing, the other."""

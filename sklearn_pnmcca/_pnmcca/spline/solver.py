@@ -10,7 +10,7 @@ INITIAL_DAMPING = 1e-2
 MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
-POOR = 0.02  # an error above this, beside one under its square, marks a wrong valley
+EXACT = 4e-4  # a component's error, about as low as curves reach where there is no noise
 RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
 
 
@@ -76,5 +76,9 @@ class LevenbergMarquardt:
 
 
 def is_stuck(iterate: Iterate) -> bool:
-    eigenvalues = iterate.solution.eigenvalues
-    return bool(eigenvalues[-1] > POOR > eigenvalues[0].sqrt())
+    """Whether one component is exact, and another far from it.
+
+    The logarithm then makes a narrow, curved valley of the first, along which steps are tiny.
+    """
+    best, worst = iterate.solution.eigenvalues[[0, -1]].tolist()
+    return best < EXACT and worst > max(best**0.5, 2 * EXACT)
