@@ -1,5 +1,6 @@
 """The one source of held-out rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -35,6 +36,10 @@ class Splitter:
     row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
     is_series: bool = False  # then the units are blocks, numbered in time
 
+    def __post_init__(self) -> None:
+        if isinstance(self.cv, Iterator):  # several stages ask for the folds
+            self.cv = list(self.cv) or self.cv
+
     @property
     def holds_nothing_out(self) -> bool:
         return isinstance(self.cv, list) and not self.cv
@@ -43,6 +48,10 @@ class Splitter:
     def is_given(self) -> bool:
         """Whether the user's splitter decides, and not the units."""
         return not (self.cv is None or isinstance(self.cv, Integral) or self.holds_nothing_out)
+
+    @property
+    def goes_forward(self) -> bool:
+        return self.is_series and not self.is_given
 
     def folds(self, rows: Rows, min_rows: int) -> list[Split]:
         """Those on which settings are judged; none if the rows are too few."""
@@ -53,10 +62,11 @@ class Splitter:
         return [Split(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
 
     def for_errors(self, rows: Rows) -> list[Split]:
-        """Those of a regression, which cannot do without, and can afford more if rows are few."""
+        """Those of a regression, which can afford more if rows are few."""
         if self.is_given:
             return self.folds(rows, 1)
-        rows = rows if rows.unit_numbers.any() else rows._replace(units=None)
+        if not rows.unit_numbers.any():
+            return []
         cv = self.cv or None
         if len(rows.cells) < FEW_ROWS and not self.is_series:
             cv = min(MANY_FOLDS, rows.unit_numbers.max() + 1)
@@ -64,8 +74,6 @@ class Splitter:
 
     def later_spans(self, rows: Rows) -> list[Split]:
         """The spans of a series, each with the rows before it. Each lies within one fold."""
-        if self.is_given or not self.is_series:
-            return []
         span = _spans(rows.unit_numbers, self.cv or 0)
         later = range(max((span.max() + 1) // 4, 1), span.max() + 1)
         return [Split(np.flatnonzero(span < each), np.flatnonzero(span == each)) for each in later]

@@ -18,6 +18,7 @@ from .outliers import HANDFUL
 CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
 ENOUGH_COLUMNS = 500  # to see a series in
 MIN_WINDOWS = 32  # several per class, so that few of them straddle two in a sorted table
+SHORT_WINDOW = 16  # rows, which a class seldom has fewer of
 MOST_WINDOWS = 2 / 3
 FADED = 0.1  # the share of the neighbours' autocorrelation that a block may reach past
 MIN_BLOCKS = 16
@@ -87,7 +88,7 @@ def _is_series(ranks: np.ndarray) -> bool:
     number.
     """
     length = 4
-    while (n_windows := len(ranks) // length) >= (MIN_WINDOWS if length > 4 else 1):
+    while (n_windows := len(ranks) // length) >= (MIN_WINDOWS if length > SHORT_WINDOW else 1):
         windows = ranks[: n_windows * length].reshape(n_windows, length, -1)
         contrasts = np.repeat([1, -1], length // 2), np.tile([1, -1], length // 2)
         slow, fast = (each @ windows for each in contrasts)

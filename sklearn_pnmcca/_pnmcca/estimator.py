@@ -32,7 +32,7 @@ from .columns import ColumnwiseCCA
 from .joint import JointEmbedding
 from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
 from .prediction import migration
-from .prediction.evidence import Evidence, gather_evidence
+from .prediction.evidence import Evidence
 from .prediction.predictor import Predictor
 from .projection import Projection
 from .relu import fit as relu
@@ -422,7 +422,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        evidence = gather_evidence(summary, training_summary.paired, splitter, fit.folds)
+        evidence = Evidence.of(summary, training_summary.paired, splitter, fit.folds)
         return fit if held_out is None else replace(fit, is_exact=False), evidence
 
     def _record_training(self, fit: NetworkFit) -> None:

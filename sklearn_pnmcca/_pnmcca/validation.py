@@ -22,7 +22,8 @@ def hold_out(
     training = replace(table, units=rows.units).take(np.flatnonzero(~held))
     try:
         if held.sum() < 2:
-            raise ValueError(f"{len(held)} rows are too few to validate on.")
+            n_units = rows.unit_numbers.max() + 1
+            raise ValueError(f"{n_units} rows, groups or blocks are too few to validate on.")
         training_summary = summarise_table(training, keep_outliers=True)  # they are gone already
         check_summary(training, training_summary, n_components)
     except ValueError as error:

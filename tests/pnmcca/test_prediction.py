@@ -7,6 +7,7 @@ from scipy.special import expit
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA
@@ -232,3 +233,31 @@ def test_a_column_that_few_rows_have_still_gets_honest_intervals():
         0.9, abs=0.05
     )
     assert r2_score(truth[3000:, 6], model.predict_view(X[3000:], 1)[:, 2]) > 0.65
+
+
+@pytest.mark.parametrize(
+    ("case", "columns"),
+    [("one group", [4]), ("one group", [4, 5, 6]), ("giant group", []), ("died early", [4])],
+)
+def test_a_column_that_no_unit_can_judge_is_judged_by_its_rows(case, columns):
+    rng, groups = np.random.default_rng(0), np.arange(400) // 100
+    level = rng.normal(size=(1400, 1))
+    if case == "died early":
+        level, groups = lfilter([0.6], [1, -0.8], level, axis=0), None
+    elif case == "giant group":
+        groups = np.r_[np.zeros(397), 1:4]
+    truth = np.exp((level + 0.3 * rng.normal(size=(1400, 10))) / 3)
+    X, new = truth[:400].copy(), truth[400:]
+    X[95:, columns] = np.nan
+    model = PostNonlinearCCA(1, views=[4, 3, 3]).fit(X, groups=groups)
+    low, high = model.predict_interval(new, 1)
+    assert_allclose(((low < new[:, 4:7]) & (new[:, 4:7] < high)).mean(axis=0), 0.9, atol=0.07)
+    assert r2_score(new[:, 4:7], model.predict_view(new, 1), multioutput="raw_values").min() > 0.8
+
+
+def test_folds_may_be_a_generator(table):
+    models = (
+        PostNonlinearCCA(1, views=[4, 3], smoothing=np.inf, cv=cv).fit(table)
+        for cv in (KFold(3), KFold(3).split(table))
+    )
+    assert_array_equal(*(model.predict_interval(table, 1) for model in models))

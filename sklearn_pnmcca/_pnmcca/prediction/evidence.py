@@ -1,37 +1,88 @@
-"""The rows that a predictor learns from, and which of them it holds out."""
+"""The rows that a predictor learns from, and which of them judge each column."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._data.marginals import Marginal
 from ..._data.normal_scores import NormalScores
-from ..._data.splits import Splitter
+from ..._data.splits import Split, Splitter
 from ..._data.summary import DataSummary
+from ..._data.units import with_units
 from ..._io.rows import Rows
-from ..network import Fold
+from ..network import Curves, Fold
+
+LEAST_TRAINING = 0.2  # of a column's values; a fold with less would judge another model
+ENOUGH_VALUES = 20
+
+
+class Check(NamedTuple):
+    """A fold, and the columns that it judges. What one side of it chooses is tried on the other."""
+
+    split: Split
+    curves: Curves | None
+    columns: np.ndarray
+    sides: np.ndarray  # of the held-out rows
+
+
+Tier = Callable[[], tuple[Sequence[Fold], np.ndarray]]  # some folds, and every row's side
 
 
 class Evidence(NamedTuple):
     rows: Rows
     marginals: Sequence[Marginal]
     table: NormalScores
-    folds: Sequence[Fold]
-    later_spans: Sequence[Fold]  # of a series, whose errors are those of these; else none
-    sides: np.ndarray  # of each row: what one side chooses is judged on the other
+    splitter: Splitter
+    trained: Sequence[Fold] = ()  # the folds on which the network trained curves, if it did
+
+    @classmethod
+    def of(
+        cls, summary: DataSummary, rows: Rows, splitter: Splitter, trained: Sequence[Fold]
+    ) -> "Evidence":
+        return cls(rows, summary.marginals, summary.normal_scores, splitter, trained)
+
+    def for_means(self, seen: np.ndarray) -> list[Check]:
+        """`seen` marks the targets, (n_rows, n_targets), that can be learnt from."""
+        return list(_first_that_serves([self._units, self._single_rows], seen))
+
+    def for_errors(self, seen: np.ndarray) -> list[Check]:
+        """A series is judged by its later spans. None if these would be the same as `for_means`."""
+        if not self.splitter.goes_forward:
+            return []
+        return list(_first_that_serves([self._later_spans, self._units, self._single_rows], seen))
+
+    def _units(self) -> tuple[Sequence[Fold], np.ndarray]:
+        folds = self.trained or list(map(Fold, self.splitter.for_errors(self.rows)))
+        return folds, self.splitter.halves(self.rows)
+
+    def _later_spans(self) -> tuple[Sequence[Fold], np.ndarray]:
+        folds, sides = self._units()
+        spans = self.splitter.later_spans(self.rows)
+        return [Fold(a, b.curves) for a in spans for b in folds if a.test[0] in b.split.test], sides
+
+    def _single_rows(self) -> tuple[Sequence[Fold], np.ndarray]:
+        """The last resort, for a column whose values lie nearly all in one unit."""
+        places = np.arange(len(self.rows.cells))
+        rows = with_units(self.rows._replace(positions=places, units=None), 1)[0]
+        return list(map(Fold, Splitter().for_errors(rows))), Splitter().halves(rows)
 
 
-def gather_evidence(
-    summary: DataSummary, rows: Rows, splitter: Splitter, folds: Sequence[Fold]
-) -> Evidence:
-    """`folds` are those of `rows` on which the network trained curves, if it did."""
-    folds = folds or list(map(Fold, splitter.for_errors(rows)))
-    spans = [
-        Fold(span, fold.curves)
-        for span in splitter.later_spans(rows)
-        for fold in folds
-        if span.test[0] in fold.split.test
-    ]
-    sides = splitter.halves(rows)
-    return Evidence(rows, summary.marginals, summary.normal_scores, folds, spans, sides)
+def _first_that_serves(tiers: Sequence[Tier], seen: np.ndarray) -> Iterator[Check]:
+    """Each column is judged by the first tier that holds out enough of it, or else by the last."""
+    used, counts = seen.any(axis=1), seen.sum(axis=0)
+    waiting = counts > 0
+    for tier in tiers:
+        if not waiting.any():
+            return
+        folds, sides = tier()
+        splits = [Split._make(part[used[part]] for part in split) for split, _ in folds]
+        able = [seen[train].sum(axis=0) >= LEAST_TRAINING * counts for train, _ in splits]
+        n_held_out = sum(seen[b].sum(axis=0) * a for a, (_, b) in zip(able, splits, strict=True))
+        served = waiting & (
+            (n_held_out >= np.minimum(counts / 2, ENOUGH_VALUES)) | (tier == tiers[-1])
+        )
+        for split, fold, columns in zip(splits, folds, able, strict=True):
+            if seen[split.test][:, columns & served].any():
+                yield Check(split, fold.curves, columns & served, sides[split.test])
+        waiting &= ~served

@@ -11,7 +11,7 @@ from ..._data.normal_scores import MOST_KNOTS, NormalScores
 from ..._data.splits import Splitter
 from ..._interpolation import interpolate
 from ..._io.rows import Rows
-from ..network import Curves, Fold, State
+from ..network import Curves, State
 from ..projection import Projection
 from .evidence import Evidence
 from .predictor import Predictor
@@ -21,13 +21,13 @@ N_DRAWN = 5000
 
 
 def stand_in_scores(curves: Curves) -> NormalScores:
-    """The curves themselves, as the columns' own normal scores were not saved."""
+    """The curves, on about the same scale, as the columns' own normal scores were not saved."""
     ends = curves.ends
     low, high = curves.undistort(ends)[0]
-    scores = np.linspace(low, np.maximum(low, high), MOST_KNOTS)
-    values = np.maximum.accumulate(curves.distort(scores).clip(*ends))
+    levels = np.linspace(low, np.maximum(low, high), MOST_KNOTS)
+    values = np.maximum.accumulate(curves.distort(levels).clip(*ends))
     values[[0, -1]] = ends
-    return NormalScores(values.T, scores.T)
+    return NormalScores(values.T, np.outer(ends[1] > ends[0], np.linspace(-3, 3, MOST_KNOTS)))
 
 
 def from_format_1(projection: Projection, embed: Callable[[Rows], np.ndarray]) -> dict[str, Any]:
@@ -36,16 +36,13 @@ def from_format_1(projection: Projection, embed: Callable[[Rows], np.ndarray]) -
     noise = np.random.default_rng(0).standard_normal((N_DRAWN, curves.ends.shape[1]))
     undistorted = projection.imputer(slice(None)).draw(np.full(noise.shape, np.nan), noise)
     rows = Rows.of(np.vstack([curves.distort(undistorted).clip(*curves.ends), curves.ends]))
-    marginals, splitter = list(map(Marginal.of, rows.cells.T)), Splitter()
-    folds = list(map(Fold, splitter.folds(rows, 1)))
-    evidence = Evidence(
-        rows, marginals, NormalScores.of(marginals), folds, [], splitter.halves(rows)
-    )
+    marginals = list(map(Marginal.of, rows.cells.T))
+    evidence = Evidence(rows, marginals, NormalScores.of(marginals), Splitter())
     return Predictor.fit(projection, evidence, embed).state
 
 
 def from_format_2(projection: Projection, saved: dict[str, Any]) -> dict[str, Any]:
-    """Its regressions are a special case of today's, and so the predictions stay as they were."""
+    """Its regressions are a special case of today's, so complete rows are predicted as before."""
     table = stand_in_scores(projection.curves)
     table = table._replace(values=_within(table.values, saved))
     scales = Scales(projection.curves, table)
@@ -59,10 +56,11 @@ def from_format_2(projection: Projection, saved: dict[str, Any]) -> dict[str, An
             means.append(_models(state, ("curved", "known"), [mixing]))
         spreads.append(_spread(state, scales, span))
     low, high = saved["range"]
+    by_sign = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
     return {
         "table": table._asdict(),
         "extended": False,
-        "limits": np.array([np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)]),
+        "limits": np.where(low < high, by_sign, low),
         "means": means,
         "spreads": spreads,
         "inverse": _models(saved["inverse"], ("curved",), []),

@@ -9,12 +9,11 @@ import numpy as np
 
 from ..._data.contradictions import LEEWAY
 from ..._data.normal_scores import NormalScores
-from ..._data.splits import Split
 from ..._io.rows import Rows
 from ..._linalg import LARGEST, with_products
 from ..._runtime import in_threads
 from ..consensus import FAR_OUTSIDE
-from ..network import Curves, Fold
+from ..network import Curves
 from ..projection import Projection
 from .evidence import Evidence
 from .limits import crowded_ends, limits_of, short_tails
@@ -106,27 +105,24 @@ class Predictor:
         return Regression(self.state["means"][view]).predict(features, self._bend(span))
 
     def _fit_view(self, evidence: Evidence, span: slice) -> tuple[Any, ...]:
-        gaps = np.isnan(evidence.rows.cells)
-        used = ~gaps[:, span].all(axis=1) & ~np.delete(gaps, span, axis=1).all(axis=1)
-        rows = self._completed(evidence.rows.take(used), span)
+        gaps, rows = np.isnan(evidence.rows.cells), self._completed(evidence.rows, span)
+        seen = ~gaps[:, span] & ~np.delete(gaps, span, axis=1).all(axis=1, keepdims=True)
         final = self._sample(self.scales, rows, span)
 
         @cache
         def sample(curves: Curves | None) -> Sample:
             return self._sample(Scales(curves, evidence.table), rows, span) if curves else final
 
-        def held_out(folds: Sequence[Fold]) -> list[HeldOut]:
-            splits = ((_among(used, split), curves) for split, curves in folds)
-            return [HeldOut.of(a, sample(curves)) for a, curves in splits if all(map(len, a))]
-
-        whole = Split(*[np.arange(used.sum())] * 2)  # for a view that only one unit has
-        folds = held_out(evidence.folds) or [HeldOut.of(whole, final)]
-        checks, tuning = held_out(evidence.later_spans) or folds, Tuning.of(folds)
-        checked, predicted = cross_fitted(folds, checks, evidence.sides[used])
-        unseen, lines = evidence.rows.take(used).take(checked), self.scales.lines(span)
-        observed, blur = final.targets[checked], self._blur(unseen, span)
-        spread = Spread.fit(lines, predicted, unseen.with_cells(observed), blur)
-        return Regression.fit(final, tuning).state, spread.state, tuning.keeps_up
+        folds, checks = (
+            [HeldOut.of(check, sample(check.curves)) for check in each]
+            for each in (evidence.for_means(seen), evidence.for_errors(seen))
+        )
+        checked, observed, predicted = cross_fitted(folds, checks or folds)
+        unseen, tuning = evidence.rows.take(checked), Tuning.of(folds)
+        blur = self._blur(unseen, span)
+        spread = Spread.fit(self.scales.lines(span), predicted, unseen.with_cells(observed), blur)
+        regression = Regression.fit(final, np.flatnonzero(seen.any(axis=1)), tuning)
+        return regression.state, spread.state, tuning.keeps_up
 
     def _fit_inverse(self, evidence: Evidence, embed: Callable[[Rows], np.ndarray]) -> Any:
         rows, cells = evidence.rows, evidence.rows.cells
@@ -137,8 +133,10 @@ class Predictor:
         embedding = np.nan_to_num(embed(rows))
         targets = self.scales.straight(cells), undistorted, self._bend(EVERY)
         sample = Sample(self._with_products(embedding), *targets, rows.relative_weights)
-        tuning = Tuning.of([HeldOut.of(split, sample) for split, _ in evidence.folds])
-        return Regression.fit(sample, tuning).state
+        tuning = Tuning.of(
+            [HeldOut.of(each, sample) for each in evidence.for_means(~np.isnan(cells))]
+        )
+        return Regression.fit(sample, np.arange(len(cells)), tuning).state
 
     def _sample(self, scales: Scales, rows: Rows, span: slice) -> Sample:
         targets = scales.straight(rows.cells)[:, span], scales.undistorted(rows.cells)[:, span]
@@ -204,9 +202,3 @@ class Predictor:
     def _in_original_units(self, predicted: np.ndarray, span: slice) -> np.ndarray:
         with np.errstate(over="ignore"):
             return self.scales.original(predicted, span).clip(*self.state["limits"][:, span])
-
-
-def _among(used: np.ndarray, split: Split) -> Split:
-    """The split of the rows that are used."""
-    place = used.cumsum() - 1
-    return Split._make(place[part[used[part]]] for part in split)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._data.splits import Split
 from ..._interpolation import interpolate
+from .evidence import Check
 from .recalibration import Recalibration
 from .ridge import Penalties, Spectrum, Trial, predict_ridge
 
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     bend: Line  # from the latter back to the former
     weights: np.ndarray
 
-    def spectrum(self, reads: Sequence[str], rows: np.ndarray | slice) -> Spectrum:
+    def spectrum(self, reads: Sequence[str], rows: np.ndarray) -> Spectrum:
         return Spectrum(_joined(self.features, reads, rows), self.weights[rows])
 
     def targets_of(self, is_curved: bool) -> np.ndarray:
@@ -47,15 +47,17 @@ class Regression:
         self.state = state
 
     @classmethod
-    def fit(cls, sample: Sample, tuning: "Tuning") -> Self:
-        spectra = {reads: sample.spectrum(reads, slice(None)) for reads in dict(MODELS)}
+    def fit(cls, sample: Sample, rows: np.ndarray, tuning: "Tuning") -> Self:
+        spectra = {reads: sample.spectrum(reads, rows) for reads in dict(MODELS)}
         state = []
         for (reads, is_curved), (penalties, line), share in zip(MODELS, *tuning, strict=True):
             model: dict[str, Any] = {"reads": reads, "is_curved": is_curved}
             # Of a wide model these are the bulk.
             model["knots"] = line.knots.astype(np.float32)
             model["values"] = (line.values * share[:, None]).astype(np.float32)
-            state.append(model | penalties.solve(spectra[reads], sample.targets_of(is_curved)))
+            state.append(
+                model | penalties.solve(spectra[reads], sample.targets_of(is_curved)[rows])
+            )
         return cls(state)
 
     def predict(self, features: Features, bend: Line) -> np.ndarray:
@@ -71,23 +73,32 @@ class HeldOut(NamedTuple):
     """Some held-out rows of one fold, with each model's regressions on its training rows."""
 
     rows: np.ndarray
+    sides: np.ndarray
     sample: Sample
     trials: list[Trial]
 
     @classmethod
-    def of(cls, split: Split, sample: Sample) -> Self:
-        train, test = split
+    def of(cls, check: Check, sample: Sample) -> Self:
+        train, test = check.split
         spectra = {reads: sample.spectrum(reads, train) for reads in dict(MODELS)}
         scores = {a: b.project(_joined(sample.features, a, test)) for a, b in spectra.items()}
         trials = []
         for reads, is_curved in MODELS:
             targets = sample.targets_of(is_curved)
             path = spectra[reads].regress(targets[train])
-            trials.append(Trial(path, scores[reads], targets[test], sample.weights[test]))
-        return cls(test, sample, trials)
+            judged = np.where(check.columns, targets[test], np.nan)
+            trials.append(Trial(path, scores[reads], judged, sample.weights[test]))
+        return cls(test, check.sides, sample, trials)
 
-    def take(self, chosen: np.ndarray) -> "HeldOut":
-        return HeldOut(self.rows[chosen], self.sample, [each.take(chosen) for each in self.trials])
+    @property
+    def targets(self) -> np.ndarray:
+        """NaN in the columns that this fold does not judge."""
+        return self.trials[0].targets
+
+    def side(self, side: bool) -> "HeldOut":
+        chosen = self.sides == side
+        trials = [each.take(chosen) for each in self.trials]
+        return HeldOut(self.rows[chosen], self.sides[chosen], self.sample, trials)
 
     def predict(self, model: int, penalties: Penalties) -> np.ndarray:
         predicted = penalties.predict(self.trials[model])
@@ -102,7 +113,7 @@ class Tuning(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[HeldOut]) -> Self:
-        targets = np.vstack([each.sample.targets[each.rows] for each in parts])
+        targets = np.vstack([each.targets for each in parts])
         weights = np.concatenate([each.sample.weights[each.rows] for each in parts])
         models, errors = [], []
         for model in range(len(MODELS)):
@@ -125,21 +136,17 @@ class Tuning(NamedTuple):
         return self.models[0][1].keeps_up
 
 
-def cross_fitted(
-    folds: Sequence[HeldOut], checks: Sequence[HeldOut], sides: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `checks`, and their means as tuned by the rows of `folds` on the other side.
+def cross_fitted(folds: Sequence[HeldOut], checks: Sequence[HeldOut]) -> list[np.ndarray]:
+    """The rows and targets of `checks`, and their means as tuned by the other side of `folds`.
 
-    Tuned on the rows that judge it, a fit of 40 rows would have errors a sixth too small.
+    Tuned on the rows that judge it, a small fit would have errors that are clearly too small.
     """
-    rows, means = [], []
+    found = []
     for side in False, True:
-        others = [each.take(sides[each.rows] != side) for each in folds]
-        tuning = Tuning.of([each for each in others if len(each.rows)] or folds)
-        for part in (each.take(sides[each.rows] == side) for each in checks):
-            rows.append(part.rows)
-            means.append(tuning.predict(part))
-    return np.concatenate(rows), np.vstack(means)
+        others = [part for each in folds if len((part := each.side(not side)).rows)]
+        tuning, parts = Tuning.of(others or folds), (each.side(side) for each in checks)
+        found += [(part.rows, part.targets, tuning.predict(part)) for part in parts]
+    return list(map(np.concatenate, zip(*found, strict=True)))
 
 
 def _joined(features: Features, reads: Sequence[str], rows: np.ndarray | slice) -> np.ndarray:

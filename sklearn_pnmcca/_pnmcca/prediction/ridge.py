@@ -106,10 +106,13 @@ class Penalties(NamedTuple):
     @classmethod
     def choose(cls, trials: Sequence[Trial]) -> "Penalties":
         errors = np.sum([trial.squared_errors() for trial in trials], axis=0)
-        ridges, scale = RIDGES[errors.argmin(axis=0)], np.sqrt(errors.min(axis=0)) + 1e-12
+        ridges = RIDGES[errors.argmin(axis=0)]
         predicted = np.vstack([trial.predict(ridges) for trial in trials])
         targets = np.vstack([trial.targets for trial in trials])
         weights = np.concatenate([trial.weights for trial in trials])
+        seen = weights @ ~np.isnan(targets)
+        # Each target counts by its precision, and one that no row judges for next to nothing.
+        scale = np.where(seen > 0, np.sqrt(errors.min(axis=0) / (seen + 1e-300)) + 1e-12, 1e12)
         centre, gain = np.average(predicted, 0, weights), np.sqrt(weights)[:, None] / scale
         targets = np.where(np.isnan(targets), predicted, targets)
         scores, squares, axes = principal_axes((predicted - centre) * gain)
@@ -117,7 +120,9 @@ class Penalties(NamedTuple):
         rank = np.r_[0, 2 * agreement - squares].cumsum().argmax()
         if rank == len(ridges):
             return cls(ridges, centre, [])
-        return cls(ridges, centre, [axes[:, :rank] / scale[:, None], axes[:, :rank].T * scale])
+        return cls(
+            ridges, centre, [axes[:, :rank] / scale[:, None], axes[:, :rank].T * scale * (seen > 0)]
+        )
 
     def predict(self, trial: Trial) -> np.ndarray:
         return self._reduced(trial.predict(self.ridges))

@@ -62,7 +62,9 @@ class Folds:
         verdict = judge(embeddings, self._weights, self._units)
         return Verdict(verdict.loss + residue, verdict.influence)
 
-    def train(self, settings: Settings, start: Candidate | None, n_steps: int = STEPS) -> Callable[[float], Candidate]:
+    def train(
+        self, settings: Settings, start: Candidate | None, n_steps: int = STEPS
+    ) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""
         iterates = self._descend(settings, start, n_steps)
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)

@@ -119,7 +119,9 @@ class Search:
         if best.is_exact or size * sum(self.folds.problem.widths) > LEAP_UNITS:
             return best
         prior = "normal" if "normal" in options.prior else best.settings.prior
-        settings = Settings(min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1])
+        settings = Settings(
+            min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
+        )
         leap = self.folds.train(settings, None, LEAP_STEPS)(settings.shrinkage)
         self.losses.setdefault(settings, leap.verdict.loss)
         if not leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
