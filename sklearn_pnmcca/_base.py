@@ -14,7 +14,14 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ._data.checks import check_shape
-from ._data.pairs import Pair, by_pair, paired_rows, warn_of_wild_rows
+from ._data.pairs import (
+    Pair,
+    by_pair,
+    correlations_of,
+    mean_over_pairs,
+    paired_rows,
+    warn_of_wild_rows,
+)
 from ._data.splits import Splitter
 from ._data.summary import DataSummary
 from ._inputs import TableEstimator
@@ -27,9 +34,8 @@ from ._io.rows import Rows
 from ._io.table import Table
 from ._io.truth import read_truth
 from ._io.views import view_index
-from ._linalg import paired_correlations
 from ._persistence import migrate, with_format_version
-from ._runtime import warn
+from ._runtime import listed_rows, warn
 from .metrics import subspace_distance
 
 
@@ -113,8 +119,7 @@ class BaseMultiviewCCA(
         check_shape(table, self._fewest_components)
         draft._check_problem(table)
         table, summary = draft._summarise(table)
-        is_series = summary.block_size > 1
-        splitter = Splitter(self.cv, n_rows, groups, labels, table.row_numbers, is_series)
+        splitter = Splitter(self.cv, n_rows, groups, labels, table.row_numbers, summary.block_size)
         draft.block_size_ = 1 if splitter.is_given else summary.block_size
         draft._fit(table, summary, splitter)
         self.__dict__ = draft.__dict__
@@ -209,11 +214,12 @@ class BaseMultiviewCCA(
         -------
         ndarray of shape (n_components,) or (n_components, n_views, n_views)
             The mean over pairs of views, or a matrix of them. Each pair is taken on the rows
-            that have both, and is NaN if under three do.
+            that have both, and is NaN if under three do, or if either is too narrow to hold
+            that component.
         """
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=3)
-        found = {views: paired_correlations(*pair) for views, pair in pairs.items()}
-        return by_pair(found, len(self.views_), 1) if pairwise else np.mean([*found.values()], 0)
+        found = {views: correlations_of(pair) for views, pair in pairs.items()}
+        return by_pair(found, len(self.views_), 1) if pairwise else mean_over_pairs(found.values())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the subspace distance: from -1 to 0, and 0 is best.
@@ -232,23 +238,35 @@ class BaseMultiviewCCA(
         -------
         float
             Minus the distance from the consensus to the true shared part if that is given;
-            else between the views' embeddings, as a mean over pairs.
+            else between the views' embeddings, as a mean over pairs. A narrow view is judged on the
+            components that it can hold.
         """
         check_is_fitted(self)
         if y is not None and not self._y_is_view:
             check_indexes_match([X, y, sample_weight], ["X", "y", "sample_weight"], together=False)
-            truth = read_truth(y, self.n_components_)
+            truth = read_truth(y, self._fewest_components)
             shared = self._read(X).map(self._shared_embedding(), self.n_components_)
             embedding = _fill_absent_rows(np.asarray(shared), count_them=True)
-            return -subspace_distance(truth, embedding, sample_weight=sample_weight)
+            leading = embedding[:, : truth.shape[1]]  # "auto" may have found more
+            return -subspace_distance(truth, leading, sample_weight=sample_weight)
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
-        distances = [subspace_distance(a, b, sample_weight=w) for a, b, w in pairs.values()]
-        return -float(np.mean(distances))
+        holds = self._holds
+        distances = [
+            subspace_distance(a[:, both], b[:, both], sample_weight=weights)
+            for (i, j), (a, b, weights) in pairs.items()
+            if (both := holds[i] & holds[j]).any()
+        ]
+        return -float(np.mean(distances or 1))
 
     @property
     def n_components_(self) -> int:
         check_is_fitted(self)
         return len(self.correlations_)
+
+    @property
+    def _holds(self) -> np.ndarray:
+        """(n_views, n_components): all, unless a view is too narrow for some."""
+        return np.ones((len(self.views_), self.n_components_), dtype=bool)
 
     @property
     def _n_features_out(self) -> int:
@@ -303,12 +321,18 @@ class BaseMultiviewCCA(
         super().__setstate__(migrate(state))
 
 
-def _fill_absent_rows(embedding: Any, fill_value: float = 0.0, count_them: bool = False) -> Any:
+def _fill_absent_rows(
+    embedding: Any, fill_value: float = 0.0, count_them: bool = False, block_info: Any = None
+) -> Any:
     if is_lazy(embedding):
         return embedding.map_blocks(_fill_absent_rows, fill_value, count_them, meta=embedding._meta)
     absent = np.isnan(embedding[:, 0])
     if not absent.any():
         return embedding
     if count_them:
-        warn(f"{absent.sum()} row(s) have no usable value in any view and are embedded at 0.")
+        start = block_info[0]["array-location"][0][0] if block_info else 0
+        rows = listed_rows(start + np.flatnonzero(absent))
+        warn(
+            f"{absent.sum()} row(s) have no usable value in any view and are embedded at 0: {rows}."
+        )
     return np.where(absent[:, None], fill_value, embedding)

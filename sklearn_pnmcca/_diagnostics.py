@@ -5,16 +5,18 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 from scipy.stats import rankdata
 
+from ._data.checks import is_wide
 from ._data.outliers import HANDFUL
+from ._data.pairs import held_by_both, mean_over_pairs
 from ._io.views import capitalised
 from ._linalg import paired_correlations
+from ._novelty import CLEAR_EVIDENCE
 from ._runtime import warn
 
+TEST = "inspection.component_significance"
 FAR_BELOW = 0.3
-CLEAR_EVIDENCE = 3  # standard errors
 
 
 class HeldOut(NamedTuple):
@@ -22,26 +24,23 @@ class HeldOut(NamedTuple):
     weights: np.ndarray  # the user's
 
 
-def is_clearly_positive(terms: np.ndarray, units: np.ndarray) -> bool:
-    """Whether the sum is, by a t-test over each term's independent unit."""
-    units = np.unique(units, return_inverse=True)[1]
-    if (n_units := units.max() + 1) < 2:
-        return False
-    variance = (np.bincount(units, terms - terms.mean()) ** 2).sum() * n_units / (n_units - 1)
-    return bool(terms.sum() > stdtrit(n_units - 1, ndtr(CLEAR_EVIDENCE)) * np.sqrt(variance))
-
-
-def warn_of_overfitting(training: np.ndarray, held_out: HeldOut) -> None:
-    pairs = [correlations for _, _, correlations, _ in _pairs(held_out)]
+def warn_of_overfitting(
+    training: np.ndarray, held_out: HeldOut | None, n_rows: int, n_columns: int
+) -> None:
+    """A wide table is presumed to overfit, unless held-out rows show that it does not."""
+    pairs = [] if held_out is None else [each for _, _, each, _ in _pairs(held_out)]
+    subject = f"With {n_columns} columns and only {n_rows} rows, training correlations mean nothing"
     if not pairs:
+        if is_wide(n_rows, n_columns):
+            warn(f"{subject} here. Judge the fit on held-out rows, as {TEST} does.")
         return
-    found = np.sort(np.mean(pairs, axis=0))[::-1]
+    found = np.sort(mean_over_pairs(pairs))[::-1]
     if (np.sort(training)[::-1] - found).max() > FAR_BELOW:
+        verdict = subject if is_wide(n_rows, n_columns) else "The latter overstate what they share"
         warn(
             f"The views agree far less on held-out rows (correlations {found.round(2)}) than on "
-            f"the training rows ({training.round(2)}), so the training correlations overstate "
-            "what they share. Fit fewer components, raise shrinkage, or add rows; "
-            "inspection.component_significance says which components are real."
+            f"the training rows ({training.round(2)}). {verdict}. Fit fewer components, raise "
+            f"shrinkage, or add rows; {TEST} says which components are real."
         )
 
 
@@ -49,7 +48,7 @@ def warn_of_unrelated_views(held_out: HeldOut, labels: Sequence[str]) -> None:
     linked = {
         view
         for first, second, correlations, n_rows in _pairs(held_out)
-        if correlations.max() > np.tanh(CLEAR_EVIDENCE / (n_rows - 3) ** 0.5)
+        if np.nan_to_num(correlations).max() > np.tanh(CLEAR_EVIDENCE / (n_rows - 3) ** 0.5)
         for view in (first, second)
     }
     for view in sorted(set(range(len(labels))) - linked) if linked else ():
@@ -69,4 +68,5 @@ def _pairs(held_out: HeldOut) -> Iterator[tuple[int, int, np.ndarray, float]]:
             a, b = views[first].T[both], views[second].T[both]
             # One wild row can hide a linear correlation, and ranks hide a rare group.
             by_rank = paired_correlations(rankdata(a, axis=0), rankdata(b, axis=0), weights)
-            yield first, second, by_rank.clip(min=paired_correlations(a, b, weights)), n_rows
+            found = by_rank.clip(min=paired_correlations(a, b, weights))
+            yield first, second, np.where(held_by_both(a, b), found, np.nan), n_rows

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ._data.checks import check_summary, warn_of_summary
 from ._data.cleaning import Cleaning
 from ._data.contradictions import Screen
-from ._data.covariates import Terms, check_terms, choose_terms, with_basis
+from ._data.covariates import Terms, check_something_is_left, check_terms, choose_terms, with_basis
 from ._data.outliers import mask_outliers
 from ._data.summary import DataSummary, summarise_table
 from ._io.categories import covariate_levels
@@ -88,6 +88,7 @@ class TableEstimator(BaseEstimator):
         self._covariate_terms = choose_terms(summary.rows, self._schema.n_levels)
         check_terms(self._covariate_terms, table, self._fewest_components)
         summary.rows = with_basis(self._covariate_terms, summary.rows)
+        check_something_is_left(summary.rows, ~summary.is_constant, table)
         return table.cleaned(partial(_clean, summary.bounds, self._covariate_terms)), summary
 
     def _cleaning(self, screened: bool = True) -> Cleaning:

@@ -67,6 +67,9 @@ def _from_format_1(state: State) -> None:
 def _from_format_2(state: State) -> None:
     """The predictor needs the fitted curves, so `PostNonlinearCCA` converts that itself."""
     state["block_size"] = "auto"
+    for name, default in {"degree": 2, "coef0": 1.0}.items():  # set, they now imply their kernel
+        if name in state and np.array_equal(state[name], default):
+            state[name] = None
     if "views_" in state:
         state.update(block_size_=1, _screen_state={"covariances": []})
 

@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 GIB = 2**30
+ROWS_NAMED = 10
 THREADED_CELLS = 200_000
 
 S = TypeVar("S")
@@ -95,6 +96,12 @@ def own_generator(random_state: int | np.random.RandomState | None) -> np.random
     if random_state is None:
         return np.random.default_rng()
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+
+
+def listed_rows(rows: np.ndarray) -> str:
+    """The first few, by position, for a message."""
+    first = ", ".join(map(str, np.sort(rows)[:ROWS_NAMED]))
+    return f"row{'s' * (len(rows) > 1)} {first}{' and more' * (len(rows) > ROWS_NAMED)}"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

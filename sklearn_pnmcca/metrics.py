@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from ._data.pairs import paired_rows
+from ._data.pairs import held_by_both, paired_rows
 from ._io.row_metadata import read_weights
 from ._linalg import orthonormal_basis, unit_columns
 from ._wrappers import unwrap
@@ -135,6 +135,8 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     model, X = unwrap(estimator, X)
     embeddings, ranks = model.transform_views(X, y, fill_value=np.nan), []
     for first, second, _ in paired_rows(embeddings, 2).values():
+        both = held_by_both(first, second)
+        first, second = (first[:, both], second[:, both]) if both.any() else (first, second)
         # Sorting first makes the strangers the same for any order of the rows.
         order = np.random.default_rng(0).permutation(np.lexsort([second[:, 0], first[:, 0]]))
         ranks.append(partner_ranks(first[order].T.copy(), second[order].T.copy()).mean())

@@ -52,7 +52,9 @@ def make_model(request):
     def make(n_components=2, views=(4, 3), **params):
         params = {"views": views, "random_state": 0, **params}
         if request.param == "gradkcca":
-            return GradKCCA(n_components, **{"kernel": "linear", "tol": 1e-12, **params})
+            return GradKCCA(
+                n_components, **{"kernel": "linear", "shrinkage": 0, "tol": 1e-12, **params}
+            )
         defaults = QUICK_RELU if request.param == "relu" else {"hidden_size": 8}
         return PostNonlinearCCA(n_components, **{**defaults, **params})
 

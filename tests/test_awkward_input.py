@@ -193,9 +193,9 @@ def test_hidden_size_above_the_distinct_values(table):
 @pytest.mark.parametrize("make_model", ["spline", "relu"], indirect=True)
 def test_empty_rows_are_counted_and_left_out(make_model, table):
     X = np.vstack([table, np.full((3, 7), np.nan)])
-    with pytest.warns(UserWarning, match="3 row.* left out"):
+    with pytest.warns(UserWarning, match="3 row.* left out.*rows 200, 201, 202"):
         model = make_model().fit(X)
-    with pytest.warns(UserWarning, match="3 row.* embedded at 0"):
+    with pytest.warns(UserWarning, match="3 row.* embedded at 0: rows 200, 201, 202"):
         embedding = model.transform(X)
     assert_array_equal(embedding[-3:], 0)
     assert subspace_distance(make_model().fit_transform(table), embedding[:-3]) < 0.02

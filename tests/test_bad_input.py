@@ -186,7 +186,7 @@ def test_polars_dates_and_lazy_frames(frame):
 
 def test_a_validation_split_that_leaves_too_little(table):
     model = PostNonlinearCCA(views=[4, 3], callbacks=[EarlyStopping()])
-    with pytest.raises(ValueError, match=r"every fifth row.*4 rows are too few"):
+    with pytest.raises(ValueError, match=r"every fifth row.*4 rows, groups or blocks are too few"):
         model.fit(table[:4])
     table[:, 4:] = (np.arange(200) == 4)[:, None]
     with pytest.raises(ValueError, match=r"every fifth row.*view 1 is constant"):

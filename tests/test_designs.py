@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from skorch.callbacks import EarlyStopping
 
 from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca.inspection import component_significance
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = {"hidden_size": 5, "smoothing": 30, "prior": "normal"}
@@ -44,6 +45,22 @@ def test_predictions_and_intervals_hold(design, feature):
     assert r2 > ridge_r2(study) - 0.03
     assert 0.84 < coverage < 0.96
     assert (model.block_size_ > 1) == (design == "series")
+
+
+@pytest.mark.parametrize(
+    "extras", [[], ["gaps", "weights", "covariates"]], ids=["plain", "all three"]
+)
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_count_and_the_test_find_the_factors(design, extras):
+    study = make_study([DESIGNS.index(design), len(extras)], design, 480, [20, 6], extras)
+    model = PostNonlinearCCA(**study.params, **QUICK)
+    assert model.fit(study.X, **study.given).n_components_ == 2
+    model.set_params(n_components=3)
+    result = component_significance(
+        model, study.X, n_permutations=199, random_state=0, **study.given
+    )
+    assert (result.pvalues <= [0.05, 0.05, 0.005]).tolist() == [True, True, False]
+    assert (result.block_size > 1) == (design == "series")
 
 
 @pytest.mark.parametrize("design", ["copies", "visits", "series"])

@@ -24,7 +24,7 @@ GROUPS = np.repeat(np.arange(24), np.tile([2, 5, 8, 15], 6))
 
 
 def quick(n_components=1, views=2):
-    return GradKCCA(n_components, views=views, kernel="linear", n_init=1, tol=1e-4)
+    return GradKCCA(n_components, views=views, kernel="linear", shrinkage=0, n_init=1, tol=1e-4)
 
 
 def related(correlation, n_rows=300, seed=0, n_views=2):
@@ -70,11 +70,12 @@ def test_level_beyond_the_true_component():
 
 
 @pytest.mark.parametrize(
-    ("draw", "options"), [(series, {"block_size": 25}), (subjects, {"groups": GROUPS})]
+    ("draw", "options"),
+    [(series, {}), (series, {"block_size": 25}), (subjects, {"groups": GROUPS})],
 )
-def test_dependent_rows_need_their_option_to_hold_the_level(draw, options):
+def test_dependent_rows_hold_the_level_unless_taken_for_independent(draw, options):
     assert count_real(quick(), draw, 40, **options) <= most_by_chance(40)
-    assert count_real(quick(), draw, 40) > most_by_chance(40)
+    assert count_real(quick(), draw, 40, block_size=1) > most_by_chance(40)
 
 
 def test_power_at_a_correlation_of_one_half():

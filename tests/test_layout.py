@@ -13,7 +13,7 @@ import sklearn_pnmcca
 ROOT = Path(sklearn_pnmcca.__file__).parent
 LAYERS = [
     ["_linalg", "_runtime", "_jit", "_selection"],
-    ["_io", "_matching", "_interpolation"],
+    ["_io", "_matching", "_interpolation", "_novelty"],
     ["_data"],
     ["_wrappers", "_readout", "_persistence"],
     ["metrics", "datasets", "_inputs", "_diagnostics"],

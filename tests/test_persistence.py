@@ -64,7 +64,7 @@ def test_every_format_still_opens(version):
         if hasattr(type(model), "module_"):
             assert model.history_[:, "train_loss"] == model.loss_curve_
             assert_allclose(model.module_.weights.detach(), np.hstack(model.components_).T)
-        elif model.kernel != "auto":
+        elif version < 3 and model.kernel != "auto":
             assert (model.kernel_, model.shrinkage_) == (model.kernel, (0, 0))
 
 

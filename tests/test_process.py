@@ -70,6 +70,7 @@ def test_an_installation_where_nothing_can_be_written(tmp_path):
         "import numpy, sklearn_pnmcca as package;"
         f"assert package.__file__.startswith({str(package)!r});"
         "rows = numpy.random.default_rng(0).random((50, 2));"
-        "assert package.PostNonlinearCCA(smoothing=numpy.inf).fit(rows, rows).correlations_ > 0.99"
+        "model = package.PostNonlinearCCA(1, smoothing=numpy.inf);"
+        "assert model.fit(rows, rows).correlations_ > 0.99"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, env=environment)

@@ -123,6 +123,25 @@ def test_a_long_table_is_adjusted_and_weighted_in_three_passes():
     assert correlation(found[0], factor[:500]) > 0.95
 
 
+def test_whole_numbers_lose_their_levels_effects_only_if_they_have_any():
+    rng = np.random.default_rng(0)
+    number, effects = rng.integers(30, size=600), rng.normal(size=(30, 6))
+    X = rng.normal(size=(600, 1)) + rng.normal(size=(600, 6))
+    model = PostNonlinearCCA(1, views=2, covariates=[6], **FIXED)
+    for effect, are_removed in (effects[number], True), (number[:, None] / 10, False):
+        table = np.c_[np.exp((X + effect) / 3), 2 * number]
+        means = np.bincount(number, model.fit_transform(table)[:, 0]) / np.bincount(number)
+        assert (np.abs(means).max() < 1e-6) == are_removed
+        assert np.isfinite(model.transform(table + np.eye(7)[6])).all()  # values that fit never saw
+
+
+def test_a_view_that_the_covariates_explain_is_refused():
+    X, subject = study(200)[0], np.arange(200) // 4
+    X[list("def")] = X[list("def")].to_numpy()[subject]
+    with pytest.raises(ValueError, match="covariates explain all of view 1"):
+        PostNonlinearCCA(**ADJUSTED).fit(X.assign(site=subject.astype(str)))
+
+
 def test_bad_covariates_are_named():
     X = study(100)[0]
     model = PostNonlinearCCA(**ADJUSTED, **FIXED).fit(X)
@@ -257,7 +276,7 @@ def test_weights_decide_whose_relation_is_found(make_model):
 
 def test_linear_gradkcca_with_weights_is_that_of_repeated_rows(table):
     counts = np.random.default_rng(0).integers(1, 5, 200)
-    model = GradKCCA(2, views=[4, 3], kernel="linear", tol=1e-13, random_state=0)
+    model = GradKCCA(2, views=[4, 3], kernel="linear", shrinkage=0, tol=1e-13, random_state=0)
     expected = model.fit(table.repeat(counts, axis=0)).loadings_[0]
     assert_allclose(model.fit(table, sample_weight=counts).loadings_[0], expected, atol=1e-4)
 

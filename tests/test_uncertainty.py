@@ -149,8 +149,8 @@ def test_dependent_rows_are_drawn_together():
     X = two_factors([1, 0], 40).repeat(10, axis=0) + np.random.default_rng(1).normal(
         0, 0.1, (400, 4)
     )
-    model, widths = GradKCCA(views=2, kernel="linear", random_state=0).fit(X), []
-    for options in {}, {"groups": np.arange(400) // 10}, {"block_size": 20}:
+    model, widths = GradKCCA(views=2, kernel="linear", shrinkage=0, random_state=0).fit(X), []
+    for options in {"block_size": 1}, {"groups": np.arange(400) // 10}, {"block_size": 20}, {}:
         table = bootstrap_components(model, X, n_resamples=40, random_state=0, **options).table
         widths.append((table["high"] - table["low"])[1])
     assert min(widths[1:]) > 2 * widths[0]

@@ -31,7 +31,7 @@ class Cells(NamedTuple):
 class Census(NamedTuple):
     n_observed: np.ndarray  # per column
     n_together: np.ndarray  # (n_views, n_views): the rows that have both
-    n_empty_rows: int
+    empty: list[int]  # the positions of the rows that have no value
     unpaired: list[np.ndarray]  # the positions of the rows that have fewer than two views
 
     @classmethod
@@ -39,13 +39,13 @@ class Census(NamedTuple):
         block = rows.cells
         if not np.isnan(block).any():
             n_rows = len(block)
-            return cls(np.full(sum(widths), n_rows), np.full((len(widths),) * 2, n_rows), 0, [])
+            return cls(np.full(sum(widths), n_rows), np.full((len(widths),) * 2, n_rows), [], [])
         present = views_present(block, widths).astype(float)
         n_views = present.sum(axis=1)
         return cls(
             (~np.isnan(block)).sum(axis=0),
             (present.T @ present).astype(int),
-            int((n_views == 0).sum()),
+            rows.positions[n_views == 0].tolist(),
             [rows.positions[n_views < 2]],
         )
 

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from .._io.table import Table
 from .._io.views import capitalised
 from .._linalg import unit_columns, view_slices
-from .._runtime import warn
+from .._runtime import listed_rows, warn
 from .census import CELLS_NAMED, Cells
 from .outliers import suspected_code
 from .summary import DataSummary
@@ -16,11 +16,10 @@ KEEP = "Fit with outliers='keep' to use them as they are."
 
 def check_shape(table: Table, n_components: int) -> None:
     """The checks that need no cell of the table."""
-    narrowest = int(np.argmin(table.widths))
-    width = table.widths[narrowest]
-    if n_components > width:
+    second = int(np.argsort(table.widths, stable=True)[-2])
+    if n_components > (width := table.widths[second]):
         raise ValueError(
-            f"n_components={n_components}, but {table.view_labels[narrowest]} has only {width} "
+            f"n_components={n_components}, but {_second(table, second)} has only {width} "
             f"column(s). The largest n_components that works is {width}."
         )
     _check_row_count(table.n_rows, n_components, "The table has")
@@ -44,13 +43,17 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
         n_paired = int(np.delete(together[view], view).max())
         subject = f"{capitalised(labels[view])} is seen with another view in"
         _check_row_count(n_paired, n_components, subject)
-        columns = summary.sample[:, span][:, varies]
-        is_enough = n_components == 1 or _rank(columns[:, :n_components]) == n_components
-        if not is_enough and n_components > (rank := _rank(columns)):
+    views = _varying_views(table, summary)
+    if (
+        n_components > 1
+        and sum(_rank(each[:, :n_components]) == n_components for each in views) < 2
+    ):
+        ranks = list(map(_rank, views))
+        if n_components > (rank := sorted(ranks)[-2]):
             raise ValueError(
-                f"n_components={n_components}, but {labels[view]} has rank {rank}: its other "
-                "columns are constant or redundant. The largest n_components that works is "
-                f"{rank}."
+                f"n_components={n_components}, but {_second(table, ranks.index(rank))} has rank "
+                f"{rank}: its other columns are constant or redundant. The largest n_components "
+                f"that works is {rank}."
             )
     n_sets, set_of = connected_components(together >= n_components + 2, directed=False)
     if n_sets > 1:
@@ -63,26 +66,20 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
 
 
 def most_components(table: Table, summary: DataSummary) -> int:
-    """The lowest rank of a view, or as many as half the rows of its best link can hold."""
+    """The second highest rank of a view, or as many as half the rows of a view's links hold."""
     links = np.where(np.eye(len(table.widths)), 0, summary.census.n_together).max(axis=1)
-    views = (summary.sample[:, s][:, ~summary.is_constant[s]] for s in view_slices(table.widths))
-    return int(max(min(links.min() // 2 - 2, *map(_rank, views)), 1))
+    rank = sorted(map(_rank, _varying_views(table, summary)))[-2]
+    return int(max(min(links.min() // 2 - 2, rank), 1))
 
 
 def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str) -> None:
-    n_rows, n_empty = summary.n_rows_used, summary.census.n_empty_rows
-    if n_empty:
-        warn(f"{n_empty} row(s) have no value in any view and are left out of the fit.")
+    if empty := summary.census.empty:
+        rows = listed_rows(table.row_number(np.array(empty)))
+        warn(f"{len(empty)} row(s) have no value in any view and are left out of the fit: {rows}.")
     if len(scant := np.flatnonzero(summary.is_scant)):
         listed = "; ".join(table.labels[column] for column in scant[:CELLS_NAMED])
         warn(
             f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}."
-        )
-    if is_wide(n_rows, table.n_columns):
-        warn(
-            f"With {table.n_columns} columns and only {n_rows} rows, even unrelated views can be "
-            "made to agree, so training correlations mean nothing here. Judge the fit on "
-            "held-out rows, as inspection.component_significance does."
         )
     warn_of_outliers(summary.outliers, table, outlier_consequence)
     codes = [
@@ -132,6 +129,14 @@ def _listed(cells: Cells, table: Table) -> str:
         for row, column, value in cells.first
     )
     return listed + "; and more" * (cells.n_cells > len(cells.first))
+
+
+def _varying_views(table: Table, summary: DataSummary) -> list[np.ndarray]:
+    return [summary.sample[:, s][:, ~summary.is_constant[s]] for s in view_slices(table.widths)]
+
+
+def _second(table: Table, view: int) -> str:
+    return table.view_labels[view] + ", the second widest," * (len(table.widths) > 2)
 
 
 def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:

@@ -1,11 +1,12 @@
 """The rows on which two views' embeddings can be compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from .._linalg import paired_correlations
 from .._runtime import warn
 
 WILD_DEVIATIONS = 50
@@ -33,6 +34,21 @@ def paired_rows(
             f"but there are {most}: on so few, any views agree. Pass more rows."
         )
     return {views: pair for views, pair in pairs.items() if len(pair[0]) >= min_rows}
+
+
+def held_by_both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The components of two embeddings. A view is 0 in those that it is too narrow to hold."""
+    return np.logical_and(first.any(axis=0), second.any(axis=0))
+
+
+def correlations_of(pair: Pair) -> np.ndarray:
+    """NaN for a component that either view does not hold."""
+    return np.where(held_by_both(*pair[:2]), paired_correlations(*pair), np.nan)
+
+
+def mean_over_pairs(values: Iterable[np.ndarray]) -> np.ndarray:
+    """Per component, over the pairs that hold it."""
+    return np.ma.masked_invalid(list(values)).mean(axis=0).filled(0.0)
 
 
 def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float) -> np.ndarray:

@@ -34,11 +34,15 @@ class Splitter:
     groups: np.ndarray | None = None
     labels: Any = None  # for a stratified splitter
     row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
-    is_series: bool = False  # then the units are blocks, numbered in time
+    block_size: int = 1  # above 1, the units are blocks, numbered in time
 
     def __post_init__(self) -> None:
         if isinstance(self.cv, Iterator):  # several stages ask for the folds
             self.cv = list(self.cv) or self.cv
+
+    @property
+    def is_series(self) -> bool:
+        return self.block_size > 1
 
     @property
     def holds_nothing_out(self) -> bool:
@@ -70,7 +74,7 @@ class Splitter:
         cv = self.cv or None
         if len(rows.cells) < FEW_ROWS and not self.is_series:
             cv = min(MANY_FOLDS, rows.unit_numbers.max() + 1)
-        return Splitter(cv, is_series=self.is_series).folds(rows, 1)
+        return Splitter(cv, block_size=self.block_size).folds(rows, 1)
 
     def later_spans(self, rows: Rows) -> list[Split]:
         """The spans of a series, each with the rows before it. Each lies within one fold."""
@@ -108,6 +112,8 @@ class Splitter:
             n_values = np.cumsum(seen, axis=0).min(axis=1) if seen else 0
             count = min(count, 1 + np.sum((n_units < ENOUGH_UNITS) | (n_values < ENOUGH_VALUES)))
         masks = [np.array([fold[units] != each, fold[units] == each]) for each in range(count)]
+        for train, test in masks if self.is_series else ():
+            train &= ~_near(rows.positions, rows.positions[test], self.block_size // 4)
         return [each for each in masks if each[0].sum() >= min_rows]
 
     def _given(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
@@ -136,6 +142,12 @@ def _spans(units: np.ndarray, n_folds: int) -> np.ndarray:
     """Runs of whole blocks. A block alone would have its neighbours among the training rows."""
     n_units = units.max() + 1
     return units * min(max(N_SPANS, n_folds), n_units) // n_units
+
+
+def _near(positions: np.ndarray, others: np.ndarray, gap: int) -> np.ndarray:
+    """A wide table could be recalled from the rows next to a held-out span."""
+    others = np.sort(others)
+    return others.searchsorted(positions - gap) < others.searchsorted(positions + gap, "right")
 
 
 def _merged(masks: list[np.ndarray]) -> list[np.ndarray]:

@@ -82,7 +82,7 @@ class DataSummary:
 
     @property
     def n_rows_used(self) -> int:
-        return self.n_rows - self.census.n_empty_rows
+        return self.n_rows - len(self.census.empty)
 
     @property
     def n_paired_rows(self) -> int:

@@ -35,7 +35,9 @@ def with_units(rows: Rows, block_size: int | str) -> tuple[Rows, int]:
     if rows.units is not None:
         return rows._replace(units=linked(rows.units, original)), 1
     if block_size == "auto":
-        block_size = _block_size(rows.take(np.unique(original)))
+        first = rows.take(np.unique(original))
+        spacing = (np.ptp(first.positions) + 1) / len(first.cells)  # in a sample, or between copies
+        block_size = int(size * spacing) if (size := block_size_of(first.cells)) > 1 else 1
     return rows._replace(units=rows.positions[original] // block_size), int(block_size)
 
 
@@ -67,17 +69,16 @@ def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1][nodes]
 
 
-def _block_size(rows: Rows) -> int:
+def block_size_of(cells: np.ndarray) -> int:
     """In a series, the lag by which its autocorrelation has faded; else 1."""
-    ranks = _centred_ranks(rows.cells[:, :: 1 + (rows.cells.shape[1] - 1) // ENOUGH_COLUMNS])
+    ranks = _centred_ranks(cells[:, :: 1 + (cells.shape[1] - 1) // ENOUGH_COLUMNS])
     if not _is_series(ranks):
         return 1
     longest = len(ranks) / MIN_BLOCKS
     lags = 2 ** np.arange(int(np.log2(longest)) + 1)
     sums = np.abs([np.vdot(ranks[lag:], ranks[:-lag]) for lag in lags])
     lag = 2 * lags[sums >= FADED * sums.max()][-1]  # the last, as it may swing back
-    spacing = (np.ptp(rows.positions) + 1) / len(ranks)  # of a sample, or of rows between copies
-    return int(max(min(lag, longest), 2) * spacing)
+    return int(max(min(lag, longest), 2))
 
 
 def _is_series(ranks: np.ndarray) -> bool:

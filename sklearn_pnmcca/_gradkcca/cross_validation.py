@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._data.splits import Split
-from .._diagnostics import HeldOut, is_clearly_positive
+from .._diagnostics import HeldOut
+from .._novelty import clearly_agree
 from .._selection import Verdict
 from . import projection
 from .criterion import judge
@@ -50,7 +51,7 @@ class Folds:
         weights, units = self._of_held_out(len(candidate.embeddings))
         scores = np.concatenate(candidate.embeddings, axis=2)[:, 0]
         signs = np.sign(scores - np.median(scores, axis=1, keepdims=True))
-        return is_clearly_positive(weights * signs[0] * signs[1], units)
+        return clearly_agree(signs, weights, units, len(candidate.embeddings))
 
     def held_out(self, candidate: Candidate) -> HeldOut:
         weights, _ = self._of_held_out(len(candidate.embeddings))

@@ -8,7 +8,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._base import BaseMultiviewCCA
-from .._data.checks import is_wide
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
 from .._diagnostics import warn_of_overfitting
@@ -41,21 +40,21 @@ class GradKCCA(BaseMultiviewCCA):
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into exactly two views, as for :class:`PostNonlinearCCA`. With ``None``,
         ``X`` is the first view and ``y`` the second.
-    kernel : {"poly", "linear", "rbf", "auto"} or pair, default="poly"
-        ``(x @ u + coef0) ** degree``, ``x @ u``, or ``exp(-gamma * |x - u|**2)``. ``"auto"``
-        chooses among them on held-out rows, with the degree and, unless it is set, `gamma`. It
-        takes the simplest kernel that no other clearly beats.
-    degree : int or pair, default=2
-        The polynomial's degree, from 1 to 20.
-    coef0 : float or pair, default=1.0
-        The polynomial's constant. With 0 it is a pure power. Otherwise the length of the point
-        sets its shape, from nearly linear when short to nearly a pure power when long.
+    kernel : {"auto", "poly", "linear", "rbf"} or pair, default="auto"
+        ``(x @ u + coef0) ** degree``, ``x @ u``, or ``exp(-gamma * |x - u|**2)``. ``"auto"`` takes
+        the simplest of them, of any degree or `gamma`, that no other clearly beats on held-out
+        rows. But a `degree` or `coef0` that is set implies ``"poly"``, and a `gamma` ``"rbf"``.
+    degree : int, None or pair, default=None
+        The polynomial's degree, from 1 to 20; 2 if it is neither set nor chosen.
+    coef0 : float, None or pair, default=None
+        The polynomial's constant; by default 1. With 0 it is a pure power. Otherwise the length of
+        the point sets its shape, from nearly linear when short to nearly a pure power when long.
     gamma : float, None or pair, default=None
         The RBF kernel's coefficient; by default, one over the number of columns that vary.
-    shrinkage : float, "auto" or pair, default=0
+    shrinkage : float, "auto" or pair, default="auto"
         A ridge: this times the squared length of the point is added to the variance of
         ``x @ u``. With the linear kernel that is ridge CCA. ``"auto"`` chooses it on held-out
-        rows, and suits any table with many columns per row.
+        rows.
     cv : int, cross-validation generator or iterable, default=None
         The folds of the ``"auto"`` settings, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
@@ -152,7 +151,7 @@ class GradKCCA(BaseMultiviewCCA):
     >>> from sklearn_pnmcca import GradKCCA
     >>> X, Y = np.random.default_rng(0).standard_normal((2, 1000, 10))
     >>> Y[:, 4] = (X[:, 2] - X[:, 7]) ** 2 + 0.1 * Y[:, 4]
-    >>> model = GradKCCA(kernel="auto", n_nonzero=(2, 1)).fit(X[:500], Y[:500])
+    >>> model = GradKCCA(n_nonzero=(2, 1)).fit(X[:500], Y[:500])
     >>> model.kernel_, model.degree_
     (('poly', 'linear'), (2, 1))
     >>> model.correlations(X[500:], Y[500:]).round(2)
@@ -178,11 +177,11 @@ class GradKCCA(BaseMultiviewCCA):
         n_components: int = 1,
         *,
         views: Any = None,
-        kernel: Any = "poly",
-        degree: Any = 2,
-        coef0: Any = 1.0,
+        kernel: Any = "auto",
+        degree: Any = None,
+        coef0: Any = None,
         gamma: Any = None,
-        shrinkage: Any = 0,
+        shrinkage: Any = "auto",
         cv: Any = None,
         block_size: int | str = "auto",
         norm: Any = "l2",
@@ -261,8 +260,7 @@ class GradKCCA(BaseMultiviewCCA):
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        if held_out is not None and not is_wide(summary.n_rows_used, table.n_columns):
-            warn_of_overfitting(self.correlations_, held_out)
+        warn_of_overfitting(self.correlations_, held_out, summary.n_rows_used, table.n_columns)
 
     def _standardise(
         self, table: Table, summary: DataSummary, weights: np.ndarray | None

@@ -73,11 +73,10 @@ class Search:
 
     def _choose_kernel(self, start: Candidate, view: int) -> Candidate:
         """The best of the families; then its neighbours, for as long as they clearly gain."""
-        given = self.asked[view].gamma
-        gammas = [given] if given else [each / self.widths[view] for each in GAMMAS]
+        gammas = [each / self.widths[view] for each in GAMMAS]
         families: list[dict[str, Any]] = [
-            {"kernel": "linear", "degree": 1, "gamma": given},
-            *({"kernel": "poly", "degree": degree, "gamma": given} for degree in (2, 3)),
+            {"kernel": "linear", "degree": 1, "gamma": None},
+            *({"kernel": "poly", "degree": degree, "gamma": None} for degree in (2, 3)),
             *({"kernel": "rbf", "degree": 1, "gamma": gamma} for gamma in gammas),
         ]
         entrants = [start, *(self._vary(start, view, **each) for each in families)]
@@ -94,7 +93,7 @@ class Search:
         if settings.kernel == "poly":  # two steps, as the next power has the other symmetry
             degrees = range(settings.degree + 1, min(settings.degree + 2, MAX_DEGREE) + 1)
             return [{"degree": degree} for degree in degrees]
-        if settings.gamma and not self.asked[view].gamma:
+        if settings.gamma:
             return [{"gamma": float(f"{settings.gamma * step:.6g}")} for step in GAMMA_STEPS]
         return []
 

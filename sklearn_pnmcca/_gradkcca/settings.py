@@ -14,8 +14,8 @@ from .objective import View
 MAX_DEGREE = 20  # higher powers of a standardised row can overflow
 PER_VIEW_CONSTRAINTS: dict[str, list] = {
     "kernel": [StrOptions({"linear", "poly", "rbf", "auto"})],
-    "degree": [Interval(Integral, 1, MAX_DEGREE, closed="both")],
-    "coef0": [Interval(Real, 0, None, closed="left")],
+    "degree": [None, Interval(Integral, 1, MAX_DEGREE, closed="both")],
+    "coef0": [None, Interval(Real, 0, None, closed="left")],
     "gamma": [None, Interval(Real, 0, None, closed="neither")],
     "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
     "norm": [StrOptions({"l1", "l2"})],
@@ -81,4 +81,15 @@ def settings_by_view(params: dict[str, Any]) -> Pair:
         for value in given:
             validate_parameter_constraints({name: constraints}, {name: value}, "GradKCCA")
         pairs.append(list(given))
-    return tuple(map(Settings._make, zip(*pairs, strict=True)))
+    return tuple(_completed(Settings._make(each)) for each in zip(*pairs, strict=True))
+
+
+def _completed(given: Settings) -> Settings:
+    """A kernel's own parameter implies that kernel."""
+    kernel = given.kernel
+    if kernel == "auto" and (given.degree, given.coef0) != (None, None):
+        kernel = "poly"
+    elif kernel == "auto" and given.gamma is not None:
+        kernel = "rbf"
+    coef0 = 1.0 if given.coef0 is None else given.coef0
+    return given._replace(kernel=kernel, degree=given.degree or 2, coef0=coef0)

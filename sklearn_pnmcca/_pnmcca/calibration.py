@@ -7,12 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from .._data.checks import is_wide
+from .._data.pairs import mean_over_pairs
 from .._data.summary import DataSummary
 from .._io.rows import Rows
 from .._io.table import Table
 from .._linalg import sign_of_largest, view_slices
 from .consensus import view_shares
-from .linear import whiten
+from .linear import components_held, whiten
 from .network import NetworkFit, State
 from .projection import Projection
 
@@ -29,13 +30,12 @@ def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple
     count = sums[0].clip(min=1e-300)
     mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
-    correlations = np.mean(
-        [
-            (sums[3, i, j] / count[i, j] - mean[i, j] * mean[j, i]) / (scale[i, j] * scale[j, i])
-            for i, j in combinations(range(n_views), 2)
-            if summary.census.n_together[i, j] > 2
-        ],
-        axis=0,
+    holds = state["view_share"] > 0
+    pairwise = (sums[3] / count - mean * mean.swapaxes(0, 1)) / (scale * scale.swapaxes(0, 1))
+    correlations = mean_over_pairs(
+        np.where(holds[i] & holds[j], pairwise[i, j], np.nan)
+        for i, j in combinations(range(n_views), 2)
+        if summary.census.n_together[i, j] > 2
     ).clip(-1, 1)
 
     own = np.arange(n_views + 1)
@@ -61,9 +61,10 @@ def _whitened_state(fit: NetworkFit, table: Table, summary: DataSummary) -> Stat
     for view, span in enumerate(view_slices(table.widths)):
         weights = fit.weights[span] * ~summary.is_constant[span, None]
         gram = weights.T @ fit.covariance.part(span).times(weights)
+        held = components_held(gram, n_views)
         if fit.is_sparse:  # whitening would mix the zeros away
             gram = np.diag(np.diag(gram))
-        maps[view, span], strengths[view] = whiten(weights, gram)
+        maps[view, span], strengths[view] = whiten(weights, gram, held)
     shares, noise = view_shares(maps, strengths, fit.covariance)
     return {
         "weights": maps.sum(axis=0),

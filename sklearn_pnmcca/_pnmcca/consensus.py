@@ -23,8 +23,9 @@ def view_shares(
     `maps`, (n_views, n_columns, n_components), gives each view's whitened embedding. A view that
     has little part in a component, as `strengths` says, gets little say in it.
     """
-    deviations = maps - maps.mean(axis=0)
-    noise = np.einsum("vcd,vcd->d", deviations, covariance.times(deviations)) / len(maps)
+    holds = strengths[:, None] > 0
+    deviations = (maps - maps.mean(axis=0, where=holds)) * holds
+    noise = np.einsum("vcd,vcd->d", deviations, covariance.times(deviations)) / holds.sum((0, 1))
     # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
     noise = noise.clip(min=0) + CURVE_ERROR**2 * (maps**2).sum(axis=1).clip(min=1e-6)
     shares = strengths / noise

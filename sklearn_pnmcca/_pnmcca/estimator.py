@@ -15,7 +15,6 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
-from .._data.checks import is_wide
 from .._data.contradictions import Screen
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
@@ -25,7 +24,7 @@ from .._io.rows import Rows
 from .._io.table import Table
 from .._io.views import resolve_counts
 from .._linalg import view_slices
-from .._runtime import warn
+from .._runtime import listed_rows, warn
 from .calibration import fit_projection
 from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
 from .columns import ColumnwiseCCA
@@ -56,9 +55,10 @@ class PostNonlinearCCA(ColumnwiseCCA):
 
     Parameters
     ----------
-    n_components : int or "auto", default=1
-        The dimension of the shared part. ``"auto"``, for the spline network, takes as many
-        components as agree on held-out rows; if none does, one, with a warning.
+    n_components : int or "auto", default="auto"
+        The dimension of the shared part, up to the rank of the second widest view. ``"auto"`` takes
+        the components that agree on held-out rows and are no bend of the earlier ones; if there is
+        none, one, with a warning.
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into views: a number of equally wide views, their widths, or one
         selector per view as :class:`~sklearn.compose.ColumnTransformer` takes them. A dict of
@@ -80,8 +80,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
         components, which hold what that view alone knows. With ``views=None``, only the first
         view's. No other method's embedding or score changes.
     n_private : int or "auto", default="auto"
-        The principal components per view for ``"joint"``, up to its width. ``"auto"`` is twice
-        the number of shared components.
+        The principal components per view for ``"joint"``, up to its width. ``"auto"`` is 20.
     hidden_size : int or "auto", default="auto"
         R, the hidden units of each column's network. ``"auto"`` chooses it on held-out rows for
         the spline network, and is 256 for the ReLU network.
@@ -147,12 +146,17 @@ class PostNonlinearCCA(ColumnwiseCCA):
         The share of each undistorted view's variance that each component explains.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows.
+    view_shares_ : ndarray of shape (n_components, n_views)
+        Each view's share of each component; a row adds up to 1. It is near 0 for a view that takes
+        no part, and exactly 0, like its embedding, for one that is too narrow to.
     block_size_ : int
         The rows per block; 1 unless the rows were held out as a series.
     n_samples_used_ : int
         The training rows that had a usable value.
     n_samples_discounted_ : int
         Those that count for less, because their views disagree grossly.
+    discounted_rows_ : ndarray of int
+        Their positions in the training table. A model saved by 0.2.0 or earlier lacks it.
     outlier_bounds_ : ndarray of shape (2, n_used)
         Low and high, for the views' columns in input order. Every method sets aside the cells
         beyond them. They are infinite on a side where `fit` met no outlier.
@@ -235,7 +239,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
 
     def __init__(
         self,
-        n_components: int | str = 1,
+        n_components: int | str = "auto",
         *,
         views: Any = None,
         covariates: Any = None,
@@ -323,6 +327,15 @@ class PostNonlinearCCA(ColumnwiseCCA):
         return n_shared + sum(axes.shape[1] for axes in self._joint_state["axes"])
 
     @property
+    def view_shares_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._projection_state["view_share"].T.copy()
+
+    @property
+    def _holds(self) -> np.ndarray:
+        return self.view_shares_.T > 0
+
+    @property
     @on_cpu_by_default()
     def module_(self) -> PostNonlinearModule:
         check_is_fitted(self)
@@ -392,10 +405,15 @@ class PostNonlinearCCA(ColumnwiseCCA):
             (loadings**2).sum(axis=1) / (~summary.is_constant[span]).sum()
             for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
         ]
+        if self.n_samples_discounted_:
+            warn(
+                f"On {self.n_samples_discounted_} row(s) the views disagree grossly, so these "
+                f"count for less in the fit: {listed_rows(self.discounted_rows_)}; see "
+                "discounted_rows_. Set outliers='keep' to give them their full weight."
+            )
         if fit.held_out is not None:
             warn_of_unrelated_views(fit.held_out, table.view_labels)
-            if not is_wide(summary.n_rows_used, table.n_columns):  # which has had its warning
-                warn_of_overfitting(self.correlations_, fit.held_out)
+        warn_of_overfitting(self.correlations_, fit.held_out, summary.n_rows_used, table.n_columns)
 
     def _fit_network(
         self, table: Table, summary: DataSummary, splitter: Splitter
@@ -415,6 +433,10 @@ class PostNonlinearCCA(ColumnwiseCCA):
             validation_rows=held_out,
         )
         params = self.get_params(deep=False) | self.__dict__.pop("_resolved")
+        if self.n_components == "auto" and network is not spline:
+            params["n_components"] = spline.count(
+                training, training_summary, params, loop, splitter
+            )
         fit = network.fit_network(training, training_summary, params, loop, splitter)
         if not fit.converged:
             warn(
@@ -427,7 +449,8 @@ class PostNonlinearCCA(ColumnwiseCCA):
 
     def _record_training(self, fit: NetworkFit) -> None:
         self._network, self._curves_state = self.network, fit.curves.state
-        self._history, self.n_samples_discounted_ = fit.history, fit.n_discounted
+        self._history, self.n_samples_discounted_ = fit.history, len(fit.discounted)
+        self.discounted_rows_ = np.array(fit.discounted, dtype=int)
         self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
         self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]

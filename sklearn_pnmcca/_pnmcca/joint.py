@@ -9,7 +9,7 @@ from .._io.rows import Rows
 from .._linalg import sign_of_largest
 from .projection import Projection
 
-PRIVATE_PER_SHARED = 2
+N_PRIVATE = 20
 SHARED_VARIANCE = 0.5  # beside 1 for the views' own components, which hold the shared part too
 
 
@@ -29,7 +29,7 @@ class JointEmbedding:
     def fit(
         cls, projection: Projection, correlations: np.ndarray, n_private: int | str, n_views: int
     ) -> Self:
-        count = PRIVATE_PER_SHARED * len(correlations) if n_private == "auto" else int(n_private)
+        count = N_PRIVATE if n_private == "auto" else int(n_private)
         signal_to_noise = correlations.clip(min=1e-3) / (1 - correlations).clip(min=1e-3)
         axes = []
         for span in projection.spans[:n_views]:

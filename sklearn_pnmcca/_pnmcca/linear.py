@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import scipy.linalg
 import torch
+from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from .._data.covariance import MANY_COLUMNS
@@ -111,8 +112,9 @@ class LinearSolution:
         on_axes = self.vectors * self.whitener[:, None]
         views = zip(cca.axes, on_axes.split(cca.sizes), cca.variances.split(cca.sizes), strict=True)
         for axes, weights, variances in views:
-            gram = weights.T @ (weights * variances[:, None])
-            parts.append(whiten((axes @ weights).cpu().numpy(), gram.cpu().numpy())[0])
+            gram = (weights.T @ (weights * variances[:, None])).cpu().numpy()
+            held = components_held(gram, len(cca.sizes))
+            parts.append(whiten((axes @ weights).cpu().numpy(), gram, held)[0])
         scale = cca.inverse_scale.cpu().numpy()[:, None]
         return np.vstack(parts) * (scale > 0 if standardised else scale)
 
@@ -127,13 +129,24 @@ class LinearSolution:
         return self.cca.to_columns(rest.T * self.whitener[:, None])
 
 
-def whiten(weights: np.ndarray, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def whiten(weights: np.ndarray, gram: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, ...]:
     """Weights whose embedding has covariance `gram`, made white; and each component's own spread.
 
-    A triangular factor leaves each component free of the earlier ones only.
+    A triangular factor leaves each component free of the earlier ones only. Those that are not
+    `held` become 0.
     """
+    gram, white, spreads = gram[np.ix_(held, held)], np.zeros_like(weights), np.zeros(len(held))
     factor = np.linalg.cholesky(gram + (1e-13 * np.trace(gram) + 1e-200) * np.eye(len(gram)))
-    return np.linalg.solve(factor, weights.T).T, np.diag(factor)
+    white[:, held], spreads[held] = np.linalg.solve(factor, weights[:, held].T).T, np.diag(factor)
+    return white, spreads
+
+
+def components_held(gram: np.ndarray, n_views: int) -> np.ndarray:
+    """Those of a view whose embedding has covariance `gram`: the strongest that its rank allows."""
+    if n_views == 2:  # both have been checked for their rank
+        return np.ones(len(gram), dtype=bool)
+    _, pivots, rank, _ = dpstrf(gram, tol=1e-12 * gram.diagonal().max())
+    return np.isin(np.arange(len(gram)), pivots[: max(rank, 1)] - 1)
 
 
 def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ class NetworkFit:
     shrinkage: float | None = None
     is_sparse: bool = False  # whether the weights' zeros must be kept
     is_exact: bool = False  # whether the covariance is that of the table's rows as they are
-    n_discounted: int = 0  # rows on which the views disagree grossly
+    discounted: Sequence[int] | np.ndarray = ()  # the rows on which the views disagree grossly
     cv_results: dict[str, Any] | None = None
     held_out: HeldOut | None = None  # from the inner folds
     folds: Sequence[Fold] = ()

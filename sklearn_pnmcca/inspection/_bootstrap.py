@@ -10,22 +10,23 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import HasMethods, Interval, validate_params
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.pairs import paired_rows
+from .._data.pairs import correlations_of, mean_over_pairs, paired_rows
 from .._io.row_metadata import read_weights
-from .._linalg import paired_correlations, unit_columns
+from .._linalg import unit_columns
 from .._readout import embed_held_out, read_curves, read_undistorted
 from .._runtime import own_generator, progress_bar, warn
 from .._wrappers import unwrap
 from ._fitting import check_rows, fit_clone
 from ._loadings import loadings_table, weights_by_view
-from ._splitting import independent_rows
+from ._splitting import find_units
 
 # The settings that a fit may have chosen, and that its refits keep.
 CHOSEN = (
     "n_components",
+    "block_size",
     "hidden_size",
     "prior",
     "smoothing",
@@ -54,7 +55,7 @@ class _Refit(NamedTuple):
         "n_resamples": [Interval(Integral, 2, None, closed="left")],
         "confidence_level": [Interval(Real, 0, 1, closed="neither")],
         "groups": [None, "array-like"],
-        "block_size": [None, Interval(Integral, 1, None, closed="left")],
+        "block_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "sample_weight": [None, "array-like"],
         "n_jobs": [None, Integral],
         "random_state": ["random_state"],
@@ -70,7 +71,7 @@ def bootstrap_components(
     n_resamples: int = 200,
     confidence_level: float = 0.95,
     groups: Any = None,
-    block_size: int | None = None,
+    block_size: int | str = "auto",
     sample_weight: Any = None,
     n_jobs: int | None = None,
     random_state: int | np.random.RandomState | None = None,
@@ -98,8 +99,9 @@ def bootstrap_components(
         The share of the refits that an interval holds.
     groups : array-like of shape (n_samples,), default=None
         For repeated measures, each row's subject. Groups, and copies of a row, are drawn whole.
-    block_size : int, default=None
-        For rows in time order, the length of the blocks that are drawn.
+    block_size : int or "auto", default="auto"
+        The length of the blocks of neighbouring rows that are drawn. ``"auto"`` takes the
+        estimator's, which by default is 1 unless neighbours resemble each other.
     sample_weight : array-like of shape (n_samples,), default=None
         Each row's relative weight. A row of weight 0 is absent.
     n_jobs : int, default=None
@@ -138,14 +140,13 @@ def bootstrap_components(
     """
     X, y, groups, sample_weight = check_rows(X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
-    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
-    units = np.arange(len(rows)) if block_size else independent_rows(estimator, X, y, groups, rows)
-    if units.max() + 1 < 4 * (block_size or 1):
+    rows, units, size = find_units(estimator, X, y, groups, weights, block_size)
+    if units.max() + 1 < 4 * size:
         raise ValueError("A bootstrap needs 4 rows, groups or blocks at least. Pass more of them.")
     try:
         unwrap(estimator, None)
     except NotFittedError:
-        estimator = fit_clone(estimator, X, y, groups, weights, rng, verbose=0)
+        estimator = fit_clone(estimator, X, y, groups, weights, block_size, rng, verbose=0)
     model, X = unwrap(estimator, X)
     y = y if model.views is None else None
     weights = np.ones(X.shape[0]) if weights is None else weights
@@ -153,7 +154,7 @@ def bootstrap_components(
 
     def job(seed: int) -> Any:
         counts = np.zeros(len(weights))
-        counts[rows] = _draw(units.max() + 1, block_size or 1, np.random.default_rng(seed))[units]
+        counts[rows] = _draw(units.max() + 1, size, np.random.default_rng(seed))[units]
         return delayed(refitter.refit)(counts, seed)
 
     jobs = map(job, rng.integers(2**31 - 1, size=n_resamples).tolist())
@@ -200,7 +201,7 @@ class _Refitter:
             likeness, curves = self._embedding(model).T @ self.embedding, None
             if np.count_nonzero(left_out) > 2:
                 pairs = paired_rows(embed_held_out(model, self.X, self.y, left_out)[0], 3, left_out)
-                correlations = np.mean([paired_correlations(*pair) for pair in pairs.values()], 0)
+                correlations = mean_over_pairs(map(correlations_of, pairs.values()))
             if self.points is not None:
                 undistorted = read_undistorted(model, self.X, self.y)
                 curves = np.take_along_axis(undistorted.T, self.points, 1)

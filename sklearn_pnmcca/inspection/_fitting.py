@@ -11,11 +11,9 @@ from .._io.containers import as_columns, is_lazy, is_lazy_frame
 from .._wrappers import fit_argument, innermost
 
 
-def check_rows(
-    X: Any, y: Any, groups: Any, sample_weight: Any, block_size: int | None
-) -> list[Any]:
+def check_rows(X: Any, y: Any, groups: Any, sample_weight: Any, block_size: int | str) -> list[Any]:
     """The arguments in a form whose rows can be taken. Taking them would hide a mismatch."""
-    if groups is not None and block_size is not None:
+    if groups is not None and block_size not in ("auto", 1):
         raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
     given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
     given = {name: data for name, data in given.items() if data is not None}
@@ -44,6 +42,7 @@ def fit_clone(
     y: Any,
     groups: Any,
     weights: Any,
+    block_size: int | str,
     rng: np.random.Generator,
     verbose: int,
 ) -> Any:
@@ -53,6 +52,7 @@ def fit_clone(
     settings = model.get_params()
     model.set_params(
         random_state=seed if settings["random_state"] is None else settings["random_state"],
+        block_size=block_size if settings["block_size"] == "auto" else settings["block_size"],
         verbose=verbose or settings["verbose"],
     )
     if get_config()["enable_metadata_routing"]:

@@ -6,10 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from .._linalg import principal_axes
+from .._novelty import Embedded, new_parts
 from .._runtime import Tick
 
-# In training deviations. One wild row would otherwise be the whole statistic.
-EMBEDDING_LIMIT = 5.0
 TIE = 1e-9
 
 
@@ -21,19 +20,26 @@ def permutation_test(
     rng: np.random.Generator,
     tick: Tick,
     covariates: np.ndarray | None = None,
+    loadings: Sequence[np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One-sided p-values, and the correlations (n_permutations, n_components) of shuffled views.
 
     The p-values are (1 + n_pairs, n_components): for all views together, then for each pair.
+    Each component is tested on its new part, and a bend of the earlier ones gets 1.
     The embeddings are NaN where their view is absent. Their rows are consecutive units of the
     given sizes, which are shuffled whole. If they were adjusted for a basis of `covariates` on
     these very rows, so is each shuffle, which then loses as much freedom (Freedman and Lane).
     """
     present = [~np.isnan(embedding[:, :1]) for embedding in embeddings]
-    clipped = [each.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT) for each in embeddings]
-    innovations = _innovations(clipped, present, weights[:, None])
+    units = np.arange(len(unit_sizes)).repeat(unit_sizes)
+    parts = list(new_parts([Embedded(np.array(embeddings).mT, weights, units, loadings)]))
+    values = np.stack([part.values for part in parts], axis=2)
+    values /= np.sqrt(
+        np.einsum("i,vik->vk", weights, values**2) / (weights @ np.array(present)).clip(min=1e-300)
+        + 1e-300
+    )[:, None]
     # The last column rides along to count the rows that two views have in common.
-    views = [np.hstack(each) for each in zip(innovations, present, strict=True)]
+    views = [np.hstack(each) for each in zip(values, present, strict=True)]
     starts = np.cumsum(unit_sizes) - unit_sizes
     adjusted = _adjuster(covariates, weights)
     views = list(map(adjusted, views))
@@ -46,6 +52,7 @@ def permutation_test(
         )
         as_large += statistic >= observed - TIE
         tick()
+    as_large[:, [part.is_bend for part in parts]] = n_permutations
     return (1 + as_large) / (1 + n_permutations), null
 
 
@@ -61,32 +68,6 @@ def _adjuster(basis: np.ndarray | None, weights: np.ndarray) -> Callable[[np.nda
         return np.hstack([(values - from_effects @ (to_effects @ values)) * present, present])
 
     return adjusted
-
-
-def _innovations(
-    embeddings: Sequence[np.ndarray], present: Sequence[np.ndarray], weights: np.ndarray
-) -> list[np.ndarray]:
-    """Each component less what it repeats of the earlier ones; standardised, and 0 where absent.
-
-    A fitted component keeps a trace of the earlier shared ones, which would pass for agreement.
-    The earlier components hold those with noise, so a regression on them leaves part of the
-    trace. With the other views' as instruments, none is left.
-    """
-    centred = [_standardise(*each, weights) for each in zip(embeddings, present, strict=True)]
-    total, result = np.sum(centred, axis=0), []
-    for own, seen in zip(centred, present, strict=True):
-        cross, residual = (total - own).T @ (weights * own), own.copy()
-        for k in range(1, own.shape[1]):
-            residual[:, k] -= own[:, :k] @ np.linalg.lstsq(cross[:k, :k], cross[:k, k])[0]
-        result.append(_standardise(residual, seen, weights))
-    return result
-
-
-def _standardise(columns: np.ndarray, present: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shares = weights / (weights.sum(where=present) or 1)
-    centred = np.where(present, columns - (shares * columns).sum(axis=0, where=present), 0.0)
-    deviation = np.sqrt((shares * centred**2).sum(axis=0))
-    return centred / np.where(deviation > 1e-8, deviation, np.inf)  # less is rounding error
 
 
 def _agreement(

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch, _safe_indexing
-from sklearn.utils._param_validation import HasMethods, Interval, validate_params
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 
-from .._data.pairs import by_pair, paired_rows
+from .._data.pairs import by_pair, correlations_of, mean_over_pairs, paired_rows
 from .._io.row_metadata import read_weights
-from .._linalg import paired_correlations
+from .._novelty import EMBEDDING_LIMIT
 from .._readout import embed_held_out
 from .._runtime import own_generator, progress_bar
 from .._wrappers import unwrap
 from ._fitting import check_rows, fit_clone
-from ._permutation import EMBEDDING_LIMIT, permutation_test
-from ._splitting import hold_out
+from ._permutation import permutation_test
+from ._splitting import find_units, hold_out
 
 
 @validate_params(
@@ -27,7 +27,7 @@ from ._splitting import hold_out
         "test_size": [Interval(Real, 0, 1, closed="neither")],
         "groups": [None, "array-like"],
         "sample_weight": [None, "array-like"],
-        "block_size": [None, Interval(Integral, 1, None, closed="left")],
+        "block_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     },
@@ -41,7 +41,7 @@ def component_significance(
     n_permutations: int = 999,
     test_size: float = 0.5,
     groups: Any = None,
-    block_size: int | None = None,
+    block_size: int | str = "auto",
     sample_weight: Any = None,
     random_state: int | np.random.RandomState | None = None,
     verbose: int = 0,
@@ -49,8 +49,8 @@ def component_significance(
     """Test each component for a correlation between the views, on rows that did not fit it.
 
     A clone of `estimator` is fitted once, on part of the rows. On the rest, each component is
-    cleared of the earlier ones, and the views' agreement is compared with that of shuffled views.
-    The effects of any covariates are estimated afresh there.
+    cleared of the earlier ones and their bends, and the views' agreement is compared with that of
+    shuffled views. The effects of any covariates are estimated afresh there.
 
     Parameters
     ----------
@@ -69,10 +69,10 @@ def component_significance(
     groups : array-like of shape (n_samples,), default=None
         For repeated measures, each row's subject. A group is held out, and shuffled, whole, as
         are exact copies of a row. The groups are also handed to the estimator, or to its search.
-    block_size : int, default=None
-        For rows in time order. The last rows are held out, after a gap of one block, and are
-        shuffled in blocks of this many; the first quarter of each is skipped, to keep them apart.
-        Choose at least the lag at which the columns' autocorrelation falls under 0.1.
+    block_size : int or "auto", default="auto"
+        Above 1, the last rows are held out, after a gap of one block, and are shuffled in blocks of
+        this many; the first quarter of each is skipped, to keep them apart. ``"auto"`` takes the
+        estimator's, which by default is 1 unless neighbouring rows resemble each other.
     sample_weight : array-like of shape (n_samples,), default=None
         Each row's relative weight, in the fit and in the test. A row of weight 0 is absent.
     random_state : int, RandomState instance or None, default=None
@@ -90,12 +90,15 @@ def component_significance(
             One-sided. None is below an earlier one, so ``(pvalues <= 0.05).sum()`` counts the
             real components, and overcounts in at most about 5% of tables.
         uncorrected_pvalues : ndarray of shape (n_components,)
-            The same before each is raised to the largest so far.
+            The same before each is raised to the largest so far. It is 1 for a component that is
+            mostly a function of the earlier ones.
         pairwise_pvalues : ndarray of shape (n_components, n_views, n_views)
             For each pair of views alone, uncorrected. They are NaN on the diagonal, and for a
             pair that has under three rows.
         null_correlations : ndarray of shape (n_permutations, n_components)
             The correlations of the shuffled views.
+        block_size : int
+            The one that was used.
         estimator : estimator
             The fitted clone, whose components these are.
         train_rows, test_rows : ndarray of int
@@ -113,14 +116,15 @@ def component_significance(
     """
     X, y, groups, sample_weight = check_rows(X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
-    train, test, unit_sizes = hold_out(estimator, X, y, groups, weights, test_size, block_size, rng)
+    units = find_units(estimator, X, y, groups, weights, block_size)
+    train, test, unit_sizes = hold_out(units, test_size, rng)
     metadata = [None if each is None else np.asarray(each)[train] for each in (groups, weights)]
     weights = np.ones(len(test)) if weights is None else weights[test]
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*component_significance")  # which is being run
             fitted = fit_clone(
-                estimator, *_take(X, y, train), metadata[0], metadata[1], rng, verbose
+                estimator, *_take(X, y, train), metadata[0], metadata[1], block_size, rng, verbose
             )
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
@@ -134,19 +138,21 @@ def component_significance(
         raise
     limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
     correlations = [
-        paired_correlations(a.clip(*limits), b.clip(*limits), w) for a, b, w in pairs.values()
+        correlations_of((a.clip(*limits), b.clip(*limits), w)) for a, b, w in pairs.values()
     ]
+    loadings = model.loadings_ if hasattr(model, "undistort") else None
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         pvalues, null = permutation_test(
-            embeddings, weights, unit_sizes, n_permutations, rng, tick, basis
+            embeddings, weights, unit_sizes, n_permutations, rng, tick, basis, loadings
         )
     of_pair = dict(zip(combinations(range(len(embeddings)), 2), pvalues[1:], strict=True))
     return Bunch(
-        correlations=np.mean(correlations, axis=0),
+        correlations=mean_over_pairs(correlations),
         pvalues=np.maximum.accumulate(pvalues[0]),
         uncorrected_pvalues=pvalues[0],
         pairwise_pvalues=by_pair({each: of_pair[each] for each in pairs}, len(embeddings), np.nan),
         null_correlations=null,
+        block_size=units.block_size,
         estimator=fitted,
         train_rows=train,
         test_rows=test,

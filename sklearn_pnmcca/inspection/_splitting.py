@@ -1,72 +1,82 @@
-"""The rows that fit a model, and those that test it."""
+"""The independent units of the user's rows, and which of them fit a model and which test it."""
 
+from collections.abc import Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from .._data.units import linked, originals
+from .._data.units import block_size_of, linked, originals
+from .._io.containers import as_columns, n_columns
 from .._io.reading import read_numbers
 from .._io.row_metadata import read_groups
 from .._io.views import resolve_covariates, resolve_views
 from .._wrappers import innermost
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
+COLUMNS_READ = 100  # of each table, to see a series in
+
+
+class Units(NamedTuple):
+    """Of the `rows` that have any weight. Without groups, `numbers` rise with time."""
+
+    rows: np.ndarray
+    numbers: np.ndarray  # from 0 up, and shared within a group and among copies
+    block_size: int  # the neighbouring numbers that belong together
+
+
+def find_units(
+    estimator: Any, X: Any, y: Any, groups: Any, weights: np.ndarray | None, block_size: int | str
+) -> Units:
+    """As `fit` finds them, but in the columns as they are before any Pipeline."""
+    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
+    original = originals(chain([0 * rows], (each[rows] for each in _numbers(estimator, X, y))))
+    if (given := read_groups(groups, X.shape[0])) is not None:
+        return Units(rows, linked(given[rows], original), 1)
+    first, numbers = np.unique(original, return_inverse=True)
+    size = innermost(estimator).block_size if block_size == "auto" else block_size
+    if size == "auto":
+        columns = (each[rows[first]] for each in _numbers(estimator, X, y, COLUMNS_READ))
+        size = block_size_of(np.column_stack([0 * first, *columns]))
+    return Units(rows, numbers, int(size))
+
+
+def _numbers(estimator: Any, X: Any, y: Any, most: int | None = None) -> Iterator[np.ndarray]:
+    """The views' columns of numbers, or some that are spread evenly among them."""
+    model, used = innermost(estimator), np.arange(n_columns(X))
+    if model.views is not None and not isinstance(estimator, Pipeline):
+        used = np.concatenate(
+            resolve_views(model.views, X, resolve_covariates(model.covariates, X))
+        )
+    tables = [(X, used)]
+    if model.views is None and y is not None:
+        tables.append((y, np.arange(n_columns(as_columns(y, "y", allow_1d=True)))))
+    for table, columns in tables:
+        yield from read_numbers(table, columns[:: -(-len(columns) // most) if most else 1].tolist())
 
 
 def hold_out(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    groups: Any,
-    weights: np.ndarray | None,
-    test_size: float,
-    block_size: int | None,
-    rng: np.random.Generator,
+    units: Units, test_size: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The training rows, the test rows unit by unit, and the sizes of those units."""
-    rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
-    units = np.arange(len(rows)) if block_size else independent_rows(estimator, X, y, groups, rows)
-    train, test, sizes = _split(units, test_size, block_size, rng)
-    return rows[train], rows[test], sizes
-
-
-def independent_rows(estimator: Any, X: Any, y: Any, groups: Any, rows: np.ndarray) -> np.ndarray:
-    """For each of these rows a number from 0 up, shared within a group and among copies."""
-    views, used = innermost(estimator).views, None
-    if views is not None and not isinstance(estimator, Pipeline):
-        covariates = resolve_covariates(innermost(estimator).covariates, X)
-        used = np.concatenate(resolve_views(views, X, covariates)).tolist()
-    second = read_numbers(y) if views is None and y is not None else ()
-    columns = chain([np.zeros(X.shape[0])], read_numbers(X, used), second)
-    numbers = read_groups(groups, X.shape[0])
-    original = originals(each[rows] for each in columns)
-    return linked(original if numbers is None else numbers[rows], original)
-
-
-def _split(
-    units: np.ndarray, test_size: float, block_size: int | None, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    n_rows = len(units)
-    if block_size is not None:
-        n_blocks = round(test_size * n_rows) // block_size
-        _check_units(n_blocks, f"block(s) of {block_size}", "Lower block_size")
-        first = n_rows - n_blocks * block_size
+    rows, numbers, size = units
+    n_numbers = numbers.max() + 1
+    if size > 1:
+        n_blocks = round(test_size * n_numbers) // size
+        _check_units(n_blocks, f"block(s) of {size}", "Lower block_size")
+        place, within = np.divmod(numbers - (n_numbers - n_blocks * size), size)
         # Blocks that touch are not independent, which shuffling them would assume.
-        blocks = np.arange(first, n_rows).reshape(n_blocks, -1)[:, block_size // 4 :]
-        test, sizes = blocks.ravel(), np.full(n_blocks, blocks.shape[1])
-        train = np.arange(max(first - block_size, 0))
+        in_train, in_test = place < -1, (place >= 0) & (within >= size // 4)
     else:
-        order = rng.permutation(units.max() + 1)
-        n_held_out = round(test_size * len(order))
-        _check_units(n_held_out, "row(s)" if len(order) == n_rows else "group(s)", "Pass more")
-        place = order[units]
-        train, test = np.flatnonzero(place >= n_held_out), np.flatnonzero(place < n_held_out)
-        test, sizes = test[np.argsort(place[test], kind="stable")], np.bincount(place[test])
-    if not len(train):
+        n_held_out = round(test_size * n_numbers)
+        _check_units(n_held_out, "row(s)" if n_numbers == len(rows) else "group(s)", "Pass more")
+        place = rng.permutation(n_numbers)[numbers]
+        in_train, in_test = place >= n_held_out, place < n_held_out
+    if not in_train.any():
         raise ValueError(f"test_size={test_size} leaves no row to fit on. Lower it.")
-    return train, test, sizes
+    order = np.argsort(place[in_test], stable=True)
+    return rows[in_train], rows[in_test][order], np.bincount(place[in_test])
 
 
 def _check_units(count: int, units: str, remedy: str) -> None:

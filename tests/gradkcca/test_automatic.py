@@ -80,7 +80,7 @@ def test_automatic_settings_stop_a_wide_table_from_overfitting(is_skewed):
     X, Y = (np.exp(X / 4), np.exp(Y / 4)) if is_skewed else (X, Y)
     plain, model = (
         each.set_params(outliers="keep").fit(X[:100], Y[:100])
-        for each in (auto(kernel="poly"), auto(shrinkage="auto"))
+        for each in (auto(kernel="poly", shrinkage=0), GradKCCA(random_state=0))
     )
     assert plain.correlations(X[100:], Y[100:])[0] < 0.4
     assert model.correlations(X[100:], Y[100:])[0] > 0.75
@@ -131,3 +131,12 @@ def test_a_bootstrap_keeps_the_chosen_kernel(monkeypatch):
     monkeypatch.delattr("sklearn_pnmcca._gradkcca.estimator.Search")
     result = bootstrap_components(model, X, Y, n_resamples=5, random_state=0)
     assert result.correlation_intervals.min() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("given", "kernel"), [({"degree": 3}, "poly"), ({"coef0": 0}, "poly"), ({"gamma": 0.3}, "rbf")]
+)
+def test_a_kernels_own_parameter_stays_and_implies_it(table, given, kernel):
+    model = GradKCCA(views=[4, 3], random_state=0, **given).fit(table)
+    assert model.kernel_ == (kernel, kernel)
+    assert all(getattr(model, f"{name}_") == (value, value) for name, value in given.items())

@@ -40,6 +40,7 @@ def planted(relation=lambda X: (X[:, 0] + X[:, 1] + 0.5) ** 2, n_rows=300, width
 
 
 def fit(X, Y=None, n_components=1, **settings):
+    settings = {"kernel": "poly", "shrinkage": 0, **settings}
     return GradKCCA(n_components, random_state=0, **settings).fit(X, Y)
 
 

@@ -127,7 +127,9 @@ def test_gradient_in_whitened_coordinates_matches_central_differences(inner):
 def test_a_polynomial_in_a_ball_ends_where_a_general_solver_cannot_improve(norm, order):
     X, Y = map(standardised, np.random.default_rng(0).normal(size=(2, 200, 3)))
     Y = standardised(Y + 3 * (X[:, :1] + X[:, 1:2] + 0.5) ** 2)
-    model = GradKCCA(degree=(2, 1), norm=norm, radius=0.8, tol=1e-12, random_state=0).fit(X, Y)
+    model = GradKCCA(
+        degree=(2, 1), norm=norm, radius=0.8, shrinkage=0, tol=1e-12, random_state=0
+    ).fit(X, Y)
     solution = minimize(
         lambda both: -abs(np.corrcoef((X @ both[:3] + 1) ** 2, Y @ both[3:])[0, 1]),
         np.r_[model.x_weights_[:, 0], model.y_weights_[:, 0]],
@@ -222,7 +224,11 @@ def test_started_at_the_preimage_it_does_at_least_as_well(settings, kernel, seed
     ]
     at_preimage = abs(np.corrcoef(*scores)[0, 1])
     one_step, whole = (
-        GradKCCA(init="preimage", max_iter=max_iter, **settings).fit(X, Y).correlations_[0]
+        GradKCCA(
+            init="preimage", max_iter=max_iter, **{"kernel": "poly", "shrinkage": 0} | settings
+        )
+        .fit(X, Y)
+        .correlations_[0]
         for max_iter in (1, 200)
     )
     assert at_preimage - 1e-12 <= one_step <= whole + 1e-12

@@ -72,7 +72,7 @@ def test_copies_and_groups_stay_on_one_side():
 
 def test_later_spans_follow_their_training_rows_and_lie_within_a_fold():
     rows = with_units(Rows.of(np.random.default_rng(0).normal(size=(500, 2))), 7)[0]
-    splitter = Splitter(is_series=True)
+    splitter = Splitter(block_size=7)
     spans, folds = splitter.later_spans(rows), splitter.folds(rows, 3)
     assert sum(len(test) for _, test in spans) > 350
     for train, test in spans:

@@ -192,8 +192,7 @@ def test_a_few_wide_spectra_calibrate_as_with_pls():
         amounts @ bands + rng.normal(0, 0.1, (214, 1)) * axis + rng.normal(0, 0.003, (214, 1000))
     )
     y = amounts[:, [1]] + rng.normal(0, 0.005, (214, 1))
-    with pytest.warns(UserWarning, match="columns and only 14 rows"):
-        model = PostNonlinearCCA(1).fit(spectra[:14], y[:14])
+    model = PostNonlinearCCA(1).fit(spectra[:14], y[:14])
     pls = PLSRegression(4).fit(spectra[:14], y[:14]).score(spectra[14:], y[14:])
     assert r2_score(y[14:], model.predict_view(spectra[14:], 1)) > pls - 0.005
 

@@ -87,6 +87,7 @@ def test_wrong_values_inside_the_range(paper):
     with pytest.warns(UserWarning, match=r"On \d+ row.* disagree grossly.*outliers='keep'"):
         model = PostNonlinearCCA(2, views=2).fit(X)
     assert model.score(paper.X_test, paper.shared_test) > -0.03
+    assert (X != paper.X)[model.discounted_rows_].any(axis=1).mean() > 0.8
     kept = PostNonlinearCCA(2, views=2, outliers="keep").fit(X)
     assert kept.score(paper.X_test, paper.shared_test) < -0.1
 
@@ -133,9 +134,12 @@ def test_a_view_that_shares_nothing_is_named():
         PostNonlinearCCA(views=3).fit(X)
 
 
-def test_overfitting_is_pointed_out_on_a_table_that_is_not_wide():
+@pytest.mark.parametrize("n_nonzero", [None, 10])
+def test_overfitting_is_pointed_out_on_a_table_that_is_not_wide(n_nonzero):
     with pytest.warns(UserWarning, match="far less on held-out rows"):
-        PostNonlinearCCA(views=2, **FIXED).fit(np.random.default_rng(0).normal(size=(120, 40)))
+        PostNonlinearCCA(1, views=2, n_nonzero=n_nonzero, **FIXED).fit(
+            np.random.default_rng(0).normal(size=(120, 40))
+        )
 
 
 def test_partner_ranks_match_a_count():
@@ -149,9 +153,9 @@ def test_partner_ranks_match_a_count():
 
 
 def test_repeated_visits_need_groups():
-    X, subject = factor_table(2050, 20, noise=2.5)[0], np.arange(250) // 5
+    X, subject = factor_table(2050, 20, noise=2.5)[0], np.arange(250) % 50
     visits = X[subject] + 0.01 * np.random.default_rng(1).normal(size=(250, 20))
-    fits = [PostNonlinearCCA(views=2).fit(visits, groups=each) for each in (subject, None)]
+    fits = [PostNonlinearCCA(1, views=2).fit(visits, groups=each) for each in (subject, None)]
     assert fits[0].correlations(X[50:]) > fits[1].correlations(X[50:]) + 0.1
 
 

@@ -70,7 +70,7 @@ class Evidence(NamedTuple):
 
 def _first_that_serves(tiers: Sequence[Tier], seen: np.ndarray) -> Iterator[Check]:
     """Each column is judged by the first tier that holds out enough of it, or else by the last."""
-    used, counts = seen.any(axis=1), seen.sum(axis=0)
+    used, counts = seen.sum(axis=1) > 0, seen.sum(axis=0)
     waiting = counts > 0
     for tier in tiers:
         if not waiting.any():

@@ -134,6 +134,7 @@ class Penalties(NamedTuple):
         slopes += self.subspace[1:]
         if len(spectrum.centre) * len(self.ridges) <= sum(each.size for each in slopes):
             slopes = [reduce(np.matmul, slopes)]
+        slopes[1:] = [each.astype(np.float32) for each in slopes[1:]]  # nothing cancels in these
         return {"centre": spectrum.centre, "slopes": slopes, "intercept": self._reduced(path.mean)}
 
     def _reduced(self, predicted: np.ndarray) -> np.ndarray:

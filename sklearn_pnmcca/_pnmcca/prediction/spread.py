@@ -54,7 +54,7 @@ class Spread:
         extra = np.array(losses) - losses[NORMAL_SCORES]
         margins = extra.sum(axis=1) + np.linalg.norm(extra, axis=1)
         state["scale"] = best = np.where(margins.min(0) < 0, margins.argmin(0), NORMAL_SCORES)
-        state["quantiles"] = np.array(candidates)[best, np.arange(len(best))]
+        state["quantiles"] = np.array(candidates, np.float32)[best, np.arange(len(best))]
         return cls(lines, state)
 
     def quantiles(self, mean: np.ndarray, blur: np.ndarray, levels: Sequence[float]) -> np.ndarray:

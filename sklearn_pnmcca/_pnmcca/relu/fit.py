@@ -36,12 +36,11 @@ def check_problem(table: Table, params: dict[str, Any]) -> None:
     for name in ("cv", "covariates", "linear_columns", "n_nonzero"):
         if params[name] is not None:
             raise ValueError(f"network='relu' takes no {name}. Leave {name}=None, or use 'spline'.")
-    if params["n_components"] == "auto":
-        raise ValueError("network='relu' cannot choose n_components='auto'. Give a number.")
+    count = sorted(table.widths)[-2] if params["n_components"] == "auto" else params["n_components"]
     n_rows, n_columns, size = table.n_rows, table.n_columns, _hidden_size(params)
     n_deep, batch = params["n_hidden_layers"] - 1, min(params["batch_size"], n_rows)
     n_numbers = (
-        n_rows * (10 * n_columns + 3 * len(table.widths) * params["n_components"])
+        n_rows * (10 * n_columns + 3 * len(table.widths) * count)
         + 10 * n_columns**2  # the eigenproblem for B
         + 6 * n_columns * size * (6 + n_deep * size)  # weights, gradients and Adam's moments
         + 4 * size * min(n_rows, MAX_ROWS)  # one column's least squares

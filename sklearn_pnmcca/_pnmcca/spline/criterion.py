@@ -78,4 +78,5 @@ def _judge_pair(
     ranks += 0.5 / N_STRANGERS  # the least that so few strangers can show
     confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
     rank, errors = ranks @ shares, (partners @ shares) ** 2 / confirmed
-    return np.log(rank) + SHARPNESS * np.log(errors).sum(), ranks / rank - 1
+    held = confirmed > 2 * tiny  # a narrow view is 0 in the others
+    return np.log(rank) + SHARPNESS * np.log(errors[held]).sum(), ranks / rank - 1

@@ -9,17 +9,20 @@ from torch import Tensor
 
 from ..._data.covariates import effects_on, unseen_basis
 from ..._data.splits import Split
-from ..._linalg import view_slices
+from ..._diagnostics import HeldOut
+from ..._linalg import unit_columns, view_slices
+from ..._novelty import Count, Embedded, count_new
 from ..._runtime import in_threads
 from ..._selection import Verdict
 from ..network import Fold
 from .criterion import judge, uneven_spread
 from .curves import SplineCurves
-from .dimension import count_components
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
+from .refit import weighted_columns
 from .reweighting import PreparedRows
 from .solver import EXACT
+from .sparse import sparse_weights
 
 STEPS, ROUGH_TOL = 8, 1e-2
 
@@ -79,20 +82,52 @@ class Folds:
 
         return with_shrinkage
 
-    def count_components(self, settings: Settings, fitted: Candidate | None, most: int) -> int:
-        """With the fitted curves, whose own components stand; or else with the prior's."""
-        covariances = self._covariances_at(settings.size)
-        starts = fitted.log_heights if fitted else [self.problem.prior(settings)] * len(covariances)
-        pairs = zip(covariances, starts, strict=True)
-        iterates = [self.problem.objective(units, settings).at(start) for units, start in pairs]
-        most = min(most, *(size for each in iterates for size in each.solution.cca.sizes))
-        embeddings = self._embed(iterates, self._columns(iterates), most, settings.shrinkage)
-        known = self.problem.n_components if fitted else 0
-        return count_components(embeddings, self._weights, self._units, known)
+    def count_components(
+        self, settings: Settings, fitted: Candidate | None, most: int, known: int = 0
+    ) -> Count:
+        """With the fitted curves, or else with the prior's. The first `known` components stand."""
+        starts = fitted.log_heights if fitted else [self.problem.prior(settings)] * len(self.splits)
+        iterates = self._iterates(settings, starts)
+        most = min(most, *(sorted(each.solution.cca.sizes)[-2] for each in iterates))
+        held_out, spans = self._columns(iterates), view_slices(self.problem.widths)
+        folds = self._embedded(self._embed(iterates, held_out, most, settings.shrinkage))
+        for number, columns in enumerate(held_out):
+            views = zip(folds[number].embeddings, spans, strict=True)
+            loadings = [_unit_rows(own) @ _unit_rows(columns[span]).T for own, span in views]
+            folds[number] = folds[number]._replace(loadings=loadings)
+        return count_new(folds, known)
 
     def agree(self, fitted: Candidate) -> bool:
-        first = [embeddings[:, :1] for embeddings in fitted.embeddings]
-        return count_components(first, self._weights, self._units) > 0
+        return (
+            count_new(self._embedded([each[:, :1] for each in fitted.embeddings])).n_components > 0
+        )
+
+    def _embedded(self, embeddings: Sequence[np.ndarray]) -> list[Embedded]:
+        weights, units = self.rows.seen.relative_weights, self.rows.seen.unit_numbers
+        folds = zip(embeddings, self.splits, strict=True)
+        return [Embedded(each, weights[test], units[test]) for each, (_, test) in folds]
+
+    def held_out(self, fitted: Candidate) -> HeldOut:
+        """Settings are judged on dense weights, so sparse ones are fitted on each fold for this."""
+        embeddings, problem = fitted.embeddings, self.problem
+        if problem.n_nonzero is not None:
+            embeddings, spans = [], view_slices(problem.widths)
+            iterates = self._iterates(fitted.settings, fitted.log_heights)
+            folds = zip(
+                iterates,
+                self._columns(iterates),
+                self._covariances_at(fitted.settings.size),
+                self.splits,
+                strict=True,
+            )
+            for iterate, held_out, units, (train, _) in folds:
+                curves = problem.standardised_curves(units, iterate)
+                columns = weighted_columns(curves, self.rows.training.take(train))
+                dense, ridge = iterate.standardised_weights.cpu().numpy(), fitted.settings.shrinkage
+                weights = sparse_weights(columns, problem.widths, problem.n_nonzero, dense, ridge).T
+                weights = weights * curves.state["inverse_scale"]
+                embeddings.append(np.array([weights[:, s] @ held_out[s] for s in spans]))
+        return HeldOut(np.concatenate(embeddings, axis=2), self._weights)
 
     def with_curves(self, fitted: Candidate) -> list[Fold]:
         """None if the curves stay at the prior: they have seen no other view, and suit any fold."""
@@ -106,6 +141,10 @@ class Folds:
             gain = 1 / np.where(deviation > 1e-9, deviation, np.inf)
             folds.append(Fold(split, SplineCurves.of(basis, log_heights, mean, gain)))
         return folds
+
+    def _iterates(self, settings: Settings, log_heights: Sequence[Tensor]) -> list[Iterate]:
+        pairs = zip(self._covariances_at(settings.size), log_heights, strict=True)
+        return [self.problem.objective(units, settings).at(each) for units, each in pairs]
 
     def _embed(
         self,
@@ -171,3 +210,8 @@ class Folds:
             return solver.iterate
 
         return list(in_threads(descend, range(len(starts)), self.rows.training.cells.size))
+
+
+def _unit_rows(values: np.ndarray) -> np.ndarray:
+    """Their products are correlations. The values are centred, so 0 serves for an absent view."""
+    return unit_columns(np.nan_to_num(values).T).T

@@ -32,9 +32,9 @@ from .sparse import sparse_weights
 from .training import SolverOptimizer, SplineNet
 from .tuning import Tuning, tune
 
-__all__ = ["CURVES", "MAX_ITER", "TOL", "check_problem", "fit_network"]
+__all__ = ["CURVES", "MAX_ITER", "TOL", "check_problem", "count", "fit_network"]
 
-Prepare = Callable[[Rows], tuple[Rows, int]]
+Prepare = Callable[[Rows], tuple[Rows, list[int]]]
 
 CURVES = SplineCurves
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
@@ -70,20 +70,22 @@ def fit_network(
         limits = problem.grid.basis(settings.size).knots[:, [0, -1]].T
         prepare = partial(tuning.reweighting.for_training, limits)
     with single_threaded():
-        sample, n_discordant = prepare(summary.rows)
+        sample, discordant = prepare(summary.rows)
     units, on_all_rows = None, summary.is_whole
     if not on_all_rows and streams_moments(table.n_rows, table.n_columns, settings.size):
-        units, n_discordant = _streamed_covariance(problem, settings.size, table, prepare)
+        units, discordant = _streamed_covariance(problem, settings.size, table, prepare)
         on_all_rows = True
     with single_threaded():
         units = units or problem.basis_covariance(sample, settings.size)
         iterate, history, converged = _train(problem, units, settings, tuning.start, loop)
     curves, n_rows = problem.standardised_curves(units, iterate), units.n_rows
     weights = iterate.standardised_weights.cpu().numpy()
-    counts = params["n_nonzero"]
-    if is_sparse := counts != list(table.widths):
+    is_sparse = problem.n_nonzero is not None
+    if problem.n_nonzero is not None:
         columns = weighted_columns(curves, sample)
-        weights = sparse_weights(columns, table.widths, counts, weights, settings.shrinkage)
+        weights = sparse_weights(
+            columns, table.widths, problem.n_nonzero, weights, settings.shrinkage
+        )
 
     covariance: Covariance
     if on_all_rows and table.n_columns <= MANY_COLUMNS:
@@ -93,18 +95,13 @@ def fit_network(
             times = partial(products, weighted_columns(curves, sample))
         else:
             passes = Passes(table, prepare)
-            curves, n_rows, n_discordant = passes.standardised(curves)
+            curves, n_rows, discordant = passes.standardised(curves)
             times = partial(passes.times, curves)
         axes = iterate.solution.cca.leading_axes(max(N_FACTORS, 2 * problem.n_components))
         subspace = Subspace(times, axes, weights)
         if not is_sparse:
             weights = subspace.best_weights(problem.n_components, settings.shrinkage)
         covariance = subspace.covariance(weights, n_rows)
-    if n_discordant:
-        warn(
-            f"On {n_discordant} row(s) the views disagree grossly, so these count for less in the "
-            "fit. Set outliers='keep' to give them their full weight."
-        )
     return NetworkFit(
         curves=curves,
         weights=weights,
@@ -117,11 +114,23 @@ def fit_network(
         shrinkage=float(settings.shrinkage),
         is_sparse=is_sparse,
         is_exact=tuning.reweighting is None and table.weights is None,
-        n_discounted=n_discordant,
+        discounted=table.row_number(np.array(discordant, dtype=int)),
         cv_results=tuning.cv_results,
-        held_out=None if is_sparse else tuning.held_out,  # which is the dense fit's
+        held_out=tuning.held_out,
         folds=tuning.folds,
     )
+
+
+def count(
+    table: Table,
+    summary: DataSummary,
+    params: dict[str, Any],
+    loop: TrainingLoop,
+    splitter: Splitter,
+) -> int:
+    """The number of components, for a network that cannot afford to train on folds."""
+    automatic = dict.fromkeys(("hidden_size", "prior", "smoothing", "shrinkage"), "auto")
+    return _tune(table, summary, params | automatic, loop, splitter).problem.n_components
 
 
 def _tune(
@@ -136,8 +145,13 @@ def _tune(
     if params["prior"] == "auto":  # ranks would close the gap that sets a rare group apart
         is_linear = is_fixed | columns_with_rare_groups(summary.marginals, table, summary.sample)
     grid, counts = KnotGrid(summary.marginals, is_linear), params["n_components"] == "auto"
-    options = Options.of(params, grid, most_components(table, summary) if counts else 0)
-    problem = SplineProblem(grid, table.widths, options.n_components[0], loop.device, is_fixed)
+    options = Options.of(
+        params, grid, most_components(table, summary) if counts else 0, summary.n_independent
+    )
+    n_nonzero = None if params["n_nonzero"] == list(table.widths) else params["n_nonzero"]
+    problem = SplineProblem(
+        grid, table.widths, options.n_components[0], loop.device, is_fixed, n_nonzero
+    )
     limit = params["memory_limit"] * GIB
     affordable = [size for size in options.size if _memory(table, size) <= limit]
     options.size = affordable or options.size[:1]
@@ -162,26 +176,26 @@ def _grown_size(settings: Settings, problem: SplineProblem, summary: DataSummary
     return max(settings.size, min(wanted, most))
 
 
-def _as_they_are(block: Rows) -> tuple[Rows, int]:
-    return block, 0
+def _as_they_are(block: Rows) -> tuple[Rows, list[int]]:
+    return block, []
 
 
 def _streamed_covariance(
     problem: SplineProblem, size: int, table: Table, prepare: Prepare
-) -> tuple[BasisCovariance, int]:
-    """Over the whole table; and the number of discordant rows."""
-    moments, n_discordant = table.reduce(
+) -> tuple[BasisCovariance, list[int]]:
+    """Over the whole table; and the discordant rows."""
+    moments, discordant = table.reduce(
         partial(_block_moments, problem.grid.basis(size), prepare, problem.device),
         lambda first, second: (add_fields(first[0], second[0]), first[1] + second[1]),
     )
-    return problem.dense_covariance(moments, size), n_discordant
+    return problem.dense_covariance(moments, size), discordant
 
 
 def _block_moments(
     basis: Basis, prepare: Prepare, device: torch.device, block: Rows
-) -> tuple[Moments, int]:
-    rows, n_discordant = prepare(block)
-    return measure(basis, rows, device), n_discordant
+) -> tuple[Moments, list[int]]:
+    rows, discordant = prepare(block)
+    return measure(basis, rows, device), discordant
 
 
 def _train(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.covariance import MANY_COLUMNS
-from ..._diagnostics import CLEAR_EVIDENCE
+from ..._novelty import CLEAR_EVIDENCE
 from ..._runtime import Tick
 from ..._selection import NEGLIGIBLE, cv_results, walk
 from .cross_validation import Candidate, Folds
@@ -32,35 +32,44 @@ class Options:
     smoothing: Sequence[float]
     shrinkage: Sequence[float]
     n_components: Sequence[int]
+    for_counting: Settings  # whatever the user has fixed, so that a search over that compares alike
 
     @classmethod
-    def of(cls, params: dict[str, Any], grid: KnotGrid, most_components: int) -> "Options":
+    def of(
+        cls, params: dict[str, Any], grid: KnotGrid, most_components: int, n_rows: int
+    ) -> "Options":
         def values(name: str, automatic: Sequence[Any]) -> Sequence[Any]:
             return automatic if params[name] == "auto" else (params[name],)
 
         # Among so many columns the errors of single curves average out, and training is slow.
         count = 1 if len(grid.is_constant) > MANY_COLUMNS else None
         sizes = values("hidden_size", SIZES[:count])
+        ridge = min(SHRINKAGES, key=lambda value: abs(value - len(grid.is_constant) / n_rows))
         return cls(
             sorted({min(int(size), grid.most_units) for size in sizes}),
             values("prior", ROBUST_FIRST),
             values("smoothing", SMOOTHINGS[:count]),
             values("shrinkage", SHRINKAGES),
             values("n_components", range(1, most_components + 1)),
+            Settings(min(SIZES[0], grid.most_units), "normal", np.inf, ridge),
         )
 
     @property
     def leave_a_choice(self) -> bool:
         return max(map(len, (self.size, self.prior, self.smoothing, self.shrinkage))) > 1
 
-    def first_guess(self, columns_per_row: float) -> Settings:
+    def first_guess(self) -> Settings:
         # For a size past those of the search, the other settings are chosen with fewer units.
         return Settings(
             min(self.size[0], SIZES[-1]),
             self.prior[0],
             next(filter(np.isfinite, self.smoothing), np.inf),
-            min(self.shrinkage, key=lambda value: abs(value - columns_per_row)),
+            min(self.shrinkage, key=lambda value: abs(value - self.for_counting.shrinkage)),
         )
+
+    def held_at(self, guess: Settings) -> "Options":
+        held = [self.size[0]], [guess.prior], [guess.smoothing], [guess.shrinkage]
+        return Options(*held, self.n_components, self.for_counting)
 
 
 def _better(new: Candidate, old: Candidate) -> Candidate:
@@ -82,20 +91,31 @@ class Search:
         counts = self.options.n_components
         if len(counts) == 1:
             return self._choose_settings(guess)
-        prior = "normal" if "normal" in self.options.prior else guess.prior
-        self._recount(guess.but(prior=prior), None)
+        count = self.folds.count_components(self.options.for_counting, None, counts[-1])
+        self._ask_for(max(count.n_components, 1))
         best = self._choose_settings(guess)
-        if self._recount(best.settings, best):
-            self.losses.clear()
-            best = self.improve(self.train(best.settings, best))
+        known = self.folds.problem.n_components
+        count = self.folds.count_components(best.settings, best, counts[-1], known)
+        self._ask_for(count.n_components)
+        if count.n_components > known:
+            return self._settled(self.train(best.settings, best))
+        while count.may_hide_one and best.settings.smoothing < np.inf:
+            self._ask_for(known + 1)
+            trial = self.folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
+            count = self.folds.count_components(trial.settings, trial, counts[-1], known)
+            if count.n_components == known:
+                self._ask_for(known)
+                break
+            best, known = self._settled(trial), known + 1
         return best
 
-    def _recount(self, settings: Settings, fitted: Candidate | None) -> bool:
-        """Whether there are more components than the folds had; they then have as many."""
-        count = self.folds.count_components(settings, fitted, self.options.n_components[-1])
-        if has_grown := count > self.folds.problem.n_components:
-            self.folds.problem = replace(self.folds.problem, n_components=count)
-        return has_grown
+    def _ask_for(self, n_components: int) -> None:
+        self.folds.problem = replace(self.folds.problem, n_components=n_components)
+
+    def _settled(self, start: Candidate) -> Candidate:
+        """Losses with another number of components do not compare."""
+        self.losses = {start.settings: start.verdict.loss}
+        return self._leap(self.improve(start))
 
     def _choose_settings(self, guess: Settings) -> Candidate:
         """The prior is chosen with rigid curves, which need no training."""

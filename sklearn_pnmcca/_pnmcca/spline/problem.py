@@ -44,6 +44,7 @@ class SplineProblem:
     n_components: int
     device: torch.device
     is_fixed: np.ndarray  # the columns whose curves stay at the prior
+    n_nonzero: Sequence[int] | None = None  # per view
 
     def prior(self, settings: Settings) -> Tensor:
         return torch.tensor(self.grid.prior(settings.size, settings.prior), device=self.device)

@@ -42,18 +42,18 @@ class Passes:
     """Sums over all the rows of a table, once `prepare` has completed and weighted them."""
 
     table: Table
-    prepare: Callable[[Rows], tuple[Rows, int]]
+    prepare: Callable[[Rows], tuple[Rows, list[int]]]
 
-    def standardised(self, curves: SplineCurves) -> tuple[SplineCurves, float, int]:
+    def standardised(self, curves: SplineCurves) -> tuple[SplineCurves, float, list[int]]:
         """The curves standardised and adjusted on these rows; their number; the discordant ones."""
-        gram, cross, squares, squared_weight, n_discordant = self.table.reduce(
+        gram, cross, squares, squared_weight, discordant = self.table.reduce(
             partial(_regression_sums, curves, self.prepare), add_fields
         )
         effects, weight = np.linalg.pinv(gram, 1e-13, hermitian=True) @ cross, gram[0, 0]
         variances, mean = (squares - (effects * cross).sum(axis=0)) / weight, cross[0] / weight
         effects[0] -= mean
         gain = np.where(variances > 1e-13, variances, np.inf) ** -0.5
-        return curves.rescaled(mean, gain, effects), weight**2 / squared_weight, n_discordant
+        return curves.rescaled(mean, gain, effects), weight**2 / squared_weight, discordant
 
     def times(self, curves: SplineCurves, bases: Sequence[np.ndarray]) -> np.ndarray:
         total, weight = self.table.reduce(
@@ -63,12 +63,12 @@ class Passes:
 
 
 def _regression_sums(curves: SplineCurves, prepare: Callable, block: Rows) -> tuple:
-    rows, n_discordant = prepare(block)
+    rows, discordant = prepare(block)
     weights, columns = rows.relative_weights, curves.undistort(rows.cells)[0]
     basis = np.ones((len(weights), 1)) if rows.covariates is None else rows.covariates
     weighted = basis.T * weights
     squares = weights @ columns**2
-    return weighted @ basis, weighted @ columns, squares, weights @ weights, n_discordant
+    return weighted @ basis, weighted @ columns, squares, weights @ weights, discordant
 
 
 def _block_products(

@@ -20,7 +20,7 @@ EXPONENT = 4  # above 2, so that the worse a row is, the less it adds to the los
 class PreparedRows(NamedTuple):
     training: Rows  # complete, as the solver takes them
     seen: Rows  # to judge on: no view is filled from another, and an absent one is NaN
-    n_discordant: int = 0  # rows that count for less because their views disagree
+    discordant: Sequence[int] = ()  # the rows that count for less because their views disagree
 
 
 @dataclass(frozen=True)
@@ -46,32 +46,32 @@ class Reweighting:
     def prepare(self, rows: Rows) -> PreparedRows:
         """For rows that have two views or more."""
         seen = self.completion.expected(rows) if self.completion else rows
-        weights, trust, n_discordant = self._weights(rows)
+        weights, trust, discordant = self._weights(rows)
         training = self._filled(rows)._replace(weights=weights)
-        return PreparedRows(training, seen._replace(weights=trust), n_discordant)
+        return PreparedRows(training, seen._replace(weights=trust), discordant)
 
-    def for_training(self, limits: np.ndarray, block: Rows) -> tuple[Rows, int]:
-        """The paired rows of any block, within the limits, and how many of them are discordant."""
+    def for_training(self, limits: np.ndarray, block: Rows) -> tuple[Rows, list[int]]:
+        """The paired rows of any block, within the limits, and the discordant ones."""
         paired = block.take(views_present(block.cells, self.widths).sum(axis=1) > 1)
-        weights, _, n_discordant = self._weights(paired)
+        weights, _, discordant = self._weights(paired)
         cells = self._filled(paired).cells.clip(*limits)
-        return paired._replace(cells=cells, weights=weights), n_discordant
+        return paired._replace(cells=cells, weights=weights), discordant
 
     def _filled(self, rows: Rows) -> Rows:
         return self.completion.drawn(rows) if self.completion else rows
 
-    def _weights(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, int]:
-        """The weights for training, those for judging, and the number of discordant rows."""
+    def _weights(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, list[int]]:
+        """The weights for training, those for judging, and the discordant rows' positions."""
         given = rows.relative_weights
         if self.typical is None:
-            return given, given, 0
+            return given, given, []
         squares, blur, blur_with_absent = self._disagreement(rows)
         concord = np.ones(len(given))
         if self.is_robust:
             limits = _limits(self.typical + blur)
             concord = (squares / limits).max(axis=1).clip(min=1) ** (-EXPONENT / 2)
         weights = given * concord * _trust(blur_with_absent, self.typical)
-        return weights, given * _trust(blur, self.typical), int((concord < 1).sum())
+        return weights, given * _trust(blur, self.typical), rows.positions[concord < 1].tolist()
 
     def _disagreement(self, rows: Rows) -> tuple[np.ndarray, ...]:
         """Per row and component, the variance between the views that are present; and what gaps
@@ -85,9 +85,13 @@ class Reweighting:
         else:
             embeddings, blurs = self.completion.embed(rows, self.components)
         present = views_present(rows.cells, self.widths).T[..., None]
+        holds = np.array([self.components[s].any(axis=0) for s in view_slices(self.widths)])[
+            :, None
+        ]
+        counted = present & (holds | ((present & holds).sum(axis=0) < 2))
         return (
-            embeddings.var(axis=0, ddof=1, where=present),
-            blurs.mean(axis=0, where=present),
+            embeddings.var(axis=0, ddof=1, where=counted) * ((present & holds).sum(axis=0) > 1),
+            blurs.mean(axis=0, where=counted),
             blurs.mean(axis=0),
         )
 

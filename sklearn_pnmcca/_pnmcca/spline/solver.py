@@ -11,6 +11,7 @@ MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
 EXACT = 4e-4  # a component's error, about as low as curves reach where there is no noise
+CRAWL = 0.05  # a gain at which a stuck descent would take a hundred steps
 RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
 
 
@@ -48,7 +49,7 @@ class LevenbergMarquardt:
             return
         loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components * min(rate, 1)
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
-        if loss - self.iterate.loss <= least_gain:
+        if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
             self.escape()
         self.has_converged = loss - self.iterate.loss <= least_gain
 

@@ -12,8 +12,9 @@ from ..._data.covariance import MANY_COLUMNS
 from ..._data.covariates import effects_on
 from ..._data.splits import Splitter
 from ..._data.summary import DataSummary
-from ..._diagnostics import CLEAR_EVIDENCE, HeldOut
+from ..._diagnostics import HeldOut
 from ..._io.rows import Rows
+from ..._novelty import CLEAR_EVIDENCE
 from ..._runtime import Tick
 from ..network import Fold
 from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
@@ -54,8 +55,10 @@ def tune(
     has_every_row = len(rows.cells) == summary.n_paired_rows
     if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):
         problem = replace(problem, grid=problem.grid.over(rows))
+    guess = options.first_guess()
+    if splitter.holds_nothing_out and len(options.n_components) > 1:  # a count needs folds
+        splitter, options = replace(splitter, cv=None), options.held_at(guess)
     splits = splitter.folds(rows, problem.n_components + 2)
-    guess = options.first_guess(rows.cells.shape[1] / summary.n_independent)
     reweighting, prepared = None, PreparedRows(rows, rows)
     if summary.has_gaps:
         curves = _normal_scores(problem, guess.size, rows)
@@ -76,7 +79,7 @@ def tune(
         state = _alternate(state, partial(_reweight, search_on, rows, may_discount))
     reweighting, search, best = state
     weights = rows.relative_weights[np.concatenate([test for _, test in splits])]
-    held_out = HeldOut(np.concatenate(best.embeddings, axis=2), weights)
+    held_out = search.folds.held_out(best)._replace(weights=weights)
     start = best.mean_log_heights
     if has_every_row and reweighting is not None and reweighting.typical is not None:
         grid = problem.grid.over(rows._replace(weights=search.folds.rows.training.weights))
@@ -120,7 +123,7 @@ def _reweight(
     for proposal in _proposals(search.folds, best, present, rows, may_discount):
         is_update = present is not None and proposal.is_robust == present.is_robust
         prepared = proposal.prepare(rows)
-        if not (is_update or prepared.n_discordant):
+        if not (is_update or prepared.discordant):
             break
         trial = search_on(prepared)
         latest = trial.train(state.best.settings, state.best)
