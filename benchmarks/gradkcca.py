@@ -35,13 +35,15 @@ def bump(X):
     return np.exp(-0.2 * ((X - [1, -1, 0, 0, 0]) ** 2).sum(axis=1))
 
 
-SQUARE = {"degree": (2, 1), "coef0": 0}
+SQUARE = {"degree": (2, 1), "coef0": 0, "shrinkage": 0}
 TASKS = {
-    "linear": Task(1000, 20, of_sum(np.positive), {"kernel": "linear"}),
+    "linear": Task(1000, 20, of_sum(np.positive), {"kernel": "linear", "shrinkage": 0}),
     "quadratic": Task(1000, 20, of_sum(np.square), SQUARE),
-    "cubic": Task(1000, 20, of_sum(lambda z: z**3), {"degree": (3, 1), "coef0": 0}),
-    "bump": Task(1000, 5, bump, {"kernel": ("rbf", "linear"), "gamma": 0.2}),
-    "exp": Task(1000, 10, of_sum(lambda z: np.exp(z / 2)), {"kernel": "rbf", "gamma": 0.01}),
+    "cubic": Task(1000, 20, of_sum(lambda z: z**3), {**SQUARE, "degree": (3, 1)}),
+    "bump": Task(1000, 5, bump, {"kernel": ("rbf", "linear"), "gamma": 0.2, "shrinkage": 0}),
+    "exp": Task(
+        1000, 10, of_sum(lambda z: np.exp(z / 2)), {"kernel": "rbf", "gamma": 0.01, "shrinkage": 0}
+    ),
     "large": Task(20_000, 100, of_sum(np.square), SQUARE),
     "wide": Task(500, 200, of_sum(np.square), {**SQUARE, "n_nonzero": 5}),
 }
@@ -73,15 +75,15 @@ def planted() -> None:
         for seed in SEEDS:
             train, test = draw(task, seed)
             results.append([])
-            for settings in task.settings, sparsity, sparsity | {"kernel": "auto"}:
+            for settings in task.settings, sparsity:
                 fit = partial(GradKCCA(random_state=seed, **settings).fit, *train)
                 seconds, model = timed(fit, repeats=3)
                 results[-1].append((model.correlations(*test)[0], seconds, found(model)))
         scores, seconds, hits = np.transpose(results)
-        slowdown = seconds[2] / seconds[0]
-        accuracy = np.round([*scores.mean(axis=1), scores[2].min()], 3)
+        slowdown = seconds[1] / seconds[0]
+        accuracy = np.round([*scores.mean(axis=1), scores[1].min()], 3)
         rows.append([name, *accuracy, *np.round([slowdown.mean(), slowdown.max()], 1), hits.mean()])
-    headers = ["task", "matched", "default", "auto", "worst", "auto's time", "most", "found"]
+    headers = ["task", "matched", "default", "worst", "its time", "most", "found"]
     show("Held-out correlation, and time as a multiple of the matched fit's", headers, rows)
 
 
@@ -93,24 +95,20 @@ def unrelated() -> None:
             views = np.random.default_rng(seed).normal(
                 size=(2, task.n_rows + TEST_ROWS, task.width)
             )
-            model = GradKCCA(kernel="auto", n_nonzero=task.settings.get("n_nonzero"))
+            model = GradKCCA(n_nonzero=task.settings.get("n_nonzero"))
             model.set_params(random_state=seed).fit(*views[:, : task.n_rows])
             results.append(
                 (model.correlations_[0], model.correlations(*views[:, task.n_rows :])[0])
             )
         training, held_out = np.transpose(results)
         rows.append([task.n_rows, task.width, training.mean(), held_out.mean(), held_out.max()])
-    show(
-        'kernel="auto" on unrelated views', ["rows", "width", "training", "held-out", "most"], rows
-    )
+    show("Unrelated views", ["rows", "width", "training", "held-out", "most"], rows)
 
 
 def public_tables(folder: Path) -> None:
     models = {
         "default": GradKCCA(2),
         "linear": GradKCCA(2, kernel="linear"),
-        "linear, auto ridge": GradKCCA(2, kernel="linear", shrinkage="auto"),
-        "both auto": GradKCCA(2, kernel="auto", shrinkage="auto"),
         "PostNonlinearCCA": PostNonlinearCCA(2),
     }
     rows = []

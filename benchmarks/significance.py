@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from _common import show
+from _common import show, skewed
 from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import trange
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
-from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.inspection import component_significance
 
 LEVEL = 0.05
@@ -49,12 +48,6 @@ def related(correlation: float) -> Callable[[np.random.Generator], np.ndarray]:
     return draw
 
 
-def papers_task(rng: np.random.Generator) -> np.ndarray:
-    return make_post_nonlinear(
-        ROWS, n_features=4, noise=0.05, random_state=rng.integers(2**31)
-    ).data
-
-
 def autocorrelated(rng: np.random.Generator) -> np.ndarray:
     shocks = np.sqrt(1 - PERSISTENCE**2) * rng.standard_normal((2, SERIES_ROWS + 100, WIDTH))
     return observe(lfilter([1], [1, -PERSISTENCE], shocks, axis=1)[:, 100:], rng)
@@ -73,18 +66,24 @@ def gappy(rng: np.random.Generator) -> np.ndarray:
     return X
 
 
+def copied(rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(related(0)(rng).repeat(2, axis=0))
+
+
+def bent_factor(rng: np.random.Generator) -> np.ndarray:
+    return skewed(rng.standard_normal((400, 1)) + 0.4 * rng.standard_normal((400, 16)))
+
+
 CASES = {
     "independent": Case(related(0)),
-    "beyond 0.8": Case(related(0.8), 2),
-    "beyond 0.5": Case(related(0.5), 2),
-    "beyond the paper's two": Case(papers_task, 3),
-    "series, blocks": Case(autocorrelated, 1, {"block_size": 50}),
-    "series, no blocks": Case(autocorrelated),
-    "subjects, groups": Case(repeated, 1, {"groups": GROUPS}),
-    "subjects, no groups": Case(repeated),
+    "series": Case(autocorrelated),
+    "copies": Case(copied),
+    "subjects": Case(repeated, 1, {"groups": GROUPS}),
     "gaps": Case(gappy),
+    "beyond 0.8": Case(related(0.8), 2),
+    "beyond a bent factor": Case(bent_factor, 2),
     "power at 0.5": Case(related(0.5)),
-    "power, not skewed": Case(lambda rng: np.log(related(0.5)(rng))),
+    "power at 0.3": Case(related(0.3)),
 }
 
 
@@ -100,7 +99,7 @@ def share_called_real(estimator: Callable, case: Case, n_tables: int, label: str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=400, help="per case")
+    parser.add_argument("--tables", type=int, default=200, help="per case")
     parser.add_argument("--cases", nargs="+", choices=CASES)
     parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=list(ESTIMATORS))
     arguments = parser.parse_args()

@@ -91,7 +91,7 @@ def called_real(confounder, correlation, inside, seed):
     X, covariates = confounder(rng, sources(rng, correlation))
     groups, covariates = covariates.pop("groups", None), pd.DataFrame(covariates)
     X = pd.DataFrame(X).add_prefix("x").join(covariates) if inside else regressed_out(X, covariates)
-    model = PostNonlinearCCA(views=2, covariates=list(covariates) if inside else None)
+    model = PostNonlinearCCA(1, views=2, covariates=list(covariates) if inside else None)
     design = {"block_size": 20} if confounder is trend else {"groups": groups}
     result = component_significance(model, X, n_permutations=199, random_state=seed, **design)
     return result.pvalues[0] <= LEVEL

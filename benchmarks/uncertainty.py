@@ -76,7 +76,7 @@ def bootstrap(arguments):
         rng = np.random.default_rng(seed)
         n_rows, mixing = rng.integers(200, 800), rng.uniform(-1, 1, (2, 8)) * [[1.5], [0.8]]
         X = skewed(0.6 * (rng.normal(size=(n_rows, 2)) @ mixing + rng.normal(size=(n_rows, 8))))
-        model = PostNonlinearCCA(views=2).fit(X)
+        model = PostNonlinearCCA(1, views=2).fit(X)
         table = bootstrap_components(model, X, n_resamples=100, random_state=seed).table
         truth = true_loadings(mixing.T @ mixing + np.eye(8))
         truth *= np.sign(truth @ table["loading"])

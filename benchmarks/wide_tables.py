@@ -39,7 +39,7 @@ def planted(kind, n_rows, widths):
         X = sparse.vstack([sparse.csr_array(rng.poisson(each)) for each in rates])
     warm_up()
     before = memory_mib("VmHWM")
-    seconds, model = timed(partial(PostNonlinearCCA(views=widths).fit, X))
+    seconds, model = timed(partial(PostNonlinearCCA(1, views=widths).fit, X))
     peak, estimate = memory_mib("VmHWM"), working_memory(*X.shape, 8) / 2**20
     found = abs(np.corrcoef(factor.T, model.transform(X).T)[0, 1])
     sizes = np.round([peak, peak - before, estimate, len(pickle.dumps(model)) / 2**20])

@@ -22,8 +22,8 @@ squared[:, 7] = (squared[:, 0] - squared[:, 1]) ** 2 + 0.3 * squared[:, 7]
 
 _, axes = plt.subplots(2, 2, figsize=(8.5, 7), layout="constrained")
 for row, (title, X) in zip(axes, {"Bent columns": bent, "A square": squared}.items(), strict=True):
-    kernel_model = GradKCCA(views=2, kernel="auto", random_state=0)
-    for ax, model in zip(row, [PostNonlinearCCA(views=2), kernel_model], strict=True):
+    kernel_model = GradKCCA(views=2, random_state=0)
+    for ax, model in zip(row, [PostNonlinearCCA(1, views=2), kernel_model], strict=True):
         name = type(model.fit(X[:800])).__name__
         display = EmbeddingDisplay.from_estimator(model, X[800:], ax=ax)
         correlation = np.corrcoef(display.embeddings.T)[0, 1]

@@ -123,16 +123,19 @@ def test_a_long_table_is_adjusted_and_weighted_in_three_passes():
     assert correlation(found[0], factor[:500]) > 0.95
 
 
-def test_whole_numbers_lose_their_levels_effects_only_if_they_have_any():
-    rng = np.random.default_rng(0)
-    number, effects = rng.integers(30, size=600), rng.normal(size=(30, 6))
-    X = rng.normal(size=(600, 1)) + rng.normal(size=(600, 6))
-    model = PostNonlinearCCA(1, views=2, covariates=[6], **FIXED)
-    for effect, are_removed in (effects[number], True), (number[:, None] / 10, False):
-        table = np.c_[np.exp((X + effect) / 3), 2 * number]
-        means = np.bincount(number, model.fit_transform(table)[:, 0]) / np.bincount(number)
-        assert (np.abs(means).max() < 1e-6) == are_removed
-        assert np.isfinite(model.transform(table + np.eye(7)[6])).all()  # values that fit never saw
+@pytest.mark.parametrize("kind", ["batch", "age"])
+def test_whole_numbers_lose_their_levels_effects_only_if_they_have_any(kind):
+    rng, n_removed = np.random.default_rng(0), 0
+    model = PostNonlinearCCA(1, views=2, covariates=[6], cv=[], **FIXED)
+    for _ in range(10):
+        number = rng.integers(30, size=600)
+        effect = rng.normal(size=(30, 6))[number] if kind == "batch" else number[:, None] / 10
+        X = np.exp((effect + rng.normal(size=(600, 1)) + rng.normal(size=(600, 6))) / 3)
+        X = np.c_[X, 2 * number]
+        n_removed += np.abs(np.bincount(number, model.fit_transform(X)[:, 0])).max() < 1e-6
+        assert np.isfinite(model.transform(X + np.eye(7)[6])).all()  # values that fit never saw
+    # The test for lack of fit raises a false alarm in about one table of 25.
+    assert n_removed == 10 if kind == "batch" else n_removed <= 2
 
 
 def test_a_view_that_the_covariates_explain_is_refused():
