@@ -20,7 +20,7 @@ ENOUGH_COLUMNS = 500  # to see a series in
 MIN_WINDOWS = 32  # several per class, so that few of them straddle two in a sorted table
 SHORT_WINDOW = 16  # rows, which a class seldom has fewer of
 MOST_WINDOWS = 2 / 3
-FADED = 0.1  # the share of the neighbours' autocorrelation that a block may reach past
+FADED = 0.05  # of the neighbours' autocorrelation; at 0.1 the test is a little liberal
 MIN_BLOCKS = 16
 
 

@@ -46,7 +46,8 @@ def fit_projection(fit: NetworkFit, table: Table, summary: DataSummary) -> tuple
     order = np.argsort(-correlations, kind="stable")
     if is_wide(summary.n_rows_used, table.n_columns):
         order = np.arange(len(order))  # only the regularised order means anything here
-    signs = sign_of_largest(projection.loadings()[0])
+    by_view = np.array(list(map(sign_of_largest, projection.loadings())))
+    signs = by_view[holds.argmax(axis=0), np.arange(len(order))]
     for name in ("weights", "view_mean", "consensus_mean"):
         state[name] = state[name] * signs
     for name in state.keys() - vars(fit.covariance).keys():

@@ -139,7 +139,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
     components_ : list of ndarray of shape (n_components, width)
         Each view's :math:`B`. Components are ordered by ``correlations_``, or by their
         regularised strength if there are no more rows than columns. Each is signed so that its
-        largest loading in the first view is positive.
+        largest loading in the first view that holds it is positive.
     loadings_ : list of ndarray of shape (n_components, width)
         The correlation of each undistorted column with each component of its view.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
