@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from _common import load_table, show, skewed, split_views, timed
 from scipy.linalg import eigh
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.metrics import r2_score
+from sklearn.model_selection import TimeSeriesSplit
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -44,19 +46,27 @@ def prediction(arguments):
 
 
 def intervals(arguments):
+    ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-4, 4, 17), alpha_per_target=True))
     rows = []
     for name in "air_quality", "turbine", "sarcos":
-        table = load_table(arguments.data, name)
+        table, found = load_table(arguments.data, name), []
         X, y = split_views(table.X, table.views)
-        rows.append([name])
-        for splitter in KFold(3, shuffle=True, random_state=0), TimeSeriesSplit(5):
-            found = []
-            for train, test in splitter.split(X):
-                low, high = PostNonlinearCCA(3).fit(X[train], y[train]).predict_interval(X[test], 1)
-                width = (high - low) / np.ptp(np.quantile(y, [0.05, 0.95], axis=0), axis=0)
-                found.append([np.mean((low <= y[test]) & (y[test] <= high)), width.mean()])
-            rows[-1].extend(np.mean(found, axis=0).round(3))
-    show("90% intervals", ["Table", "Shuffled", "Width", "Forward in time", "Width"], rows)
+        edges = np.linspace(len(X) // 4, len(X), 13).astype(int)
+        for start, stop in pairwise(edges):
+            model, later = PostNonlinearCCA(3).fit(X[:start], y[:start]), X[start:stop]
+            peer = ridge.fit(X[:start], y[:start]).predict(later)
+            found.append([model.predict_view(later, 1), peer, *model.predict_interval(later, 1)])
+        (ours, peer, low, high), truth = np.concatenate(found, axis=1), y[edges[0] :]
+        coverage = np.mean((low <= truth) & (truth <= high))
+        rows.append([name, r2_score(truth, ours), r2_score(truth, peer), coverage])
+    show("Later spans", ["Table", "R²", "RidgeCV", "Coverage of 90% intervals"], rows)
+    table = load_table(arguments.data, "citeseq_pbmc")
+    (genes, proteins), test = split_views(table.X, table.views), table.fold == 0
+    low, high = (
+        PostNonlinearCCA().fit(genes[~test], proteins[~test]).predict_interval(genes[test], 1)
+    )
+    coverage = np.mean((low <= proteins[test]) & (proteins[test] <= high))
+    show("citeseq_pbmc", ["Coverage of held-out cells' proteins"], [[coverage]])
 
 
 def drift(arguments):

@@ -13,6 +13,7 @@ CURVE_ERROR = 1e-3  # of a fitted curve at best, in standard deviations
 # An extrapolated part of f is taken to be wrong by this share of itself.
 EXTRAPOLATION_ERROR = 0.3
 FAR_OUTSIDE = 3.0
+FAR_WORSE = 10  # times the squared distance between the two views that agree best
 
 
 def view_shares(
@@ -28,8 +29,18 @@ def view_shares(
     noise = np.einsum("vcd,vcd->d", deviations, covariance.times(deviations)) / holds.sum((0, 1))
     # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
     noise = noise.clip(min=0) + CURVE_ERROR**2 * (maps**2).sum(axis=1).clip(min=1e-6)
-    shares = strengths / noise
+    shares = strengths / noise / _lag(maps, holds[:, 0], covariance)
     return shares / shares.sum(axis=0), noise
+
+
+def _lag(maps: np.ndarray, holds: np.ndarray, covariance: Covariance) -> np.ndarray:
+    """1, unless a view is far worse than two others that agree, as a nearly singular one can be."""
+    products = np.einsum("acd,bcd->abd", maps, covariance.times(maps))
+    squares = products.diagonal().T
+    apart = (squares[:, None] + squares - 2 * products).clip(min=0) + CURVE_ERROR**2
+    is_partner = holds & ~np.eye(len(maps), dtype=bool)[..., None]
+    nearest = apart.min(axis=1, where=is_partner, initial=4.0)
+    return (nearest / nearest.min(axis=0, where=holds, initial=4.0) / FAR_WORSE).clip(min=1)
 
 
 class Consensus:

@@ -182,7 +182,7 @@ def test_a_narrow_view_takes_part_in_as_many_components_as_it_can(make_model, sh
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [31, 36])
+@pytest.mark.parametrize("seed", [31, 36, 259])
 def test_three_views_with_a_nearly_singular_mixing_do_not_stick(seed):
     task = make_post_nonlinear(2000, n_views=3, random_state=seed)
     model = PostNonlinearCCA(2, views=3).fit(task.data[:1000])
