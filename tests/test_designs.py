@@ -36,7 +36,13 @@ def study_of(design, feature):
     return study
 
 
-@pytest.mark.parametrize("feature", FEATURES)
+@pytest.mark.parametrize(
+    "feature",
+    [
+        a if a in ("all three", "wide") else pytest.param(a, marks=pytest.mark.slow)
+        for a in FEATURES
+    ],
+)
 @pytest.mark.parametrize("design", DESIGNS)
 def test_predictions_and_intervals_hold(design, feature):
     study = study_of(design, feature)

@@ -69,6 +69,7 @@ def test_level_beyond_the_true_component():
     assert count_real(quick(2), lambda seed: related(0.7, 150, seed), 80) <= most_by_chance(80)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "options"),
     [(series, {}), (series, {"block_size": 25}), (subjects, {"groups": GROUPS})],
