@@ -130,7 +130,7 @@ def test_neither_the_seed_nor_the_order_of_rows_and_columns_picks_the_columns(ke
     for seed in range(1, 4):
         rng = np.random.default_rng(seed)
         rows, columns = rng.permutation(150), rng.permutation(60)
-        model = GradKCCA(kernel=kernel, n_nonzero=8, random_state=seed)
+        model = GradKCCA(kernel=kernel, shrinkage=0, n_nonzero=8, random_state=seed)
         assert_array_equal(
             model.fit(X[rows][:, columns], Y[rows]).x_weights_ != 0, expected[columns]
         )
