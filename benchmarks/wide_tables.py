@@ -11,7 +11,7 @@ from _common import in_new_process, load_table, memory_mib, show, timed
 from scipy import sparse
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.spline.cost import working_memory
+from sklearn_pnmcca._plan import Plan
 
 PLANTED = [
     ("dense", 300, [2000, 10]),
@@ -40,7 +40,7 @@ def planted(kind, n_rows, widths):
     warm_up()
     before = memory_mib("VmHWM")
     seconds, model = timed(partial(PostNonlinearCCA(1, views=widths).fit, X))
-    peak, estimate = memory_mib("VmHWM"), working_memory(*X.shape, 8) / 2**20
+    peak, estimate = memory_mib("VmHWM"), Plan(*X.shape).spline_bytes(8) / 2**20
     found = abs(np.corrcoef(factor.T, model.transform(X).T)[0, 1])
     sizes = np.round([peak, peak - before, estimate, len(pickle.dumps(model)) / 2**20])
     return [f"{n_rows:,} by {sum(widths):,}, {kind}", round(seconds, 1), *sizes, round(found, 2)]

@@ -1,19 +1,13 @@
-"""What the estimators share: the steps of a fit, embeddings, scores and saved state."""
+"""The methods that both kinds of CCA share: embeddings and scores."""
 
-from abc import ABCMeta, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ._data.checks import check_shape
 from ._data.pairs import (
     Pair,
     by_pair,
@@ -22,108 +16,24 @@ from ._data.pairs import (
     paired_rows,
     warn_of_wild_rows,
 )
-from ._data.splits import Splitter
-from ._data.summary import DataSummary
 from ._inputs import TableEstimator
 from ._io.alignment import check_indexes_match
 from ._io.containers import is_lazy
 from ._io.frames import labelled
-from ._io.reading import read_view
-from ._io.row_metadata import read_groups, read_weights
-from ._io.rows import Rows
-from ._io.table import Table
-from ._io.truth import read_truth
+from ._io.reading import read_truth
+from ._io.rows import read_weights
 from ._io.views import view_index
-from ._persistence import migrate, with_format_version
 from ._runtime import listed_rows, warn
 from .metrics import subspace_distance
 
 
-class Embedder(Protocol):
-    """A fitted model's map from blocks to embeddings."""
-
-    def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
-        """Side by side, each from its own columns of the block; NaN where it is absent."""
-
-    def consensus(self, block: Rows) -> np.ndarray:
-        """The embedding from all views; NaN where all are absent."""
-
-
-class BaseMultiviewCCA(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator, metaclass=ABCMeta
-):
-    """A model supplies `_check_problem`, `_fit` and `_projection`.
-
-    They see blocks of a `Table`: the used columns in view order, as float64, with NaN in place
-    of the outliers, and the covariates' basis in place of the covariates.
-    """
-
+class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
     _parameter_constraints: ClassVar[dict] = {
-        "n_components": [Interval(Integral, 1, None, closed="left")],
-        "views": [None, Integral, dict, "array-like"],
-        "block_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "outliers": [StrOptions({"auto", "keep"})],
-        "memory_limit": [Interval(Real, 0, np.inf, closed="right")],
+        **TableEstimator._parameter_constraints,
         "random_state": ["random_state"],
     }
-    # Groups as a group splitter does. Weights that are routed to a later step pass by.
-    __metadata_request__fit: ClassVar[dict] = {"groups": True, "sample_weight": False}
 
-    cv: Any = None
     correlations_: np.ndarray
-
-    @abstractmethod
-    def _check_problem(self, table: Table) -> None:
-        """Refuse what the table's shape and the parameters rule out, before any cell is read."""
-
-    @abstractmethod
-    def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
-        """Set the fitted attributes, `correlations_` among them."""
-
-    @abstractmethod
-    def _projection(self) -> Embedder:
-        """Built from the saved state, once per call of a public method."""
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Learn what the views share.
-
-        A fit that fails or is interrupted leaves the estimator as it was.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The views side by side, or the first view if ``views=None``.
-        y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
-            The second view if ``views=None``; otherwise ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Each row's relative weight, as in a survey. A row of weight 0 is absent.
-        groups : array-like of shape (n_samples,), default=None
-            For repeated measures, each row's subject. Wherever the fit holds rows out, a group
-            stays on one side.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator.
-        """
-        self._validate_params()
-        draft = object.__new__(type(self))  # copy.copy would go through the saved form
-        draft.__dict__.update(self.__dict__)
-        table = draft._read_training_table(X, y)
-        check_indexes_match(
-            [X, sample_weight, groups], ["X", "sample_weight", "groups"], together=False
-        )
-        n_rows, labels = table.n_rows, None if self.views is None else y
-        groups = read_groups(groups, n_rows)
-        table = replace(table, units=groups).weighted(read_weights(sample_weight, n_rows))
-        check_shape(table, self._fewest_components)
-        draft._check_problem(table)
-        table, summary = draft._summarise(table)
-        splitter = Splitter(self.cv, n_rows, groups, labels, table.row_numbers, summary.block_size)
-        draft.block_size_ = 1 if splitter.is_given else summary.block_size
-        draft._fit(table, summary, splitter)
-        self.__dict__ = draft.__dict__
-        return self
 
     def transform(self, X: Any) -> Any:
         """Embed rows in the shared space.
@@ -140,8 +50,7 @@ class BaseMultiviewCCA(
             mean and unit variance on the training rows. ``embedding="joint"`` scales it and adds
             each view's own components. Dask input gives a lazy array.
         """
-        check_is_fitted(self)
-        embedding = self._read(X).map(self._embedding(), self._n_features_out)
+        embedding = self._reader_of(X).read(X).map(self._model.embedding, self._n_features_out)
         return _fill_absent_rows(embedding, count_them=True)
 
     def transform_views(
@@ -188,9 +97,8 @@ class BaseMultiviewCCA(
         """
         check_is_fitted(self)
         view = view_index(view, self.view_names_)
-        table = read_view(self._schema, X_view, view, allow_nan=self._allows_nan)
-        embed = partial(self._projection().embed_views, [view])
-        embedding = self._cleaning().of(table).map(embed, self.n_components_)
+        embed = partial(self._model.projection.embed_views, [view])
+        embedding = self._model.reader.read_view(X_view, view).map(embed, self.n_components_)
         embedding = _fill_absent_rows(embedding, count_them=True)
         return labelled(embedding, self._component_names, X_view, as_frame)
 
@@ -242,15 +150,15 @@ class BaseMultiviewCCA(
             components that it can hold.
         """
         check_is_fitted(self)
-        if y is not None and not self._y_is_view:
+        if y is not None and not self._schema.y_is_view:
             check_indexes_match([X, y, sample_weight], ["X", "y", "sample_weight"], together=False)
             truth = read_truth(y, self._fewest_components)
-            shared = self._read(X).map(self._shared_embedding(), self.n_components_)
+            shared = self._reader_of(X).read(X).map(self._model.shared, self.n_components_)
             embedding = _fill_absent_rows(np.asarray(shared), count_them=True)
             leading = embedding[:, : truth.shape[1]]  # "auto" may have found more
             return -subspace_distance(truth, leading, sample_weight=sample_weight)
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
-        holds = self._holds
+        holds = self._model.projection.holds
         distances = [
             subspace_distance(a[:, both], b[:, both], sample_weight=weights)
             for (i, j), (a, b, weights) in pairs.items()
@@ -264,11 +172,6 @@ class BaseMultiviewCCA(
         return len(self.correlations_)
 
     @property
-    def _holds(self) -> np.ndarray:
-        """(n_views, n_components): all, unless a view is too narrow for some."""
-        return np.ones((len(self.views_), self.n_components_), dtype=bool)
-
-    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
@@ -276,18 +179,10 @@ class BaseMultiviewCCA(
     def _component_names(self) -> list[str]:
         return list(self.get_feature_names_out()[: self.n_components_])
 
-    def _embedding(self) -> Callable[[Rows], np.ndarray]:
-        """What `transform` makes of a block."""
-        return self._shared_embedding()
-
-    def _shared_embedding(self) -> Callable[[Rows], np.ndarray]:
-        projection = self._projection()
-        return partial(projection.embed_views, [0]) if self._y_is_view else projection.consensus
-
     def _embed(self, X: Any, y: Any) -> Any:
         """The views' embeddings side by side, from one pass, so that their rows are paired."""
-        table, projection = self._read(X, y), self._projection()
-        n_views = 1 if self._y_is_view and y is None else len(self.views_)
+        table, projection = self._reader_of(X).read(X, y), self._model.projection
+        n_views = 1 if self._schema.y_is_view and y is None else len(self.views_)
         return table.map(
             partial(projection.embed_views, range(n_views)), n_views * self.n_components_
         )
@@ -313,12 +208,6 @@ class BaseMultiviewCCA(
         tags.target_tags.required = self.views is None
         tags.target_tags.multi_output = tags.input_tags.sparse = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return with_format_version(super().__getstate__())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrate(state))
 
 
 def _fill_absent_rows(

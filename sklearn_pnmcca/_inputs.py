@@ -1,26 +1,39 @@
-"""How an estimator reads its arguments: what `fit` learns of the columns, and later calls obey."""
+"""The steps that every estimator's fit takes before its own, and the state that it leaves."""
 
-from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar
+from abc import ABCMeta, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._data.checks import check_summary, warn_of_summary
+from ._data.checks import check_shape, check_summary, warn_of_summary
 from ._data.cleaning import Cleaning
 from ._data.contradictions import Screen
-from ._data.covariates import Terms, check_something_is_left, check_terms, choose_terms, with_basis
-from ._data.outliers import mask_outliers
+from ._data.covariates import (
+    check_something_is_left,
+    check_terms,
+    choose_terms,
+    count_effects,
+    with_basis,
+)
+from ._data.outliers import columns_with_rare_groups, mask_outliers
+from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
-from ._io.categories import covariate_levels
+from ._io.alignment import check_indexes_match
 from ._io.containers import as_columns, header
 from ._io.reading import read_table
-from ._io.rows import Rows
+from ._io.rows import read_groups, read_weights
 from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
+from ._model import FittedModel, Reader
+from ._persistence import migrate, with_format_version
+from ._plan import Plan
 
 BOTH_FORMS = (
     "Give the second view as y, as in fit(X, y), or put the views side by side in X and set "
@@ -28,17 +41,147 @@ BOTH_FORMS = (
 )
 
 
-class TableEstimator(BaseEstimator):
-    """Turns X and y into a `Table` of clean blocks."""
+@dataclass
+class TrainingSet:
+    """A table whose blocks come clean, and all that is known of it before any training."""
 
-    _outlier_consequence: ClassVar[str]  # ends the warning about extreme cells
+    reader: Reader
+    table: Table
+    summary: DataSummary
+    splitter: Splitter
+    plan: Plan
+    whole: "TrainingSet | None" = None  # if this is a part of one
+
+    @cached_property
+    def has_rare_group(self) -> np.ndarray:
+        """The columns in which some rows lie far from the rest, as they do in another view."""
+        if self.whole is not None:
+            return self.whole.has_rare_group
+        return columns_with_rare_groups(self.summary.marginals, self.table, self.summary.sample)
+
+    def part(self, table: Table, n_components: int) -> Self:
+        """For some of the rows, or other weights. What was decided about the columns stands."""
+        cleaning, block_size = self.reader.cleaning, self.summary.block_size
+        masked = table.cleaned(partial(mask_outliers, cleaning.bounds))
+        summary = summarise_table(masked, self.plan.n_sampled, True, block_size)
+        check_summary(table, summary, n_components)
+        summary.rows, summary.block_size = with_basis(cleaning.terms, summary.rows), block_size
+        splitter = replace(self.splitter, row_numbers=table.row_numbers)
+        return replace(self, table=table, summary=summary, splitter=splitter, whole=self)
+
+
+class TableEstimator(BaseEstimator, metaclass=ABCMeta):
+    """An estimator supplies `_specify` and `_fit`."""
+
+    _parameter_constraints: ClassVar[dict] = {
+        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "views": [None, Integral, dict, "array-like"],
+        "cv": ["cv_object"],
+        "block_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "outliers": [StrOptions({"auto", "keep"})],
+        "memory_limit": [Interval(Real, 0, np.inf, closed="right")],
+        "verbose": ["verbose"],
+    }
+    # Groups as a group splitter does. Weights that are routed to a later step pass by.
+    __metadata_request__fit: ClassVar[dict] = {"groups": True, "sample_weight": False}
 
     n_components: Any
     views: Any
+    cv: Any
     outliers: str
     block_size: int | str
     covariates: Any = None
     views_: list[list[int]]
+    _model: FittedModel
+
+    @abstractmethod
+    def _specify(self, schema: Schema, X: Any, plan: Plan) -> Any:
+        """The parameters, resolved. What they or the size rule out is refused here."""
+
+    @abstractmethod
+    def _fit(self, spec: Any, data: TrainingSet) -> None:
+        """Set `_model` and the fitted attributes."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn what the views share.
+
+        A fit that fails or is interrupted leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The views side by side, or the first view if ``views=None``.
+        y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
+            The second view if ``views=None``; otherwise ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's relative weight, as in a survey. A row of weight 0 is absent.
+        groups : array-like of shape (n_samples,), default=None
+            For repeated measures, each row's subject. Wherever the fit holds rows out, a group
+            stays on one side.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        self._validate_params()
+        draft = self._draft()
+        draft._fit(*draft._prepare(X, y, sample_weight, groups))
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Any, TrainingSet]:
+        """The spec and the training set. No cell is read before the spec stands."""
+        schema, table, splitter = self._read_training_table(X, y, sample_weight, groups)
+        plan = Plan(table.n_rows, table.n_columns, tuple(filter(None, schema.n_levels)))
+        spec = self._specify(schema, as_columns(X, "X"), plan)
+        summary = summarise_table(table, plan.n_sampled, self.outliers == "keep", self.block_size)
+        cleaning = self._learn_cleaning(schema, table, summary, plan)
+        self.views_, self.n_samples_used_ = schema.views, summary.n_rows_used
+        self.block_size_ = 1 if splitter.is_given else summary.block_size
+        return spec, TrainingSet(
+            Reader(schema, cleaning, table.allow_nan),
+            table.cleaned(cleaning.in_training),
+            summary,
+            replace(splitter, block_size=summary.block_size),
+            replace(plan, n_effects=count_effects(cleaning.terms)),
+        )
+
+    def _read_training_table(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> tuple[Schema, Table, Splitter]:
+        columns = as_columns(X, "X", min_rows=2)
+        try:
+            validate_data(self, header(columns), y, skip_check_array=True)
+        except ValueError as error:
+            if y is None and self.views is None:
+                raise ValueError(f"{error} {BOTH_FORMS}") from error
+            raise
+        second = as_columns(y, "y", allow_1d=True) if self.views is None else None
+        schema = Schema.of(self.views, columns, second, self.covariates)
+        table = read_table(schema, columns, y, allow_nan=get_tags(self).input_tags.allow_nan)
+        names = ["X", "sample_weight", "groups"]
+        check_indexes_match([X, sample_weight, groups], names, together=False)
+        n_rows, labels = table.n_rows, None if self.views is None else y
+        groups = read_groups(groups, n_rows)
+        table = replace(table, units=groups).weighted(read_weights(sample_weight, n_rows))
+        check_shape(table, self._fewest_components)
+        return schema, table, Splitter(self.cv, n_rows, groups, labels, table.row_numbers)
+
+    def _learn_cleaning(
+        self, schema: Schema, table: Table, summary: DataSummary, plan: Plan
+    ) -> Cleaning:
+        """Also check the summary, and give its rows their basis."""
+        check_summary(table, summary, self._fewest_components)
+        warn_of_summary(table, summary)
+        screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
+        if self.outliers == "auto":
+            screen.learn_views(summary.rows, plan)
+        terms = choose_terms(summary.rows, schema.n_levels)
+        check_terms(terms, table, self._fewest_components)
+        summary.rows = with_basis(terms, summary.rows)
+        check_something_is_left(summary.rows, ~summary.is_constant, table)
+        return Cleaning(summary.bounds, screen, terms)
 
     @property
     def view_names_(self) -> list[str]:
@@ -53,7 +196,7 @@ class TableEstimator(BaseEstimator):
     @property
     def outlier_bounds_(self) -> np.ndarray:
         check_is_fitted(self)
-        return self._outlier_bounds[:, np.argsort(np.concatenate(self.views_))]
+        return self._model.reader.cleaning.bounds[:, self._schema.input_order()]
 
     @property
     def _fewest_components(self) -> int:
@@ -61,81 +204,47 @@ class TableEstimator(BaseEstimator):
 
     @property
     def _schema(self) -> Schema:
-        return Schema(**self._schema_state)
+        return self._model.reader.schema
 
-    @property
-    def _screen(self) -> Screen:
-        return Screen(self._schema.widths, self._screen_state)
+    def _draft(self) -> Self:
+        draft = object.__new__(type(self))  # copy.copy would go through the saved form
+        draft.__dict__.update(self.__dict__)
+        draft.__dict__.pop("cv_results_", None)  # which not every fit sets
+        return draft
 
-    @property
-    def _y_is_view(self) -> bool:
-        return self._schema.y_is_view
-
-    @property
-    def _allows_nan(self) -> bool:
-        return get_tags(self).input_tags.allow_nan
-
-    def _summarise(self, table: Table) -> tuple[Table, DataSummary]:
-        """Check the training table, and learn how to clean it and later ones."""
-        summary = summarise_table(table, self.outliers == "keep", self.block_size)
-        check_summary(table, summary, self._fewest_components)
-        warn_of_summary(table, summary, self._outlier_consequence)
-        self._outlier_bounds, self.n_samples_used_ = summary.bounds, summary.n_rows_used
-        screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
-        if self.outliers == "auto":
-            screen.learn_views(summary.rows)
-        self._screen_state = screen.state
-        self._covariate_terms = choose_terms(summary.rows, self._schema.n_levels)
-        check_terms(self._covariate_terms, table, self._fewest_components)
-        summary.rows = with_basis(self._covariate_terms, summary.rows)
-        check_something_is_left(summary.rows, ~summary.is_constant, table)
-        return table.cleaned(partial(_clean, summary.bounds, self._covariate_terms)), summary
-
-    def _cleaning(self, screened: bool = True) -> Cleaning:
-        screen = self._screen if screened and self._screen.knows_views else None
-        return Cleaning(
-            self._outlier_bounds, screen, self._covariate_terms, self._outlier_consequence
-        )
-
-    def _read_training_table(self, X: Any, y: Any) -> Table:
-        """Also record the columns that later calls must have."""
-        X = as_columns(X, "X", min_rows=2)
-        try:
-            validate_data(self, header(X), y, skip_check_array=True)
-        except ValueError as error:
-            if y is None and self.views is None:
-                raise ValueError(f"{error} {BOTH_FORMS}") from error
-            raise
-        second = as_columns(y, "y", allow_1d=True) if self.views is None else None
-        schema = Schema.of(self.views, X, second, self.covariates)
-        self._schema_state, self.views_ = vars(schema), schema.views
-        return read_table(schema, X, y, allow_nan=self._allows_nan)
-
-    def _read(
-        self, X: Any, y: Any = None, *, skip: int | None = None, screened: bool = True
-    ) -> Table:
-        """New rows, without the outliers or, if `screened`, the cells that are contradicted."""
+    def _reader_of(self, X: Any) -> Reader:
+        """Once scikit-learn has checked X against what `fit` saw."""
+        check_is_fitted(self)
         X = as_columns(X, "X")
         try:
             validate_data(self, header(X), reset=False, skip_check_array=True)
         except ValueError as error:
             advice = describe_mismatch(self._schema.x_labels, X, "X")
             raise ValueError(f"{error}\n{advice}".strip()) from error
-        table = read_table(self._schema, X, y, allow_nan=self._allows_nan, skip=skip)
-        return self._cleaning(screened).of(table)
+        return self._model.reader
 
-    def _read_with_own_basis(self, X: Any, y: Any) -> Rows:
-        """New rows, whose covariates have knots and levels of their own."""
-        fitted, cleaning = self._schema, self._cleaning()
-        levels = covariate_levels(as_columns(X, "X"), fitted.covariates)
-        schema = replace(fitted, x_levels=fitted.x_levels | levels)
-        table = read_table(schema, X, y)
-        rows, findings = cleaning.set_aside(table.load())
-        cleaning.warn(findings, table)
-        terms = choose_terms(rows, schema.n_levels)
-        check_terms(terms, table, self._fewest_components)
-        return with_basis(terms, rows)
+    def __getstate__(self) -> dict[str, Any]:
+        return with_format_version(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrate(state))
 
 
-def _clean(bounds: np.ndarray, terms: Terms, block: Rows) -> Rows:
-    return with_basis(terms, mask_outliers(bounds, block))
+def fitted_model(estimator: TableEstimator) -> Any:
+    """For `inspection` and `plotting`."""
+    return estimator._model
+
+
+class Refits:
+    """Fits of one estimator to the same table under other weights. It is read and cleaned once."""
+
+    def __init__(self, template: TableEstimator, X: Any, y: Any, weights: Any, groups: Any) -> None:
+        self.X, self.data = as_columns(X, "X"), template._prepare(X, y, weights, groups)[1]
+        self.template = template
+
+    def fit(self, weights: np.ndarray, **params: Any) -> Any:
+        draft, data = self.template._draft().set_params(**params), self.data
+        table = data.table.weighted(weights[data.table.row_number(slice(None))])
+        spec = draft._specify(data.reader.schema, self.X, data.plan)
+        draft._fit(spec, data.part(table, draft._fewest_components))
+        return draft

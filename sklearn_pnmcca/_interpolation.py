@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ._jit import compiled
 from ._linalg import LARGEST
+from ._runtime import compiled
 
 TILE_ROWS = 512
 

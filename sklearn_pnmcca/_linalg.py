@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 LARGEST = 1e100  # keeps squares finite
 SCREEN_CELLS = 2**22
@@ -72,6 +73,15 @@ def principal_axes(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     squares, right = range_of(tall.T @ tall)
     left = tall @ (right / np.sqrt(squares))
     return (right, squares, left) if is_wide else (left, squares, right)
+
+
+def leading_axes(columns: np.ndarray, count: int, most_exact: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` falling sums of squares, and their principal axes."""
+    if min(columns.shape) <= max(most_exact, count):
+        _, squares, axes = principal_axes(columns)
+        return squares[:count], axes[:, :count]
+    _, sizes, axes = randomized_svd(columns, count, random_state=0)
+    return sizes**2, axes.T
 
 
 def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

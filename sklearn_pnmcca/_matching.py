@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._jit import compiled
+from ._runtime import compiled
 
 N_STRANGERS = 128  # a fixed number keeps the cost linear
 

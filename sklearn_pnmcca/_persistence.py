@@ -1,23 +1,52 @@
-"""Saved state: its format number, and the way from each earlier format to the next."""
+"""Saved state: its form, its number, and the way from each earlier format to the next."""
 
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
-
-from ._data.outliers import no_bounds
 
 FORMAT_VERSION = 3
 
 State = dict[str, Any]
+T = TypeVar("T")
+
+_KINDS: dict[str, type] = {}
+
+
+@dataclass_transform(eq_default=False)
+def saved(cls: type[T]) -> type[T]:
+    """Make a dataclass that is part of a fitted model. Its name and its fields are the format."""
+    _KINDS[cls.__name__] = cls
+    return dataclass(eq=False)(cls)
+
+
+def to_state(value: Any) -> Any:
+    """Arrays and plain containers, so that a saved model names no class but its estimator."""
+    if type(value) is list:
+        return list(map(to_state, value))
+    if not is_dataclass(value):
+        return value
+    parts = {each.name: to_state(getattr(value, each.name)) for each in fields(value)}
+    return {"kind": type(value).__name__, **parts}
+
+
+def from_state(state: Any) -> Any:
+    if type(state) is list:
+        return list(map(from_state, state))
+    if type(state) is not dict or "kind" not in state:
+        return state
+    parts = {name: from_state(each) for name, each in state.items() if name != "kind"}
+    return _KINDS[state["kind"]](**parts)
 
 
 def with_format_version(state: State) -> State:
-    return {**state, "_format_version": FORMAT_VERSION}
+    model = {"_model": to_state(state["_model"])} if "_model" in state else {}
+    return {**state, **model, "_format_version": FORMAT_VERSION}
 
 
-def migrate(saved: State) -> State:
+def migrate(given: State) -> State:
     """An estimator's attributes in today's format."""
-    state = dict(saved)
+    state = dict(given)
     version = state.pop("_format_version")
     if version > FORMAT_VERSION:
         raise ValueError(
@@ -26,7 +55,7 @@ def migrate(saved: State) -> State:
         )
     for step in MIGRATIONS[version - 1 :]:
         step(state)
-    return state
+    return state | ({"_model": from_state(state["_model"])} if "_model" in state else {})
 
 
 def _from_format_1(state: State) -> None:
@@ -58,20 +87,35 @@ def _from_format_1(state: State) -> None:
     state.update({f"{name}_": tuple(each[name] for each in kernels) for name in kernels[0]})
     state["shrinkage_"] = (0.0, 0.0)
     state["_scalings"] = [dict(scaling) for scaling in state["_scalings"]]
-    bounds = [no_bounds(len(columns)) for columns in state["views_"]]
+    bounds = [np.tile([[-np.inf], [np.inf]], len(columns)) for columns in state["views_"]]
     for view, scaling in zip(bounds, state["_scalings"], strict=True):
         view[:, scaling["used"]] = scaling.pop("fences")
     state["_outlier_bounds"] = np.hstack(bounds)
 
 
 def _from_format_2(state: State) -> None:
-    """The predictor needs the fitted curves, so `PostNonlinearCCA` converts that itself."""
+    """`PostNonlinearCCA` needs its own classes for the rest, and so converts that itself."""
     state["block_size"] = "auto"
     for name, default in {"degree": 2, "coef0": 1.0}.items():  # set, they now imply their kernel
         if name in state and np.array_equal(state[name], default):
             state[name] = None
-    if "views_" in state:
-        state.update(block_size_=1, _screen_state={"covariances": []})
+    if "views_" not in state:
+        return
+    schema = {"kind": "Schema", "n_inputs": state["n_features_in_"], **state.pop("_schema_state")}
+    cleaning = {"bounds": state.pop("_outlier_bounds"), "terms": state.pop("_covariate_terms")}
+    reader: State = {"schema": schema, "cleaning": {"kind": "Cleaning", "screen": None, **cleaning}}
+    reader |= {"kind": "Reader", "allows_nan": "network" in state}
+    projection = None
+    if "_view_states" in state:
+        projection = {
+            "kind": "KernelProjection",
+            "widths": list(map(len, state["views_"])),
+            "scalings": state.pop("_scalings"),
+            "states": state.pop("_view_states"),
+            "consensus_scale": state.pop("_consensus_scale"),
+        }
+    state["block_size_"] = 1
+    state["_model"] = {"kind": "FittedModel", "reader": reader, "projection": projection}
 
 
 MIGRATIONS = (_from_format_1, _from_format_2)

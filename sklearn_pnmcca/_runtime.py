@@ -1,4 +1,4 @@
-"""What a fit may use of the machine: memory, threads and the terminal."""
+"""What a fit may use of the machine: memory, threads, the compiler and the terminal."""
 
 import sys
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -45,6 +45,10 @@ def thread_budget() -> int:
 def single_threaded() -> Iterator[None]:
     """Hold BLAS and torch to one thread: more only slow small matrices, and change rounding."""
     with ExitStack() as stack:
+        # torch's own count also governs its MKL, which no longer follows OpenMP once it is set.
+        if (torch := sys.modules.get("torch")) and (n_threads := torch.get_num_threads()) > 1:
+            torch.set_num_threads(1)
+            stack.callback(torch.set_num_threads, n_threads)
         stack.enter_context(_thread_pools().select(user_api="openmp").limit(limits=1))
         # BLAS has one limit for the process. A second thread would take 1 for the value to restore.
         if _BLAS_OWNER.acquire(blocking=False):
@@ -110,3 +114,14 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first use, without the GIL. The result is cached if anywhere can be written."""
+    from numba import njit  # slow to import, and GradKCCA seldom needs it
+
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:
+        return njit(**options)(function)

@@ -9,7 +9,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from ._data.pairs import held_by_both, paired_rows
-from ._io.row_metadata import read_weights
+from ._io.rows import read_weights
 from ._linalg import orthonormal_basis, unit_columns
 from ._wrappers import unwrap
 

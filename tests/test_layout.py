@@ -12,11 +12,11 @@ import sklearn_pnmcca
 
 ROOT = Path(sklearn_pnmcca.__file__).parent
 LAYERS = [
-    ["_linalg", "_runtime", "_jit", "_selection"],
+    ["_linalg", "_runtime", "_selection", "_plan", "_persistence"],
     ["_io", "_matching", "_interpolation", "_novelty"],
-    ["_data"],
-    ["_wrappers", "_readout", "_persistence"],
-    ["metrics", "datasets", "_inputs", "_diagnostics"],
+    ["_data", "_wrappers"],
+    ["metrics", "datasets", "_model", "_diagnostics"],
+    ["_inputs"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],
     ["inspection"],

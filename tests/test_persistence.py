@@ -37,7 +37,7 @@ def through_skops(model):
 def test_round_trip(make_model, table, round_trip):
     model = make_model().fit(table)
     loaded = round_trip(model)
-    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_equal(loaded.__getstate__(), model.__getstate__())
     assert_array_equal(loaded.transform(table), model.transform(table))
 
 

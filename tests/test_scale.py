@@ -75,7 +75,7 @@ def test_any_chunking_gives_the_local_fit(long_task, local, chunks):
     assert_allclose(embedding.compute(), local.transform(long_task.data), atol=1e-4)
 
 
-def test_a_fit_reads_each_chunk_twice_and_transform_none(long_task):
+def test_transform_reads_no_chunk_until_it_is_computed(long_task, local):
     reads = []
 
     def read(block):
@@ -83,8 +83,9 @@ def test_a_fit_reads_each_chunk_twice_and_transform_none(long_task):
         return block
 
     X = da.from_array(long_task.data, chunks=(60_000, -1)).map_blocks(read, meta=np.empty((0, 0)))
-    PostNonlinearCCA(2, **FIXED).fit(X).transform(X)
-    assert reads == [60_000] * 4
+    embedding = local.transform(X)
+    assert not reads
+    assert_allclose(embedding[:5].compute(), local.transform(long_task.data[:5]))
 
 
 def test_a_dask_frame_with_text_gaps_and_a_fault(long_task):

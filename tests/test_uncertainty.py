@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
-from sklearn_pnmcca._data.missing import FactorImputer, GaussianImputer
+from sklearn_pnmcca._data.gaussian import FactorGaussian, FullGaussian
 from sklearn_pnmcca.inspection import bootstrap_components, column_residuals, component_significance
 from sklearn_pnmcca.plotting import (
     DistortionDisplay,
@@ -70,10 +70,11 @@ def test_impute_fills_gaps_and_nothing_else():
 
 def test_residuals_are_the_textbook_conditionals():
     rng = np.random.default_rng(0)
-    factors, own = rng.normal(size=(6, 2)), rng.uniform(0.1, 1, 6)
+    factors = rng.uniform(-0.7, 0.7, (6, 2))
+    own = 1 - (factors**2).sum(axis=1)
     covariance, rows = factors @ factors.T + np.diag(own), rng.normal(size=(2, 6))
     rows[1, 4:] = np.nan
-    for imputer in GaussianImputer(covariance, 0), FactorImputer(factors, own):
+    for imputer in FullGaussian(covariance, 0), FactorGaussian(factors, 0):
         found = imputer.given_rest(rows)[0]
         assert_array_equal(np.isnan(found), np.isnan(rows))
         for row, residual, rest in zip(rows, found[:, 0], [slice(1, 6), slice(1, 4)], strict=True):

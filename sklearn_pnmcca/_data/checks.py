@@ -11,8 +11,6 @@ from .census import CELLS_NAMED, Cells
 from .outliers import suspected_code
 from .summary import DataSummary
 
-KEEP = "Fit with outliers='keep' to use them as they are."
-
 
 def check_shape(table: Table, n_components: int) -> None:
     """The checks that need no cell of the table."""
@@ -72,7 +70,7 @@ def most_components(table: Table, summary: DataSummary) -> int:
     return int(max(min(links.min() // 2 - 2, rank), 1))
 
 
-def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str) -> None:
+def warn_of_summary(table: Table, summary: DataSummary) -> None:
     if empty := summary.census.empty:
         rows = listed_rows(table.row_number(np.array(empty)))
         warn(f"{len(empty)} row(s) have no value in any view and are left out of the fit: {rows}.")
@@ -81,7 +79,7 @@ def warn_of_summary(table: Table, summary: DataSummary, outlier_consequence: str
         warn(
             f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}."
         )
-    warn_of_outliers(summary.outliers, table, outlier_consequence)
+    warn_of_outliers(summary.outliers, table)
     codes = [
         f"{code[0]:g} in {code[1]} rows of {table.labels[column]}"
         for column, marginal in summary.described.items()
@@ -99,19 +97,19 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def warn_of_outliers(cells: Cells, table: Table, consequence: str) -> None:
+def warn_of_outliers(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
             f"{cells.n_cells} extreme cell(s) are outliers, far outside the rest of their column: "
-            f"{_listed(cells, table)}. {consequence} {KEEP}"
+            f"{_listed(cells, table)}. {_consequence(table)}"
         )
 
 
-def warn_of_contradictions(cells: Cells, table: Table, consequence: str) -> None:
+def warn_of_contradictions(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
             f"{cells.n_cells} cell(s) are flatly contradicted by the rest of their view, as a code "
-            f"or a dead sensor would be: {_listed(cells, table)}. {consequence} {KEEP}"
+            f"or a dead sensor would be: {_listed(cells, table)}. {_consequence(table)}"
         )
 
 
@@ -121,6 +119,11 @@ def warn_of_wild_cells(cells: Cells, table: Table) -> None:
             f"{cells.n_cells} cell(s) lie far outside the training range, so their rows' "
             f"predictions are guesses: {_listed(cells, table)}. Replace any fault with NaN."
         )
+
+
+def _consequence(table: Table) -> str:
+    fate = "are treated as missing" if table.allow_nan else "count as their column's mean"
+    return f"They {fate}. Fit with outliers='keep' to use them as they are."
 
 
 def _listed(cells: Cells, table: Table) -> str:

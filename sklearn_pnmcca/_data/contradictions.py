@@ -5,17 +5,17 @@ views agree by construction.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from .._io.rows import Rows
 from .._linalg import view_slices
-from .covariance import estimate_covariance, saved_covariance
-from .missing import Imputer
-from .normal_scores import TAIL_SCORE, NormalScores
-from .outliers import HANDFUL, OUTLIER_ODDS, SHORTEST_STEP, TAIL_SHARE
+from .._persistence import saved
+from .._plan import Plan
+from .gaussian import Gaussian, fit_gaussian
+from .marginals import TAIL_SCORE, TAIL_SHARE, NormalScores
+from .outliers import HANDFUL, OUTLIER_ODDS, SHORTEST_STEP
 
 FLATLY = 6.0  # standard deviations
 # Errors can have long tails, so a cell must also be worse than any in training, by either margin.
@@ -24,32 +24,35 @@ PINNED = 1 / 3  # the deviation left in a column of which its view explains nine
 LEEWAY = 2.0  # past the training range, a cell may lie this many times as far out as the others
 
 
+@saved
 class Screen:
-    """State: the fields of `NormalScores`; per side and column, the distance of the range's end
-    from the median (`reach`) and the log of the longest `step` that its tail could make from there;
-    each view's covariance; and the `limits` of each column's residuals.
-    """
-
-    def __init__(self, widths: Sequence[int], state: dict[str, Any]) -> None:
-        self.spans, self.state = view_slices(widths), state
+    widths: list[int]
+    table: NormalScores
+    reach: np.ndarray  # (2, n_columns): the distance of each end of the range from the median
+    step: np.ndarray  # the log of the longest step that its tail could make from there
+    models: list[Gaussian]  # per view; without them, no cell is contradicted
+    limits: np.ndarray  # of each column's residuals
 
     @classmethod
     def of(cls, widths: Sequence[int], table: NormalScores, n_observed: np.ndarray | int) -> Self:
-        """One that knows which cells are wild, but has no covariances and contradicts none."""
-        return cls(widths, table._asdict() | _tails(table, n_observed) | {"covariances": []})
+        """One that knows only which cells are wild."""
+        reach, step = _tails(table, n_observed)
+        return cls(list(widths), table, reach, step, [], np.full(sum(widths), FLATLY))
 
-    def learn_views(self, rows: Rows) -> None:
+    def learn_views(self, rows: Rows, plan: Plan) -> None:
         scores = self._scores_of(rows.cells, slice(None))[0]
-        self.state["covariances"] = [_covariance(scores[:, span], rows) for span in self.spans]
-        self.state["limits"] = np.full(scores.shape[1], FLATLY)
-        for imputer, span in zip(self._imputers, self.spans, strict=True):
-            worst = np.nan_to_num(np.abs(imputer.given_rest(scores[:, span])[0])).max(axis=0)
+        for span, width in zip(self.spans, self.widths, strict=True):
+            model = fit_gaussian(scores[:, span], rows.shares, plan.n_factors(width))[1]
+            # No cell is contradicted by less than a whole deviation of its column.
+            self.models.append(model.with_unit_variances(FLATLY**-2))
+            residuals = self.models[-1].given_rest(scores[:, span])[0]
+            worst = np.nan_to_num(np.abs(residuals)).max(axis=0)
             limits = np.minimum(OWN_MARGIN * worst, VIEW_MARGIN * worst.max())
-            self.state["limits"][span] = limits.clip(min=FLATLY)
+            self.limits[span] = limits.clip(min=FLATLY)
 
     @property
-    def knows_views(self) -> bool:
-        return bool(self.state["covariances"])
+    def spans(self) -> list[slice]:
+        return view_slices(self.widths)
 
     def wild(self, cells: np.ndarray) -> np.ndarray:
         """Which cells lie further past the training range than their column's tail explains."""
@@ -57,7 +60,7 @@ class Screen:
 
     def contradicted(self, cells: np.ndarray) -> np.ndarray:
         found = np.zeros(cells.shape, dtype=bool)
-        for view, span in enumerate(self.spans):
+        for view, span in enumerate(self.spans[: len(self.models)]):
             if span.stop - span.start > 1 and not np.isnan(cells[:, span]).all():
                 self._mark(view, cells[:, span], found[:, span])
         return found
@@ -65,18 +68,18 @@ class Screen:
     def _mark(self, view: int, cells: np.ndarray, found: np.ndarray) -> None:
         """The worst cell of a row first, as it makes those that resemble it look wrong too."""
         inside, beyond, is_alien = self._scores_of(cells, self.spans[view])
-        imputer, limit = self._imputers[view], self.state["limits"][self.spans[view]]
+        model, limit = self.models[view], self.limits[self.spans[view]]
         scores = inside + beyond
         is_wild = np.abs(scores) > FLATLY
         rows = np.flatnonzero(is_wild.any(axis=1))
         found[rows] = _repeats(np.where(is_wild[rows], cells[rows], np.nan))
-        is_suspect = is_wild | (np.abs(imputer.given_rest(scores)[0]) > limit)
+        is_suspect = is_wild | (np.abs(model.given_rest(scores)[0]) > limit)
         rows = np.flatnonzero(is_suspect.any(axis=1))
         for _ in range(HANDFUL):
             if not len(rows):
                 break
             kept = np.where(found[rows], np.nan, inside[rows])
-            sizes = np.nan_to_num(_discord(imputer, kept, beyond[rows], is_alien[rows]))
+            sizes = np.nan_to_num(_discord(model, kept, beyond[rows], is_alien[rows]))
             n_left, n_wild = (~np.isnan(kept)).sum(axis=1), (is_wild[rows] & ~found[rows]).sum(1)
             sizes[(n_left < 2) | (2 * n_wild > n_left)] = 0  # there is no rest to trust
             sizes /= np.where(is_wild[rows], FLATLY, limit)
@@ -91,7 +94,7 @@ class Screen:
         Also which cells are alien to their column: a long step beyond its range, or a whole number
         of another sign, such as 0 or -200.
         """
-        table = NormalScores(self.state["values"][span], self.state["scores"][span])
+        table = NormalScores(self.table.values[span], self.table.scores[span])
         clipped = cells.clip(*table.ends)
         inside, beyond = table.at(clipped), np.zeros(cells.shape)
         rows, columns = np.divmod(
@@ -99,7 +102,7 @@ class Screen:
         )
         values, nearest = cells[rows, columns], clipped[rows, columns]
         side, excess = (values > nearest).astype(int), np.abs(values - nearest)
-        reach, step = (self.state[name][:, span][side, columns] for name in ("reach", "step"))
+        reach, step = (each[:, span][side, columns] for each in (self.reach, self.step))
         steps = (np.log(reach + excess) - np.log(reach)) / step
         beyond[rows, columns] = steps * (np.where(side, FLATLY, -FLATLY) - inside[rows, columns])
         is_alien = np.zeros(cells.shape, dtype=bool)
@@ -107,12 +110,8 @@ class Screen:
         is_alien[rows, columns] = is_code | (excess > (SHORTEST_STEP - 1) * reach)
         return inside, beyond, is_alien
 
-    @cached_property
-    def _imputers(self) -> list[Imputer]:
-        return [saved_covariance(each).imputer() for each in self.state["covariances"]]
 
-
-def _tails(table: NormalScores, n_observed: np.ndarray | int) -> dict[str, np.ndarray]:
+def _tails(table: NormalScores, n_observed: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """As for outliers in training, but at odds that allow for the number of columns."""
     median, *tails = table.quantiles(0, -TAIL_SCORE, TAIL_SCORE)
     reach, inner = np.abs(table.ends - median), np.abs(tails - median)
@@ -122,17 +121,11 @@ def _tails(table: NormalScores, n_observed: np.ndarray | int) -> dict[str, np.nd
     hill = -np.log((inner / reach).clip(min=1e-300)) / np.log(2 * n_in_tail)
     hill = np.where(n_in_tail < 3, 1.0, hill.clip(max=1))  # of fewer, it is chance
     step = (hill * np.log(OUTLIER_ODDS * len(median))).clip(min=np.log(SHORTEST_STEP))
-    return {"reach": reach, "step": np.where(is_constant, np.inf, step)}
-
-
-def _covariance(scores: np.ndarray, rows: Rows) -> dict[str, np.ndarray]:
-    """No cell is contradicted by less than a whole deviation of its column."""
-    covariance = estimate_covariance(scores, rows.shares, None)[1].with_unit_variances()
-    return vars(covariance) | {"ridge": np.maximum(covariance.ridge, FLATLY**-2)}
+    return reach, np.where(is_constant, np.inf, step)
 
 
 def _discord(
-    imputer: Imputer, inside: np.ndarray, beyond: np.ndarray, is_alien: np.ndarray
+    model: Gaussian, inside: np.ndarray, beyond: np.ndarray, is_alien: np.ndarray
 ) -> np.ndarray:
     """Each cell's distance, in deviations, from all that the others' extrapolation could mean.
 
@@ -140,7 +133,7 @@ def _discord(
     """
     ends = []
     for leeway in 0, LEEWAY:
-        residuals, deviations = imputer.given_rest(inside + leeway * beyond)
+        residuals, deviations = model.given_rest(inside + leeway * beyond)
         ends.append(residuals + (1 - leeway) * beyond / deviations)
     distances = np.maximum(np.minimum(*ends), -np.maximum(*ends)).clip(min=0)
     return distances * (is_alien | (deviations < PINNED))

@@ -1,12 +1,20 @@
-"""The basis through which covariates act: a smooth curve per number, and an effect per level."""
+"""Covariates: the basis through which they act, and the one adjustment for them.
 
-from collections.abc import Sequence
+A number has a smooth curve, and each level an effect. Time and memory are linear in the levels.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from scipy.sparse import block_array, csr_array, eye_array, hstack
+from scipy.sparse.linalg import splu
 from scipy.special import fdtrc, ndtr, ndtri
 from scipy.stats import rankdata
 
+from .._io.containers import densified
 from .._io.rows import Rows
 from .._io.table import Table
 from .._linalg import distinct_rows, orthonormal_basis, principal_axes, view_slices
@@ -19,7 +27,83 @@ Terms = list[Term]
 
 N_AXES, LEVEL = 30, 0.02  # of the test for effects that a curve misses
 MANY_OUTSIDE = 0.2  # the share of new rows; far more than chance puts beyond the training range
-MOSTLY_HELD_OUT = 0.75
+RIDGE = 1e-10  # settles what the rows leave open, as how a constant and the levels share a mean
+
+
+@dataclass(frozen=True)
+class CovariateBasis:
+    """The matrix [smooth, levels], with a row per row of the table. Its first column is 1."""
+
+    smooth: np.ndarray
+    levels: csr_array
+
+    @classmethod
+    def constant(cls, n_rows: int) -> Self:
+        return cls(np.ones((n_rows, 1)), csr_array((n_rows, 0)))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "CovariateBasis":
+        return CovariateBasis(self.smooth[rows], self.levels[rows])
+
+    def __matmul__(self, effects: np.ndarray) -> np.ndarray:
+        n_smooth = self.smooth.shape[1]
+        return self.smooth @ effects[:n_smooth] + self.levels @ effects[n_smooth:]
+
+    def sums(self, columns: Any) -> np.ndarray:
+        """(n_basis, n_columns): its products with columns that may be sparse."""
+        return np.vstack([self.smooth.T @ columns, densified(self.levels.T @ columns)])
+
+    def gram(self, weights: np.ndarray) -> csr_array:
+        strip = self.sums(self.smooth * weights[:, None])
+        own, cross = np.vsplit(strip, [self.smooth.shape[1]])
+        by_level = self.levels.T @ (self.levels * weights[:, None])
+        return block_array([[csr_array(own), csr_array(cross.T)], [csr_array(cross), by_level]])
+
+
+def least_squares(gram: csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    """From the basis's `gram`, the function that turns its `sums` with columns into effects."""
+    gram = csr_array(gram)
+    sizes = gram.diagonal()
+    scale = np.where(sizes > 0, sizes, np.inf) ** -0.5
+    # With the levels that meet the fewest others first, the factor stays about as sparse.
+    order = np.argsort(np.diff(gram.indptr), stable=True)
+    scaling = csr_array((scale[order], (np.arange(len(order)), order)), shape=gram.shape)
+    scaled = (scaling @ gram @ scaling.T + RIDGE * eye_array(len(order))).tocsc()
+    factor = splu(scaled, permc_spec="NATURAL", diag_pivot_thresh=0)
+
+    def solve(sums: np.ndarray) -> np.ndarray:
+        first = factor.solve(scaling @ sums)
+        return scaling.T @ (first + RIDGE * factor.solve(first))  # which undoes the ridge's bias
+
+    return solve
+
+
+class Adjustment:
+    """Weighted regression on the basis of some rows. Each column uses the cells that it has."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.basis, self.weights = rows.basis, rows.relative_weights
+        self._solvers: dict[bytes, Callable[[np.ndarray], np.ndarray]] = {}
+
+    def effects(self, columns: np.ndarray) -> np.ndarray:
+        """(n_basis, n_columns)"""
+        gaps = np.isnan(columns)
+        sums = self.basis.sums(np.where(gaps, 0.0, columns) * self.weights[:, None])
+        first, kinds = distinct_rows(gaps.T)
+        for kind, column in enumerate(first):
+            if (key := gaps[:, column].tobytes()) not in self._solvers:
+                self._solvers[key] = least_squares(self.basis.gram(self.weights * ~gaps[:, column]))
+            sums[:, kinds == kind] = self._solvers[key](sums[:, kinds == kind])
+        return sums
+
+    def fitted(self, columns: np.ndarray) -> np.ndarray:
+        """Without covariates, that is each column's mean."""
+        if self.basis is not None:
+            return self.basis @ self.effects(columns)
+        seen = self.weights @ ~np.isnan(columns)
+        return self.weights @ np.nan_to_num(columns) / np.where(seen > 0, seen, 1)
+
+    def residuals(self, columns: np.ndarray) -> np.ndarray:
+        return columns - self.fitted(columns)
 
 
 def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
@@ -64,8 +148,12 @@ def _curve_misses_effects(values: np.ndarray, knots: np.ndarray, cells: np.ndarr
     return bool(min(n_axes * single.min(), pooled) < LEVEL)
 
 
+def count_effects(terms: Terms) -> tuple[int, ...]:
+    return tuple((term if isinstance(term, int) else len(term)) - 1 for term in terms)
+
+
 def check_terms(terms: Terms, table: Table, n_components: int) -> None:
-    sizes = [(term if isinstance(term, int) else len(term)) - 1 for term in terms]
+    sizes = count_effects(terms)
     if sum(sizes) + n_components + 2 > table.n_rows:
         raise ValueError(
             f"The covariates have {sum(sizes)} effects to estimate, which leaves nothing of "
@@ -92,16 +180,20 @@ def _is_explained(columns: np.ndarray, rows: Rows) -> bool:
         return False
     centred = columns - np.nanmean(columns, axis=0)
     centred /= np.nanmax(np.abs(centred), axis=0).clip(min=1e-300)
-    left = centred - rows.covariates @ effects_on(centred, rows.covariates, rows.relative_weights)
-    return bool(np.nanmax(np.abs(left), initial=0) < 1e-7)
+    return bool(np.nanmax(np.abs(Adjustment(rows).residuals(centred)), initial=0) < 1e-7)
 
 
 def with_basis(terms: Terms, rows: Rows) -> Rows:
-    """The rows with a constant and the basis in place of their covariates."""
     if rows.covariates is None:
         return rows
-    columns = [_basis(term, values) for values, term in zip(rows.covariates.T, terms, strict=True)]
-    return rows._replace(covariates=np.hstack([np.ones((len(rows.cells), 1)), *columns]))
+    n_rows = len(rows.covariates)
+    smooth, levels = [np.ones((n_rows, 1))], [csr_array((n_rows, 0))]
+    for values, term in zip(rows.covariates.T, terms, strict=True):
+        if isinstance(term, np.ndarray):
+            smooth.append(_natural(term, values))
+        else:
+            levels.append(_indicators(term, values))
+    return rows._replace(basis=CovariateBasis(np.hstack(smooth), hstack(levels, format="csr")))
 
 
 def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> None:
@@ -121,34 +213,13 @@ def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> No
             )
 
 
-def effects_on(columns: np.ndarray, basis: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(n_basis, n_columns): each column's regression on the basis, over the cells that it has."""
-    effects, roots = np.empty((basis.shape[1], columns.shape[1])), np.sqrt(weights)[:, None]
-    first, kinds = distinct_rows(np.isnan(columns).T)
-    for kind, column in enumerate(first):
-        seen, alike = ~np.isnan(columns[:, column]), kinds == kind
-        design, targets = roots[seen] * basis[seen], roots[seen] * columns[np.ix_(seen, alike)]
-        effects[:, alike] = np.linalg.lstsq(design, targets)[0]
-    return effects
-
-
-def unseen_basis(train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """The part of the held-out rows' basis of which the training rows know little or nothing.
-
-    That is a level, or a span of a number such as time, that lies mostly among the held-out rows.
-    """
-    scores = principal_axes(np.vstack([train, held_out]))[0][len(train) :]
-    basis, shares, _ = principal_axes(scores)
-    return basis[:, shares > MOSTLY_HELD_OUT]
-
-
-def _basis(term: Term, values: np.ndarray) -> np.ndarray:
-    if isinstance(term, int):
-        return values[:, None] == np.arange(term)
-    if isinstance(term, list):  # a new value lies between its neighbours
-        places = np.interp(values, term, np.arange(len(term)))
-        return (1 - np.abs(places[:, None] - np.arange(1, len(term)))).clip(min=0)
-    return _natural(term, values)
+def _indicators(term: int | list[float], values: np.ndarray) -> csr_array:
+    """A new number lies between its neighbours."""
+    known = np.arange(term) if isinstance(term, int) else term
+    places = np.interp(values, known, np.arange(len(known)))
+    shares = np.r_[1 - places % 1, places % 1]
+    cells = np.tile(np.arange(len(values)), 2), np.r_[np.floor(places), np.ceil(places)].astype(int)
+    return csr_array((shares, cells), shape=(len(values), len(known)))
 
 
 def _natural(knots: np.ndarray, values: np.ndarray) -> np.ndarray:

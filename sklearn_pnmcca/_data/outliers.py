@@ -9,11 +9,10 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._io.table import Table
-from .marginals import Marginal
+from .marginals import TAIL_SHARE, Marginal
 
 HANDFUL = 10  # fewer rows or values than this show nothing
 MAX_OUTLIER_SHARE = 0.02
-TAIL_SHARE = 0.1
 SHORTEST_STEP = 4.0
 OUTLIER_ODDS = 1000.0  # a tail makes so long a step about once in this many columns
 PILOT_ROWS = 256

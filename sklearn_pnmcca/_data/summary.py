@@ -11,12 +11,10 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .census import Cells, Census, count_outliers, take_census, views_present
-from .marginals import Marginal
-from .normal_scores import NormalScores
+from .marginals import Marginal, NormalScores
 from .outliers import HANDFUL, find_bounds, mask_outliers, no_bounds, plainly_regular
 from .units import by_content, with_units
 
-SAMPLE_SCALE = 64_000  # rows, over the root of the columns: wide rows cost more, and tell more
 EXTREMES = 256
 
 
@@ -105,14 +103,10 @@ class _Partial(NamedTuple):
     census: Census
 
 
-def sample_size(n_rows: int, n_columns: int) -> int:
-    return min(n_rows, round(SAMPLE_SCALE / n_columns**0.5))
-
-
 def summarise_table(
-    table: Table, keep_outliers: bool = False, block_size: int | str = "auto"
+    table: Table, n_sampled: int, keep_outliers: bool = False, block_size: int | str = "auto"
 ) -> DataSummary:
-    size = sample_size(table.n_rows, table.n_columns)
+    size = min(n_sampled, table.n_rows)
     if size == table.n_rows:
         rows = table.load()
         sample, census = rows.cells, Census.of(table.widths, rows)

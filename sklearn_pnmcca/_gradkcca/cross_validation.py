@@ -10,13 +10,14 @@ from .._diagnostics import HeldOut
 from .._novelty import clearly_agree
 from .._selection import Verdict
 from . import projection
-from .criterion import judge
 from .objective import View, correlation
 from .settings import Pair
 from .solver import Points, Solver
 from .starts import reshaped_starts
 
 FARTHEST = 1e4  # in deviations: keeps squares finite
+STRANGERS = (-4, -3, -2, -1, 1, 2, 3, 4)  # as offsets among the rows
+EXACT = 1e-2  # in deviations: rough fits cannot tell smaller errors apart
 
 
 @dataclass(eq=False)
@@ -92,3 +93,28 @@ def _adapted(views: Sequence[View], settings: Pair, points: Points) -> Points:
     starts = [np.resize(each, (max(map(len, starts)), each.shape[1])) for each in starts]
     best = correlation(views, starts)[0].argmax()
     return [each[[best]] for each in starts]
+
+
+def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:
+    """How much nearer held-out partners lie than strangers.
+
+    Per component it is minus the mean of log √(1 + (distance between strangers / error)²), where
+    the error is the mean distance between partners. That estimates minus their mutual information.
+
+    A correlation will not do: it also rises when both kernels stretch the same few rows, and
+    prefers z⁴ against y² to z² against y. Nor will ranks, which miss a kernel that is wrong only in
+    the tails.
+
+    Each fold is (2, n_components, n_rows), with its rows in random order.
+
+    `weights` and `units` run over the rows of all folds.
+    """
+    shares = weights / weights.sum()
+    partners = np.hstack([np.abs(a - b) for a, b in folds]) + EXACT
+    strangers = [np.hstack([a - np.roll(b, by, axis=1) for a, b in folds]) for by in STRANGERS]
+    error = (partners @ shares)[:, None]
+    ratios = (np.array(strangers) / error) ** 2
+    terms = -np.log1p(ratios).mean(axis=0) / 2
+    losses, slopes = terms @ shares, (ratios / (1 + ratios)).mean(axis=0) @ shares
+    influence = (terms - losses[:, None]).sum(axis=0) + slopes @ (partners / error - 1)
+    return Verdict(float(losses.sum()), np.bincount(units, influence * shares))

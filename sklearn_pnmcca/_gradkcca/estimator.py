@@ -8,11 +8,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._base import BaseMultiviewCCA
-from .._data.splits import Splitter
-from .._data.summary import DataSummary
 from .._diagnostics import warn_of_overfitting
-from .._io.table import Table
+from .._inputs import TrainingSet
+from .._io.schema import Schema
 from .._linalg import view_slices
+from .._model import FittedModel
+from .._plan import Plan
 from .._runtime import check_memory, own_generator, progress_bar, warn
 from . import projection
 from .model_selection import Search
@@ -163,14 +164,11 @@ class GradKCCA(BaseMultiviewCCA):
     _parameter_constraints: ClassVar[dict] = {
         **BaseMultiviewCCA._parameter_constraints,
         **{name: [*each, list, tuple, np.ndarray] for name, each in PER_VIEW_CONSTRAINTS.items()},
-        "cv": ["cv_object"],
         "init": [StrOptions({"screen", "preimage"})],
         "n_init": [Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
-        "verbose": ["verbose"],
     }
-    _outlier_consequence = "They count as their column's mean."
 
     def __init__(
         self,
@@ -217,31 +215,34 @@ class GradKCCA(BaseMultiviewCCA):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _check_problem(self, table: Table) -> None:
-        if len(table.widths) != 2:
+    def _specify(self, schema: Schema, X: Any, plan: Plan) -> Pair:
+        if len(schema.views) != 2:
             raise ValueError(
-                f"GradKCCA takes exactly two views, but `views` gives {len(table.widths)}. "
+                f"GradKCCA takes exactly two views, but `views` gives {len(schema.views)}. "
                 "Choose two, or use PostNonlinearCCA, which takes any number."
             )
-        settings_by_view(self.get_params(deep=False))
+        settings = settings_by_view(self.get_params(deep=False))
         check_memory(
-            working_bytes(table.n_rows, table.n_columns, self.n_components, self.n_init),
+            working_bytes(plan.n_rows, plan.n_columns, self.n_components, self.n_init),
             self.memory_limit,
-            f"GradKCCA on {table.n_rows} rows and {table.n_columns} columns",
+            f"GradKCCA on {plan.n_rows} rows and {plan.n_columns} columns",
             "Select columns, or fit on a sample of the rows.",
         )
+        return settings
 
-    def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
+    def _fit(self, spec: Pair, data: TrainingSet) -> None:
+        table, summary = data.table, data.summary
         weights = None if table.weights is None else table.weights / table.weights.mean()
-        rows = self._standardise(table, summary, weights)
-        settings, starts, held_out = settings_by_view(self.get_params(deep=False)), None, None
-        self.__dict__.pop("cv_results_", None)
+        cells, varies = summary.all_rows(table).cells, ~summary.is_constant
+        scaled = [fit_scaling(cells[:, s], varies[s], weights) for s in view_slices(table.widths)]
+        scalings, rows = map(list, zip(*scaled, strict=True))
+        settings, starts, held_out = spec, None, None
         with progress_bar(self.verbose, "GradKCCA steps") as tick:
             solver = Solver(
                 self.init, self.n_init, self.max_iter, self.tol, self._phase(settings), tick
             )
             if any(each.leave_a_choice for each in settings):
-                search = Search(settings, rows, summary, splitter, solver, self.n_components)
+                search = Search(settings, rows, summary, data.splitter, solver, self.n_components)
                 settings = search.guess
                 if best := search.run():
                     # From a fold's points, so that the hill climbed is the one that was judged.
@@ -249,11 +250,19 @@ class GradKCCA(BaseMultiviewCCA):
                     self.cv_results_, held_out = search.results(), search.folds.held_out(best)
             views = [each.view(own, weights) for each, own in zip(settings, rows, strict=True)]
             results, slopes = solver.solve(views, self.n_components, starts)
-        self._view_states = projection.states_of(settings, results, slopes)
+        states = projection.states_of(settings, results, slopes)
         self.n_iter_ = max(result.n_trials for result in results)
         for name, pair in kernels_used(settings, [own.shape[1] for own in rows]).items():
             setattr(self, f"{name}_", pair)
-        self._calibrate(rows, weights)
+        self.correlations_, loadings, scale = projection.calibrate(states, rows, weights)
+        fitted = projection.KernelProjection(list(table.widths), scalings, states, scale)
+        self._model = FittedModel(data.reader, fitted)
+        self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
+        self.loadings_ = [fitted.with_constant_columns(*each) for each in enumerate(loadings)]
+        self.x_weights_, self.y_weights_ = (
+            fitted.with_constant_columns(view, projection.signed_points(state)).T
+            for view, state in enumerate(states)
+        )
         if not all(result.converged for result in results):
             warn(
                 f"The correlation was still rising after max_iter={self.max_iter} steps. "
@@ -262,36 +271,7 @@ class GradKCCA(BaseMultiviewCCA):
             )
         warn_of_overfitting(self.correlations_, held_out, summary.n_rows_used, table.n_columns)
 
-    def _standardise(
-        self, table: Table, summary: DataSummary, weights: np.ndarray | None
-    ) -> list[np.ndarray]:
-        cells, varies = summary.all_rows(table).cells, ~summary.is_constant
-        views = [fit_scaling(cells[:, s], varies[s], weights) for s in view_slices(table.widths)]
-        self._scalings = [scaling for scaling, _ in views]
-        return [rows for _, rows in views]
-
     def _phase(self, settings: Pair) -> float:
         """Sets of columns can tie so nearly that any chance in the search would choose one."""
         is_sparse = any(each.n_nonzero for each in settings)
         return 0.5 if is_sparse else own_generator(self.random_state).random()
-
-    def _calibrate(self, rows: list[np.ndarray], weights: np.ndarray | None) -> None:
-        self.correlations_, loadings, self._consensus_scale = projection.calibrate(
-            self._view_states, rows, weights
-        )
-        self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
-        self.loadings_ = [self._with_constant_columns(*each) for each in enumerate(loadings)]
-        self.x_weights_, self.y_weights_ = (
-            self._with_constant_columns(view, projection.signed_points(state)).T
-            for view, state in enumerate(self._view_states)
-        )
-
-    def _with_constant_columns(self, view: int, values: np.ndarray) -> np.ndarray:
-        full = np.zeros((len(values), len(self.views_[view])))
-        full[:, self._scalings[view]["used"]] = values
-        return full
-
-    def _projection(self) -> projection.KernelProjection:
-        return projection.KernelProjection(
-            self._schema.widths, self._scalings, self._view_states, self._consensus_scale
-        )

@@ -6,18 +6,17 @@ which turn the scores into the embedding.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._io.rows import Rows
 from .._linalg import sign_of_largest, view_slices
+from .._persistence import saved
 from .ascent import AscentResult
-from .deflation import deflate
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
-from .objective import centre
+from .objective import centre, deflate
 from .scaling import standardise
 from .settings import Pair
 
@@ -27,12 +26,16 @@ FREE_MARGIN = 1.0
 State = dict[str, Any]
 
 
-@dataclass
+@saved
 class KernelProjection:
     widths: Sequence[int]
     scalings: Sequence[State]
     states: Sequence[State]
     consensus_scale: np.ndarray
+
+    @property
+    def holds(self) -> np.ndarray:
+        return np.ones((2, len(self.consensus_scale)), dtype=bool)
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
         return np.hstack([embed(self.states[i], self._standardise(i, block)) for i in views])
@@ -41,6 +44,11 @@ class KernelProjection:
         views = [self._standardise(view, block) for view in range(2)]
         boxes = [scaling["box"] for scaling in self.scalings]
         return consensus(self.states, views, boxes) / self.consensus_scale
+
+    def with_constant_columns(self, view: int, values: np.ndarray) -> np.ndarray:
+        full = np.zeros((len(values), self.widths[view]))
+        full[:, self.scalings[view]["used"]] = values
+        return full
 
     def _standardise(self, view: int, block: Rows) -> np.ndarray:
         return standardise(self.scalings[view], block.cells[:, view_slices(self.widths)[view]])

@@ -10,11 +10,10 @@ from .._linalg import SCREEN_CELLS
 from .._runtime import Tick
 from . import preimage
 from .ascent import AscentResult, Schedule, ascend, highest
-from .deflation import deflate, regression_slopes
 from .domains import MAX_WHITENED_WIDTH, whiten
 from .exchange import exchanged
 from .kernels import RadialBasis
-from .objective import View, correlation
+from .objective import View, correlation, deflate, regression_slopes
 from .starts import row_starts, screened_starts, spread_rows
 
 SEARCH_ROWS = 2000

@@ -54,7 +54,7 @@ def check_indexes_match(
 def _with_lazy_labels(
     tables: dict[str, Any], labels: dict[str, Any], together: bool
 ) -> dict[str, Any]:
-    from .dask_input import indexes, shuffles
+    from .lazy import indexes, shuffles
 
     steps = {name: shuffles(table) for name, table in tables.items()}
     shuffled = [name for name in tables if steps[name]]

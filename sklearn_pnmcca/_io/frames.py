@@ -21,7 +21,7 @@ def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> An
 
     index = row_labels(like)
     if is_lazy_frame(like):
-        from .dask_input import indexes, shuffles
+        from .lazy import indexes, shuffles
 
         index = None if shuffles(like) else indexes([like])[0]
     return pd.DataFrame(np.asarray(values), index=index, columns=list(names))

@@ -1,5 +1,6 @@
 """A container's columns as floats."""
 
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,7 +10,7 @@ from scipy.sparse import csc_array, hstack
 from sklearn.utils import check_array
 
 from .categories import Levels, level_numbers
-from .containers import column_label, column_names, is_frame, is_lazy, is_xarray
+from .containers import column_label, column_names, is_frame, is_lazy, is_lazy_frame, is_xarray
 
 STRIP_WIDTH = 32  # the columns of a sparse frame that are dense at one time
 
@@ -23,13 +24,31 @@ def numeric_columns(
     """
     cells, levels = data.data if is_xarray(data) else data, levels or {}
     if is_lazy(cells):
-        from .dask_input import lazy_numeric_columns
-
-        return lazy_numeric_columns(cells, columns, name, levels, paired)
+        return _lazy_columns(cells, columns, name, levels, paired)
     if not levels and not is_frame(cells) and cells.dtype.kind in "biuf":
         return cells, columns
     convert = _to_sparse if _has_sparse_columns(cells) else to_float
     return convert(cells, columns, name, levels), np.arange(len(columns))
+
+
+def _lazy_columns(
+    data: Any, columns: np.ndarray, name: str, levels: Levels, paired: bool
+) -> tuple[Any, np.ndarray]:
+    from .lazy import array_of_floats, frame_as_array
+
+    dtypes = list(data.dtypes) if is_lazy_frame(data) else [data.dtype] * data.shape[1]
+    for column in columns:
+        if dtypes[column].kind not in "biuf" and column not in levels:
+            raise TypeError(not_numeric(data, column, name))
+    if not is_lazy_frame(data):
+        if levels:
+            raise TypeError(f"fit saw categories, so {name} must be a frame and not a Dask array.")
+        return array_of_floats(data), columns
+    if data.columns.is_unique:  # the other columns need not be read
+        levels = {new: levels[old] for new, old in enumerate(columns) if old in levels}
+        data, columns = data[list(data.columns[columns])], np.arange(len(columns))
+    convert = partial(to_float, columns=columns, name=name, levels=levels)
+    return frame_as_array(data, convert, len(columns), paired), np.arange(len(columns))
 
 
 def _has_sparse_columns(data: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The arguments X and y of an estimator's methods, turned into a Table."""
+"""The arguments X and y of an estimator's methods, turned into a Table or into numbers."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -26,6 +26,8 @@ def read_table(
     X = as_columns(X, "X")
     if mismatch := describe_mismatch(schema.x_labels, X, "X"):
         raise ValueError(mismatch)
+    if n_columns(X) != schema.n_inputs:
+        raise ValueError(f"X has {n_columns(X)} features, but fit saw {schema.n_inputs}.")
     in_x = [0] if schema.y_is_view else [view for view in range(len(views)) if view != skip]
     taken = np.concatenate([*(views[view] for view in in_x), schema.covariates]).astype(int)
     placed = np.r_[(*(spans[view] for view in in_x), _covariate_span(schema))]
@@ -75,7 +77,27 @@ def _covariate_span(schema: Schema) -> slice:
 def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table:
     kind = Table
     if any(is_lazy(source.array) for source in sources):
-        from .dask_table import DaskTable
+        from .lazy import DaskTable
 
         kind = DaskTable
     return kind(sources, schema.widths, schema.describe_columns(), schema.view_labels, allow_nan)
+
+
+def read_truth(y: Any, n_components: int) -> np.ndarray:
+    advice = (
+        "With `views` set, the y of score must be the true shared part. If y holds labels, "
+        "score with `scoring=sklearn_pnmcca.metrics.view_agreement`, which ignores them."
+    )
+    columns = as_columns(y, "y", allow_1d=True)
+    try:
+        truth = np.asarray(numeric_columns(columns, np.arange(n_columns(columns)), "y")[0])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y is text. {advice}") from error
+    if truth.shape[1] < n_components:
+        raise ValueError(
+            f"y has {truth.shape[1]} column(s), fewer than n_components={n_components}. {advice}"
+        )
+    truth = truth.astype(float)
+    if (truth == truth.round()).all() and len(np.unique(truth, axis=0)) <= len(truth) / 2:
+        raise ValueError(f"y holds a few whole numbers, as labels do. {advice}")
+    return truth

@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
+from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
+from .._persistence import saved
 from .._runtime import warn
 from .categories import Levels, categorical_columns, covariate_levels
 from .containers import column_label, column_names, n_columns
 from .views import resolve_covariates, resolve_views, select, view_labels, view_names
 
 
-@dataclass(frozen=True)
+@saved
 class Schema:
-    """Its fields are plain containers, so that `vars` of it can be saved."""
-
+    n_inputs: int  # the columns of X
     views: list[list[int]]  # each view's positions in X; those of y follow X's
     y_is_view: bool
     x_labels: list[str] | None = None  # column labels of any type, as text
@@ -40,6 +41,7 @@ class Schema:
             resolved = resolve_views(views, X, adjusted)
             in_x = list(chain(*resolved))
         return cls(
+            n_columns(X),
             resolved,
             views is None,
             _labels(X),
@@ -53,6 +55,33 @@ class Schema:
     @property
     def widths(self) -> list[int]:
         return [len(columns) for columns in self.views]
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Where each of the views' columns is in X and then y."""
+        return np.concatenate(self.views)
+
+    def input_order(self, with_y: bool = True) -> np.ndarray:
+        """The views' columns, as they follow each other in X and then y."""
+        order = np.argsort(self.positions, stable=True)
+        return order[: self.widths[0]] if self.y_is_view and not with_y else order
+
+    def as_input(self, cells: np.ndarray, with_y: bool) -> np.ndarray:
+        """From view order to the columns of X, and then of y. Those in no view are NaN."""
+        order = self.input_order(with_y)
+        n_more = len(self.views[1]) if self.y_is_view and with_y else 0
+        result = np.full((len(cells), self.n_inputs + n_more), np.nan)
+        result[:, self.positions[order]] = cells[:, order]
+        return result
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        """In view order."""
+        return [name for view in range(len(self.views)) for name in self.names(view)]
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.x_labels or [f"x{i}" for i in range(self.n_inputs)]
 
     @property
     def view_names(self) -> list[str]:
@@ -106,7 +135,7 @@ class Schema:
             chosen = [column for key in keys for column in known.get(key, ())]
             selector = [key for key in keys if key not in known] or None
         chosen += [] if selector is None else select(selector, X, subject)
-        return np.isin(np.concatenate(self.views), chosen)
+        return np.isin(self.positions, chosen)
 
     def _locate(self, view: int) -> tuple[str, Sequence[int], list[str] | None]:
         """The argument that holds a view, its positions there, and that argument's names."""

@@ -43,17 +43,17 @@ def needs_validation_rows(callbacks: Sequence[Any]) -> bool:
 
 
 def without_tensors(entries: Sequence[Any]) -> Sequence[Any]:
-    """The callbacks, with copies in place of those that kept an optimiser or weights."""
+    """The callbacks, without any optimiser or weights that a fit has left in them."""
     return type(entries)(map(_without_tensors, entries))  # type: ignore[call-arg]
 
 
 def _without_tensors(entry: Any) -> Any:
     name, callback = _split(entry)
-    if not (_holds_tensors(callback) or isinstance(callback, ParamMapper)):
+    if isinstance(callback, type):
         return entry
     bare = copy.copy(callback)
     for attribute, value in vars(callback).items():
-        if _holds_tensors(value):
+        if attribute.endswith("_") and _holds_tensors(value):  # the others are its arguments
             setattr(bare, attribute, None)
     if isinstance(callback, ParamMapper):  # once used it refers to itself, which skops cannot save
         if bare.schedule == callback._default_schedule:

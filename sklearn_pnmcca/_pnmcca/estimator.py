@@ -1,49 +1,36 @@
-"""PostNonlinearCCA: its parameters, and a fit as a short list of steps."""
+"""PostNonlinearCCA: its parameters, its attributes, and the methods that return columns.
 
-from collections.abc import Callable
+Whatever needs torch is imported where it is used, so that a saved model predicts without it.
+"""
+
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
-from skorch.history import History
 
-from .._data.contradictions import Screen
-from .._data.splits import Splitter
-from .._data.summary import DataSummary
-from .._diagnostics import warn_of_overfitting, warn_of_unrelated_views
-from .._io.containers import as_columns
+from .._base import BaseMultiviewCCA
+from .._inputs import TrainingSet
+from .._io.containers import is_lazy
+from .._io.frames import labelled, restore_columns
 from .._io.rows import Rows
-from .._io.table import Table
-from .._io.views import resolve_counts
-from .._linalg import view_slices
-from .._runtime import listed_rows, warn
-from .calibration import fit_projection
-from .callbacks import needs_validation_rows, usable_callbacks, without_tensors
-from .columns import ColumnwiseCCA
-from .joint import JointEmbedding
-from .network import Curves, NetworkFit, PostNonlinearModule, on_cpu_by_default
-from .prediction import migration
-from .prediction.evidence import Evidence
-from .prediction.predictor import Predictor
-from .projection import Projection
-from .relu import fit as relu
-from .spline import fit as spline
-from .training import TrainingLoop, resolve_device
-from .validation import hold_out
+from .._io.schema import Schema
+from .._plan import Plan
+from .migration import from_format_2
+from .model import Model
 
-# Each has MAX_ITER, TOL, CURVES, check_problem and fit_network.
-NETWORKS: dict[str, Any] = {"spline": spline, "relu": relu}
+if TYPE_CHECKING:
+    import torch
+    from skorch.history import History
+
+    from .spec import FitSpec
 
 
-class PostNonlinearCCA(ColumnwiseCCA):
+class PostNonlinearCCA(BaseMultiviewCCA):
     r"""Canonical correlation analysis that undoes an unknown bend in every column.
 
     Each view is taken to be :math:`x = g(A [s; c])`: a shared part :math:`s` and a private part
@@ -89,7 +76,8 @@ class PostNonlinearCCA(ColumnwiseCCA):
     smoothing : float or "auto", default="auto"
         Spline only. The pull toward the prior; ``numpy.inf`` keeps the curves at the prior.
     prior : {"auto", "linear", "normal", "rank"}, default="auto"
-        Spline only. The curve to pull toward: the column itself, its normal scores or its ranks.
+        Spline only. The curve to pull toward: the column itself, its normal scores or its ranks. A
+        column in which a rare group of rows lies far from the rest is always pulled toward itself.
     shrinkage : float or "auto", default="auto"
         Spline only. The ridge added to the correlation matrix of the undistorted columns.
     cv : int, cross-validation generator or iterable, default=None
@@ -143,7 +131,8 @@ class PostNonlinearCCA(ColumnwiseCCA):
     loadings_ : list of ndarray of shape (n_components, width)
         The correlation of each undistorted column with each component of its view.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
-        The share of each undistorted view's variance that each component explains.
+        The share of each undistorted view's variance that each component explains beyond the
+        earlier ones.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows.
     view_shares_ : ndarray of shape (n_components, n_views)
@@ -180,9 +169,9 @@ class PostNonlinearCCA(ColumnwiseCCA):
     history_ : skorch.history.History
         Its full record.
     module_ : torch.nn.Module
-        A copy of the model that maps complete float64 rows, with the used columns in view order,
-        to embeddings of shape (n_views, n_samples, n_components). It does not adjust for
-        covariates.
+        A copy of the model that maps complete rows to embeddings of shape (n_views, n_samples,
+        n_components). A row has the used columns in view order, and then any covariates, with a
+        level as its number in sorted order.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
@@ -210,7 +199,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
     """
 
     _parameter_constraints: ClassVar[dict] = {
-        **ColumnwiseCCA._parameter_constraints,
+        **BaseMultiviewCCA._parameter_constraints,
         "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "covariates": "no_validation",
         "linear_columns": "no_validation",
@@ -218,11 +207,10 @@ class PostNonlinearCCA(ColumnwiseCCA):
         "embedding": [StrOptions({"shared", "joint"})],
         "n_private": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
-        "network": [StrOptions(set(NETWORKS))],
+        "network": [StrOptions({"spline", "relu"})],
         "smoothing": [StrOptions({"auto"}), Interval(Real, 0, np.inf, closed="both")],
         "prior": [StrOptions({"auto", "linear", "normal", "rank"})],
         "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
-        "cv": ["cv_object"],
         "n_hidden_layers": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, None, closed="neither")],
         "batch_size": [Interval(Integral, 1, None, closed="left")],
@@ -231,11 +219,9 @@ class PostNonlinearCCA(ColumnwiseCCA):
         "max_iter": [None, Interval(Integral, 1, None, closed="left")],
         "tol": [None, Interval(Real, 0, None, closed="left")],
         "callbacks": [None, list, tuple],
-        "device": [str, torch.device],
-        "verbose": ["verbose"],
+        "device": "no_validation",
     }
-    _outlier_consequence = "They are treated as missing."
-    _joint_state: dict[str, Any] | None
+    _model: Model
 
     def __init__(
         self,
@@ -263,7 +249,7 @@ class PostNonlinearCCA(ColumnwiseCCA):
         max_iter: int | None = None,
         tol: float | None = None,
         callbacks: list[Any] | None = None,
-        device: str | torch.device = "cpu",
+        device: "str | torch.device" = "cpu",
         memory_limit: float = 4,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
@@ -296,6 +282,176 @@ class PostNonlinearCCA(ColumnwiseCCA):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _specify(self, schema: Schema, X: Any, plan: Plan) -> "FitSpec":
+        from .fit import NETWORKS, FitSpec
+
+        spec = FitSpec.of(self.get_params(deep=False), schema, X)
+        NETWORKS[spec.network].check_size(spec, plan)
+        return spec
+
+    def _fit(self, spec: "FitSpec", data: TrainingSet) -> None:
+        from .fit import fit_model
+
+        self._model, choice, self._history, finished = fit_model(spec, data)
+        projection, varies = finished.projection, ~data.summary.is_constant
+        self.correlations_ = finished.correlations
+        self.components_, self.loadings_ = projection.components(), projection.loadings()
+        views = zip(projection.explained(), projection.spans, strict=True)
+        self.explained_variance_ratio_ = [each / varies[span].sum() for each, span in views]
+        self.discounted_rows_ = finished.discounted
+        self.n_samples_discounted_ = len(finished.discounted)
+        self.loss_curve_ = [float(epoch["train_loss"]) for epoch in self._history]
+        self.n_iter_ = len(self._history)
+        for name in "hidden_size", "prior", "smoothing", "shrinkage":
+            setattr(self, f"{name}_", choice.reported.get(name))
+        if choice.cv_results is not None:
+            self.cv_results_ = choice.cv_results
+
+    def undistort(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
+        """Apply the learned function to each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw in ``X``.
+        y : array-like of shape (n_samples, n_targets), default=None
+            The second view if ``views=None``; otherwise ignored.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_used)
+            The standardised f(x) of each column that is in a view, in input order, with those
+            of ``y`` last. Missing cells and outliers are NaN, and constant columns give 0.
+            The covariates' effect is still in them; the scale is that of what it leaves.
+        """
+        reader, curves = self._reader_of(X), self._model.projection.curves
+        values, names = reader.by_column(lambda block: curves.at(block.cells), X, y)
+        return labelled(values, names, X, as_frame)
+
+    def inverse_transform(self, Z: Any, *, as_frame: bool = False) -> Any:
+        """Go from an embedding back to the columns of ``X``.
+
+        Parameters
+        ----------
+        Z : array-like of shape (n_samples, n_features_out)
+            An embedding, as from :meth:`transform`.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The columns in their original units, at the covariates' average effect. Those in no
+            view are NaN.
+        """
+        check_is_fitted(self)
+        embedding = check_array(Z, dtype=np.float64, input_name="Z")
+        if embedding.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
+                "components. Pass an embedding, as from transform."
+            )
+        columns = self._model.predictor.from_embedding(embedding)
+        return labelled(
+            self._schema.as_input(columns, False), self._schema.input_names, Z, as_frame
+        )
+
+    def predict_view(self, X: Any, view: int | str, *, as_frame: bool = False) -> Any:
+        """The expected values of one view, from every column of the others and the covariates.
+
+        They are means, so those of a skewed column lie above most of its values. They keep a
+        column's sign and any bound that its training values show, and otherwise follow the other
+        views past the training range.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
+        view : int or str
+            The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, width)
+            The view's columns in their original units; NaN in a row that has no other view.
+        """
+        view, table = self._reader_of(X).read_for_prediction(X, view)
+        predict, names = partial(self._model.predictor.mean, view), self._schema.names(view)
+        return labelled(table.map(predict, len(names)), names, X, as_frame)
+
+    def predict_interval(
+        self, X: Any, view: int | str, coverage: float = 0.9, *, as_frame: bool = False
+    ) -> tuple[Any, Any]:
+        """Intervals for the values of one view, from the others.
+
+        They come from the errors on held-out units, so they hold on average for new groups and,
+        in a series, for the next span of rows. Each holds :meth:`predict_view`, and gaps widen it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
+        view : int or str
+            The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
+        coverage : float, default=0.9
+            The share of values that should lie inside.
+        as_frame : bool, default=False
+            Whether to return data frames, with the index of the input and the columns' names.
+
+        Returns
+        -------
+        low, high : ndarray of shape (n_samples, width)
+            In original units; NaN in a row that has no other view.
+        """
+        check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
+        view, table = self._reader_of(X).read_for_prediction(X, view)
+        names = self._schema.names(view)
+        ends = table.map(partial(self._model.predictor.interval, view, coverage), 2 * len(names))
+        low, high = ends[:, : len(names)], ends[:, len(names) :]
+        return labelled(low, names, X, as_frame), labelled(high, names, X, as_frame)
+
+    def impute(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
+        """Fill each gap with its median given the rest of its row.
+
+        In a row that lacks the whole view, that is the median behind :meth:`predict_interval`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw in ``X``.
+        y : array-like of shape (n_samples, n_targets), default=None
+            The second view if ``views=None``; otherwise ignored.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the columns' names.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The table in original units, followed by any ``y``. Observed cells are unchanged, and
+            an ordered category is given by its number. A column in no view is NaN if the input is
+            lazy, or if it holds text and the result is no pandas frame.
+        """
+        table, schema = self._reader_of(X).read(X, y), self._schema
+        with_y, predictor, clean = (
+            schema.y_is_view and y is not None,
+            self._model.predictor,
+            table.clean,
+        )
+        names = schema.input_names + schema.names(1) * with_y
+
+        def fill(block: Rows) -> np.ndarray:
+            assert clean is not None
+            filled = np.where(np.isnan(block.cells), predictor.filled(clean(block)), block.cells)
+            return schema.as_input(filled, with_y)
+
+        result = table.cleaned(None).map(fill, len(names))
+        unused = set() if is_lazy(result) else set(range(schema.n_inputs)) - set(schema.positions)
+        return restore_columns(result, unused, names, X, as_frame)
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns of :meth:`transform`.
 
@@ -311,40 +467,36 @@ class PostNonlinearCCA(ColumnwiseCCA):
             then ``view0_private0`` and so on, with each view's name.
         """
         names = super().get_feature_names_out(input_features)
-        if self._joint_state is not None:
+        if self._model.joint is not None:
             names[:] = [f"shared{i}" for i in range(self.n_components_)] + [
                 f"{self.view_names_[view]}_private{i}"
-                for view, axes in enumerate(self._joint_state["axes"])
+                for view, axes in enumerate(self._model.joint.axes)
                 for i in range(axes.shape[1])
             ]
         return names
 
     @property
     def _n_features_out(self) -> int:
-        n_shared = self.n_components_
-        if self._joint_state is None:
-            return n_shared
-        return n_shared + sum(axes.shape[1] for axes in self._joint_state["axes"])
+        n_shared, joint = self.n_components_, self._model.joint
+        return n_shared + sum(axes.shape[1] for axes in (joint.axes if joint else ()))
 
     @property
     def view_shares_(self) -> np.ndarray:
         check_is_fitted(self)
-        return self._projection_state["view_share"].T.copy()
+        return self._model.projection.view_share.T.copy()
 
     @property
-    def _holds(self) -> np.ndarray:
-        return self.view_shares_.T > 0
-
-    @property
-    @on_cpu_by_default()
-    def module_(self) -> PostNonlinearModule:
+    def module_(self) -> "torch.nn.Module":
         check_is_fitted(self)
-        weights = torch.tensor(np.hstack(self.components_).T)
-        return PostNonlinearModule(self._curves().to_module(), self._schema.widths, weights)
+        from .fit import to_module
+
+        return to_module(self._model)
 
     @property
-    def history_(self) -> History:
+    def history_(self) -> "History":
         check_is_fitted(self)
+        from skorch.history import History
+
         return History(self._history)
 
     def __sklearn_tags__(self) -> Tags:
@@ -352,121 +504,25 @@ class PostNonlinearCCA(ColumnwiseCCA):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _read_training_table(self, X: Any, y: Any) -> Table:
-        table = super()._read_training_table(X, y)
-        schema, columns = self._schema, as_columns(X, "X")
-        self._resolved = {  # for `_fit_network`, which takes it away again
-            "n_nonzero": resolve_counts(self.n_nonzero, schema.widths, schema.view_names),
-            "linear_columns": schema.selects(self.linear_columns, columns, "linear_columns"),
-        }
-        return table
-
-    def _check_problem(self, table: Table) -> None:
-        resolve_device(self.device)
-        NETWORKS[self.network].check_problem(table, self.get_params(deep=False))
-
     def __getstate__(self) -> dict[str, Any]:
-        callbacks = self.callbacks and without_tensors(self.callbacks)
-        return {**super().__getstate__(), "callbacks": callbacks}
+        if hasattr(self, "_model"):
+            self._model.settle()
+        return {**super().__getstate__(), "callbacks": self._bare_callbacks()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if state["_format_version"] > 2 or "views_" not in state:
-            return
-        projection, saved = self._projection(), self._predictor_state
-        table = migration.stand_in_scores(projection.curves)
-        self._screen_state = Screen.of(self._schema.widths, table, migration.N_DRAWN).state
-        if saved is None:  # also in format 2, if a model of format 1 was saved again
-            self.__dict__.pop("_format_1_predictor_state", None)
-            self._predictor_state = migration.from_format_1(projection, self._embedding())
-        else:
-            self._predictor_state = migration.from_format_2(projection, saved)
+        if state["_format_version"] <= 2 and "views_" in state:
+            self._model = from_format_2(self._model.reader, self.__dict__)
 
     def __sklearn_clone__(self) -> Self:
         fresh = super().__sklearn_clone__()
         # scikit-learn's clone would drop what a callback takes as **kwargs, such as a step_size.
-        fresh.callbacks = self.callbacks and deepcopy(without_tensors(self.callbacks))
+        fresh.callbacks = deepcopy(self._bare_callbacks())
         return fresh
 
-    def _fit(self, table: Table, summary: DataSummary, splitter: Splitter) -> None:
-        with on_cpu_by_default():
-            fit, evidence = self._fit_network(table, summary, splitter)
-        self._record_training(fit)
-        self._projection_state, self.correlations_ = fit_projection(fit, table, summary)
-        projection = self._projection()
-        self._joint_state = None
-        if self.embedding == "joint":
-            n_views = 1 if self._y_is_view else len(table.widths)
-            joint = JointEmbedding.fit(projection, self.correlations_, self.n_private, n_views)
-            self._joint_state = joint.state
-        self._predictor_state = Predictor.fit(projection, evidence, self._embedding()).state
-        self.components_, self.loadings_ = projection.components(), projection.loadings()
-        self.explained_variance_ratio_ = [
-            (loadings**2).sum(axis=1) / (~summary.is_constant[span]).sum()
-            for loadings, span in zip(self.loadings_, view_slices(table.widths), strict=True)
-        ]
-        if self.n_samples_discounted_:
-            warn(
-                f"On {self.n_samples_discounted_} row(s) the views disagree grossly, so these "
-                f"count for less in the fit: {listed_rows(self.discounted_rows_)}; see "
-                "discounted_rows_. Set outliers='keep' to give them their full weight."
-            )
-        if fit.held_out is not None:
-            warn_of_unrelated_views(fit.held_out, table.view_labels)
-        warn_of_overfitting(self.correlations_, fit.held_out, summary.n_rows_used, table.n_columns)
+    def _bare_callbacks(self) -> Any:
+        if not self.callbacks:
+            return self.callbacks
+        from .callbacks import without_tensors
 
-    def _fit_network(
-        self, table: Table, summary: DataSummary, splitter: Splitter
-    ) -> tuple[NetworkFit, Evidence]:
-        network, callbacks = NETWORKS[self.network], usable_callbacks(self.callbacks or [])
-        training, training_summary, held_out = table, summary, None
-        if needs_validation_rows(callbacks):
-            training, training_summary, held_out = hold_out(table, summary, self._fewest_components)
-            splitter = replace(splitter, row_numbers=training.row_numbers)
-        loop = TrainingLoop(
-            max_iter=network.MAX_ITER if self.max_iter is None else self.max_iter,
-            tol=network.TOL if self.tol is None else self.tol,
-            callbacks=callbacks,
-            device=resolve_device(self.device),
-            verbose=self.verbose,
-            training_rows=training_summary.rows,
-            validation_rows=held_out,
-        )
-        params = self.get_params(deep=False) | self.__dict__.pop("_resolved")
-        if self.n_components == "auto" and network is not spline:
-            params["n_components"] = spline.count(
-                training, training_summary, params, loop, splitter
-            )
-        fit = network.fit_network(training, training_summary, params, loop, splitter)
-        if not fit.converged:
-            warn(
-                f"The fit was still improving after max_iter={loop.max_iter} iterations. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-            )
-        evidence = Evidence.of(summary, training_summary.paired, splitter, fit.folds)
-        return fit if held_out is None else replace(fit, is_exact=False), evidence
-
-    def _record_training(self, fit: NetworkFit) -> None:
-        self._network, self._curves_state = self.network, fit.curves.state
-        self._history, self.n_samples_discounted_ = fit.history, len(fit.discounted)
-        self.discounted_rows_ = np.array(fit.discounted, dtype=int)
-        self.hidden_size_, self.prior_ = fit.hidden_size, fit.prior
-        self.smoothing_, self.shrinkage_ = fit.smoothing, fit.shrinkage
-        self.loss_curve_ = [float(epoch["train_loss"]) for epoch in fit.history]
-        self.n_iter_ = len(fit.history)
-        self.__dict__.pop("cv_results_", None)
-        if fit.cv_results is not None:
-            self.cv_results_ = fit.cv_results
-
-    def _curves(self) -> Curves:
-        return NETWORKS[self._network].CURVES(self._curves_state)
-
-    def _projection(self) -> Projection:
-        return Projection(self._curves(), self._schema.widths, self._projection_state)
-
-    def _embedding(self) -> Callable[[Rows], np.ndarray]:
-        if self._joint_state is None:
-            return self._shared_embedding()
-        joint = JointEmbedding(self._projection(), self._joint_state)
-        return partial(joint.embed, self._shared_embedding())
+        return without_tensors(self.callbacks)

@@ -1,21 +1,26 @@
 """Linear multi-view CCA with a ridge: the best B for given curves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import scipy.linalg
 import torch
+from scipy.linalg import block_diag, orth
 from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
-from .._data.covariance import MANY_COLUMNS
-from .._linalg import view_slices
+from .._data.gaussian import FactorGaussian
+from .._linalg import range_of, view_slices
+from .._plan import Plan
 
 JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
 SMALL = 24  # up to this order, all eigenvectors cost no more than a few
 OVERSAMPLING, POWER_STEPS, KRYLOV_STEPS = 6, 3, 10
+MAX_PASSES, LEAST_GAIN = 20, 1e-3
+
+Times = Callable[[Sequence[np.ndarray]], np.ndarray]  # the covariance times a basis per view
 
 
 class LinearCCA:
@@ -55,15 +60,16 @@ class LinearCCA:
 
     @classmethod
     def from_columns(
-        cls, columns: Tensor, ranges: Tensor, widths: Sequence[int], n_components: int
+        cls, columns: Tensor, ranges: Tensor, widths: Sequence[int], n_components: int, plan: Plan
     ) -> Self:
         """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows."""
-        if len(columns) <= min(columns.shape[1], MANY_COLUMNS):
+        if len(columns) <= min(columns.shape[1], plan.most_axes):
             return cls.from_covariance(columns @ columns.T, ranges, widths)
         inverse_scale = _inverse_scale(torch.linalg.vecdot(columns, columns), ranges)
         standardised = columns * inverse_scale[:, None]
         variances, axes, scores = zip(
-            *(_axes(standardised, span, n_components) for span in view_slices(widths)), strict=True
+            *(_axes(standardised, span, n_components, plan) for span in view_slices(widths)),
+            strict=True,
         )
         joined = torch.cat(scores)
         return cls(inverse_scale, axes, torch.cat(variances), joined @ joined.T)
@@ -85,9 +91,6 @@ class LinearCCA:
         explained = (self.cross + self.variances.diag()) * torch.outer(whitener, whitener)
         values, vectors = _top_eigenvectors(explained, n_components)
         return self.to_columns(vectors * whitener[:, None]) * values.clamp(min=0).sqrt()
-
-    def leading_axes(self, count: int) -> list[np.ndarray]:
-        return [axes[:, -count:].cpu().numpy() for axes in self.axes]
 
     def to_columns(self, on_axes: Tensor) -> Tensor:
         parts = zip(self.axes, on_axes.split(self.sizes), strict=True)
@@ -154,14 +157,16 @@ def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:
     return torch.where(variances > 1e-13 * ranges.square(), variances.rsqrt(), 0.0)
 
 
-def _axes(columns: Tensor, span: slice, n_components: int) -> tuple[Tensor, Tensor, Tensor]:
+def _axes(
+    columns: Tensor, span: slice, n_components: int, plan: Plan
+) -> tuple[Tensor, Tensor, Tensor]:
     """A view's principal axes; or, if it is large both ways, those within a Krylov subspace.
 
     That starts from the directions that covary most with the other views. It holds the steps of
     conjugate gradients toward the regression on those, whatever the ridge.
     """
     view, size = columns[span], n_components + OVERSAMPLING
-    if min(view.shape) <= max(MANY_COLUMNS, KRYLOV_STEPS * size):
+    if min(view.shape) <= max(plan.most_axes, KRYLOV_STEPS * size):
         return _principal_axes(view)
     others = torch.cat([columns[: span.start], columns[span.stop :]])
     scores = view.new_tensor(np.random.default_rng(0).standard_normal((size, view.shape[1])))
@@ -210,3 +215,68 @@ def _top_of_two_views(agreement: Tensor, n_first: int, count: int) -> tuple[Tens
     values = right.norm(dim=0)
     halves = [left, right / values.clamp(min=1e-100)]
     return values, torch.cat(halves[::-1] if swapped else halves) * 0.5**0.5
+
+
+class Subspace:
+    """An orthonormal basis per view, and the columns' covariance times each, which is never formed.
+
+    It starts from the sample's solution and leading principal axes, and grows by the residuals
+    (Davidson's method).
+    """
+
+    def __init__(self, times: Times, axes: Sequence[np.ndarray], weights: np.ndarray) -> None:
+        self.times, self.spans = times, view_slices([len(each) for each in axes])
+        self.axes = axes
+        self.bases = self._with(weights)
+        self.images = self._split(times(self.bases), self.bases)
+
+    def best_weights(self, n_components: int, shrinkage: float) -> np.ndarray:
+        loss = np.inf
+        for _ in range(MAX_PASSES):
+            bases, images = block_diag(*self.bases), np.hstack(self.images)
+            sizes = [basis.shape[1] for basis in self.bases]
+            ones = torch.ones(bases.shape[1], dtype=torch.float64)
+            cca = LinearCCA.from_correlation(torch.from_numpy(bases.T @ images), ones, sizes)
+            solution = cca.solve(n_components, shrinkage)
+            weights, eigenvalues = bases @ solution.weights.numpy(), solution.eigenvalues.numpy()
+            previous, loss = loss, np.log(eigenvalues).sum()
+            if previous - loss < LEAST_GAIN:
+                break
+            self._extend(self._residuals(weights, eigenvalues, shrinkage))
+        return weights
+
+    def gaussian(self, weights: np.ndarray, n_rows: float) -> FactorGaussian:
+        """Nyström's approximation, which is exact on the principal axes and on the weights."""
+        kept = self._with(weights)
+        images = np.hstack(self._images_of(kept))
+        variances, axes = range_of(block_diag(*kept).T @ images)
+        return FactorGaussian.of(images @ (axes / np.sqrt(variances)), n_rows)
+
+    def _with(self, weights: np.ndarray) -> list[np.ndarray]:
+        views = zip(self.axes, self.spans, strict=True)
+        return [orth(np.hstack([axes, weights[span]])) for axes, span in views]
+
+    def _images_of(self, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        views = zip(self.images, self.bases, parts, strict=True)
+        return [image @ (basis.T @ part) for image, basis, part in views]
+
+    def _residuals(
+        self, weights: np.ndarray, eigenvalues: np.ndarray, shrinkage: float
+    ) -> list[np.ndarray]:
+        images = self._images_of([weights[span] for span in self.spans])
+        total, agreement = np.sum(images, axis=0), len(images) - 1 - eigenvalues
+        return [
+            total[span] - own[span] - agreement * (own[span] + shrinkage * weights[span])
+            for span, own in zip(self.spans, images, strict=True)
+        ]
+
+    def _extend(self, directions: Sequence[np.ndarray]) -> None:
+        pairs = zip(self.bases, directions, strict=True)
+        new = [np.linalg.qr(np.hstack(pair)).Q[:, pair[0].shape[1] :] for pair in pairs]
+        self.bases = list(map(np.hstack, zip(self.bases, new, strict=True)))
+        images = self._split(self.times(new), new)
+        self.images = list(map(np.hstack, zip(self.images, images, strict=True)))
+
+    @staticmethod
+    def _split(images: np.ndarray, bases: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [images[:, span] for span in view_slices([basis.shape[1] for basis in bases])]

@@ -1,21 +1,19 @@
-"""What the estimator asks of a network, and the torch module that both kinds train."""
+"""What a fit asks of a network, and the torch module that both kinds train."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._data.covariance import Covariance
-from .._data.splits import Split
+from .._data.covariates import Terms, with_basis
 from .._diagnostics import HeldOut
 from .._io.rows import Rows
-
-State = dict[str, np.ndarray]
+from .prediction.evidence import Fold
+from .reweighting import Reweighting
 
 
 @contextmanager
@@ -25,89 +23,58 @@ def on_cpu_by_default() -> Iterator[None]:
         yield
 
 
-class Curves(ABC):
-    """One fitted function per column. All that is saved of it is `state`.
+@dataclass(kw_only=True)
+class Choice:
+    """What is settled before the final training, and what held-out rows showed on the way."""
 
-    With covariates, that holds their `effects` on the curves, (n_basis, n_columns), and what they
-    leave of each curve has unit variance.
-    """
-
-    def __init__(self, state: State) -> None:
-        self.state = state
-
-    def effect(self, rows: Rows) -> np.ndarray | float:
-        return 0.0 if rows.covariates is None else rows.covariates @ self.state["effects"]
-
-    def adjusted(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """`undistort`, less the covariates' effect."""
-        undistorted, beyond = self.undistort(rows.cells)
-        return undistorted if rows.covariates is None else undistorted - self.effect(rows), beyond
-
-    @property
-    @abstractmethod
-    def ends(self) -> np.ndarray:
-        """(2, n_columns): the range on which each curve was fitted."""
-
-    @abstractmethod
-    def undistort(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The standardised f(x), and the part of it that comes from extrapolation.
-
-        A missing cell is NaN in the first and 0 in the second. A constant column is 0 in both.
-        """
-
-    @abstractmethod
-    def distort(self, undistorted: np.ndarray) -> np.ndarray:
-        """The way back from f(x) to the original units."""
-
-    @abstractmethod
-    def to_module(self) -> nn.Module:
-        """A float64 torch module on the CPU that computes f(x)."""
-
-
-class Fold(NamedTuple):
-    """A split of the summary's paired rows, and the curves that its training rows gave."""
-
-    split: Split
-    curves: Curves | None = None  # None for those of the final fit
-
-
-@dataclass
-class NetworkFit:
-    """A trained network, before its components are whitened, ordered and signed."""
-
-    curves: Curves
-    weights: np.ndarray  # (n_columns, n_components): every view's B, transposed and stacked
-    covariance: Covariance  # of the undistorted columns
-    history: list[dict[str, Any]]
-    converged: bool
-    hidden_size: int
-    smoothing: float | None = None
-    prior: str | None = None
-    shrinkage: float | None = None
-    is_sparse: bool = False  # whether the weights' zeros must be kept
-    is_exact: bool = False  # whether the covariance is that of the table's rows as they are
-    discounted: Sequence[int] | np.ndarray = ()  # the rows on which the views disagree grossly
+    n_components: int
+    ridge: float  # for B
+    reweighting: Reweighting
+    reported: dict[str, Any]  # the settings as the parameters that ask for them
     cv_results: dict[str, Any] | None = None
-    held_out: HeldOut | None = None  # from the inner folds
+    held_out: HeldOut | None = None
     folds: Sequence[Fold] = ()
 
 
 class PostNonlinearModule(nn.Module):
     """A function per column, then a linear map per view.
 
-    Maps complete rows of the used columns, in view order, to the views' embeddings, of shape
-    (n_views, n_rows, n_components).
+    Maps complete rows to the views' embeddings, of shape (n_views, n_rows, n_components). A row
+    has the used columns in view order, and then any covariates, with a level as its number.
     """
 
-    def __init__(self, curves: nn.Module, widths: Sequence[int], weights: Tensor) -> None:
+    effects: Tensor
+    offsets: Tensor
+
+    def __init__(
+        self, curves: nn.Module, widths: Sequence[int], weights: Tensor, terms: Terms
+    ) -> None:
         super().__init__()
-        self.curves = curves
-        self.widths = list(widths)
+        self.curves, self.widths, self.terms = curves, list(widths), terms
         self.weights = nn.Parameter(weights)
+        self.register_buffer("effects", weights.new_zeros(0, len(weights)), persistent=False)
+        self.register_buffer("offsets", weights.new_zeros(1, 1, 1), persistent=False)
+
+    def split(self, X: Tensor) -> tuple[Tensor, Rows]:
+        """The undistorted columns; and the rows with their covariates' basis."""
+        if X.shape[1] != len(self.weights) + len(self.terms):
+            raise ValueError(
+                f"The module takes the views' {len(self.weights)} columns and then "
+                f"{len(self.terms)} covariate(s), but X has {X.shape[1]} columns."
+            )
+        cells, known = X.tensor_split([len(self.weights)], dim=1)
+        rows = Rows.of(np.empty((len(X), 0)))
+        if self.terms:
+            rows = rows._replace(covariates=known.detach().cpu().double().numpy())
+        return self.curves(cells), with_basis(self.terms, rows)
 
     def project(self, undistorted: Tensor) -> Tensor:
         views = zip(undistorted.split(self.widths, 1), self.weights.split(self.widths), strict=True)
-        return torch.stack([columns @ weights for columns, weights in views])
+        return torch.stack([columns @ weights for columns, weights in views]) - self.offsets
 
     def forward(self, X: Tensor) -> Tensor:
-        return self.project(self.curves(X))
+        undistorted, rows = self.split(X)
+        if len(self.effects) and self.terms:
+            effect = rows.basis @ self.effects.cpu().numpy()
+            undistorted = undistorted - undistorted.new_tensor(effect)
+        return self.project(undistorted)

@@ -1,10 +1,10 @@
 """The skorch loop that trains both networks."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from skorch import NeuralNet
 from skorch.callbacks import (
     Callback,
@@ -16,10 +16,18 @@ from skorch.callbacks import (
 )
 from torch import Tensor
 
+from .._data.covariates import Adjustment
 from .._io.rows import Rows
-from .._runtime import Tick, progress_bar
+from .._runtime import Tick, progress_bar, warn
 from .callbacks import warn_cannot_act
 from .network import PostNonlinearModule
+from .spec import FitSpec
+
+History = list[dict[str, Any]]
+
+
+class _Converged(Exception):
+    pass
 
 
 class MultiviewNet(NeuralNet):
@@ -30,6 +38,7 @@ class MultiviewNet(NeuralNet):
 
     divergence_advice = "Raise `smoothing` or `shrinkage`."
     unsaved: tuple[str, ...] = ()  # what holds training data, which a checkpoint leaves out
+    tick: Tick
 
     def has_converged(self) -> bool:
         raise NotImplementedError
@@ -39,8 +48,22 @@ class MultiviewNet(NeuralNet):
         is_frozen = not any(each.requires_grad for each in self.module_.curves.parameters())
         return is_frozen or not self.optimizer_.param_groups[0]["lr"]
 
-    def plain_history(self) -> list[dict[str, Any]]:
+    def plain_history(self) -> History:
         return _without_tensors(self.history.to_list())
+
+    def notify(self, method_name: str, **arguments: Any) -> None:
+        """Stop only once every callback has seen the epoch. One epoch is one iteration."""
+        super().notify(method_name, **arguments)
+        is_step = method_name == "on_batch_end" and arguments["training"]
+        if is_step and not arguments["loss"].isfinite():
+            raise ValueError(
+                f"The loss became non-finite in iteration {len(self.history)}. "
+                + self.divergence_advice
+            )
+        if method_name == "on_epoch_end":
+            self.tick()
+            if self.has_converged():
+                raise _Converged
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         weights = [("weights", self.module_.weights)]
@@ -51,7 +74,7 @@ class MultiviewNet(NeuralNet):
 
     def __getstate__(self) -> dict[str, Any]:
         bare = object.__new__(type(self))
-        bare.__dict__.update(self.__dict__, **dict.fromkeys(self.unsaved))
+        bare.__dict__.update(self.__dict__, **dict.fromkeys(["tick", *self.unsaved]))
         return NeuralNet.__getstate__(bare)
 
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
@@ -71,16 +94,10 @@ class MultiviewNet(NeuralNet):
         return [(dataset, None)]
 
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
-        """The views' centred embeddings. A gap counts as its column's mean.
-
-        Columns after the views' are the covariates' basis, which is regressed out.
-        """
-        n_columns = sum(self.module_.widths)
-        undistorted, basis = self.module_.curves(x[:, :n_columns]), x[:, n_columns:]
-        centred = (undistorted - undistorted.nanmean(0)).nan_to_num()
-        if basis.numel():
-            centred = centred - basis @ (torch.linalg.pinv(basis) @ centred)
-        return self.module_.project(centred)
+        """The views' embeddings, centred and adjusted on these rows. A gap counts as the mean."""
+        undistorted, rows = self.module_.split(x)
+        fitted = Adjustment(rows).fitted(undistorted.detach().cpu().numpy())
+        return self.module_.project((undistorted - undistorted.new_tensor(fitted)).nan_to_num())
 
     @torch.no_grad()
     def validation_step(self, batch: tuple[Tensor, None], **fit_params: Any) -> dict[str, Any]:
@@ -99,71 +116,42 @@ def _without_tensors(record: Any) -> Any:
     return record.tolist() if isinstance(record, Tensor) else record
 
 
-class _Converged(Exception):
-    pass
-
-
-class _Monitor(Callback):
-    """Runs after the user's callbacks, so that they see the last epoch too."""
-
-    def __init__(self, tick: Tick) -> None:
-        self.tick = tick
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Callback, ()  # a checkpoint has no progress bar
-
-    def on_batch_end(self, net: MultiviewNet, training: bool = True, **step: Any) -> None:
-        if training and not np.isfinite(step["loss"].item()):
-            raise ValueError(
-                f"The loss became non-finite in iteration {len(net.history)}. "
-                + net.divergence_advice
-            )
-
-    def on_epoch_end(self, net: MultiviewNet, **kwargs: Any) -> None:
-        self.tick()
-        if net.has_converged():
-            raise _Converged
-
-
-@dataclass
-class TrainingLoop:
-    """The estimator's settings for the loop. One skorch epoch is one iteration."""
-
-    max_iter: int
-    tol: float
-    callbacks: list[Any]
-    device: torch.device
-    verbose: int
-    training_rows: Rows  # a sample, for callbacks to score
-    validation_rows: Rows | None
-
-    def run(
-        self,
-        net_class: type[MultiviewNet],
-        module: PostNonlinearModule,
-        **net_params: Any,
-    ) -> tuple[Any, bool]:
-        """Train the module in place; return the net, and whether it stopped in time."""
-        training, validation = (
-            None if rows is None else torch.tensor(_with_covariates(rows), device=self.device)
-            for rows in (self.training_rows, self.validation_rows)
+def train(
+    net_class: type[MultiviewNet],
+    module: PostNonlinearModule,
+    spec: FitSpec,
+    shown: Rows,
+    validation: Rows | None,
+    **net_params: Any,
+) -> Any:
+    """Train the module in place, and return the net. `shown` is a sample for callbacks to score."""
+    X, held_out = (
+        None if rows is None else torch.tensor(_with_covariates(rows), device=spec.device)
+        for rows in (shown, validation)
+    )
+    with progress_bar(spec.verbose, "Training", spec.max_iter) as tick:
+        net = net_class(
+            module,
+            criterion=torch.nn.MSELoss,
+            max_epochs=spec.max_iter,
+            callbacks=spec.callbacks,
+            device=spec.device,
+            train_split=None,
+            use_caching=False,
+            verbose=spec.verbose,
+            **net_params,
+        ).initialize()
+        net.tick = tick
+        net.notify("on_train_begin", X=X, y=None)
+        has_stopped = _fit_until_stopped(net, X, held_out)
+        net.notify("on_train_end", X=X, y=None)
+    if not has_stopped:
+        warn(
+            f"The fit was still improving after max_iter={spec.max_iter} iterations. "
+            "Raise max_iter or tol.",
+            ConvergenceWarning,
         )
-        with progress_bar(self.verbose, "Training", self.max_iter) as tick:
-            net = net_class(
-                module,
-                criterion=torch.nn.MSELoss,
-                max_epochs=self.max_iter,
-                callbacks=[*self.callbacks, ("fit_monitor", _Monitor(tick))],
-                device=self.device,
-                train_split=None,
-                use_caching=False,
-                verbose=self.verbose,
-                **net_params,
-            ).initialize()
-            net.notify("on_train_begin", X=training, y=None)
-            stopped = _fit_until_stopped(net, training, validation)
-            net.notify("on_train_end", X=training, y=None)
-        return net, stopped
+    return net
 
 
 def _with_covariates(rows: Rows) -> np.ndarray:
@@ -182,15 +170,3 @@ def _fit_until_stopped(net: MultiviewNet, training: Any, validation: Any) -> boo
             return True
         raise
     return net.is_held()
-
-
-def resolve_device(name: str | torch.device) -> torch.device:
-    try:
-        device = torch.device(name)
-        torch.zeros(1, dtype=torch.float64, device=device).item()
-    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-        raise ValueError(
-            f"device={name!r} is not available here ({str(error).splitlines()[0]}). "
-            "Set device='cpu'."
-        ) from error
-    return device

@@ -14,14 +14,13 @@ from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, va
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.pairs import correlations_of, mean_over_pairs, paired_rows
-from .._io.row_metadata import read_weights
+from .._inputs import Refits, fitted_model
+from .._io.rows import read_weights
 from .._linalg import unit_columns
-from .._readout import embed_held_out, read_curves, read_undistorted
 from .._runtime import own_generator, progress_bar, warn
 from .._wrappers import unwrap
-from ._fitting import check_rows, fit_clone
 from ._loadings import loadings_table, weights_by_view
-from ._splitting import find_units
+from ._resampling import check_rows, find_units, fit_clone
 
 # The settings that a fit may have chosen, and that its refits keep.
 CHOSEN = (
@@ -175,36 +174,32 @@ def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray
 
 class _Refitter:
     def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
-        self.model, self.X, self.y, self.weights, self.groups = model, X, y, weights, groups
-        self.embedding, self.template = self._embedding(model), clone(model).set_params(verbose=0)
         chosen = {name: getattr(model, f"{name}_", None) for name in CHOSEN}
-        self.template.set_params(**{k: v for k, v in chosen.items() if v is not None})
-        self.points: np.ndarray | None = None  # (n_columns, N_POINTS): rows at their quantiles
-        if not hasattr(model, "undistort"):
-            return
-        cells, undistorted = (each.T for each in read_curves(model, X, y))
-        cells = np.where(np.isnan(undistorted) | (weights == 0), np.nan, cells)
-        ranks = np.outer((~np.isnan(cells)).sum(axis=1) - 1, np.linspace(0, 1, N_POINTS))
-        self.points = np.take_along_axis(cells.argsort(), ranks.round().astype(int), 1)
-        self.values = np.take_along_axis(cells, self.points, 1)
-        self.curves = np.take_along_axis(undistorted, self.points, 1)
-        if model.network == "spline":  # with its settings fixed, folds only serve to weigh rows
-            weighs_rows = model.n_samples_discounted_ or np.isnan(cells[:, weights > 0]).any()
-            self.template.set_params(cv=None if weighs_rows else [])
+        template = clone(model).set_params(**{k: v for k, v in chosen.items() if v is not None})
+        self.points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
+        with warnings.catch_warnings(action="ignore"):  # the full fit has given them
+            self.rows = fitted_model(model).reader.load_apart(X, y).with_weights(weights)
+            if hasattr(model, "undistort"):
+                cells, undistorted = fitted_model(model).curves_at(X, y)
+                cells = np.where(np.isnan(undistorted), np.nan, cells)[weights > 0]
+                ranks = np.outer(np.linspace(0, 1, N_POINTS), (~np.isnan(cells)).sum(axis=0) - 1)
+                self.points = np.take_along_axis(np.sort(cells, 0), ranks.round().astype(int), 0)
+                if model.network == "spline":  # with its settings fixed, folds only weigh rows
+                    weighs_rows = model.n_samples_discounted_ or np.isnan(cells).any()
+                    template.set_params(cv=None if weighs_rows else [])
+            self.refits = Refits(template.set_params(verbose=0), X, y, weights, groups)
+        self.embedding, self.curves = self._embedding(model), self._curves(model)
 
     def refit(self, counts: np.ndarray, seed: int) -> _Refit:
-        model, left_out = clone(self.template), self.weights * (counts == 0)
-        model.set_params(random_state=seed)
-        correlations = np.full(self.model.n_components_, np.nan)
-        with warnings.catch_warnings(action="ignore"):  # the full fit has given them
-            model.fit(self.X, self.y, self.weights * counts, self.groups)
-            likeness, curves = self._embedding(model).T @ self.embedding, None
-            if np.count_nonzero(left_out) > 2:
-                pairs = paired_rows(embed_held_out(model, self.X, self.y, left_out)[0], 3, left_out)
-                correlations = mean_over_pairs(map(correlations_of, pairs.values()))
-            if self.points is not None:
-                undistorted = read_undistorted(model, self.X, self.y)
-                curves = np.take_along_axis(undistorted.T, self.points, 1)
+        left_out = self.rows.relative_weights * (counts == 0)
+        with warnings.catch_warnings(action="ignore"):
+            model = self.refits.fit(self.rows.relative_weights * counts, random_state=seed)
+        likeness, curves = self._embedding(model).T @ self.embedding, self._curves(model)
+        correlations = np.full(model.n_components_, np.nan)
+        if len(rows := np.flatnonzero(left_out)) > 2:
+            views = fitted_model(model).embed_apart(self.rows.take(rows))
+            pairs = paired_rows(views, 3, left_out[rows])
+            correlations = mean_over_pairs(map(correlations_of, pairs.values()))
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
         loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))
@@ -214,8 +209,13 @@ class _Refitter:
         )
 
     def _embedding(self, model: Any) -> np.ndarray:
-        views = embed_held_out(model, self.X, self.y, self.weights)[0]
-        return unit_columns(np.nansum(views, axis=0), self.weights)
+        views = fitted_model(model).embed_apart(self.rows)
+        return unit_columns(np.nansum(views, axis=0), self.rows.weights)
+
+    def _curves(self, model: Any) -> np.ndarray | None:
+        if self.points is None:
+            return None
+        return fitted_model(model).projection.curves.at(self.points).T
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:
@@ -223,8 +223,8 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
     low, high = np.quantile(loadings, levels, axis=0).mT.reshape(2, -1)
     frequency, bands = np.mean(is_selected, axis=0).T.ravel(), None
     if full.points is not None:
-        lowest, highest = np.quantile(np.where(np.isnan(curves), full.curves, curves), levels, 0)
-        bands = Bunch(values=full.values, curves=full.curves, low=lowest, high=highest)
+        lowest, highest = np.quantile(curves, levels, axis=0)
+        bands = Bunch(values=full.points.T, curves=full.curves, low=lowest, high=highest)
     mixing = np.mean(np.square(likeness), axis=0)
     pairs = combinations(range(len(mixing)), 2)
     if close := [f"{i} and {j}" for i, j in pairs if mixing[i, j] + mixing[j, i] > 2 * MIXED]:

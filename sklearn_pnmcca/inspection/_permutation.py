@@ -1,11 +1,12 @@
 """A permutation test of the agreement between embeddings, component by component."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from .._linalg import principal_axes
+from .._data.covariates import Adjustment
 from .._novelty import Embedded, new_parts
 from .._runtime import Tick
 
@@ -19,7 +20,7 @@ def permutation_test(
     n_permutations: int,
     rng: np.random.Generator,
     tick: Tick,
-    covariates: np.ndarray | None = None,
+    adjustment: Adjustment | None = None,
     loadings: Sequence[np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One-sided p-values, and the correlations (n_permutations, n_components) of shuffled views.
@@ -27,8 +28,8 @@ def permutation_test(
     The p-values are (1 + n_pairs, n_components): for all views together, then for each pair.
     Each component is tested on its new part, and a bend of the earlier ones gets 1.
     The embeddings are NaN where their view is absent. Their rows are consecutive units of the
-    given sizes, which are shuffled whole. If they were adjusted for a basis of `covariates` on
-    these very rows, so is each shuffle, which then loses as much freedom (Freedman and Lane).
+    given sizes, which are shuffled whole. If they have had an `adjustment` on these very rows,
+    so does each shuffle, which then loses as much freedom (Freedman and Lane).
     """
     present = [~np.isnan(embedding[:, :1]) for embedding in embeddings]
     units = np.arange(len(unit_sizes)).repeat(unit_sizes)
@@ -41,7 +42,7 @@ def permutation_test(
     # The last column rides along to count the rows that two views have in common.
     views = [np.hstack(each) for each in zip(values, present, strict=True)]
     starts = np.cumsum(unit_sizes) - unit_sizes
-    adjusted = _adjuster(covariates, weights)
+    adjusted = partial(_adjusted, adjustment)
     views = list(map(adjusted, views))
     observed, _ = _agreement(views, weights, starts)
     as_large, null = np.zeros(observed.shape), np.empty((n_permutations, observed.shape[1]))
@@ -56,18 +57,11 @@ def permutation_test(
     return (1 + as_large) / (1 + n_permutations), null
 
 
-def _adjuster(basis: np.ndarray | None, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    if basis is None:
-        return lambda view: view
-    roots = np.sqrt(weights)[:, None]
-    scores = principal_axes(roots * basis)[0]
-    to_effects, from_effects = (roots * scores).T, scores / roots
-
-    def adjusted(view: np.ndarray) -> np.ndarray:
-        values, present = view[:, :-1], view[:, -1:]
-        return np.hstack([(values - from_effects @ (to_effects @ values)) * present, present])
-
-    return adjusted
+def _adjusted(adjustment: Adjustment | None, view: np.ndarray) -> np.ndarray:
+    if adjustment is None:
+        return view
+    values, present = view[:, :-1], view[:, -1:]
+    return np.hstack([adjustment.residuals(values) * present, present])
 
 
 def _agreement(

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .._readout import read_residuals
+from .._inputs import fitted_model
+from .._io.frames import labelled
 from .._wrappers import unwrap
 
 
@@ -46,4 +47,6 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
         raise TypeError(
             f"{type(model).__name__} has no model of single columns. Use PostNonlinearCCA."
         )
-    return read_residuals(model, reached, y, X if as_frame else None)
+    fitted = fitted_model(model)
+    residuals, names = fitted.reader.by_column(fitted.projection.residuals, reached, y)
+    return labelled(residuals, names, X, as_frame)

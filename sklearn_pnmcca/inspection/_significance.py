@@ -9,15 +9,15 @@ import numpy as np
 from sklearn.utils import Bunch, _safe_indexing
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 
+from .._data.covariates import Adjustment
 from .._data.pairs import by_pair, correlations_of, mean_over_pairs, paired_rows
-from .._io.row_metadata import read_weights
+from .._inputs import fitted_model
+from .._io.rows import read_weights
 from .._novelty import EMBEDDING_LIMIT
-from .._readout import embed_held_out
 from .._runtime import own_generator, progress_bar
 from .._wrappers import unwrap
-from ._fitting import check_rows, fit_clone
 from ._permutation import permutation_test
-from ._splitting import find_units, hold_out
+from ._resampling import check_rows, find_units, fit_clone, hold_out
 
 
 @validate_params(
@@ -128,7 +128,7 @@ def component_significance(
             )
         X_test, y_test = _take(X, y, test)
         model, X_test = unwrap(fitted, X_test)
-        embeddings, basis = embed_held_out(model, X_test, y_test, weights)
+        embeddings, adjustment = _embed(model, X_test, y_test, weights)
         pairs = paired_rows(embeddings, 3, weights)
     except ValueError as error:
         error.add_note(
@@ -143,7 +143,7 @@ def component_significance(
     loadings = model.loadings_ if hasattr(model, "undistort") else None
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         pvalues, null = permutation_test(
-            embeddings, weights, unit_sizes, n_permutations, rng, tick, basis, loadings
+            embeddings, weights, unit_sizes, n_permutations, rng, tick, adjustment, loadings
         )
     of_pair = dict(zip(combinations(range(len(embeddings)), 2), pvalues[1:], strict=True))
     return Bunch(
@@ -157,6 +157,17 @@ def component_significance(
         train_rows=train,
         test_rows=test,
     )
+
+
+def _embed(
+    estimator: Any, X: Any, y: Any, weights: np.ndarray
+) -> tuple[list[np.ndarray], Adjustment | None]:
+    """Each view's embedding, NaN where it is absent; and how these rows were adjusted."""
+    model = fitted_model(estimator)
+    if not model.reader.schema.covariates:
+        return list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan))), None
+    rows = model.reader.load_apart(X, y).with_weights(weights)
+    return model.embed_apart(rows), Adjustment(rows)
 
 
 def _take(X: Any, y: Any, rows: np.ndarray) -> tuple[Any, Any]:

@@ -9,8 +9,8 @@ from sklearn.utils import check_scalar
 
 from .._data.marginals import Marginal
 from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
+from .._inputs import fitted_model
 from .._io.views import view_names
-from .._readout import read_curves
 from .._wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
@@ -124,7 +124,7 @@ class DistortionDisplay:
         model, X = unwrap(estimator, X)
         n_views = 1 if model.views is None and y is None else len(model.views_)
         shown, labels = _choose_columns(model, n_views, columns, max_columns)
-        cells, undistorted = read_curves(model, X, y)
+        cells, undistorted = fitted_model(model).curves_at(X, y)
         curves, rugs = zip(*(_trace(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
         display = cls(curves=list(curves), rugs=list(rugs), **labels)
         return display.plot(ax, n_cols=n_cols, **line_kw)

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
 from sklearn_pnmcca import GradKCCA
 from sklearn_pnmcca._gradkcca import preimage, starts
-from sklearn_pnmcca._gradkcca.criterion import judge
+from sklearn_pnmcca._gradkcca.cross_validation import judge
 from sklearn_pnmcca._gradkcca.domains import (
     Polar,
     Sphere,

@@ -6,6 +6,7 @@ from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._data.outliers import suspected_code
 from sklearn_pnmcca._data.summary import summarise_table
 from sklearn_pnmcca._io.table import Source, Table
+from sklearn_pnmcca._plan import Plan
 
 HONEST_COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -20,7 +21,7 @@ HONEST_COLUMNS = {
 def summary(X):
     columns = np.arange(X.shape[1])
     table = Table([Source(X, columns, columns)], [len(columns)], list(map(str, columns)))
-    return summarise_table(table)
+    return summarise_table(table, Plan(*X.shape).n_sampled)
 
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)

@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._data.covariance import estimate_gaussian
-from sklearn_pnmcca._data.missing import GaussianImputer
+from sklearn_pnmcca._data.gaussian import FullGaussian, estimate_by_em
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -24,9 +23,7 @@ def test_filling_matches_the_textbook_conditional(seed):
     rng = np.random.default_rng(seed)
     covariance = np.cov(rng.normal(size=(10, 30)))
     columns = with_gaps(rng.normal(size=(40, 10)), 0.3, seed)
-    filled, spread = GaussianImputer(covariance, 0.0).fill_with_spread(
-        columns, np.ones(len(columns))
-    )
+    filled, spread = FullGaussian(covariance, 0.0).fill_with_spread(columns, np.ones(len(columns)))
     for row, result in zip(columns, filled, strict=True):
         gap = np.isnan(row)
         slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap])
@@ -41,10 +38,10 @@ def test_em_and_draws_recover_a_planted_gaussian_when_gaps_depend_on_values():
     covariance = np.array([[1, 0.8], [0.8, 1]])
     columns = rng.multivariate_normal([0, 0], covariance, 20_000)
     columns[columns[:, 0] > 0.5, 1] = np.nan
-    mean, estimate = estimate_gaussian(columns, 0.0)
+    mean, estimate = estimate_by_em(columns, 0.0)
     assert_allclose(mean, 0, atol=0.03)
     assert_allclose(estimate, covariance, atol=0.04)
-    drawn = GaussianImputer(covariance, 0.0).draw(columns, rng.normal(size=columns.shape))
+    drawn = FullGaussian(covariance, 0.0).draw(columns, rng.normal(size=columns.shape))
     assert_allclose(np.cov(drawn.T), covariance, atol=0.04)
 
 

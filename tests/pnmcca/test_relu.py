@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from skorch.callbacks import Callback, EarlyStopping, GradientNormClipping, LRScheduler
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.relu.slack import SlackSolver
-from sklearn_pnmcca._pnmcca.relu.training import Alternation
+from sklearn_pnmcca._io.rows import Rows
+from sklearn_pnmcca._pnmcca.relu.training import Alternation, SlackSolver
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import nonlinearity_residual, subspace_distance
 
@@ -56,8 +56,8 @@ def test_the_constraints_hold_on_the_training_rows(default_fit):
 
 
 def test_the_decoder_undoes_the_encoder(default_fit):
-    curves = default_fit._curves()
-    errors = np.abs(curves.distort(curves.undistort(TEST)[0]) - TEST) / TRAIN.std(axis=0)
+    curves = default_fit._model.projection.curves
+    errors = np.abs(curves.distort(curves.at(TEST)) - TEST) / TRAIN.std(axis=0)
     assert np.median(errors, axis=0).max() < 0.005
 
 
@@ -71,7 +71,7 @@ def test_the_module_and_a_pickle_give_the_same_embeddings(default_fit):
 def test_only_cells_outside_the_training_range_count_as_extrapolated(default_fit):
     rows = np.tile(np.median(TRAIN, axis=0), (2, 1))
     rows[:, 3] = TRAIN[:, 3].max() + np.array([0, 2])
-    undistorted, beyond = default_fit._curves().undistort(rows)
+    undistorted, beyond = default_fit._model.projection.undistort(Rows.of(rows))
     assert np.flatnonzero(beyond).tolist() == [13]
     assert_allclose(beyond[1], undistorted[1] - undistorted[0], atol=1e-12)
 

@@ -140,8 +140,8 @@ def test_rows_are_independent_and_finite_however_far_out(n_hidden_layers):
 
 def test_a_long_table_is_fitted_from_all_of_its_range():
     X = make_post_nonlinear(6000, mixing="reference", random_state=0).data
-    curves = fit(X, hidden_size=64, max_iter=1)._curves()
-    errors = (curves.distort(curves.undistort(X)[0]) - X) / X.std(axis=0)
+    curves = fit(X, hidden_size=64, max_iter=1)._model.projection.curves
+    errors = (curves.distort(curves.at(X)) - X) / X.std(axis=0)
     assert np.quantile(np.abs(errors), 0.99) < 0.02
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sklearn_pnmcca._pnmcca.relu import lookup, modules
+from sklearn_pnmcca._pnmcca.relu import modules
 from sklearn_pnmcca._pnmcca.relu.modules import ColumnNetworks
 
 
@@ -14,7 +14,7 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     if request.param == "torch":
-        monkeypatch.setattr(lookup, "COMPILED_DEVICES", set())
+        monkeypatch.setattr(modules, "COMPILED_DEVICES", set())
     return "cuda" if request.param == "cuda" else "cpu"
 
 
@@ -31,7 +31,7 @@ def assert_matches_dense(arrays, device):
     inputs = [torch.tensor(array, device=device, requires_grad=True) for array in arrays]
     pull = torch.tensor(np.random.default_rng(0).normal(size=arrays[0].shape), device=device)
     results = []
-    for function in (lookup.sorted_lookup, dense):
+    for function in (modules.sorted_lookup, dense):
         values = function(*inputs)
         results.append([values, *torch.autograd.grad(values, inputs, pull)])
     assert_close(*results, rtol=1e-10, atol=1e-10)
@@ -53,7 +53,7 @@ def test_flat_and_repeated_units_match_the_dense_network(device):
 def test_a_missing_input_stays_missing_and_alone(device):
     x, w, b, v = (torch.tensor(array, device=device) for array in draw(9))
     x[1, 7] = torch.nan
-    assert_close(lookup.sorted_lookup(x, w, b, v), dense(x, w, b, v), equal_nan=True)
+    assert_close(modules.sorted_lookup(x, w, b, v), dense(x, w, b, v), equal_nan=True)
 
 
 def test_deep_networks_match_plain_layers_in_any_block_size(monkeypatch):

@@ -9,10 +9,11 @@ from scipy.interpolate import BSpline
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._io.table import add_fields
-from sklearn_pnmcca._pnmcca.spline import _compiled, design
+from sklearn_pnmcca._pnmcca.spline import _compiled, matrix_free
 from sklearn_pnmcca._pnmcca.spline.curves import SplineCurves
+from sklearn_pnmcca._pnmcca.spline.dense import measure, torch_products
+from sklearn_pnmcca._pnmcca.spline.fit import to_module
 from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
-from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
 
 CPU = torch.device("cpu")
 seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])
@@ -39,21 +40,22 @@ def scipy_isplines(basis, X):
 def test_curves_match_scipy_inside_and_outside_the_data(seed, size):
     X, basis, log_heights = random_curves(seed, size)
     X = 2 * X - 1
-    curves = SplineCurves.of(basis, log_heights, np.ones(3), np.full(3, 2.0))
+    curves = SplineCurves.of(basis, log_heights).rescaled(np.ones(3), np.full(3, 2.0))
     expected, inside = (
         2 * ((scipy_isplines(basis, cells) * np.exp(log_heights)).sum(axis=2) - 1)
         for cells in (X, X.clip(basis.knots[:, 0], basis.knots[:, -1]))
     )
-    assert_allclose(curves.undistort(X), [expected, expected - inside], atol=1e-8)
-    assert_allclose(curves.to_module()(torch.tensor(X)).detach(), expected, atol=1e-8)
+    found = curves.at(X), curves.beyond(X, curves.at(X))
+    assert_allclose(found, [expected, expected - inside], atol=1e-8)
+    assert_allclose(to_module(curves)(torch.tensor(X)).detach(), expected, atol=1e-8)
 
 
 @given(seeds, sizes)
 def test_curves_rise_strictly_and_have_an_exact_inverse(seed, size):
     X, basis, log_heights = random_curves(seed, size)
-    curves = SplineCurves.of(basis, 2 * log_heights, np.zeros(3), np.ones(3))
+    curves = SplineCurves.of(basis, 2 * log_heights)
     grid = np.sort(np.r_[np.linspace(X.min(0) - 3, X.max(0) + 3, 300), X[:1] + 1e-3], axis=0)
-    undistorted = curves.undistort(grid)[0]
+    undistorted = curves.at(grid)
     assert (np.diff(undistorted, axis=0) > 0).all()
     assert_allclose(curves.distort(undistorted), grid, rtol=1e-6, atol=1e-6)
 
@@ -74,7 +76,7 @@ def test_moments_match_the_dense_basis_however_the_rows_are_split(seed, size, cu
 @given(seeds, sizes)
 def test_the_design_acts_as_the_dense_basis(seed, size):
     X, basis, heights = random_curves(seed, size)
-    isplines, operator = scipy_isplines(basis, X), design.Design(basis, X, CPU)
+    isplines, operator = scipy_isplines(basis, X), matrix_free.Design(basis, X, CPU)
     curves = operator.curves(torch.tensor(heights), torch.zeros(3, 1))
     assert_allclose(curves, np.einsum("nmr,mr->mn", isplines, heights), atol=1e-10)
     assert_allclose(
@@ -92,8 +94,8 @@ def test_the_gpu_forms_of_the_design_match_the_compiled_ones():
     located = _compiled.locate(_compiled.frozen(X), basis.knots)
     tensors, pieces = list(map(torch.tensor, located)), basis.curve_pieces(heights)
     cells = _compiled.cubics(*located, pieces)
-    assert_allclose(design.torch_cubics(*tensors, torch.tensor(pieces)), cells)
-    sums = design.torch_power_sums(*tensors, torch.tensor(cells), 7)
+    assert_allclose(matrix_free.torch_cubics(*tensors, torch.tensor(pieces)), cells)
+    sums = matrix_free.torch_power_sums(*tensors, torch.tensor(cells), 7)
     assert_allclose(sums, _compiled.power_sums(*located, cells, 7))
 
 

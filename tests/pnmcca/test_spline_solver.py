@@ -3,16 +3,19 @@ import pytest
 import scipy.linalg
 import torch
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 
+from sklearn_pnmcca._data.covariates import CovariateBasis
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
+from sklearn_pnmcca._plan import Plan
 from sklearn_pnmcca._pnmcca.linear import LinearCCA
 from sklearn_pnmcca._pnmcca.spline import matrix_free
-from sklearn_pnmcca._pnmcca.spline.curves import SplineLayer
+from sklearn_pnmcca._pnmcca.spline.dense import measure
 from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
-from sklearn_pnmcca._pnmcca.spline.moments import measure
 from sklearn_pnmcca._pnmcca.spline.problem import Settings, SplineProblem
 from sklearn_pnmcca._pnmcca.spline.solver import is_stuck
+from sklearn_pnmcca._pnmcca.spline.training import SplineLayer
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
 CPU = torch.device("cpu")
@@ -25,28 +28,34 @@ def make_problem(X, widths, n_components=2):
         widths,
         n_components,
         CPU,
+        Plan(*X.shape),
         np.zeros(sum(widths), bool),
     )
 
 
 def both_paths(problem, X, size, weights=None, covariates=None):
-    basis, rows = problem.grid.basis(size), Rows(X, np.arange(len(X)), weights, covariates)
-    free = matrix_free.MatrixFreeCovariance(basis, rows, problem.widths, CPU)
+    basis, rows = problem.grid.basis(size), Rows.of(X, weights)._replace(basis=covariates)
+    free = matrix_free.MatrixFreeCovariance(basis, rows, problem.widths, CPU, problem.plan)
     return problem.dense_covariance(measure(basis, rows, CPU), size), free
 
 
 def test_both_paths_regress_covariates_out_and_weigh_as_repeated_rows():
     rng = np.random.default_rng(0)
     X, counts = rng.lognormal(size=(80, 5)), rng.integers(1, 4, 80)
-    covariates = np.c_[np.ones(80), X[:, :2] + rng.normal(size=(80, 2))]
+    smooth, levels = (
+        np.c_[np.ones(80), X[:, :2] + rng.normal(size=(80, 2))],
+        np.eye(8).repeat(10, 0),
+    )
+    covariates = np.c_[smooth, levels]
     problem, heights = make_problem(X, [3, 2]), torch.tensor(rng.uniform(1, 2, (5, 6)))
     curves = problem.grid.basis(6).evaluate(heights.numpy(), X).repeat(counts, axis=0)
     repeated = covariates.repeat(counts, axis=0)
     effects = np.linalg.lstsq(repeated, curves - curves.mean(axis=0))[0]
     expected = np.cov((curves - repeated @ effects).T, bias=True)
-    for units in both_paths(problem, X, 6, 0.1 * counts, covariates):
-        assert_allclose(units.effects(heights), effects, atol=1e-10)
-        assert_allclose(units.covariance(units.columns(heights), heights), expected, atol=1e-10)
+    for units in both_paths(problem, X, 6, 0.1 * counts, CovariateBasis(smooth, csr_array(levels))):
+        columns = units.columns(heights)
+        found = (columns * heights).sum(2) if columns.ndim == 3 else columns @ columns.T
+        assert_allclose(found, expected, atol=1e-10)
 
 
 def pencil(covariance, widths, shrinkage):
@@ -110,7 +119,9 @@ def test_weights_equal_repeated_rows(monkeypatch, table):
 def test_the_linear_problem_matches_a_general_eigensolver(widths):
     columns = torch.tensor(np.random.default_rng(0).normal(size=(sum(widths), 80)))
     columns = (columns - columns.mean(1, keepdim=True)) / 80**0.5
-    problem = LinearCCA.from_columns(columns, torch.ones(len(columns)), widths, 2)
+    problem = LinearCCA.from_columns(
+        columns, torch.ones(len(columns)), widths, 2, Plan(80, len(columns))
+    )
     solution = problem.solve(3, 0.2)
     eigenvalues, weights = scipy.linalg.eigh(*pencil(columns @ columns.T, widths, 0.2))
     assert_allclose(solution.eigenvalues, eigenvalues[:3], atol=1e-8)

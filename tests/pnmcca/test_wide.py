@@ -11,9 +11,8 @@ from scipy import sparse
 from scipy.linalg import block_diag, eigh
 from sklearn.metrics import r2_score
 
-from sklearn_pnmcca import PostNonlinearCCA, stack_views
-from sklearn_pnmcca._data import summary
-from sklearn_pnmcca._data.missing import FactorImputer, GaussianImputer
+from sklearn_pnmcca import PostNonlinearCCA, _plan, stack_views
+from sklearn_pnmcca._data.gaussian import FactorGaussian, FullGaussian
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -37,7 +36,7 @@ def planted(n_rows, n_columns, k=2, strength=0.5):
 )
 @pytest.mark.slow
 def test_straight_curves_give_partial_ridge_cca(n_rows, widths, monkeypatch):
-    monkeypatch.setattr(summary, "SAMPLE_SCALE", 15_000)  # so that these few rows are long
+    monkeypatch.setattr(_plan, "SAMPLE_SCALE", 15_000)  # so that these few rows are long
     X, shared = planted(n_rows, sum(widths), k=3, strength=0.25)
     rng = np.random.default_rng(1)
     weights, design = rng.integers(1, 3, n_rows), np.c_[np.ones(n_rows), shared[:, 0] > 0]
@@ -67,13 +66,14 @@ def test_many_columns_with_gaps_in_every_method_and_a_small_file():
     assert r2_score(X[130:], model.inverse_transform(embedding)) > 0.1
 
 
-def test_the_factor_imputer_is_the_gaussian_one():
+def test_the_factor_model_fills_as_the_full_one():
     rng = np.random.default_rng(0)
-    factors, own = rng.normal(size=(12, 3)), rng.uniform(0.1, 1, 12)
+    factors = rng.uniform(-0.55, 0.55, (12, 3))
+    own = 1 - (factors**2).sum(axis=1)
     columns = np.where(rng.random((30, 12)) < 0.2, np.nan, rng.normal(size=(30, 12)))
-    weights, full = rng.normal(size=(12, 2)), GaussianImputer(factors @ factors.T + np.diag(own), 0)
+    weights, full = rng.normal(size=(12, 2)), FullGaussian(factors @ factors.T + np.diag(own), 0)
     assert_allclose(
-        FactorImputer(factors, own).project(columns, weights),
+        FactorGaussian(factors, 0).project(columns, weights),
         full.project(columns, weights),
         atol=1e-6,
     )

@@ -1,20 +1,29 @@
 """The rows that a predictor learns from, and which of them judge each column."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..._data.marginals import Marginal
-from ..._data.normal_scores import NormalScores
+from ..._data.marginals import Marginal, NormalScores
 from ..._data.splits import Split, Splitter
 from ..._data.summary import DataSummary
 from ..._data.units import with_units
+from ..._inputs import TrainingSet
 from ..._io.rows import Rows
-from ..network import Curves, Fold
+from ..curves import Curves, standardised
 
 LEAST_TRAINING = 0.2  # of a column's values; a fold with less would judge another model
 ENOUGH_VALUES = 20
+
+
+class Fold(NamedTuple):
+    """A split of the summary's paired rows, and the curves that its training rows gave."""
+
+    split: Split
+    curves: Curves | None = None  # None for those of the final fit
 
 
 class Check(NamedTuple):
@@ -29,18 +38,23 @@ class Check(NamedTuple):
 Tier = Callable[[], tuple[Sequence[Fold], np.ndarray]]  # some folds, and every row's side
 
 
-class Evidence(NamedTuple):
+@dataclass
+class Evidence:
     rows: Rows
     marginals: Sequence[Marginal]
     table: NormalScores
     splitter: Splitter
-    trained: Sequence[Fold] = ()  # the folds on which the network trained curves, if it did
+    folds: Sequence[Fold]
+    curves: Curves  # of the final fit
 
     @classmethod
     def of(
-        cls, summary: DataSummary, rows: Rows, splitter: Splitter, trained: Sequence[Fold]
-    ) -> "Evidence":
-        return cls(rows, summary.marginals, summary.normal_scores, splitter, trained)
+        cls, summary: DataSummary, training: TrainingSet, trained: Sequence[Fold], curves: Curves
+    ) -> Self:
+        """`trained` are the folds on which the network trained curves, if it did."""
+        rows, splitter = training.summary.paired, training.splitter
+        folds = trained or list(map(Fold, splitter.for_errors(rows)))
+        return cls(rows, summary.marginals, summary.normal_scores, splitter, folds, curves)
 
     def for_means(self, seen: np.ndarray) -> list[Check]:
         """`seen` marks the targets, (n_rows, n_targets), that can be learnt from."""
@@ -53,8 +67,18 @@ class Evidence(NamedTuple):
         return list(_first_that_serves([self._later_spans, self._units, self._single_rows], seen))
 
     def _units(self) -> tuple[Sequence[Fold], np.ndarray]:
-        folds = self.trained or list(map(Fold, self.splitter.for_errors(self.rows)))
-        return folds, self.splitter.halves(self.rows)
+        return self._ready_folds, self.splitter.halves(self.rows)
+
+    @cached_property
+    def _ready_folds(self) -> list[Fold]:
+        return [self._ready(*fold) for fold in self.folds]
+
+    def _ready(self, split: Split, curves: Curves | None = None) -> Fold:
+        """With curves on one scale for all folds, and effects that have seen no held-out row."""
+        curves = curves and standardised(curves, self.rows)
+        if self.rows.basis is not None:
+            curves = (curves or self.curves).readjusted(self.rows.take(split.train))
+        return Fold(split, curves)
 
     def _later_spans(self) -> tuple[Sequence[Fold], np.ndarray]:
         folds, sides = self._units()
@@ -65,7 +89,7 @@ class Evidence(NamedTuple):
         """The last resort, for a column whose values lie nearly all in one unit."""
         places = np.arange(len(self.rows.cells))
         rows = with_units(self.rows._replace(positions=places, units=None), 1)[0]
-        return list(map(Fold, Splitter().for_errors(rows))), Splitter().halves(rows)
+        return list(map(self._ready, Splitter().for_errors(rows))), Splitter().halves(rows)
 
 
 def _first_that_serves(tiers: Sequence[Tier], seen: np.ndarray) -> Iterator[Check]:

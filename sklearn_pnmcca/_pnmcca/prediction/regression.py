@@ -5,14 +5,15 @@ too, which is the paper's model.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..._interpolation import interpolate
+from ..._persistence import saved
 from .evidence import Check
 from .recalibration import Recalibration
-from .ridge import Penalties, Spectrum, Trial, predict_ridge
+from .ridge import Penalties, Ridge, Spectrum, Trial
 
 Features = dict[str, np.ndarray]
 Line = tuple[np.ndarray, np.ndarray]  # the knots and the values of a broken line per column
@@ -38,35 +39,24 @@ class Sample(NamedTuple):
         return self.undistorted if is_curved else self.targets
 
 
+@saved
 class Regression:
-    """State: per model, that of its ridge; what it `reads`; whether it `is_curved`; and its
-    recalibration, `knots` and `values`, of which the latter hold its share of the mean.
-    """
+    """One of the `MODELS`. A mean is the sum of their predictions."""
 
-    def __init__(self, state: list[dict[str, Any]]) -> None:
-        self.state = state
-
-    @classmethod
-    def fit(cls, sample: Sample, rows: np.ndarray, tuning: "Tuning") -> Self:
-        spectra = {reads: sample.spectrum(reads, rows) for reads in dict(MODELS)}
-        state = []
-        for (reads, is_curved), (penalties, line), share in zip(MODELS, *tuning, strict=True):
-            model: dict[str, Any] = {"reads": reads, "is_curved": is_curved}
-            # Of a wide model these are the bulk.
-            model["knots"] = line.knots.astype(np.float32)
-            model["values"] = (line.values * share[:, None]).astype(np.float32)
-            state.append(
-                model | penalties.solve(spectra[reads], sample.targets_of(is_curved)[rows])
-            )
-        return cls(state)
+    reads: Sequence[str]
+    is_curved: bool
+    ridge: Ridge
+    knots: np.ndarray  # of its recalibration
+    values: np.ndarray  # which hold its share of the mean
 
     def predict(self, features: Features, bend: Line) -> np.ndarray:
-        parts = []
-        for model in self.state:
-            predicted = predict_ridge(model, _joined(features, model["reads"], slice(None)))
-            predicted = interpolate(predicted, *bend) if model["is_curved"] else predicted
-            parts.append(interpolate(predicted, model["knots"], model["values"]))
-        return np.sum(parts, axis=0)
+        predicted = self.ridge(_joined(features, self.reads, slice(None)))
+        predicted = interpolate(predicted, *bend) if self.is_curved else predicted
+        return interpolate(predicted, self.knots, self.values)
+
+
+def mean_of(regressions: Sequence[Regression], features: Features, bend: Line) -> np.ndarray:
+    return np.sum([each.predict(features, bend) for each in regressions], axis=0)
 
 
 class HeldOut(NamedTuple):
@@ -129,6 +119,15 @@ class Tuning(NamedTuple):
         models = enumerate(self.models)
         means = [line(part.predict(i, penalties)) for i, (penalties, line) in models]
         return np.einsum("mrt,mt->rt", means, self.shares)
+
+    def solve(self, sample: Sample, rows: np.ndarray) -> list[Regression]:
+        spectra, regressions = {reads: sample.spectrum(reads, rows) for reads in dict(MODELS)}, []
+        for (reads, is_curved), (penalties, line), share in zip(MODELS, *self, strict=True):
+            ridge = penalties.solve(spectra[reads], sample.targets_of(is_curved)[rows])
+            # Of a wide model these are the bulk.
+            bend = (each.astype(np.float32) for each in (line.knots, line.values * share[:, None]))
+            regressions.append(Regression(reads, is_curved, ridge, *bend))
+        return regressions
 
     @property
     def keeps_up(self) -> np.ndarray:

@@ -6,15 +6,26 @@ for every pair of feature and target.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import multi_dot
 
 from ..._linalg import principal_axes, range_of
+from ..._persistence import saved
 
 RIDGES = np.r_[np.logspace(3, -2, 11), np.logspace(-3, -8, 6)]  # for features of unit variance
 MOST_EM_STEPS = 20
+
+
+@saved
+class Ridge:
+    centre: np.ndarray
+    slopes: list[np.ndarray]  # as a product, if that is smaller
+    intercept: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return reduce(np.matmul, self.slopes, features - self.centre) + self.intercept
 
 
 class Spectrum:
@@ -127,22 +138,17 @@ class Penalties(NamedTuple):
     def predict(self, trial: Trial) -> np.ndarray:
         return self._reduced(trial.predict(self.ridges))
 
-    def solve(self, spectrum: Spectrum, targets: np.ndarray) -> dict[str, Any]:
-        """The state for `predict_ridge`. Its slopes are a product, if that is smaller."""
+    def solve(self, spectrum: Spectrum, targets: np.ndarray) -> Ridge:
         path = spectrum.regress(targets)
         slopes = [spectrum.slopes(reduce(np.matmul, self.subspace[:1], path.on_axes(self.ridges)))]
         slopes += self.subspace[1:]
         if len(spectrum.centre) * len(self.ridges) <= sum(each.size for each in slopes):
             slopes = [reduce(np.matmul, slopes)]
         slopes[1:] = [each.astype(np.float32) for each in slopes[1:]]  # nothing cancels in these
-        return {"centre": spectrum.centre, "slopes": slopes, "intercept": self._reduced(path.mean)}
+        return Ridge(spectrum.centre, slopes, self._reduced(path.mean))
 
     def _reduced(self, predicted: np.ndarray) -> np.ndarray:
         return reduce(np.matmul, self.subspace, predicted - self.centre) + self.centre
-
-
-def predict_ridge(state: dict[str, Any], features: np.ndarray) -> np.ndarray:
-    return reduce(np.matmul, state["slopes"], features - state["centre"]) + state["intercept"]
 
 
 def _n_em_steps(share_missing: float) -> int:

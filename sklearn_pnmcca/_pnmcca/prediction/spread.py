@@ -10,24 +10,21 @@ from scipy.special import ndtr, ndtri
 
 from ..._interpolation import interpolate
 from ..._io.rows import Rows
-from ..consensus import EXTRAPOLATION_ERROR
-from ..network import State
+from ..._persistence import saved
+from ..projection import EXTRAPOLATION_ERROR
 from .scales import NORMAL_SCORES, STRAIGHT, UNDISTORTED
 
 JUDGED = (0.05, 0.95)  # the quantiles by which a scale is chosen
 
 
+@saved
 class Spread:
-    """A column's errors are taken on one of the `lines` of `Scales`: straight, in normal scores, or
-    undistorted.
+    """Of rows without gaps. Each column's errors are taken on one of the `lines` of `Scales`."""
 
-    State: per column, which `scale`; the `quantiles` of its errors there, at normal `scores` that
-    all share; and the `variances` of the undistorted errors. All are those of rows without gaps.
-    """
-
-    def __init__(self, lines: Sequence[np.ndarray], state: State) -> None:
-        self.knots, self.state = lines[STRAIGHT], state
-        self._line = np.array(lines)[state["scale"], np.arange(len(self.knots))]
+    scale: np.ndarray  # straight, in normal scores, or undistorted
+    scores: np.ndarray  # the normal ones, at which all columns have
+    errors: np.ndarray  # these quantiles
+    variances: np.ndarray  # of the undistorted errors
 
     @classmethod
     def fit(
@@ -46,27 +43,32 @@ class Spread:
             quantiles = _quantiles(
                 own / np.sqrt(1 + blur / variances), weights, n_independent, scores
             )
-            state = {"scale": np.full(len(knots), scale), "scores": scores, "variances": variances}
-            ends = cls(lines, state | {"quantiles": quantiles}).quantiles(predicted, blur, JUDGED)
+            spread = cls(np.full(len(knots), scale), scores, quantiles, variances)
+            ends = spread.quantiles(lines, predicted, blur, JUDGED)
             candidates.append(quantiles)
             losses.append(by_unit @ sum(map(_pinball, JUDGED, observed - ends)))
         # Another scale must gain a standard error over the normal scores.
         extra = np.array(losses) - losses[NORMAL_SCORES]
         margins = extra.sum(axis=1) + np.linalg.norm(extra, axis=1)
-        state["scale"] = best = np.where(margins.min(0) < 0, margins.argmin(0), NORMAL_SCORES)
-        state["quantiles"] = np.array(candidates, np.float32)[best, np.arange(len(best))]
-        return cls(lines, state)
+        best = np.where(margins.min(0) < 0, margins.argmin(0), NORMAL_SCORES)
+        chosen = np.array(candidates, np.float32)[best, np.arange(len(best))]
+        return cls(best, scores, chosen, variances)
 
-    def quantiles(self, mean: np.ndarray, blur: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    def quantiles(
+        self,
+        lines: Sequence[np.ndarray],
+        mean: np.ndarray,
+        blur: np.ndarray,
+        levels: Sequence[float],
+    ) -> np.ndarray:
         """(n_levels, n_rows, n_columns)"""
-        table = self.state["quantiles"]
+        knots, table = lines[STRAIGHT], self.errors
+        line = np.array(lines)[self.scale, np.arange(len(knots))]
         wanted = ndtri(levels)[:, None].repeat(len(table), axis=1)
-        errors = interpolate(wanted, np.broadcast_to(self.state["scores"], table.shape), table)
-        centre = interpolate(mean, self.knots, self._line)
-        widening = np.sqrt(1 + blur / self.state["variances"])
-        ends = np.array(
-            [interpolate(centre + widening * e, self._line, self.knots) for e in errors]
-        )
+        errors = interpolate(wanted, np.broadcast_to(self.scores, table.shape), table)
+        centre = interpolate(mean, knots, line)
+        widening = np.sqrt(1 + blur / self.variances)
+        ends = np.array([interpolate(centre + widening * e, line, knots) for e in errors])
         # No held-out row has tried the part of a mean that lies past the training range.
         doubt = EXTRAPOLATION_ERROR * np.abs(mean - mean.clip(0, 1))
         return ends + wanted[:, None] * doubt

@@ -1,11 +1,11 @@
 """The sorted look-up compiled for the CPU, where a torch call costs more than its arithmetic.
 
-The two functions have the contracts of their namesakes in `lookup`, on NumPy arrays.
+The two functions have the contracts of their namesakes in `modules`, on NumPy arrays.
 """
 
 import numpy as np
 
-from ..._jit import compiled
+from ..._runtime import compiled
 
 
 @compiled

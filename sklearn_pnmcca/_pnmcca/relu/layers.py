@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from sklearn.linear_model import ridge_regression
 
-from ..network import State
+from .curves import Layers
 
 MAX_ROWS = 2000
 MAX_UNKNOWNS = 128
@@ -33,7 +33,9 @@ def draw_offsets(hidden_size: int, rng: np.random.Generator) -> np.ndarray:
     return np.r_[-sides[0][::-1], sides[1]]
 
 
-def fit_layers(inputs: np.ndarray, targets: np.ndarray, offsets: np.ndarray, ridge: float) -> State:
+def fit_layers(
+    inputs: np.ndarray, targets: np.ndarray, offsets: np.ndarray, ridge: float
+) -> Layers:
     """Per column, one hidden layer with breakpoints at quantiles and a least-squares output.
 
     `inputs` and `targets` are (n_columns, n_rows), with NaN in the same cells.
@@ -80,7 +82,7 @@ def _fit_column(
 
 def pass_through_layers(
     n_layers: int, n_columns: int, hidden_size: int, rng: np.random.Generator
-) -> State:
+) -> Layers:
     """Further hidden layers that start near the identity, and so leave f nearly as it is."""
     noise = rng.normal(0, DEEP_NOISE / hidden_size, (n_layers, 1, hidden_size, hidden_size))
     return {

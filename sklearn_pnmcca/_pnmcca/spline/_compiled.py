@@ -7,7 +7,7 @@ from 0 to 1, stored as coefficients of 1, t, t², t³. Outside the knots it cont
 import numpy as np
 from numba import njit
 
-from ..._jit import compiled
+from ..._runtime import compiled
 
 TILE_ROWS = 1024
 FARTHEST = 1e150  # intervals away from the knots; keeps the continuation finite
@@ -87,19 +87,6 @@ def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) ->
                         sums[cell + np.uint64(2)] += u * v2
                         sums[cell + np.uint64(3)] += u * v3
                         cell += size
-
-
-@compiled
-def add_sums_with(
-    first: np.ndarray, values: np.ndarray, others: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add each B-spline's products with the columns of `others` to `sums[column, spline]`."""
-    for column in range(first.shape[0]):
-        for row in range(first.shape[1]):
-            for j in range(4):
-                total, value = sums[column, first[column, row] + j], values[column, row, j]
-                for k in range(others.shape[1]):
-                    total[k] += value * others[row, k]
 
 
 @compiled

@@ -18,8 +18,8 @@ from itertools import combinations
 
 import numpy as np
 
+from ..._data.covariates import Adjustment
 from ..._io.rows import Rows
-from ..._linalg import principal_axes
 from ..._matching import N_STRANGERS, partner_ranks
 from ..._selection import Verdict
 
@@ -51,11 +51,9 @@ def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -
 
 def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
     """Minus the mean log of the share of the adjusted columns' sizes that covariates leave."""
-    assert rows.covariates is not None
-    roots, sizes = np.sqrt(rows.shares)[:, None], np.ma.masked_invalid(np.abs(columns))
-    centred = roots * (sizes - np.ma.average(sizes, 0, rows.shares)).filled(0.0)
-    explained = principal_axes(roots * rows.covariates)[0].T @ centred
-    shares = (explained**2).sum(axis=0) / ((centred**2).sum(axis=0) + 1e-12)
+    centred = np.nan_to_num(Adjustment(rows._replace(basis=None)).residuals(np.abs(columns)))
+    explained = Adjustment(rows).fitted(centred)
+    shares = rows.shares @ explained**2 / (rows.shares @ centred**2 + 1e-12)
     return -float(np.log(1 - shares + 1e-6).mean())
 
 

@@ -2,27 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._data.covariates import effects_on, unseen_basis
+from ..._data.covariates import Adjustment
 from ..._data.splits import Split
 from ..._diagnostics import HeldOut
+from ..._io.rows import Rows
 from ..._linalg import unit_columns, view_slices
 from ..._novelty import Count, Embedded, count_new
 from ..._runtime import in_threads
 from ..._selection import Verdict
-from ..network import Fold
+from ..curves import standardised
+from ..prediction.evidence import Fold
+from ..reweighting import Reweighting
+from ..sparse import sparse_weights
 from .criterion import judge, uneven_spread
-from .curves import SplineCurves
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
-from .refit import weighted_columns
-from .reweighting import PreparedRows
 from .solver import EXACT
-from .sparse import sparse_weights
 
 STEPS, ROUGH_TOL = 8, 1e-2
 
@@ -50,16 +51,16 @@ class Candidate:
 
 
 class Folds:
-    def __init__(self, problem: SplineProblem, rows: PreparedRows, splits: Sequence[Split]) -> None:
-        self.problem, self.rows, self.splits = problem, rows, splits
+    def __init__(
+        self, problem: SplineProblem, rows: Rows, reweighting: Reweighting, splits: Sequence[Split]
+    ) -> None:
+        self.problem, self.splits = problem, splits
+        self.given, self.reweighting, self.rows = rows, reweighting, reweighting.prepare(rows)
         held_out = self._held_out = np.concatenate([test for _, test in splits])
-        self._weights = rows.seen.relative_weights[held_out]
-        self._units = rows.seen.unit_numbers[held_out]
+        self._weights = self.rows.seen.relative_weights[held_out]
+        self._units = rows.unit_numbers[held_out]
         self._covariances: dict[int, list[BasisCovariance]] = {}
-        basis = rows.seen.covariates
-        self._unseen = (
-            [] if basis is None else [unseen_basis(basis[a], basis[b]) for a, b in splits]
-        )
+        self._adjustment = Adjustment(self.rows.seen)
 
     def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
         verdict = judge(embeddings, self._weights, self._units)
@@ -113,34 +114,23 @@ class Folds:
         if problem.n_nonzero is not None:
             embeddings, spans = [], view_slices(problem.widths)
             iterates = self._iterates(fitted.settings, fitted.log_heights)
-            folds = zip(
-                iterates,
-                self._columns(iterates),
-                self._covariances_at(fitted.settings.size),
-                self.splits,
-                strict=True,
-            )
-            for iterate, held_out, units, (train, _) in folds:
-                curves = problem.standardised_curves(units, iterate)
-                columns = weighted_columns(curves, self.rows.training.take(train))
-                dense, ridge = iterate.standardised_weights.cpu().numpy(), fitted.settings.shrinkage
-                weights = sparse_weights(columns, problem.widths, problem.n_nonzero, dense, ridge).T
-                weights = weights * curves.state["inverse_scale"]
-                embeddings.append(np.array([weights[:, s] @ held_out[s] for s in spans]))
-        return HeldOut(np.concatenate(embeddings, axis=2), self._weights)
+            for iterate, (train, test) in zip(iterates, self.splits, strict=True):
+                rows, dense = self.rows.training.take(train), iterate.standardised_weights
+                curves = standardised(problem.curves(iterate.log_heights), rows)
+                columns, ridge = curves.weighted(rows), fitted.settings.shrinkage
+                weights = sparse_weights(
+                    columns, problem.widths, problem.n_nonzero, dense.cpu().numpy(), ridge
+                )
+                held_out = self._adjustment.residuals(curves.at(self.rows.seen.cells))[test].T
+                embeddings.append(np.array([weights[s].T @ held_out[s] for s in spans]))
+        weights = self.given.relative_weights[self._held_out]
+        return HeldOut(np.concatenate(embeddings, axis=2), weights)
 
     def with_curves(self, fitted: Candidate) -> list[Fold]:
         """None if the curves stay at the prior: they have seen no other view, and suit any fold."""
         if fitted.settings.smoothing == np.inf:
             return []
-        basis, rows, folds = self.problem.grid.basis(fitted.settings.size), self.rows.training, []
-        for split, on_device in zip(self.splits, fitted.log_heights, strict=True):
-            log_heights = on_device.cpu().numpy()
-            columns = basis.evaluate(np.exp(log_heights), rows.cells)
-            mean, deviation = columns.mean(axis=0), columns.std(axis=0)
-            gain = 1 / np.where(deviation > 1e-9, deviation, np.inf)
-            folds.append(Fold(split, SplineCurves.of(basis, log_heights, mean, gain)))
-        return folds
+        return list(map(Fold, self.splits, map(self.problem.curves, fitted.log_heights)))
 
     def _iterates(self, settings: Settings, log_heights: Sequence[Tensor]) -> list[Iterate]:
         pairs = zip(self._covariances_at(settings.size), log_heights, strict=True)
@@ -163,7 +153,7 @@ class Folds:
         return embeddings
 
     def _residue(self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]) -> float:
-        if self.rows.seen.covariates is None:
+        if self.given.basis is None:
             return 0.0
         standardised = [
             columns.T * iterate.solution.cca.inverse_scale.cpu().numpy()
@@ -176,16 +166,18 @@ class Folds:
         return list(map(self._held_out_columns, iterates, covariances, range(len(iterates))))
 
     def _held_out_columns(self, iterate: Iterate, units: BasisCovariance, fold: int) -> np.ndarray:
-        """(n_columns, n_rows), centred and adjusted by the fold's training rows, where they can."""
-        heights, rows = iterate.heights, self.rows.seen.take(self.splits[fold][1])
-        basis = self.problem.grid.basis(heights.shape[1])
-        columns = basis.evaluate(heights.cpu().numpy(), rows.cells)
-        columns -= (units.means * heights).sum(1).cpu().numpy()
-        if rows.covariates is not None:
-            columns -= rows.covariates @ units.effects(heights).cpu().numpy()
-            if (unseen := self._unseen[fold]).size:
-                columns -= unseen @ effects_on(columns, unseen, rows.relative_weights)
-        return columns.T
+        """(n_columns, n_rows), centred by the fold's training rows.
+
+        Covariates are adjusted for on all rows, since a level or a span of time may lie among the
+        held-out ones alone. What that leaves of them is still orthogonal to the training residuals.
+        """
+        heights, cells, test = iterate.heights, self.rows.seen.cells, self.splits[fold].test
+        evaluate = partial(
+            self.problem.grid.basis(heights.shape[1]).evaluate, heights.cpu().numpy()
+        )
+        if self.given.basis is not None:
+            return self._adjustment.residuals(evaluate(cells))[test].T
+        return (evaluate(cells[test]) - (units.means * heights).sum(1).cpu().numpy()).T
 
     def _covariances_at(self, size: int) -> list[BasisCovariance]:
         if size not in self._covariances:

@@ -69,14 +69,6 @@ class BasisCovariance(ABC):
         """The curves with these heights, in a form for the other methods."""
 
     @abstractmethod
-    def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
-        """The curves' covariance, (n_columns, n_columns)."""
-
-    @abstractmethod
-    def effects(self, heights: Tensor) -> Tensor:
-        """The centred curves' regression on the covariates' basis, (n_basis, n_columns)."""
-
-    @abstractmethod
     def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA: ...
 
     @abstractmethod

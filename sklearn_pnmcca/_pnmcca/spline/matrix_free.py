@@ -7,55 +7,107 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._data.covariates import Adjustment
 from ..._io.rows import Rows
-from ..._linalg import principal_axes
+from ..._plan import Plan
 from ..linear import LinearCCA
+from . import _compiled
 from .basis import Basis
-from .design import Design
 from .loss import BasisCovariance, Iterate
 
 MAX_CONJUGATE_STEPS = 60
 RESIDUAL_REDUCTION = 0.15
 
 
+class Design:
+    """The units at every cell of some rows, as a linear operator that is never written out.
+
+    It holds each cell's interval and its position t in it. The cells lie within the knots.
+    """
+
+    def __init__(self, basis: Basis, rows: np.ndarray, device: torch.device) -> None:
+        self.shape, self.size, self.device = rows.shape[::-1], basis.size, device
+        located = _compiled.locate(_compiled.frozen(rows), basis.knots)
+        self._intervals, self._positions = (torch.from_numpy(each).to(device) for each in located)
+        self._pieces = torch.tensor(basis.pieces, device=device)
+
+    def curves(self, heights: Tensor, means: Tensor) -> Tensor:
+        """(n_columns, n_rows): the curves with these heights, less `means`."""
+        coefficients = heights.new_zeros(len(heights), self._pieces.shape[1] + 3)
+        coefficients[:, 1 : self.size + 1] = heights.cumsum(1)
+        cubics = ((coefficients - means).unfold(1, 4, 1)[..., None] * self._pieces).sum(2)
+        if not cubics.is_cpu:
+            return torch_cubics(self._intervals, self._positions, cubics)
+        arrays = (each.numpy() for each in (self._intervals, self._positions, cubics))
+        return torch.from_numpy(_compiled.cubics(*arrays))
+
+    def unit_sums(self, cells: Tensor) -> Tensor:
+        """(n_columns, size): each I-spline times its column of `cells`, summed over the rows."""
+        local = (self._pieces * self._power_sums(cells)[:, :, None]).sum(3)
+        n_columns, n_intervals = local.shape[:2]
+        sums = local.new_zeros(n_columns, n_intervals + 3)
+        for j in range(4):
+            sums[:, j : j + n_intervals] += local[..., j]
+        return self._to_isplines(sums)
+
+    def own_products(self, shares: Tensor) -> Tensor:
+        """(n_columns, size, size): weighted sums of products of each column's own I-splines."""
+        t = self._positions
+        sums = torch.cat(
+            [self._power_sums(shares.expand_as(t)), self._power_sums(shares * t**4)], dim=2
+        )
+        local = self._pieces @ sums[..., :7].unfold(2, 4, 1) @ self._pieces.mT
+        n_columns, n_intervals = local.shape[:2]
+        products = local.new_zeros(n_columns, n_intervals + 3, n_intervals + 3)
+        for i in range(4):
+            for j in range(4):
+                products[:, i:, j:].diagonal(0, 1, 2)[:, :n_intervals].add_(local[..., i, j])
+        return self._to_isplines(self._to_isplines(products).mT)
+
+    def _power_sums(self, cells: Tensor) -> Tensor:
+        n_intervals = self._pieces.shape[1]
+        if not cells.is_cpu:
+            return torch_power_sums(self._intervals, self._positions, cells, n_intervals)
+        arrays = (each.contiguous().numpy() for each in (self._intervals, self._positions, cells))
+        return torch.from_numpy(_compiled.power_sums(*arrays, n_intervals))
+
+    def _to_isplines(self, splines: Tensor) -> Tensor:
+        return splines[..., 1 : self.size + 1].flip(-1).cumsum(-1).flip(-1)
+
+
+def torch_cubics(intervals: Tensor, t: Tensor, coefficients: Tensor) -> Tensor:
+    """`_compiled.cubics` on any device."""
+    c0, c1, c2, c3 = (part.gather(1, intervals.long()) for part in coefficients.unbind(2))
+    return ((c3 * t + c2) * t + c1) * t + c0
+
+
+def torch_power_sums(intervals: Tensor, t: Tensor, cells: Tensor, n_intervals: int) -> Tensor:
+    """`_compiled.power_sums` on any device."""
+    zeros, index = t.new_zeros(len(t), n_intervals), intervals.long()
+    return torch.stack([zeros.scatter_add(1, index, cells * t**power) for power in range(4)], 2)
+
+
 class MatrixFreeCovariance(BasisCovariance):
     """Its `columns` are the centred curves at the rows, times the root of each row's share."""
 
     def __init__(
-        self, basis: Basis, rows: Rows, widths: Sequence[int], device: torch.device
+        self, basis: Basis, rows: Rows, widths: Sequence[int], device: torch.device, plan: Plan
     ) -> None:
         self.widths, self._design = list(widths), Design(basis, rows.cells, device)
         self._shares = torch.tensor(rows.shares, device=device)
         self._roots, self.n_rows = self._shares.sqrt(), 1 / self._shares.square().sum().item()
         self.means = self._design.unit_sums(self._shares.expand(self._design.shape))
-        self._covariates = self._shares.new_zeros(len(rows.cells), 0)  # orthonormal
-        self._to_basis = self._shares.new_zeros(0, 0)
-        if rows.covariates is not None:
-            scores, squares, axes = principal_axes(np.sqrt(rows.shares)[:, None] * rows.covariates)
-            self._covariates, self._to_basis = map(
-                self._shares.new_tensor, (scores, axes / squares**0.5)
-            )
+        self._adjustment, self._plan = rows.basis and Adjustment(rows), plan
 
     def columns(self, heights: Tensor) -> Tensor:
-        columns, covariates = self._centred(heights), self._covariates
-        if covariates.numel():
-            columns.addmm_(columns @ covariates, covariates.T, alpha=-1)
-        return columns
-
-    def effects(self, heights: Tensor) -> Tensor:
-        if not self._covariates.numel():
-            return heights.new_zeros(0, len(heights))
-        return self._to_basis @ (self._centred(heights) @ self._covariates).T
-
-    def _centred(self, heights: Tensor) -> Tensor:
-        means = (self.means * heights).sum(1, keepdim=True)
-        return self._design.curves(heights, means).mul_(self._roots)
-
-    def covariance(self, columns: Tensor, heights: Tensor) -> Tensor:
-        return columns @ columns.T
+        columns = self._design.curves(heights, (self.means * heights).sum(1, keepdim=True))
+        if self._adjustment is not None:
+            columns -= columns.new_tensor(self._adjustment.fitted(columns.cpu().numpy().T).T)
+        return columns.mul_(self._roots)
 
     def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA:
-        return LinearCCA.from_columns(columns, heights.sum(1), self.widths, n_components)
+        ranges = heights.sum(1)
+        return LinearCCA.from_columns(columns, ranges, self.widths, n_components, self._plan)
 
     def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
         weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.covariance import MANY_COLUMNS
+from ..._data.checks import most_components
+from ..._inputs import TrainingSet
 from ..._novelty import CLEAR_EVIDENCE
-from ..._runtime import Tick
+from ..._runtime import GIB, Tick
 from ..._selection import NEGLIGIBLE, cv_results, walk
+from ..spec import FitSpec
 from .cross_validation import Candidate, Folds
 from .knots import KnotGrid
 from .problem import Settings
@@ -20,7 +22,7 @@ ROBUST_FIRST = ("rank", "normal", "linear")
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 30.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-EXACT_SIZE, LEAP_STEPS, LEAP_UNITS = 32, 24, 800
+EXACT_SIZE, LEAP_STEPS = 32, 24
 
 
 @dataclass
@@ -35,22 +37,24 @@ class Options:
     for_counting: Settings  # whatever the user has fixed, so that a search over that compares alike
 
     @classmethod
-    def of(
-        cls, params: dict[str, Any], grid: KnotGrid, most_components: int, n_rows: int
-    ) -> "Options":
-        def values(name: str, automatic: Sequence[Any]) -> Sequence[Any]:
-            return automatic if params[name] == "auto" else (params[name],)
+    def of(cls, spec: FitSpec, grid: KnotGrid, data: TrainingSet) -> "Options":
+        def values(given: Any, automatic: Sequence[Any]) -> Sequence[Any]:
+            return automatic if given is None else (given,)
 
-        # Among so many columns the errors of single curves average out, and training is slow.
-        count = 1 if len(grid.is_constant) > MANY_COLUMNS else None
-        sizes = values("hidden_size", SIZES[:count])
-        ridge = min(SHRINKAGES, key=lambda value: abs(value - len(grid.is_constant) / n_rows))
+        plan, count = data.plan, None if data.plan.trains_curves else 1
+        sizes = sorted(
+            {min(int(a), grid.most_units) for a in values(spec.hidden_size, SIZES[:count])}
+        )
+        affordable = [size for size in sizes if plan.spline_bytes(size) <= spec.memory_limit * GIB]
+        columns_per_row = plan.n_columns / data.summary.n_independent
+        ridge = min(SHRINKAGES, key=lambda value: abs(value - columns_per_row))
+        most = spec.n_components or most_components(data.table, data.summary)
         return cls(
-            sorted({min(int(size), grid.most_units) for size in sizes}),
-            values("prior", ROBUST_FIRST),
-            values("smoothing", SMOOTHINGS[:count]),
-            values("shrinkage", SHRINKAGES),
-            values("n_components", range(1, most_components + 1)),
+            affordable or sizes[:1],
+            values(spec.prior, ROBUST_FIRST),
+            values(spec.smoothing, SMOOTHINGS[:count]),
+            values(spec.shrinkage, SHRINKAGES),
+            values(spec.n_components, range(1, most + 1)),
             Settings(min(SIZES[0], grid.most_units), "normal", np.inf, ridge),
         )
 
@@ -136,7 +140,7 @@ class Search:
         """
         options = self.options
         size = min(options.size, key=lambda each: abs(each - EXACT_SIZE))
-        if best.is_exact or size * sum(self.folds.problem.widths) > LEAP_UNITS:
+        if best.is_exact or not self.folds.problem.plan.affords_leap(size):
             return best
         prior = "normal" if "normal" in options.prior else best.settings.prior
         settings = Settings(
@@ -184,7 +188,7 @@ class Search:
         with_shrinkage = self.folds.train(moved.settings, moved)
         return _better(judge(moved.settings.shrinkage), trained)
 
-    def results(self) -> dict[str, Any]:
-        names = ("hidden_size", "prior", "smoothing", "shrinkage")
-        params = [dict(zip(names, vars(each).values(), strict=True)) for each in self.losses]
+    def results(self, asked_size: int | None) -> dict[str, Any]:
+        asked = {} if asked_size is None else {"hidden_size": asked_size}
+        params = [each.as_parameters() | asked for each in self.losses]
         return cv_results(params, -np.array(list(self.losses.values())))

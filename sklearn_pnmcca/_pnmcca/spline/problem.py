@@ -12,18 +12,15 @@ from torch import Tensor
 from ..._io.rows import Rows
 from ..._io.table import add_fields
 from ..._linalg import distinct_rows
+from ..._plan import Plan
 from ..._runtime import in_threads
 from .basis import Basis
-from .cost import ALWAYS_DENSE, prefers_dense
 from .curves import SplineCurves
-from .dense import DenseCovariance
+from .dense import DenseCovariance, Moments, measure
 from .knots import PRIORS, KnotGrid
-from .loss import BasisCovariance, Iterate, Objective
+from .loss import BasisCovariance, Objective
 from .matrix_free import MatrixFreeCovariance
-from .moments import Moments, measure
 from .solver import LevenbergMarquardt
-
-MAX_ITER, TOL, N_RESTARTS = 100, 1e-3, len(PRIORS)
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,10 @@ class Settings:
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
+    def as_parameters(self) -> dict[str, Any]:
+        penalties = {"smoothing": float(self.smoothing), "shrinkage": float(self.shrinkage)}
+        return {"hidden_size": self.size, "prior": self.prior, **penalties}
+
 
 @dataclass
 class SplineProblem:
@@ -43,6 +44,7 @@ class SplineProblem:
     widths: Sequence[int]
     n_components: int
     device: torch.device
+    plan: Plan
     is_fixed: np.ndarray  # the columns whose curves stay at the prior
     n_nonzero: Sequence[int] | None = None  # per view
 
@@ -63,7 +65,7 @@ class SplineProblem:
         n_restarts: int = 0,
     ) -> LevenbergMarquardt:
         """A solver that starts from about the curves of `start`, which may have another size."""
-        is_cheap = len(start) * settings.size <= ALWAYS_DENSE
+        is_cheap = settings.size <= self.plan.most_cheap_units
         restarts = (
             self.prior(settings.but(prior=name)) for name in PRIORS[: n_restarts * is_cheap]
         )
@@ -82,17 +84,19 @@ class SplineProblem:
 
     def basis_covariance(self, rows: Rows, size: int) -> BasisCovariance:
         basis = self.grid.basis(size)
-        if prefers_dense(len(rows.cells), sum(self.widths), size):
+        if self.plan.is_dense(len(rows.cells), size):
             return self.dense_covariance(measure(basis, rows, self.device), size)
-        return MatrixFreeCovariance(basis, rows, self.widths, self.device)
+        return MatrixFreeCovariance(basis, rows, self.widths, self.device, self.plan)
 
     def covariances_of(
         self, rows: Rows, size: int, parts: Sequence[np.ndarray]
     ) -> list[BasisCovariance]:
         """The basis's covariance over each of several sets of rows, which may overlap."""
         basis, n_rows = self.grid.basis(size), len(rows.cells)
-        if not prefers_dense(len(rows.cells), sum(self.widths), size):
-            build = partial(MatrixFreeCovariance, basis, widths=self.widths, device=self.device)
+        if not self.plan.is_dense(n_rows, size):
+            build = partial(
+                MatrixFreeCovariance, basis, widths=self.widths, device=self.device, plan=self.plan
+            )
             return list(in_threads(lambda part: build(rows.take(part)), parts, rows.cells.size))
         # Rows that are in the same sets are measured once for all of those.
         membership = np.array([np.isin(np.arange(n_rows), part) for part in parts])
@@ -107,19 +111,7 @@ class SplineProblem:
     def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:
         return DenseCovariance(moments, size, self.widths, self.device)
 
-    def standardised_curves(self, units: BasisCovariance, iterate: Iterate) -> SplineCurves:
-        mean = (units.means * iterate.heights).sum(1)
-        parts = (
-            iterate.log_heights,
-            mean,
-            iterate.solution.cca.inverse_scale,
-            units.effects(iterate.heights),
-        )
-        basis = self.grid.basis(iterate.heights.shape[1])
-        return SplineCurves.of(basis, *(part.cpu().numpy() for part in parts))
-
-    def standardised_covariance(self, units: BasisCovariance, iterate: Iterate) -> np.ndarray:
-        inverse_scale = iterate.solution.cca.inverse_scale
-        covariance = units.covariance(iterate.columns, iterate.heights)
-        covariance = covariance * torch.outer(inverse_scale, inverse_scale)
-        return ((covariance + covariance.T) / 2).cpu().numpy()
+    def curves(self, log_heights: Tensor) -> SplineCurves:
+        """They are not standardised yet."""
+        curves = SplineCurves.of(self.grid.basis(log_heights.shape[1]), log_heights.cpu().numpy())
+        return curves.rescaled(curves.mean, 1.0 * ~self.grid.is_constant)

@@ -1,14 +1,42 @@
-"""The solver as a torch optimiser in skorch's loop."""
+"""The curves as a torch layer, and the solver as its optimiser in skorch's loop."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from skorch.callbacks import GradientNormClipping, LRScheduler
+from torch import Tensor, nn
 
 from ..callbacks import warn_cannot_act
 from ..training import MultiviewNet
+from .basis import Basis
+from .dense import basis_values
 from .solver import INITIAL_DAMPING, LevenbergMarquardt
+
+
+class SplineLayer(nn.Module):
+    """f(x) = (sum of exp(log_heights) times the I-splines at x, less mean) times inverse_scale."""
+
+    knots: Tensor
+    pieces: Tensor
+    mean: Tensor
+    inverse_scale: Tensor
+
+    def __init__(self, basis: Basis, log_heights: np.ndarray) -> None:
+        super().__init__()
+        self.log_heights = nn.Parameter(torch.tensor(log_heights))
+        self.register_buffer("knots", torch.tensor(basis.knots))
+        self.register_buffer("pieces", torch.tensor(basis.pieces))
+        self.register_buffer("mean", torch.zeros(len(log_heights), dtype=torch.float64))
+        self.register_buffer("inverse_scale", torch.ones(len(log_heights), dtype=torch.float64))
+
+    def forward(self, X: Tensor) -> Tensor:
+        indices, values = basis_values(X, self.knots, self.pieces)
+        padding = self.knots.shape[1] + 1 - self.log_heights.shape[1]
+        coefficients = nn.functional.pad(self.log_heights.exp().cumsum(1), (1, padding))
+        picked = coefficients.gather(1, indices.flatten(1)).view_as(values)
+        return ((picked * values).sum(2).T - self.mean) * self.inverse_scale
 
 
 class SolverOptimizer(torch.optim.Optimizer):

@@ -1,168 +1,154 @@
 """All that is chosen on a sample before the final training: the settings and the rows' weights."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from ..._data.covariance import MANY_COLUMNS
-from ..._data.covariates import effects_on
-from ..._data.splits import Splitter
-from ..._data.summary import DataSummary
-from ..._diagnostics import HeldOut
-from ..._io.rows import Rows
+from ..._inputs import TrainingSet
 from ..._novelty import CLEAR_EVIDENCE
-from ..._runtime import Tick
-from ..network import Fold
+from ..._runtime import Tick, warn
+from ..curves import standardised
+from ..network import Choice
+from ..reweighting import Reweighting, has_discordant_rows
+from ..spec import FitSpec
 from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
-from .curves import SplineCurves
-from .imputation import Completion
+from .knots import KnotGrid
 from .model_selection import Options, Search
 from .problem import Settings, SplineProblem
-from .reweighting import PreparedRows, Reweighting, has_discordant_rows
 
-MAX_ROUNDS = 10
+MAX_REWEIGHTINGS, MAX_SEARCHES = 8, 3
+SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 
 
-@dataclass
-class Tuning:
+@dataclass(kw_only=True)
+class SplineChoice(Choice):
     problem: SplineProblem
     settings: Settings
     start: Tensor  # log heights
-    reweighting: Reweighting | None  # None if the rows are taken as they are
-    cv_results: dict[str, Any] | None = None
-    held_out: HeldOut | None = None
-    has_agreement: bool = False  # whether the first component clearly agrees there
-    folds: Sequence[Fold] = ()
 
 
-def tune(
-    problem: SplineProblem,
-    summary: DataSummary,
-    options: Options,
-    splitter: Splitter,
-    may_discount: bool,
-    tick: Tick,
-) -> Tuning:
-    """Choose the settings; reweight the rows by the fit; and repeat while held-out rows gain.
-
-    `may_discount` allows less weight for rows on which the views disagree grossly.
-    """
-    rows = summary.paired
+def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
+    summary, splitter, rows = data.summary, data.splitter, data.summary.paired
+    # Ranks would close the gap that sets a rare group apart.
+    grid = KnotGrid(summary.marginals, spec.is_linear | data.has_rare_group)
+    options = Options.of(spec, grid, data)
     has_every_row = len(rows.cells) == summary.n_paired_rows
     if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):
-        problem = replace(problem, grid=problem.grid.over(rows))
-    guess = options.first_guess()
+        grid = grid.over(rows)
+    widths, count, guess = data.table.widths, options.n_components[0], options.first_guess()
+    problem = SplineProblem(
+        grid, widths, count, spec.device, data.plan, spec.is_linear, spec.n_nonzero
+    )
     if splitter.holds_nothing_out and len(options.n_components) > 1:  # a count needs folds
         splitter, options = replace(splitter, cv=None), options.held_at(guess)
-    splits = splitter.folds(rows, problem.n_components + 2)
-    reweighting, prepared = None, PreparedRows(rows, rows)
+    reweighting = Reweighting(widths)
     if summary.has_gaps:
-        curves = _normal_scores(problem, guess.size, rows)
-        completion = Completion.fit(curves, problem.widths, rows, None)
-        reweighting = Reweighting(curves, problem.widths, completion)
-        prepared = reweighting.prepare(rows)
-    if not splits:
-        return Tuning(problem, guess, problem.prior(guess), reweighting)
+        scores = standardised(problem.curves(problem.prior(guess.but(prior="normal"))), rows)
+        reweighting = Reweighting.for_gaps(scores, widths, rows, data.plan)
+    if not (splits := splitter.folds(rows, count + 2)):
+        _warn_unless(False, spec)
+        return _choice(problem, guess, problem.prior(guess), reweighting, options, data)
 
-    def search_on(prepared: PreparedRows) -> Search:
-        return Search(Folds(problem, prepared, splits), options, tick)
-
-    search = search_on(prepared)
-    state = _State(reweighting, search, search.run(guess))
-    problem = search.folds.problem
-    is_suspect = may_discount and any(map(has_discordant_rows, state.best.embeddings))
-    if (summary.has_gaps or is_suspect) and sum(problem.widths) <= MANY_COLUMNS:
-        state = _alternate(state, partial(_reweight, search_on, rows, may_discount))
-    reweighting, search, best = state
-    weights = rows.relative_weights[np.concatenate([test for _, test in splits])]
-    held_out = search.folds.held_out(best)._replace(weights=weights)
-    start = best.mean_log_heights
-    if has_every_row and reweighting is not None and reweighting.typical is not None:
-        grid = problem.grid.over(rows._replace(weights=search.folds.rows.training.weights))
-        problem, start = problem.with_grid(grid, start)
-    found = held_out, search.folds.agree(best), search.folds.with_curves(best)
-    if options.leave_a_choice:
-        return Tuning(problem, best.settings, start, reweighting, search.results(), *found)
-    if options.size[0] == guess.size:  # steps are cheap, so callbacks govern the whole descent
-        start = problem.prior(guess)
-    return Tuning(problem, guess, start, reweighting, None, *found)
-
-
-class _State(NamedTuple):
-    reweighting: Reweighting | None
-    search: Search  # on the rows so weighted
-    best: Candidate
-
-
-def _alternate(state: _State, reweight: Callable[[_State], tuple[_State, bool]]) -> _State:
-    """Reweight while that gains, and search again once it has."""
-    is_searched = True
-    for _ in range(MAX_ROUNDS):
-        state, has_gained = reweight(state)
-        if has_gained:
-            is_searched = False
-        elif is_searched or (latest := state.search.improve(state.best)) is state.best:
+    search = Search(Folds(problem, rows, reweighting, splits), options, tick)
+    best = search.run(guess)
+    is_suspect = spec.may_discount and any(map(has_discordant_rows, best.embeddings))
+    for _ in range(MAX_SEARCHES if summary.has_gaps or is_suspect else 0):
+        search, reweighted, has_gained = _reweight(search, best, spec.may_discount)
+        best = search.improve(reweighted) if has_gained else reweighted
+        if best is reweighted:
             break
-        else:
-            state, is_searched = state._replace(best=latest), True
-    return state
+
+    folds, settings = search.folds, best.settings if options.leave_a_choice else guess
+    problem, start = folds.problem, best.mean_log_heights
+    _warn_unless(spec.n_components is not None or folds.agree(best), spec)
+    if has_every_row and folds.reweighting.typical is not None:
+        grid = problem.grid.over(rows.with_weights(folds.rows.training.weights))
+        problem, start = problem.with_grid(grid, start)
+    if not options.leave_a_choice and options.size[0] == guess.size:
+        start = problem.prior(guess)  # steps are cheap, so callbacks govern the whole descent
+    return replace(
+        _choice(problem, settings, start, folds.reweighting, options, data),
+        cv_results=search.results(spec.hidden_size) if options.leave_a_choice else None,
+        held_out=folds.held_out(best),
+        folds=folds.with_curves(best),
+    )
+
+
+def _warn_unless(has_agreement: bool, spec: FitSpec) -> None:
+    if spec.n_components is None and not has_agreement:
+        warn(
+            "With n_components='auto', no component agrees on held-out rows, so the views may "
+            "share nothing. One component is fitted all the same."
+        )
+
+
+def _choice(
+    problem: SplineProblem,
+    settings: Settings,
+    start: Tensor,
+    reweighting: Reweighting,
+    options: Options,
+    data: TrainingSet,
+) -> SplineChoice:
+    """More rows than the sample has reach further into the tails, and afford finer curves."""
+    size = options.size[0] if len(options.size) == 1 else settings.size
+    if len(options.size) > 1 and settings.smoothing < np.inf:
+        growth = (data.summary.n_paired_rows / len(data.summary.sample)) ** SIZE_GROWTH
+        size = max(
+            size, min(round(size * growth), data.plan.most_cheap_units, problem.grid.most_units)
+        )
+    return SplineChoice(
+        n_components=problem.n_components,
+        ridge=settings.shrinkage,
+        reweighting=reweighting,
+        reported=settings.but(size=size).as_parameters(),
+        problem=problem,
+        settings=settings.but(size=size),
+        start=start,
+    )
 
 
 def _reweight(
-    search_on: Callable[[PreparedRows], Search],
-    rows: Rows,
-    may_discount: bool,
-    state: _State,
-) -> tuple[_State, bool]:
-    """An update of the weights is taken unless it loses. Robust ones must clearly gain."""
-    present, search, best = state
-    for proposal in _proposals(search.folds, best, present, rows, may_discount):
-        is_update = present is not None and proposal.is_robust == present.is_robust
-        prepared = proposal.prepare(rows)
-        if not (is_update or prepared.discordant):
-            break
-        trial = search_on(prepared)
-        latest = trial.train(state.best.settings, state.best)
-        before = trial.folds.judge(state.best.embeddings, state.best.residue)
-        if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE):
-            return _State(proposal, trial, latest), True
-        if is_update and not before.beats(latest.verdict):
-            trial.losses = search.losses | trial.losses
-            state = _State(proposal, trial, latest)
-    return state, False
+    search: Search, best: Candidate, may_discount: bool
+) -> tuple[Search, Candidate, bool]:
+    """Weigh the rows by the fit, for as long as held-out rows gain; and say whether they have.
+
+    An update of the weights is taken unless it loses. Robust ones must clearly gain.
+    """
+    for n_gains in range(MAX_REWEIGHTINGS):
+        folds = search.folds
+        for proposal in _proposals(folds, best, may_discount):
+            is_update = proposal.is_robust == folds.reweighting.is_robust
+            reweighted = Folds(folds.problem, folds.given, proposal, folds.splits)
+            if not (is_update or reweighted.rows.discordant):
+                return search, best, n_gains > 0
+            trial = Search(reweighted, search.options, search.tick)
+            latest = trial.train(best.settings, best)
+            before = reweighted.judge(best.embeddings, best.residue)
+            if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE):
+                search, best = trial, latest
+                break
+            if is_update and not before.beats(latest.verdict):
+                trial.losses = search.losses | trial.losses
+                search, best = trial, latest
+        else:
+            return search, best, n_gains > 0
+    return search, best, True
 
 
-def _proposals(
-    folds: Folds, best: Candidate, present: Reweighting | None, rows: Rows, may_discount: bool
-) -> Iterator[Reweighting]:
+def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
     """The present kind of weights from a better fit; then robust ones, if they are not in use."""
-    problem, has_gaps = folds.problem, present is not None and present.completion is not None
-    units = problem.basis_covariance(folds.rows.training, best.settings.size)
+    problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
+    units = problem.basis_covariance(completed, best.settings.size)
     iterate = problem.solver(units, best.settings, best.mean_log_heights, ROUGH_TOL).run(STEPS)
-    curves, completion = problem.standardised_curves(units, iterate), None
-    if has_gaps:
-        guess = problem.standardised_covariance(units, iterate)
-        completion = Completion.fit(curves, problem.widths, rows, guess)
-    components = iterate.solution.whitened_weights(standardised=True)
-    fresh = Reweighting(curves, problem.widths, completion).with_components(components, rows)
-    is_robust = present is not None and present.is_robust
-    if present is not None:
-        yield replace(fresh, is_robust=is_robust)
-    if may_discount and not is_robust:
+    curves = standardised(problem.curves(iterate.log_heights), completed)
+    fresh = Reweighting(problem.widths, curves)
+    if present.completion is not None:
+        fresh = Reweighting.for_gaps(curves, problem.widths, folds.given, problem.plan, completed)
+    fresh = fresh.with_components(iterate.solution.whitened_weights(standardised=True), folds.given)
+    if present.curves is not None:
+        yield replace(fresh, is_robust=present.is_robust)
+    if may_discount and not present.is_robust:
         yield replace(fresh, is_robust=True)
-
-
-def _normal_scores(problem: SplineProblem, size: int, rows: Rows) -> SplineCurves:
-    """First curves, standardised and adjusted on the cells that were seen."""
-    basis, log_heights = problem.grid.basis(size), problem.grid.prior(size, "normal")
-    columns = np.ma.masked_invalid(basis.evaluate(np.exp(log_heights), rows.cells))
-    mean, effects = columns.mean(axis=0).filled(0.0), np.zeros((0, columns.shape[1]))
-    if (known := rows.covariates) is not None:
-        effects = effects_on((columns - mean).filled(np.nan), known, np.ones(len(known)))
-        columns = columns - known @ effects
-    inverse_scale = (1 / columns.std(axis=0)).filled(0.0) * ~problem.grid.is_constant
-    return SplineCurves.of(basis, log_heights, mean, inverse_scale, effects)

@@ -1,24 +1,56 @@
-"""Missing cells, filled where the columns are linearly related: after undistorting."""
+"""The one model of undistorted columns, for filling, drawing and residuals: a zero-mean Gaussian.
+
+Its covariance is held whole or, if the columns are many, as low rank plus diagonal.
+"""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
+from sklearn.utils.extmath import randomized_svd
 
 from .._linalg import distinct_rows
+from .._persistence import saved
 
 MIN_RIDGE = 1e-9
 BATCH_CELLS = 2**22
+EM_STEPS = 5
 
 
-class GaussianImputer:
-    """Gaussian conditional means for zero-mean columns with the given covariance."""
+@saved
+class FullGaussian:
+    covariance: np.ndarray
+    ridge: float  # to add before conditioning on it
 
-    def __init__(self, covariance: np.ndarray, ridge: float) -> None:
-        identity = np.eye(len(covariance))
-        self.root = cholesky((covariance + max(ridge, MIN_RIDGE) * identity) / (1 + ridge))
-        self.precision = cho_solve((self.root, False), identity)
+    @classmethod
+    def of(cls, covariance: np.ndarray, n_rows: float) -> "FullGaussian":
+        return cls(covariance, choose_ridge(covariance, n_rows))
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return np.diag(self.covariance)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        ridge = max(self.ridge, MIN_RIDGE) * np.eye(len(self.covariance))
+        return cholesky((self.covariance + ridge) / (1 + self.ridge))
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return cho_solve((self.root, False), np.eye(len(self.root)))
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.covariance @ weights
+
+    def part(self, columns: np.ndarray | slice) -> "FullGaussian":
+        return FullGaussian(self.covariance[columns][:, columns], self.ridge)
+
+    def with_unit_variances(self, least_ridge: float) -> "FullGaussian":
+        """What ties take from the variance of normal scores becomes each column's own."""
+        covariance = self.covariance + np.diag((1 - self.diagonal).clip(0))
+        return FullGaussian(covariance, max(self.ridge, least_ridge))
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
         """A copy with each NaN replaced by its mean given the rest of its row."""
@@ -51,7 +83,7 @@ class GaussianImputer:
         own, others = np.linalg.inv(self.precision[span, span]), np.delete(self.root, span, axis=1)
         slopes = np.delete(self.precision[:, span], span, axis=0) @ own
         zeros = np.where(np.delete(missing, span, axis=1), np.nan, 0.0)
-        return own.diagonal() + GaussianImputer(others.T @ others, 0).project(zeros, slopes)[1]
+        return own.diagonal() + FullGaussian(others.T @ others, 0).project(zeros, slopes)[1]
 
     def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell in standard units, given the other cells seen in its row; and those units."""
@@ -88,13 +120,44 @@ class GaussianImputer:
         return filled, total.reshape(-1, width)
 
 
-class FactorImputer:
-    """The same for a covariance of low rank plus diagonal, at a cost linear in the columns."""
+@saved
+class FactorGaussian:
+    """The same methods, at a cost linear in the columns: factors @ factors.T, with a diagonal of 1.
 
-    def __init__(self, factors: np.ndarray, own_variances: np.ndarray) -> None:
-        self.factors, self.own_variances = factors, own_variances
-        self._pulls = factors / own_variances[:, None]
-        self._precision = np.eye(factors.shape[1]) + factors.T @ self._pulls
+    A fitted model's factors are exact on its components' weights, which is all that `times` is for.
+    """
+
+    factors: np.ndarray  # (n_columns, n_factors)
+    ridge: float  # the least variance that a column keeps for itself
+
+    @classmethod
+    def of(cls, factors: np.ndarray, n_rows: float) -> "FactorGaussian":
+        return cls(factors, min(factors.shape[1] / n_rows, 1))
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return np.ones(len(self.factors))
+
+    @cached_property
+    def own_variances(self) -> np.ndarray:
+        return (1 - (self.factors**2).sum(axis=1)).clip(min=self.ridge)
+
+    @cached_property
+    def _pulls(self) -> np.ndarray:
+        return self.factors / self.own_variances[:, None]
+
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        return np.eye(self.factors.shape[1]) + self.factors.T @ self._pulls
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.factors @ (self.factors.T @ weights)
+
+    def part(self, columns: np.ndarray | slice) -> "FactorGaussian":
+        return FactorGaussian(self.factors[columns], self.ridge)
+
+    def with_unit_variances(self, least_ridge: float) -> "FactorGaussian":
+        return FactorGaussian(self.factors, max(self.ridge, least_ridge))
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
         filled = np.nan_to_num(columns)
@@ -151,7 +214,72 @@ class FactorImputer:
             yield gappy[kinds == kind], gaps, np.linalg.inv(precision)
 
 
-Imputer = GaussianImputer | FactorImputer
+Gaussian = FullGaussian | FactorGaussian
+
+
+def fit_gaussian(
+    columns: np.ndarray,
+    shares: np.ndarray,
+    n_factors: int | None,
+    completed: np.ndarray | None = None,
+) -> tuple[np.ndarray, Gaussian]:
+    """The mean of roughly standardised columns with gaps, and their model about it.
+
+    EM starts from any earlier guess at the `completed` columns, scaled by their rows' shares.
+    """
+    n_rows, n_columns = columns.shape
+    if n_factors is None:
+        guess = np.eye(n_columns) if completed is None else completed.T @ completed
+        ridge = choose_ridge(guess, n_rows)
+        mean, covariance = estimate_by_em(columns, ridge, guess, EM_STEPS, shares)
+        return mean, FullGaussian.of(covariance, n_rows)
+    # Gaps at 0 shrink the factors by their share of the column, which is then undone.
+    seen, filled = shares @ ~np.isnan(columns), np.nan_to_num(columns)
+    weighted = np.sqrt(shares)[:, None] * filled
+    _, sizes, axes = randomized_svd(weighted, min(n_factors, n_rows), random_state=0)
+    factors = (axes.T * sizes) / np.sqrt(seen).clip(min=1e-6)[:, None]
+    return np.zeros(n_columns), FactorGaussian.of(factors, n_rows)
+
+
+def estimate_by_em(
+    columns: np.ndarray,
+    ridge: float,
+    start: np.ndarray | None = None,
+    max_iter: int = 30,
+    weights: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of roughly standardised columns with gaps, by EM."""
+    seen = ~np.isnan(columns).all(axis=1)
+    columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
+    shares = weights / weights.sum()
+    mean = np.zeros(columns.shape[1])
+    covariance = np.eye(len(mean)) if start is None else start
+    has_gaps = np.isnan(columns).any()
+    for _ in range(max_iter):
+        filled, spread = columns - mean, np.zeros(())
+        if has_gaps:
+            filled, spread = FullGaussian(covariance, ridge).fill_with_spread(filled, shares)
+        shift = shares @ filled
+        filled = (filled - shift) * np.sqrt(shares)[:, None]
+        previous, covariance = covariance, filled.T @ filled + spread
+        mean = mean + shift
+        if not has_gaps or np.abs(covariance - previous).max() < 1e-6:
+            break
+    return mean, covariance
+
+
+def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
+    """The ridge for regressing a standardised column on the others.
+
+    It is columns per row times the residual variance, so it vanishes where the columns
+    determine one another and grows where they outnumber the rows.
+    """
+    ridge = columns_per_row = len(covariance) / n_rows
+    if columns_per_row < 1:
+        spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
+        for _ in range(20):
+            ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
+    return max(float(ridge), MIN_RIDGE)
 
 
 def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from ..._linalg import largest_products, principal_axes, view_slices
-from ..linear import JITTER
+from .._linalg import largest_products, principal_axes, view_slices
+from .linear import JITTER
 
 N_SCREENED = 4  # starts from single columns, beside the one from the dense weights
 MAX_SWEEPS = 50
@@ -21,7 +21,7 @@ def sparse_weights(
 ) -> np.ndarray:
     """One component after another, each aimed at what the earlier ones have left.
 
-    `columns` are those of `refit.weighted_columns`. The problem has many local optima, and noise
+    `columns` are those of `Curves.weighted`. The problem has many local optima, and noise
     can hide a few columns from the `dense` weights, so single columns are tried as starts too.
     """
     spans, weights = view_slices(widths), np.zeros_like(dense)

@@ -1,6 +1,6 @@
-"""A table whose rows live in Dask chunks. Imported only when Dask input is seen."""
+"""Dask collections as tables whose rows stay paired. Imported only when Dask input is seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from .containers import densified, is_lazy_frame, unmasked
 from .rows import Rows
 from .table import Source, T, Table, as_slice
 
@@ -77,3 +78,50 @@ def _map_chunk(
     template: Table, function: Callable, width: int, chunk: np.ndarray, block_info: Any = None
 ) -> np.ndarray:
     return _fill(template, chunk, block_info[0]["array-location"][0][0]).map(function, width)
+
+
+def array_of_floats(array: Any) -> Any:
+    dtype = np.result_type(array.dtype, np.float32)
+    return with_known_rows(array).map_blocks(_filled, dtype, meta=np.empty((0, 0), dtype))
+
+
+def with_known_rows(array: Any) -> Any:
+    # compute_chunk_sizes works in place, and the caller's array is not ours to change.
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+
+
+def _filled(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return unmasked(densified(chunk)).astype(dtype, copy=False)
+
+
+def frame_as_array(frame: Any, convert: Callable, width: int, paired: bool) -> Any:
+    """`convert` turns a partition into an array of that width."""
+    # The optimiser gives each selection a shuffle of its own, and so its own order of rows.
+    partitions = frame.to_delayed(optimize_graph=not paired)
+    lengths = dask.compute(*map(dask.delayed(len), partitions))
+    chunks = [
+        da.from_delayed(dask.delayed(convert)(each), (length, width), np.float64)
+        for each, length in zip(partitions, lengths, strict=True)
+    ]
+    return da.concatenate(chunks)
+
+
+def indexes(frames: Sequence[Any]) -> list[Any]:
+    """Each frame's row labels; None where every partition only counts its own rows from 0."""
+    partitioned = [[each.index for each in f.to_delayed(optimize_graph=False)] for f in frames]
+    return [
+        None if all(map(_counts_rows, parts)) else parts[0].append(parts[1:])
+        for parts in dask.compute(*partitioned)
+    ]
+
+
+def _counts_rows(index: Any) -> bool:
+    return np.array_equal(index, np.arange(len(index)))
+
+
+def shuffles(table: Any) -> frozenset[str]:
+    """The steps of a Dask frame's making that leave its rows in no fixed order."""
+    if not is_lazy_frame(table) or table.known_divisions:
+        return frozenset()
+    steps = {type(step).__name__ + step._name for step in table.expr.lower_completely().walk()}
+    return frozenset(step for step in steps if "Shuffle" in step or "P2P" in step)

@@ -1,0 +1,75 @@
+"""Every choice that depends on a table's size, and the memory that follows from it.
+
+Each switch picks the faster of two ways to about the same answer. `tests/test_switches.py` crosses
+them all.
+"""
+
+from dataclasses import dataclass
+
+SAMPLE_SCALE = 64_000  # rows, over the root of the columns: wide rows cost more, and tell more
+MANY_COLUMNS = 500
+N_FACTORS = 20
+ALWAYS_DENSE = 1300  # units
+# A dense step costs the cube of the units, and a matrix-free one about this much per cell.
+COST_PER_CELL = 1000
+MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
+LEAP_UNITS = 800
+
+
+@dataclass(frozen=True)
+class Plan:
+    """In its methods, `size` is the number of units per column."""
+
+    n_rows: int
+    n_columns: int
+    n_effects: tuple[int, ...] = ()  # per covariate
+
+    @property
+    def n_sampled(self) -> int:
+        """The rows that are held in memory, and on which settings are chosen."""
+        return min(self.n_rows, round(SAMPLE_SCALE / self.n_columns**0.5))
+
+    def n_factors(self, n_columns: int) -> int | None:
+        """Those that stand in for the covariance of so many columns; None if it is held whole."""
+        return None if n_columns <= MANY_COLUMNS else N_FACTORS
+
+    @property
+    def most_axes(self) -> int:
+        """Up to this many, a view's principal axes are all found; past it, only those needed."""
+        return MANY_COLUMNS
+
+    def is_dense(self, n_rows: int, size: int) -> bool:
+        """Whether the units' covariance over so many rows is written out."""
+        n_units = self.n_columns * size
+        return self.n_columns <= n_rows and (
+            n_units <= ALWAYS_DENSE or n_units**3 <= COST_PER_CELL * n_rows * self.n_columns
+        )
+
+    def streams_moments(self, size: int) -> bool:
+        """Whether the curves of a long table are trained on all of it, and not on its sample."""
+        return self.n_columns <= MAX_STREAMED_COLUMNS and self.is_dense(self.n_rows, size)
+
+    @property
+    def most_cheap_units(self) -> int:
+        """Up to this size a descent is cheap enough to restart, and a long table may grow to it."""
+        return ALWAYS_DENSE // self.n_columns
+
+    def affords_leap(self, size: int) -> bool:
+        """Whether the search also tries the settings of an exact fit from a cold start."""
+        return size * self.n_columns <= LEAP_UNITS
+
+    @property
+    def trains_curves(self) -> bool:
+        return self.n_columns <= MANY_COLUMNS
+
+    def spline_bytes(self, size: int) -> float:
+        """An estimate, from the largest arrays that each path holds at once."""
+        size, n_held = min(size, self.n_rows), self.n_sampled
+        n_effects, n_units = sum(self.n_effects), self.n_columns * size
+        # The levels of all but the largest covariate fill the factor of the basis's Gram matrix.
+        adjustment = 3 * n_effects * (n_effects - max(self.n_effects, default=0))
+        numbers = 24 * n_held * self.n_columns + adjustment
+        if self.streams_moments(size) or self.is_dense(n_held, size):
+            return 8.0 * (numbers + 8 * n_units * (n_units + n_effects))
+        numbers += 8 * (n_units * size + self.n_columns * n_effects)
+        return 8.0 * (numbers + 16 * min(n_held, self.n_columns) ** 2)

@@ -1,0 +1,208 @@
+"""From any curves to the projection: standardise and adjust, solve for B, and calibrate."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .._data.checks import is_wide
+from .._data.gaussian import FullGaussian, Gaussian
+from .._data.pairs import mean_over_pairs
+from .._inputs import TrainingSet
+from .._io.rows import Rows
+from .._linalg import leading_axes, sign_of_largest, view_slices
+from .._runtime import single_threaded
+from .curves import Curves, CurveSums, standardised
+from .linear import LinearCCA, Subspace, components_held, whiten
+from .network import Choice
+from .projection import Projection, view_shares
+from .reweighting import Reweighting
+from .sparse import sparse_weights
+from .spec import FitSpec
+
+FILLING_ROUNDS = 8  # of EM, for a network that has left its gaps as they are
+
+
+class Finished(NamedTuple):
+    projection: Projection
+    correlations: np.ndarray  # on the training rows
+    sample: Rows  # complete and weighted, as B has seen it
+    discounted: np.ndarray  # the rows on which the views disagree grossly
+
+
+def finish(
+    curves: Curves, choice: Choice, spec: FitSpec, training: TrainingSet, data: TrainingSet
+) -> Finished:
+    """`training` is all of `data`, unless a callback has had rows held out."""
+    passes = _Passes(training, choice.reweighting, curves)
+    n_factors = training.plan.n_factors(training.table.n_columns)
+    sums, discounted = passes.sum(partial(CurveSums.of, curves, in_pairs=n_factors is None))
+    curves, covariance = sums.standardise(curves)
+    with single_threaded():
+        weights = _solve(curves, covariance, choice, spec, passes)
+    gaussian: Gaussian
+    if covariance is not None:
+        gaussian = FullGaussian.of(covariance, sums.n_rows)
+    else:
+        subspace = passes.subspace(curves, weights, max(n_factors or 0, 2 * choice.n_components))
+        if spec.n_nonzero is None:
+            weights = subspace.best_weights(choice.n_components, choice.ridge)
+        gaussian = subspace.gaussian(weights, sums.n_rows)
+    weights = weights * ~data.summary.is_constant[:, None]
+    projection = _whitened(curves, list(data.table.widths), gaussian, weights, spec)
+    is_exact = training is data and passes.reweighting.curves is None and data.table.weights is None
+    rows = training.table.row_number(np.array(discounted, dtype=int))
+    return Finished(*_calibrated(projection, data, is_exact), passes.sample, rows)
+
+
+class _Passes:
+    """Sums over all the rows of a table, once they are completed and weighted."""
+
+    def __init__(self, data: TrainingSet, reweighting: Reweighting, curves: Curves) -> None:
+        if data.summary.has_gaps and reweighting.completion is None:
+            rows, completed = data.summary.paired, None
+            scaled = standardised(curves, rows)
+            for _ in range(FILLING_ROUNDS):
+                reweighting = Reweighting.for_gaps(
+                    scaled, data.table.widths, rows, data.plan, completed
+                )
+                completed = reweighting.prepare(rows).training
+        self.data, self.reweighting, self.ends = data, reweighting, curves.ends
+        with single_threaded():
+            self.sample, self.discordant = reweighting.for_training(self.ends, data.summary.rows)
+
+    def sum(self, function: Callable[[Rows], Any]) -> tuple[Any, list[int]]:
+        """Of a function that gives a tuple of sums; and the discordant rows."""
+        if self.data.summary.is_whole:
+            return function(self.sample), self.discordant
+        return self.reweighting.sum_over(self.data.table, self.ends, function)
+
+    def subspace(self, curves: Curves, weights: np.ndarray, n_axes: int) -> Subspace:
+        def times(bases: Sequence[np.ndarray]) -> np.ndarray:
+            if self.data.summary.is_whole:
+                return _products(columns, bases)
+            total, weight = self.sum(partial(_block_products, curves, bases))[0]
+            return total / weight
+
+        columns, most = curves.weighted(self.sample), self.data.plan.most_axes
+        views = (columns[:, span] for span in view_slices(self.data.table.widths))
+        return Subspace(times, [leading_axes(view, n_axes, most)[1] for view in views], weights)
+
+
+def _products(columns: np.ndarray, bases: Sequence[np.ndarray]) -> np.ndarray:
+    views = zip(view_slices([len(basis) for basis in bases]), bases, strict=True)
+    return columns.T @ np.hstack([columns[:, span] @ basis for span, basis in views])
+
+
+def _block_products(curves: Curves, bases: Sequence[np.ndarray], rows: Rows) -> tuple:
+    weight = rows.relative_weights.sum()
+    return weight * _products(curves.weighted(rows), bases), weight
+
+
+def _solve(
+    curves: Curves, covariance: np.ndarray | None, choice: Choice, spec: FitSpec, passes: _Passes
+) -> np.ndarray:
+    """B, from the covariance if there is one, and else from the sample."""
+    widths, ones = passes.data.table.widths, torch.ones(curves.ends.shape[1], dtype=torch.float64)
+    if covariance is not None and len(covariance) <= len(passes.sample.cells):
+        cca = LinearCCA.from_covariance(torch.from_numpy(covariance), ones, widths)
+    else:
+        columns = torch.from_numpy(curves.weighted(passes.sample).T)
+        cca = LinearCCA.from_columns(columns, ones, widths, choice.n_components, passes.data.plan)
+    dense = cca.solve(choice.n_components, choice.ridge).weights.numpy()
+    if spec.n_nonzero is None:
+        return dense
+    return sparse_weights(
+        curves.weighted(passes.sample), widths, spec.n_nonzero, dense, choice.ridge
+    )
+
+
+def _whitened(
+    curves: Curves, widths: list[int], gaussian: Gaussian, weights: np.ndarray, spec: FitSpec
+) -> Projection:
+    shape = len(widths), weights.shape[1]
+    maps, strengths = np.zeros((len(widths), *weights.shape)), np.zeros(shape)
+    for view, span in enumerate(view_slices(widths)):
+        gram = weights[span].T @ gaussian.part(span).times(weights[span])
+        held = components_held(gram, len(widths))
+        if spec.n_nonzero is not None:  # whitening would mix the zeros away
+            gram = np.diag(np.diag(gram))
+        maps[view, span], strengths[view] = whiten(weights[span], gram, held)
+    shares, noise = view_shares(maps, strengths, gaussian)
+    mean, scale = np.zeros(shape), np.ones(shape)
+    return Projection(
+        curves, widths, gaussian, maps.sum(axis=0), mean, scale, shares, noise, mean[0], scale[0]
+    )
+
+
+def _calibrated(
+    projection: Projection, data: TrainingSet, is_exact: bool
+) -> tuple[Projection, np.ndarray]:
+    """With standardised, ordered and signed components; and their correlations.
+
+    `is_exact` says that its covariance is that of the table's rows as they are.
+    """
+    if is_exact:
+        sums = _exact_sums(projection)
+    else:
+        sums = data.table.reduce(partial(_pair_sums, projection), operator.add)
+    count, holds = sums[0].clip(min=1e-300), projection.holds
+    mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    pairwise = (sums[3] / count - mean * mean.swapaxes(0, 1)) / (scale * scale.swapaxes(0, 1))
+    correlations = mean_over_pairs(
+        np.where(holds[i] & holds[j], pairwise[i, j], np.nan)
+        for i, j in combinations(range(len(holds)), 2)
+        if data.summary.census.n_together[i, j] > 2
+    ).clip(-1, 1)
+
+    order = np.argsort(-correlations, kind="stable")
+    if is_wide(data.summary.n_rows_used, data.table.n_columns):
+        order = np.arange(len(order))  # only the regularised order means anything here
+    by_view = np.array(list(map(sign_of_largest, projection.loadings())))
+    signs = by_view[holds.argmax(axis=0), np.arange(len(order))]
+    mean, scale = mean.diagonal().T * signs, scale.diagonal().T
+    parts = {
+        "weights": projection.weights * signs,
+        "view_mean": mean[:-1],
+        "view_scale": scale[:-1],
+        "view_share": projection.view_share,
+        "noise": projection.noise,
+        "consensus_mean": mean[-1],
+        "consensus_scale": scale[-1],
+    }
+    ordered: dict[str, Any] = {name: each.take(order, axis=-1) for name, each in parts.items()}
+    return replace(projection, **ordered), correlations[order]
+
+
+def _exact_sums(projection: Projection) -> np.ndarray:
+    """What `_pair_sums` would give, as means, without a pass over the rows."""
+    weights, spans = projection.weights, projection.spans
+    maps = np.zeros((len(spans) + 1, *weights.shape))
+    for view, span in enumerate(spans):
+        maps[view, span] = weights[span]
+    maps[-1] = projection.mixture
+    products = np.einsum("ack,bck->abk", maps, projection.gaussian.times(maps))
+    squares = np.broadcast_to(products.diagonal().T[:, None], products.shape)
+    return np.array([np.ones_like(products), np.zeros_like(products), squares, products])
+
+
+def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
+    """Weighted sums of 1, a, a² and ab over the rows that have both embeddings, a and b."""
+    embeddings = np.array([embedding.T for embedding in projection.embed_all(block)])
+    values = embeddings.transpose(1, 0, 2)  # (n_components, n_views + 1, n_rows)
+    present = ~np.isnan(values)
+    values, present = np.where(present, values, 0.0), present.astype(float)
+    counted = (present if block.weights is None else present * block.weights).mT
+    sums = [
+        present @ counted,
+        values @ counted,
+        values**2 @ counted,
+        values @ (values.mT * counted),
+    ]
+    return np.array(sums).transpose(0, 2, 3, 1)

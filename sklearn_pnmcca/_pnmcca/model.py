@@ -1,0 +1,97 @@
+"""The fitted PostNonlinearCCA, in NumPy: its projection, its joint embedding and its predictor."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from .._io.rows import Rows
+from .._linalg import leading_axes, sign_of_largest
+from .._model import FittedModel
+from .._persistence import saved
+from .._plan import Plan
+from .prediction.evidence import Evidence
+from .prediction.predictor import Predictor, Regressions
+from .projection import Projection
+
+SHARED_VARIANCE = 0.5  # beside 1 for the views' own components, which hold the shared part too
+
+
+@saved
+class JointEmbedding:
+    """The shared components by their reliability, then each view's leading principal ones.
+
+    Taking the former out of the latter first clusters worse, as it leaves noise with as much say as
+    structure.
+    """
+
+    shared_scale: np.ndarray  # (n_components,)
+    axes: list[np.ndarray]  # per view that is embedded, (width, n_private)
+
+    @classmethod
+    def fit(
+        cls, views: list[np.ndarray], correlations: np.ndarray, n_private: int, plan: Plan
+    ) -> Self:
+        """`views` hold the columns of `Curves.weighted`."""
+        signal_to_noise = correlations.clip(min=1e-3) / (1 - correlations).clip(min=1e-3)
+        axes = [np.zeros((view.shape[1], min(n_private, view.shape[1]))) for view in views]
+        for view, own in zip(views, axes, strict=True) if n_private else ():
+            variances, found = leading_axes(view, n_private, plan.most_axes)
+            signs = sign_of_largest(found.T)
+            own[:, : len(signs)] = found * signs / np.sqrt(len(views) * variances.sum())
+        return cls(np.sqrt(SHARED_VARIANCE * signal_to_noise / signal_to_noise.sum()), axes)
+
+    def embed(
+        self, projection: Projection, shared: Callable[[Rows], np.ndarray], block: Rows
+    ) -> np.ndarray:
+        """Gaps, and whole views that a row lacks, are filled from the rest of the row."""
+        spans = projection.spans[: len(self.axes)]
+        read = slice(spans[-1].stop)
+        columns = projection.undistort(block)[0][:, read]
+        if np.isnan(columns).any():
+            columns = projection.model_of(read).fill(columns)
+        own = [columns[:, span] @ axes for span, axes in zip(spans, self.axes, strict=True)]
+        return np.hstack([shared(block) * self.shared_scale, *own])
+
+
+@saved
+class Model(FittedModel[Projection]):
+    """Many fits never predict, so the regressions wait until they are used or saved."""
+
+    joint: JointEmbedding | None
+    regressions: Regressions | Evidence
+
+    @property
+    def embedding(self) -> Callable[[Rows], np.ndarray]:
+        if self.joint is None:
+            return self.shared
+        return partial(self.joint.embed, self.projection, self.shared)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.projection, self.settle())
+
+    def settle(self) -> Regressions:
+        """Fit the regressions, and let go of the training rows."""
+        if isinstance(regressions := self.regressions, Evidence):
+            regressions = Regressions.fit(self.projection, regressions, self.embedding)
+            self.regressions = regressions
+        return regressions
+
+    def embed_apart(self, rows: Rows) -> list[np.ndarray]:
+        """Covariates are adjusted for on these rows alone.
+
+        The fit's own effects would miss new levels and later times, and their errors would tie the
+        rows of a level together.
+        """
+        projection = replace(self.projection, curves=self.projection.curves.readjusted(rows))
+        return FittedModel(self.reader, projection).embed_apart(rows)
+
+    def curves_at(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The columns of the views given, in view order: as they are, and undistorted."""
+        table, schema = self.reader.as_given(X, y), self.reader.schema
+        given = slice(len(schema.input_order(with_y=y is not None)))
+        clean = self.reader.cleaning.unscreened.of(table).load().cells
+        return table.load().cells[:, given], self.projection.curves.at(clean)[:, given]

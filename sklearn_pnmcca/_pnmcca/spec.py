@@ -1,0 +1,78 @@
+"""The parameters of one fit, resolved once against the table's columns."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from .._io.schema import Schema
+from .._io.views import resolve_counts
+from .callbacks import usable_callbacks
+
+MAX_ITER, N_PRIVATE = 100, 20
+TOLERANCES = {"spline": 1e-3, "relu": 0.02}
+SPLINE_ONLY = ("cv", "covariates", "linear_columns", "n_nonzero")
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """None stands for "auto", where no comment says otherwise."""
+
+    network: str
+    n_components: int | None
+    hidden_size: int | None
+    prior: str | None
+    smoothing: float | None
+    shrinkage: float | None
+    is_linear: np.ndarray  # the columns whose curves stay straight
+    n_nonzero: list[int] | None  # per view; None if every column may be used
+    n_private: int | None  # None without the joint embedding
+    may_discount: bool  # rows on which the views disagree grossly
+    n_hidden_layers: int
+    learning_rate: float
+    batch_size: int
+    inner_iter: int
+    reconstruction_weight: float
+    max_iter: int
+    tol: float
+    callbacks: list[Any]
+    device: torch.device
+    memory_limit: float
+    random_state: Any
+    verbose: int
+
+    @classmethod
+    def of(cls, params: dict[str, Any], schema: Schema, X: Any) -> Self:
+        for name in SPLINE_ONLY if params["network"] == "relu" else ():
+            if params[name] is not None:
+                raise ValueError(
+                    f"network='relu' takes no {name}. Leave {name}=None, or use 'spline'."
+                )
+        counts = resolve_counts(params["n_nonzero"], schema.widths, schema.view_names)
+        n_private = N_PRIVATE if params["n_private"] == "auto" else params["n_private"]
+        resolved: dict[str, Any] = {
+            "is_linear": schema.selects(params["linear_columns"], X, "linear_columns"),
+            "n_nonzero": None if counts == schema.widths else counts,
+            "n_private": n_private if params["embedding"] == "joint" else None,
+            "may_discount": params["outliers"] == "auto",
+            "max_iter": params["max_iter"] or MAX_ITER,
+            "tol": TOLERANCES[params["network"]] if params["tol"] is None else params["tol"],
+            "callbacks": usable_callbacks(params["callbacks"] or []),
+            "device": _device(params["device"]),
+        }
+        for name in {each.name for each in fields(cls)} - resolved.keys():
+            resolved[name] = None if params[name] == "auto" else params[name]
+        return cls(**resolved)
+
+
+def _device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"device={name!r} is not available here ({str(error).splitlines()[0]}). "
+            "Set device='cpu'."
+        ) from error
+    return device
