@@ -14,6 +14,7 @@ ALWAYS_DENSE = 1300  # units
 COST_PER_CELL = 1000
 MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
 LEAP_UNITS = 800
+GAIN_PER_COLUMN = 2e-5
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,12 @@ class Plan:
         return size * self.n_columns <= LEAP_UNITS
 
     @property
-    def trains_curves(self) -> bool:
-        return self.n_columns <= MANY_COLUMNS
+    def least_gain(self) -> float:
+        """What more training must gain on held-out rows, as a share of their mismatch.
+
+        It grows with the columns, as does the cost; and the errors of their curves average out.
+        """
+        return max(GAIN_PER_COLUMN * self.n_columns, 1e-3)
 
     def spline_bytes(self, size: int) -> float:
         """An estimate, from the largest arrays that each path holds at once."""

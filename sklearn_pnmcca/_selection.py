@@ -17,10 +17,12 @@ class Verdict:
     loss: float  # on a logarithmic scale
     influence: np.ndarray  # each independent unit's part in it, to first order
 
-    def beats(self, other: "Verdict", n_standard_errors: float = 1) -> bool:
+    def beats(
+        self, other: "Verdict", n_standard_errors: float = 1, least: float = NEGLIGIBLE
+    ) -> bool:
         """By a margin, as the best of many noisy scores does worse than a sound guess."""
         margin = n_standard_errors * np.linalg.norm(self.influence - other.influence)
-        return bool(self.loss + margin + NEGLIGIBLE < other.loss)
+        return bool(self.loss + margin + least < other.loss)
 
 
 def walk(first: T, values: Sequence[V], start: V, step: Callable[[T, V], T]) -> T:

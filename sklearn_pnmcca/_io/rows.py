@@ -41,7 +41,7 @@ class Rows(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows._make(None if each is None else each[rows] for each in self)
 
-    def with_weights(self, weights: np.ndarray) -> "Rows":
+    def with_weights(self, weights: np.ndarray | None) -> "Rows":
         return self._replace(weights=weights)
 
     def with_cells(self, cells: np.ndarray) -> "Rows":

@@ -25,7 +25,7 @@ from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
 from .solver import EXACT
 
-STEPS, ROUGH_TOL = 8, 1e-2
+STEPS, ROUGH_TOL, FIRST_STEPS = 8, 1e-2, 2
 
 
 @dataclass
@@ -63,7 +63,9 @@ class Folds:
         self._adjustment = Adjustment(self.rows.seen)
 
     def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
-        verdict = judge(embeddings, self._weights, self._units)
+        """Of the first folds, if they are not all given."""
+        n_rows = sum(each.shape[2] for each in embeddings)
+        verdict = judge(embeddings, self._weights[:n_rows], self._units[:n_rows])
         return Verdict(verdict.loss + residue, verdict.influence)
 
     def train(
@@ -82,6 +84,25 @@ class Folds:
             )
 
         return with_shrinkage
+
+    def is_worth_training(self, settings: Settings, rigid: Candidate) -> bool:
+        """Whether the first steps gain enough, on as few folds as it takes to tell."""
+        problem, iterates, columns, embeddings = self.problem, [], [], []
+        least, residue = problem.plan.least_gain, 0.0
+        for fold, units in enumerate(self._covariances_at(settings.size)):
+            solver = problem.solver(units, settings, rigid.log_heights[fold], ROUGH_TOL)
+            iterates.append(solver.run(FIRST_STEPS))
+            columns.append(self._held_out_columns(iterates[-1], units, fold))
+            ask = problem.n_components, settings.shrinkage
+            embeddings += self._embed(iterates[-1:], columns[-1:], *ask)
+            if fold + 1 == len(self.splits):
+                residue = self._residue(iterates, columns) - rigid.residue
+            elif self.given.basis is not None:  # their residue is judged on all folds at once
+                continue
+            new, old = self.judge(embeddings, residue), self.judge(rigid.embeddings[: fold + 1], 0)
+            if new.beats(old, 2, least) or old.beats(new, 2, -least):
+                break
+        return new.beats(old, 0, least)
 
     def count_components(
         self, settings: Settings, fitted: Candidate | None, most: int, known: int = 0

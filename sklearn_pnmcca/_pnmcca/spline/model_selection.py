@@ -41,10 +41,8 @@ class Options:
         def values(given: Any, automatic: Sequence[Any]) -> Sequence[Any]:
             return automatic if given is None else (given,)
 
-        plan, count = data.plan, None if data.plan.trains_curves else 1
-        sizes = sorted(
-            {min(int(a), grid.most_units) for a in values(spec.hidden_size, SIZES[:count])}
-        )
+        plan = data.plan
+        sizes = sorted({min(int(a), grid.most_units) for a in values(spec.hidden_size, SIZES)})
         affordable = [size for size in sizes if plan.spline_bytes(size) <= spec.memory_limit * GIB]
         columns_per_row = plan.n_columns / data.summary.n_independent
         ridge = min(SHRINKAGES, key=lambda value: abs(value - columns_per_row))
@@ -52,7 +50,7 @@ class Options:
         return cls(
             affordable or sizes[:1],
             values(spec.prior, ROBUST_FIRST),
-            values(spec.smoothing, SMOOTHINGS[:count]),
+            values(spec.smoothing, SMOOTHINGS),
             values(spec.shrinkage, SHRINKAGES),
             values(spec.n_components, range(1, most + 1)),
             Settings(min(SIZES[0], grid.most_units), "normal", np.inf, ridge),
@@ -130,8 +128,12 @@ class Search:
             best = _better(self.train(best.settings.but(prior=prior), None), best)
         if guess.smoothing == np.inf:
             return self.improve(best)
+        may_stay_rigid = np.inf in self.options.smoothing
+        flexible = best.settings.but(smoothing=self.options.smoothing[-1])
+        if may_stay_rigid and not self.folds.is_worth_training(flexible, best):
+            return self._leap(best)
         bent = self.improve(self.train(best.settings.but(smoothing=guess.smoothing), best))
-        return self._leap(_better(bent, best) if np.inf in self.options.smoothing else bent)
+        return self._leap(_better(bent, best) if may_stay_rigid else bent)
 
     def _leap(self, best: Candidate) -> Candidate:
         """Try the settings of an exact fit all at once, where that is cheap.
@@ -161,7 +163,9 @@ class Search:
         return best
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
-        return _better(self.train(best.settings.but(**{name: value}), best), best)
+        latest = self.train(best.settings.but(**{name: value}), best)
+        least = self.folds.problem.plan.least_gain
+        return latest if latest.verdict.beats(best.verdict, least=least) else best
 
     def train(self, settings: Settings, start: Candidate | None) -> Candidate:
         """The shrinkage is chosen anew for any curves, since that needs no training."""

@@ -118,7 +118,7 @@ def _reweight(
     An update of the weights is taken unless it loses. Robust ones must clearly gain.
     """
     for n_gains in range(MAX_REWEIGHTINGS):
-        folds = search.folds
+        folds, least = search.folds, search.folds.problem.plan.least_gain
         for proposal in _proposals(folds, best, may_discount):
             is_update = proposal.is_robust == folds.reweighting.is_robust
             reweighted = Folds(folds.problem, folds.given, proposal, folds.splits)
@@ -127,7 +127,7 @@ def _reweight(
             trial = Search(reweighted, search.options, search.tick)
             latest = trial.train(best.settings, best)
             before = reweighted.judge(best.embeddings, best.residue)
-            if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE):
+            if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE, least):
                 search, best = trial, latest
                 break
             if is_update and not before.beats(latest.verdict):
