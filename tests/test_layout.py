@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -66,3 +67,15 @@ def test_gradkcca_fits_without_loading_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_no_modules_import_each_other():
+    """Not even inside a function."""
+    imports = {}
+    for module in MODULES:
+        package = ".".join(["root", *module.parts[:-1]])
+        imports[f"{package}.{module.stem}"] = {
+            resolve_name("." * node.level + (node.module or node.names[0].name), package)
+            for node in nodes(module, ast.ImportFrom)
+        }
+    assert set(TopologicalSorter(imports).static_order()) > set(imports)  # a circle raises

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
@@ -99,3 +100,13 @@ def test_a_later_format_is_refused(make_model, monkeypatch):
         saved = pickle.dumps(make_model())
     with pytest.raises(ValueError, match="Upgrade the package"):
         pickle.loads(saved)
+
+
+def test_format_2_with_covariates_categories_and_the_joint_embedding():
+    """Saved by 0.2.0, with its answers for the same rows."""
+    saved = fixture_of("2_study")
+    model, X = saved["model"], pd.DataFrame(saved["rows"])
+    X = X.astype({"a": pd.CategoricalDtype(["low", "mid", "high"], ordered=True)})
+    assert_allclose(model.transform(X), saved["embedding"], atol=1e-9)
+    assert_allclose(model.predict_view(X, "lab"), saved["predicted"], rtol=1e-5)
+    assert_allclose(model.inverse_transform(saved["embedding"])[:, :6], saved["back"], rtol=1e-5)

@@ -74,3 +74,15 @@ def test_an_installation_where_nothing_can_be_written(tmp_path):
         "assert model.fit(rows, rows).correlations_ > 0.99"
     )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, env=environment)
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="torch has no MKL")
+def test_the_limit_holds_a_count_that_was_set_through_torch():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with single_threaded():
+            assert "mkl_get_max_threads() : 1" in torch.__config__.parallel_info()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)

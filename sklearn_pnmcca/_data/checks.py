@@ -7,9 +7,8 @@ from .._io.table import Table
 from .._io.views import capitalised
 from .._linalg import unit_columns, view_slices
 from .._runtime import listed_rows, warn
-from .census import CELLS_NAMED, Cells
 from .outliers import suspected_code
-from .summary import DataSummary
+from .summary import CELLS_NAMED, Cells, DataSummary
 
 
 def check_shape(table: Table, n_components: int) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table
 from .._persistence import saved
-from .census import Cells
 from .checks import warn_of_contradictions, warn_of_outliers, warn_of_wild_cells
 from .contradictions import Screen
 from .covariates import Terms, warn_of_extrapolation, with_basis
 from .outliers import is_outlier, mask_outliers
+from .summary import Cells
 
 Findings = tuple[Cells, Cells]  # the outliers, and the other cells that are contradicted
 

@@ -1,4 +1,4 @@
-"""One pass over a training table: a sample of its rows and each column's distribution."""
+"""One pass over a training table: what it holds and lacks, a sample, and each column's spread."""
 
 import operator
 from collections.abc import Sequence
@@ -10,12 +10,69 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
-from .census import Cells, Census, count_outliers, take_census, views_present
+from .._linalg import view_slices
 from .marginals import Marginal, NormalScores
-from .outliers import HANDFUL, find_bounds, mask_outliers, no_bounds, plainly_regular
+from .outliers import HANDFUL, find_bounds, is_outlier, mask_outliers, no_bounds, plainly_regular
 from .units import by_content, with_units
 
+CELLS_NAMED = 5
 EXTREMES = 256
+
+
+class Cells(NamedTuple):
+    n_cells: int
+    first: list[tuple[int, int, float]]  # the row, column and value of a few
+
+    @classmethod
+    def of(cls, marked: np.ndarray, rows: Rows) -> "Cells":
+        found = np.argwhere(marked)
+        first = [(rows.positions[i], j, rows.cells[i, j]) for i, j in found[:CELLS_NAMED]]
+        return cls(len(found), first)
+
+    def plus(self, other: "Cells") -> "Cells":
+        return Cells(self.n_cells + other.n_cells, (self.first + other.first)[:CELLS_NAMED])
+
+
+class Census(NamedTuple):
+    n_observed: np.ndarray  # per column
+    n_together: np.ndarray  # (n_views, n_views): the rows that have both
+    empty: list[int]  # the positions of the rows that have no value
+    unpaired: list[np.ndarray]  # the positions of the rows that have fewer than two views
+
+    @classmethod
+    def of(cls, widths: Sequence[int], rows: Rows) -> "Census":
+        block = rows.cells
+        if not np.isnan(block).any():
+            n_rows = len(block)
+            return cls(np.full(sum(widths), n_rows), np.full((len(widths),) * 2, n_rows), [], [])
+        present = views_present(block, widths).astype(float)
+        n_views = present.sum(axis=1)
+        return cls(
+            (~np.isnan(block)).sum(axis=0),
+            (present.T @ present).astype(int),
+            rows.positions[n_views == 0].tolist(),
+            [rows.positions[n_views < 2]],
+        )
+
+
+def take_census(table: Table) -> Census:
+    return table.reduce(partial(Census.of, table.widths), add_fields)
+
+
+def count_outliers(table: Table, bounds: np.ndarray) -> Cells:
+    if np.isinf(bounds).all():
+        return Cells(0, [])
+    return table.reduce(partial(_outliers, bounds), Cells.plus)
+
+
+def _outliers(bounds: np.ndarray, rows: Rows) -> Cells:
+    return Cells.of(is_outlier(rows.cells, bounds), rows)
+
+
+def views_present(block: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+    """(n_rows, n_views): whether the row has any value in the view."""
+    missing = np.isnan(block)
+    return np.column_stack([~missing[:, span].all(axis=1) for span in view_slices(widths)])
 
 
 @dataclass

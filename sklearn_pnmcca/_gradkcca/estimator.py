@@ -17,7 +17,6 @@ from .._plan import Plan
 from .._runtime import check_memory, own_generator, progress_bar, warn
 from . import projection
 from .model_selection import Search
-from .scaling import fit_scaling
 from .settings import PER_VIEW_CONSTRAINTS, Pair, kernels_used, settings_by_view
 from .solver import Solver, working_bytes
 
@@ -234,7 +233,10 @@ class GradKCCA(BaseMultiviewCCA):
         table, summary = data.table, data.summary
         weights = None if table.weights is None else table.weights / table.weights.mean()
         cells, varies = summary.all_rows(table).cells, ~summary.is_constant
-        scaled = [fit_scaling(cells[:, s], varies[s], weights) for s in view_slices(table.widths)]
+        scaled = [
+            projection.fit_scaling(cells[:, s], varies[s], weights)
+            for s in view_slices(table.widths)
+        ]
         scalings, rows = map(list, zip(*scaled, strict=True))
         settings, starts, held_out = spec, None, None
         with progress_bar(self.verbose, "GradKCCA steps") as tick:

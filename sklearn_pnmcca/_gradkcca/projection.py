@@ -1,4 +1,4 @@
-"""From standardised rows to embeddings and their consensus.
+"""From rows, by way of standard units, to embeddings and their consensus.
 
 A view's state holds `kernel` (the arguments of `make_kernel`), `points` and `slopes` (a row per
 component, in the order found, which deflation replays), `levels`, and `order`, `mean` and `gain`,
@@ -17,13 +17,13 @@ from .ascent import AscentResult
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
 from .objective import centre, deflate
-from .scaling import standardise
 from .settings import Pair
 
 # A new row may pass the training range by this many deviations before its view loses any say.
 FREE_MARGIN = 1.0
 
 State = dict[str, Any]
+FARTHEST = 1e50  # in standard deviations; keeps every later product finite
 
 
 @saved
@@ -141,3 +141,35 @@ def signed_points(state: State) -> np.ndarray:
 
 def _columns_read(state: State) -> np.ndarray:
     return state["points"].any(axis=0) | (state["kernel"]["kernel"] == "rbf")
+
+
+def fit_scaling(
+    cells: np.ndarray, varies: np.ndarray, weights: np.ndarray | None
+) -> tuple[State, np.ndarray]:
+    """The scaling, and the standardised columns that vary. Weights have a mean of 1."""
+    used = np.flatnonzero(varies)
+    rows = cells if varies.all() else cells.take(used, axis=1)
+    if np.isnan(rows).any():
+        rows = np.where(
+            np.isnan(rows), np.ma.average(np.ma.masked_invalid(rows), 0, weights).data, rows
+        )
+    mean = np.average(rows, 0, weights)
+    rows = rows - mean
+    box = np.array([rows.min(axis=0), rows.max(axis=0)])
+    peak = np.abs(box).max(axis=0)
+    unit = 1.0
+    if np.abs(np.log10(peak)).max() > 100:  # the squares would overflow or vanish
+        rows, unit = rows / peak, peak
+    weighted = rows if weights is None else rows * weights[:, None]
+    deviation = np.sqrt(np.einsum("ij,ij->j", rows, weighted) / len(rows))
+    rows *= 1 / deviation
+    scale = unit * deviation
+    return {"used": used, "mean": mean, "scale": scale, "box": box / scale}, rows
+
+
+def standardise(state: State, cells: np.ndarray) -> np.ndarray:
+    """The columns that varied in training. An outlier, NaN here, counts as the mean."""
+    rows = cells.take(state["used"], axis=1)
+    with np.errstate(over="ignore"):
+        rows = ((rows - state["mean"]) / state["scale"]).clip(-FARTHEST, FARTHEST)
+    return np.where(np.isnan(rows), 0.0, rows)

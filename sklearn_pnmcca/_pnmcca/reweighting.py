@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._data.census import views_present
 from .._data.gaussian import fit_gaussian
+from .._data.summary import views_present
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .._linalg import view_slices

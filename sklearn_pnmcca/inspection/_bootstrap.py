@@ -19,8 +19,8 @@ from .._io.rows import read_weights
 from .._linalg import unit_columns
 from .._runtime import own_generator, progress_bar, warn
 from .._wrappers import unwrap
-from ._loadings import loadings_table, weights_by_view
 from ._resampling import check_rows, find_units, fit_clone
+from ._tables import loadings_table, weights_by_view
 
 # The settings that a fit may have chosen, and that its refits keep.
 CHOSEN = (

@@ -9,7 +9,7 @@ from sklearn.utils import check_scalar
 
 from .._io.views import view_names
 from .._wrappers import unwrap
-from ..inspection._loadings import weights_by_view
+from ..inspection._tables import weights_by_view
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest, view_title
 
 SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}

@@ -22,7 +22,7 @@ from sklearn_pnmcca._gradkcca.domains import (
 )
 from sklearn_pnmcca._gradkcca.kernels import Polynomial, RadialBasis
 from sklearn_pnmcca._gradkcca.objective import View, correlation
-from sklearn_pnmcca._gradkcca.scaling import fit_scaling
+from sklearn_pnmcca._gradkcca.projection import fit_scaling
 
 # Not gamma=0.5 or coef0=1, at which a dropped factor would pass.
 KERNELS = [Polynomial(1, 0.0), Polynomial(2, 0.0), Polynomial(3, 0.7), RadialBasis(0.3)]

@@ -1,6 +1,7 @@
 """skorch's callbacks act as they do on any net, or say that they cannot."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from skorch.callbacks import (
     InputShapeSetter,
     LoadInitState,
     LRScheduler,
+    PrintLog,
     Unfreezer,
 )
 
@@ -141,3 +143,16 @@ def test_no_tensor_is_saved_and_the_callbacks_stay_readable(make_model, table):
     assert scheduler.lr_scheduler_.last_epoch == model.n_iter_
     for other in loaded, clone(model):
         assert_allclose(other.fit_transform(table), model.transform(table))
+
+
+def test_a_clone_keeps_a_callbacks_tensors_if_they_are_arguments(table):
+    scoring = partial(lambda net, X, y, offset: float(offset), offset=torch.tensor(2.0))
+    model = clone(spline(EpochScoring(scoring, name="offset", on_train=True)))
+    assert model.fit(table).history_[-1, "offset"] == 2
+
+
+@both_networks
+def test_the_log_shows_the_last_epoch(make_model, table):
+    lines = []
+    model = make_model(callbacks=[PrintLog(sink=lines.append)], max_iter=50, tol=0.5).fit(table)
+    assert len(lines) - 2 == model.n_iter_ < 50  # two are the header

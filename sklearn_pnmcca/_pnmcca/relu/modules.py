@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._linalg import LARGEST
-from . import _compiled
+from . import curves as on_arrays
 from .curves import BLOCK_CELLS, Layers, ReluCurves
 
 COMPILED_DEVICES = {"cpu"}
@@ -80,7 +80,7 @@ class _SortedLookup(torch.autograd.Function):
         if x.device.type in COMPILED_DEVICES:
             arrays = [each.detach().numpy() for each in (x, w, b, v, breakpoints)]
             ctx.order = arrays[-1].argsort(axis=1)
-            *outputs, ctx.piece = _compiled.evaluate(*arrays, ctx.order)
+            *outputs, ctx.piece = on_arrays.look_up(*arrays, ctx.order)
             values, slope = (torch.from_numpy(each).to(x.dtype) for each in outputs)
         else:
             ctx.order = breakpoints.argsort(dim=1)
@@ -94,7 +94,7 @@ class _SortedLookup(torch.autograd.Function):
         x, w, b, v, slope = ctx.saved_tensors
         if x.device.type in COMPILED_DEVICES:
             arrays = [each.detach().numpy() for each in (gradient.contiguous(), x, w)]
-            sums = torch.from_numpy(_compiled.sum_where_on(*arrays, ctx.order, ctx.piece)).to(
+            sums = torch.from_numpy(on_arrays.sum_where_on(*arrays, ctx.order, ctx.piece)).to(
                 x.dtype
             )
         else:
