@@ -33,6 +33,8 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         "random_state": ["random_state"],
     }
 
+    __metadata_request__score: ClassVar[dict] = {"sample_weight": True}
+
     correlations_: np.ndarray
 
     def transform(self, X: Any) -> Any:
@@ -51,7 +53,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
             each view's own components. Dask input gives a lazy array.
         """
         embedding = self._reader_of(X).read(X).map(self._model.embedding, self._n_features_out)
-        return _fill_absent_rows(embedding, count_them=True)
+        return self._for_output(_fill_absent_rows(embedding, count_them=True), X)
 
     def transform_views(
         self, X: Any, y: Any = None, *, fill_value: float = 0.0, as_frame: bool = False

@@ -2,7 +2,8 @@
 
 from abc import ABCMeta, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._data.checks import check_shape, check_summary, warn_of_summary
@@ -22,11 +24,12 @@ from ._data.covariates import (
     count_effects,
     with_basis,
 )
-from ._data.outliers import columns_with_rare_groups, mask_outliers
+from ._data.outliers import columns_with_rare_groups
 from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
 from ._io.alignment import check_indexes_match
-from ._io.containers import as_columns, header
+from ._io.containers import as_columns, header, is_lazy_frame, is_xarray
+from ._io.frames import labelled
 from ._io.reading import read_table
 from ._io.rows import read_groups, read_weights
 from ._io.schema import Schema, describe_mismatch
@@ -62,7 +65,7 @@ class TrainingSet:
     def part(self, table: Table, n_components: int) -> Self:
         """For some of the rows, or other weights. What was decided about the columns stands."""
         cleaning, block_size = self.reader.cleaning, self.summary.block_size
-        masked = table.cleaned(partial(mask_outliers, cleaning.bounds))
+        masked = table.cleaned(cleaning.of_cells)
         summary = summarise_table(masked, self.plan.n_sampled, True, block_size)
         check_summary(table, summary, n_components)
         summary.rows, summary.block_size = with_basis(cleaning.terms, summary.rows), block_size
@@ -82,8 +85,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         "memory_limit": [Interval(Real, 0, np.inf, closed="right")],
         "verbose": ["verbose"],
     }
-    # Groups as a group splitter does. Weights that are routed to a later step pass by.
-    __metadata_request__fit: ClassVar[dict] = {"groups": True, "sample_weight": False}
+    __metadata_request__fit: ClassVar[dict] = {"groups": True, "sample_weight": True}
 
     n_components: Any
     views: Any
@@ -181,7 +183,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         check_terms(terms, table, self._fewest_components)
         summary.rows = with_basis(terms, summary.rows)
         check_something_is_left(summary.rows, ~summary.is_constant, table)
-        return Cleaning(summary.bounds, screen, terms)
+        return Cleaning(summary.bounds, screen, terms, summary.constants)
 
     @property
     def view_names_(self) -> list[str]:
@@ -192,6 +194,13 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def feature_names_by_view_(self) -> list[list[str]]:
         check_is_fitted(self)
         return [self._schema.names(view) for view in range(len(self.views_))]
+
+    @property
+    def categories_(self) -> dict[str, list[str]]:
+        check_is_fitted(self)
+        views = enumerate(self.views_)
+        named = (zip(self._schema.own_names(view), own, strict=True) for view, own in views)
+        return {name: list(a) for name, at in chain(*named) if (a := self._schema.levels_at(at))}
 
     @property
     def outlier_bounds_(self) -> np.ndarray:
@@ -222,6 +231,16 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
             advice = describe_mismatch(self._schema.x_labels, X, "X")
             raise ValueError(f"{error}\n{advice}".strip()) from error
         return self._model.reader
+
+    def _for_output(self, embedding: Any, X: Any) -> Any:
+        """`set_output` can neither compute a lazy array nor read the index of Dask or xarray."""
+        kind = _get_output_config("transform", self)["dense"]
+        if kind == "default":
+            return embedding
+        needs_index = kind == "pandas" and (is_lazy_frame(X) or is_xarray(X))
+        return labelled(
+            np.asarray(embedding), list(map(str, range(embedding.shape[1]))), X, needs_index
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return with_format_version(super().__getstate__())

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -25,14 +24,6 @@ def innermost(estimator: Any) -> Any:
         f"Expected PostNonlinearCCA or GradKCCA, but got {type(estimator).__name__}. Pass one of "
         "them, a search over one, or a Pipeline that ends in one, such as pipeline[:-1]."
     )
-
-
-def fit_argument(estimator: Any, name: str) -> str:
-    """What `estimator.fit` calls the argument `name` of the model or its search."""
-    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
-        step, last = estimator.steps[-1]
-        return f"{step}__{fit_argument(last, name)}"
-    return name
 
 
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:

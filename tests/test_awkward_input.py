@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_selector
 from sklearn.model_selection import cross_val_score
 
-from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca.metrics import subspace_distance
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -246,10 +246,53 @@ def test_a_row_that_is_only_partly_fenced_is_still_set_aside(table, deviations):
     assert_allclose(model.correlations_, clean.correlations_, atol=0.03)
 
 
-def test_a_common_code_for_missing_is_pointed_out(make_model, table):
-    table[:20, 2] = -999
-    with pytest.warns(UserWarning, match=r"-999 in 20 rows of column 2 of X.*NaN"):
-        make_model().fit(table)
+@pytest.mark.parametrize("n_coded", [6, 20, 140])
+@pytest.mark.parametrize(
+    ("column", "codes"),
+    [
+        (lambda x: x, [-999]),
+        (lambda x: x, [1e20]),
+        (lambda x: x, [-999, -998]),
+        (lambda x: 3e4 * np.exp(x), [-999]),
+        (lambda x: np.digitize(x, np.quantile(x, [0.2, 0.5, 0.8])), [99]),
+        (lambda x: 1.0 * (x > np.median(x)), [-9]),
+    ],
+)
+def test_a_code_for_missing_is_missing_however_common(table, column, codes, n_coded):
+    model, table[:, 2] = PostNonlinearCCA(2, views=[4, 3], smoothing=np.inf), column(table[:, 2])
+    table[:n_coded, 2] = np.nan
+    expected = model.fit_transform(table)
+    table[:n_coded, 2] = np.resize(codes, n_coded)
+    with pytest.warns(UserWarning, match=f"^{n_coded} extreme cell.*codes.*outliers='keep'"):
+        assert_allclose(model.fit_transform(table), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda x: np.where(x < 0, 0, 1000 + x),
+        lambda x: x.clip(max=np.median(x)),
+        lambda x: 10.0 ** np.digitize(x, np.quantile(x, [0.3, 0.6])),
+        lambda x: np.round(90 + 9 * x / x.std()).clip(max=99),
+    ],
+    ids=["true zeros", "a ceiling", "doses", "top-coded ages"],
+)
+def test_a_pile_of_true_values_is_no_code(table, column):
+    table[:, 2] = column(table[:, 2] - np.median(table[:, 2]))
+    assert np.isinf(GradKCCA(views=[4, 3], kernel="linear").fit(table).outlier_bounds_).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("outliers", ["auto", "keep"])
+def test_a_column_that_varies_only_by_rounding_is_constant(make_model, table, dtype, outliers):
+    volume = np.linspace(1, 9, 200, dtype=dtype)
+    table[:, 1] = 0.3
+    expected = make_model(outliers=outliers).fit_transform(table)
+    table[:, 1] = volume * dtype(0.1) * 3 / volume
+    assert np.ptp(table[:, 1]) > 0
+    model = make_model(outliers=outliers).fit(table)
+    table[:, 1] = 0.4
+    assert_allclose(model.transform(table), expected, atol=1e-6)
 
 
 def test_a_wild_new_row_is_named_when_it_decides_a_score(table):

@@ -86,7 +86,10 @@ def test_renamed_or_reordered_columns(make_model, frame):
     ("columns", "message"),
     [
         ({"f": lambda X: X.f.where(X.index != 9, np.inf)}, "infinity in column 'f' of X, row 9"),
-        ({"f": "low"}, "column 'f' of X are text"),
+        (
+            {"f": lambda X: X.f.astype(object).mask(X.index == 9, "low")},
+            "column 'f' of X are numbers",
+        ),
         ({"f": pd.Timestamp("2020-01-01")}, "column 'f' of X are text or otherwise not numbers"),
         (dict.fromkeys("efg", np.nan), "view 1 is missing|NaN in column 'e' of X"),
         ({"e": 1.0, "f": 2.0, "g": 0.0}, "view 1 is constant"),

@@ -22,7 +22,8 @@ from skorch.callbacks import EarlyStopping
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca._data.covariates import Adjustment, CovariateBasis
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca.inspection import bootstrap_components, component_significance
+from sklearn_pnmcca._wrappers import unwrap
+from sklearn_pnmcca.inspection import bootstrap_components, component_significance, loadings_table
 from sklearn_pnmcca.inspection._permutation import permutation_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -292,29 +293,45 @@ def test_rows_keep_their_numbers_beside_weights_of_zero(table):
         model.fit(table, sample_weight=weights, groups=np.arange(200))
 
 
+def searched(model):
+    return GridSearchCV(model, {}, cv=2)
+
+
+def scaled(model):
+    return make_pipeline(StandardScaler(), model)
+
+
 @pytest.mark.parametrize("routing", [False, True])
-def test_weights_reach_the_model_and_the_test(routing):
-    X, weights = two_populations()
+@pytest.mark.parametrize(
+    "nesting", [[scaled], [searched], [scaled, searched], [searched, scaled] * 2]
+)
+def test_weights_and_groups_reach_the_model_through_any_nesting(routing, nesting):
+    (X, weights), groups = two_populations(), np.arange(400) % 100
+    estimator = GradKCCA(views=2, kernel="linear", shrinkage=0, block_size=5)
+    for wrap in nesting:
+        estimator = wrap(estimator)
+    given = {"sample_weight": weights, "groups": groups, "random_state": 0}
     with sklearn.config_context(enable_metadata_routing=routing):
-        scaler = StandardScaler()
-        if routing:
-            scaler.set_fit_request(sample_weight=False)
-        pipeline = make_pipeline(scaler, GradKCCA(views=2, kernel="linear"))
-        result = component_significance(pipeline, X, sample_weight=weights, random_state=0)
-    assert result.estimator[-1].loadings_[0][0, 0] > 0.98
-    assert result.correlations[0] > 0.8
+        test = component_significance(estimator, X, n_permutations=9, **given)
+        bootstrap = bootstrap_components(estimator, X, n_resamples=2, **given)
+    assert test.correlations[0] > 0.8
+    for result in test, bootstrap:
+        assert loadings_table(result.estimator)["loading"][0] > 0.98
+        assert unwrap(result.estimator, None)[0].block_size_ == 1  # groups come first
 
 
 @sklearn.config_context(enable_metadata_routing=True)
-def test_routed_weights_pass_by_unless_they_are_requested():
+def test_routed_weights_arrive_unless_they_are_declined():
     X, weights = two_populations()
     model = GradKCCA(views=2, kernel="linear", random_state=0)
+    search = GridSearchCV(model, {"n_init": [2]}).fit(X, sample_weight=weights)
+    assert search.best_score_ > GridSearchCV(model, {"n_init": [2]}).fit(X).best_score_
     later = KMeans(2).set_fit_request(sample_weight=True)
+    model.set_fit_request(sample_weight=False)
     passed_by = make_pipeline(model, later).fit(X, sample_weight=weights)[0].correlations_
     assert_array_equal(passed_by, model.fit(X).correlations_)
-    model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
-    search = GridSearchCV(model, {"n_init": [2]}).fit(X, sample_weight=weights)
     assert search.best_estimator_.correlations_[0] > passed_by[0] + 0.1
+    assert not PostNonlinearCCA().get_metadata_routing().inverse_transform.requests
 
 
 @pytest.mark.parametrize("n_columns", [4, 60], ids=["dense", "matrix-free"])
@@ -348,9 +365,3 @@ def test_ordered_categories_are_read_by_their_order(make_model, table, levels):
     enum = pl.from_pandas(frame.astype({"x0": str})).cast({"x0": pl.Enum(list(map(str, levels)))})
     for other in enum, dd.from_pandas(frame, npartitions=2):
         assert_allclose(np.asarray(make_model().fit_transform(other)), expected, atol=1e-8)
-
-
-def test_unordered_numbers_are_warned_of(make_model, table):
-    frame = pd.DataFrame(table).add_prefix("x").assign(x0=pd.Categorical(np.arange(200) % 4))
-    with pytest.warns(UserWarning, match="column 'x0' of X.*OneHotEncoder"):
-        make_model().fit(frame)

@@ -7,7 +7,6 @@ from .._io.table import Table
 from .._io.views import capitalised
 from .._linalg import unit_columns, view_slices
 from .._runtime import listed_rows, warn
-from .outliers import suspected_code
 from .summary import CELLS_NAMED, Cells, DataSummary
 
 
@@ -78,18 +77,15 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
         warn(
             f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}."
         )
-    warn_of_outliers(summary.outliers, table)
-    codes = [
-        f"{code[0]:g} in {code[1]} rows of {table.labels[column]}"
-        for column, marginal in summary.described.items()
-        if (code := suspected_code(marginal))
-    ]
-    if codes:
+    is_indicator = np.zeros(table.n_columns) if table.indicated is None else table.indicated >= 0
+    if rare := [
+        table.labels[a] for a in summary.constants.values if is_indicator[a] and a not in scant
+    ]:
         warn(
-            f"In {len(codes)} column(s), one extreme value is common and far from all others: "
-            f"{'; '.join(codes[:CELLS_NAMED])}. It is used as it stands. If it is a code for a "
-            "missing value, replace it with NaN, or it may become a component."
+            f"{len(rare)} level(s) have too few rows to learn from, and get weight 0: "
+            f"{'; '.join(rare[:CELLS_NAMED])}. Merge them with others if they matter."
         )
+    warn_of_outliers(summary.outliers, table)
 
 
 def is_wide(n_rows: int, n_columns: int) -> bool:
@@ -99,8 +95,8 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
 def warn_of_outliers(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
-            f"{cells.n_cells} extreme cell(s) are outliers, far outside the rest of their column: "
-            f"{_listed(cells, table)}. {_consequence(table)}"
+            f"{cells.n_cells} extreme cell(s) are outliers or codes for a missing value, far "
+            f"outside the rest of their column: {_listed(cells, table)}. {_consequence(table)}"
         )
 
 

@@ -1,7 +1,7 @@
 """What a fitted model does to new rows before it uses them, and the warnings that say so."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from .._io.rows import Rows
 from .._io.table import Table
 from .._persistence import saved
 from .checks import warn_of_contradictions, warn_of_outliers, warn_of_wild_cells
+from .constants import Constants
 from .contradictions import Screen
 from .covariates import Terms, warn_of_extrapolation, with_basis
 from .outliers import is_outlier, mask_outliers
@@ -22,6 +23,7 @@ class Cleaning:
     bounds: np.ndarray  # (2, n_columns), with the outliers beyond them
     screen: Screen | None
     terms: Terms
+    constants: Constants = field(default_factory=Constants)
 
     @property
     def unscreened(self) -> "Cleaning":
@@ -31,8 +33,11 @@ class Cleaning:
     def screens(self) -> bool:
         return self.screen is not None and bool(self.screen.models)
 
+    def of_cells(self, block: Rows) -> Rows:
+        return self.constants.applied(mask_outliers(self.bounds, block))
+
     def in_training(self, block: Rows) -> Rows:
-        return with_basis(self.terms, mask_outliers(self.bounds, block))
+        return with_basis(self.terms, self.of_cells(block))
 
     def of(self, table: Table, warns_if_wild: bool = False) -> Table:
         """The table, whose readers get clean blocks. One in memory warns once, and at once."""
@@ -49,7 +54,7 @@ class Cleaning:
         outliers = contradicted = Cells(0, [])
         if not np.isinf(self.bounds).all():
             outliers = Cells.of(is_outlier(block.cells, self.bounds), block)
-            block = mask_outliers(self.bounds, block)
+        block = self.of_cells(block)
         if self.screen is not None and (found := self.screen.contradicted(block.cells)).any():
             contradicted = Cells.of(found, block)
             block = block.with_cells(np.where(found, np.nan, block.cells))

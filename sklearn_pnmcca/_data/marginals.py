@@ -10,6 +10,7 @@ from .._persistence import saved
 
 MOST_KNOTS = 33
 TAIL_SHARE = 0.1
+ROUNDING_STEPS = 16
 TAIL_SCORE = float(ndtri(1 - TAIL_SHARE))
 
 
@@ -33,6 +34,17 @@ class Marginal(NamedTuple):
         """The mid-rank of each value, in (0, 1)."""
         total = np.cumsum(self.counts)
         return (total - self.counts / 2) / total[-1]
+
+    @property
+    def is_rounding_error(self) -> bool:
+        """Whether the values differ, but only in the last few bits of a float64 or a float32."""
+        if not 1 < len(self.values) <= 2 * ROUNDING_STEPS:
+            return False
+        with np.errstate(over="ignore"):
+            single = self.values.astype(np.float32)
+        is_single = (single == self.values).all() and (self.values % 1).any()
+        step = np.spacing(np.abs(single if is_single else self.values).max())
+        return bool(self.values[-1] / 2 - self.values[0] / 2 <= ROUNDING_STEPS / 2 * step)
 
     def trimmed(self) -> "Marginal":
         """Without the outermost values that together stand for less than half a row."""

@@ -1,8 +1,10 @@
 """The outlier rule: telling wild cells from a long tail, and from a rare group of rows."""
 
 import operator
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -86,21 +88,57 @@ def _count_in_tails(breaks: Sequence[Break], tails: np.ndarray, read: Rows) -> n
 
 def find_bounds(marginals: Mapping[int, Marginal], table: Table, sample: np.ndarray) -> np.ndarray:
     """(2, n_columns), with the outliers beyond them; infinite on a side that has none."""
-    breaks = [
-        each
-        for column, marginal in marginals.items()
-        for each in find_breaks(column, marginal, MAX_OUTLIER_SHARE)
-        if each.is_wild
-    ]
-    bounds = no_bounds(table.n_columns)
+    bounds, breaks = no_bounds(table.n_columns), []
     codes: list[float] = []
+    for column, marginal in marginals.items():
+        bounds[:, column] = [code_bound(marginal, side) for side in range(2)]
+        codes.extend(marginal.values[is_outlier(marginal.values, bounds[:, column])])
+        rest = marginal.within(*bounds[:, column])
+        breaks += [each for each in find_breaks(column, rest, MAX_OUTLIER_SHARE) if each.is_wild]
+    is_open = np.ones(bounds.shape, dtype=bool)
     for each, is_group in zip(breaks, rare_groups(breaks, table, sample), strict=True):
-        if not is_group and np.isinf(bounds[each.side, each.column]):
-            bounds[each.side, each.column] = each.bound
+        if not is_group and is_open[each.side, each.column]:
+            bounds[each.side, each.column], is_open[each.side, each.column] = each.bound, False
             codes.extend(each.beyond.values[each.beyond.counts > 1])
     if codes:
         _bound_codes(bounds, codes, sample)
     return bounds
+
+
+def code_bound(marginal: Marginal, side: int) -> float:
+    """A bound inside any code for "missing" on that side, however common it is; or infinity.
+
+    A code is an end value that repeats and is not 0. It lies further out than the other values'
+    tail could reach. If it is written in nines, it need only lie far out, or alone be negative.
+    """
+    outward = 2 * side - 1
+    values, counts = (each[::-outward] for each in marginal)
+    n_nines = len(list(takewhile(_is_nines, values[:-2])))  # as -999 and -998 for two reasons
+    for n_codes in range(max(n_nines, 1), 0, -1) if len(values) > 2 else ():
+        code, rest = values[n_codes - 1], Marginal(values[n_codes:], counts[n_codes:])
+        if code == 0 or counts[:n_codes].sum() < 2:
+            continue
+        gap, extent = abs(code - rest.values[0]), abs(rest.values[0] - rest.values[-1])
+        is_code = n_nines and (gap > SHORTEST_STEP * extent or code < 0 <= rest.values.min())
+        if is_code or (len(rest.values) >= HANDFUL and _is_past_the_tail(code, rest)):
+            return (code + rest.values[0]) / 2
+    return outward * np.inf
+
+
+def _is_nines(value: float) -> bool:
+    return bool(re.fullmatch(r"-9|-?9+[789]|-?99+\.9+", f"{value:.7g}"))
+
+
+def _is_past_the_tail(value: float, rest: Marginal) -> bool:
+    """`rest` runs inward from that value."""
+    outward = np.sign(value - rest.values[0])
+    median = np.interp(0.5, rest.ranks, rest.values)
+    distances = outward * (rest.values - median)
+    if not len(distances := distances[distances > 0]):
+        return False
+    outside = rest.counts.cumsum()
+    size = max(int(np.searchsorted(outside, TAIL_SHARE * outside[-1])), HANDFUL)
+    return outward * (value - median) / distances[0] > _longest_step(distances[:size], rest.counts)
 
 
 def _bound_codes(bounds: np.ndarray, codes: Sequence[float], sample: np.ndarray) -> None:
@@ -108,7 +146,8 @@ def _bound_codes(bounds: np.ndarray, codes: Sequence[float], sample: np.ndarray)
     ends = np.array([np.fmin.reduce(sample), np.fmax.reduce(sample)])
     for side, column in np.argwhere(np.isin(ends, codes) & np.isinf(bounds)):
         own, seen = (each[:: 1 - 2 * side] for each in Marginal.of(sample[:, column]))
-        if len(own) > HANDFUL and seen[0] <= max(MAX_OUTLIER_SHARE * seen.sum(), 1):
+        is_rare = seen[0] <= max(MAX_OUTLIER_SHARE * seen.sum(), 1)
+        if len(own) > HANDFUL and (is_rare or (own[0] < 0 and _is_nines(own[0]))):
             bounds[side, column] = (own[0] + own[1]) / 2
 
 
@@ -128,14 +167,6 @@ def no_bounds(n_columns: int) -> np.ndarray:
     return np.tile([[-np.inf], [np.inf]], n_columns)
 
 
-def suspected_code(marginal: Marginal) -> tuple[float, int] | None:
-    """An end value, and its count, that is as far out as an outlier but too common to be one."""
-    for each in find_breaks(0, marginal, 0.5) if len(marginal.values) > HANDFUL else ():
-        if each.is_wild and len(each.beyond.values) == 1 and each.beyond.counts[0] > 1:
-            return float(each.beyond.values[0]), round(each.beyond.counts[0])
-    return None
-
-
 def plainly_regular(cells: np.ndarray) -> np.ndarray:
     """Which columns surely vary and hold no outlier or code, found by counting, not by sorting."""
     pilot = np.sort(cells[:: max(len(cells) // PILOT_ROWS, 1)], axis=0)
@@ -144,12 +175,12 @@ def plainly_regular(cells: np.ndarray) -> np.ndarray:
     share, least, most = 1 / SHORTEST_STEP, cells.min(axis=0), cells.max(axis=0)
     floor, ceiling = (1 - share) * low + share * least, (1 - share) * high + share * most
     comparisons = (np.less, high), (np.greater, low), (np.less, floor), (np.greater, ceiling)
-    below, above, n_low, n_high = (
+    below, above, n_low, n_high, n_least, n_most = (
         np.add.reduce(compare(cells, bound).view(np.uint8), dtype=np.int32)
-        for compare, bound in comparisons
+        for compare, bound in (*comparisons, (np.equal, least), (np.equal, most))
     )
     holds_median = np.minimum(below, above) >= len(cells) / 2
-    has_common_end = (pilot[1:2] == least).any(axis=0) | (pilot[-2:-1] == most).any(axis=0)
+    has_common_end = np.maximum(n_least, n_most) > 1
     has_tails = np.minimum(n_low, n_high) > max(MAX_OUTLIER_SHARE * len(cells), 1)
     return holds_median & has_tails & ~has_common_end
 

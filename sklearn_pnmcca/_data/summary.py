@@ -11,6 +11,7 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .._linalg import view_slices
+from .constants import Constants
 from .marginals import Marginal, NormalScores
 from .outliers import HANDFUL, find_bounds, is_outlier, mask_outliers, no_bounds, plainly_regular
 from .units import by_content, with_units
@@ -54,6 +55,9 @@ class Census(NamedTuple):
             [rows.positions[n_views < 2]],
         )
 
+    def is_scant(self, n_rows: int) -> np.ndarray:
+        return self.n_observed < min(HANDFUL, (n_rows - len(self.empty)) / 2)
+
 
 def take_census(table: Table) -> Census:
     return table.reduce(partial(Census.of, table.widths), add_fields)
@@ -88,6 +92,7 @@ class DataSummary:
     widths: Sequence[int]
     block_size: int  # of the units that `rows` have
     has_groups: bool
+    constants: Constants
 
     @property
     def sample(self) -> np.ndarray:
@@ -146,7 +151,7 @@ class DataSummary:
     @property
     def is_scant(self) -> np.ndarray:
         """The columns with too few values to learn from. They count as constant."""
-        return self.census.n_observed < min(HANDFUL, self.n_rows_used / 2)
+        return self.census.is_scant(self.n_rows)
 
     @property
     def has_gaps(self) -> bool:
@@ -178,7 +183,7 @@ def summarise_table(
             sample.T, whole.lowest, -whole.negated_highest, census.n_observed, strict=True
         )
         marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
-    seen = {i: marginal for i, marginal in marginals.items() if len(marginal.values)}
+    seen = {i: a for i, a in marginals.items() if len(a.values) and not a.is_rounding_error}
     bounds = no_bounds(table.n_columns) if keep_outliers else find_bounds(seen, table, sample)
     outliers = count_outliers(table, bounds)
     if outliers.n_cells:
@@ -188,8 +193,11 @@ def summarise_table(
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
         positions = paired[_draw(len(paired), min(size, len(paired)))]
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
-    rows, size = with_units(mask_outliers(bounds, rows), block_size)
-    summary = DataSummary(
+    constants = Constants.of(marginals, census.is_scant(table.n_rows), table.indicated)
+    for column, value in constants.values.items():
+        marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
+    rows, size = with_units(constants.applied(mask_outliers(bounds, rows)), block_size)
+    return DataSummary(
         rows,
         marginals,
         bounds,
@@ -199,10 +207,8 @@ def summarise_table(
         table.widths,
         size,
         table.units is not None,
+        constants,
     )
-    for column in np.flatnonzero(summary.is_scant).tolist():
-        marginals[column] = Marginal.of(np.r_[marginals[column].values, 0.0][:1])
-    return summary
 
 
 def _draw(n_rows: int, size: int) -> np.ndarray:

@@ -28,7 +28,8 @@ class GradKCCA(BaseMultiviewCCA):
     that maximises :math:`|\mathrm{corr}(k(x, u), k(y, v))|` [1]_. The relation need not be
     monotone, the entries of the points name the columns that carry it, and the cost is linear
     in the rows. Further components are found after regressing :math:`Xu` and :math:`Yv` out of
-    their views. Missing values are refused.
+    their views. Missing values are refused. Unordered text or categories are read as one indicator
+    per level, named ``column=level``; a new level counts as their means.
 
     `kernel`, `degree`, `coef0`, `gamma`, `shrinkage`, `norm`, `radius` and `n_nonzero` each take
     one value, or a pair with one value per view.
@@ -129,6 +130,8 @@ class GradKCCA(BaseMultiviewCCA):
         The keys of ``views``; or else view0 and view1.
     n_iter_ : int
         The most steps on all rows in any component's last ascent.
+    categories_ : dict of list of str
+        The levels of each column of text or categories in a view, by its name.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int

@@ -57,12 +57,18 @@ def _with_lazy_labels(
     from .lazy import indexes, shuffles
 
     steps = {name: shuffles(table) for name, table in tables.items()}
-    shuffled = [name for name in tables if steps[name]]
-    if shuffled and not (together and len(set(steps.values())) == 1):
-        raise ValueError(
-            f"{shuffled[0]} is a Dask frame whose rows were merged or shuffled, so they have no "
-            f"fixed order by which to pair {' and '.join(tables)}. Merge the views into one frame "
-            "and name their columns in `views`, or sort each table with .set_index."
-        )
     lazy = {name: table for name, table in tables.items() if is_lazy_frame(table)}
-    return labels | dict(zip(lazy, indexes(list(lazy.values())), strict=True))
+    labels = labels | dict(zip(lazy, indexes(list(lazy.values())), strict=True))
+    if together and len(set(steps.values())) == 1:
+        return labels
+    for name, table in lazy.items():
+        # Sorting by the index fixes the order, but not among ties.
+        is_sorted = table.known_divisions and (labels[name] is None or labels[name].is_unique)
+        if steps[name] and not is_sorted:
+            raise ValueError(
+                f"{name} is a Dask frame whose rows were merged, shuffled or sorted by a key with "
+                f"ties, so they have no fixed order by which to pair {' and '.join(tables)}. Put "
+                "all in one frame and call `frame = frame.persist()` before you select from it, or "
+                "sort each table with .set_index on a key that is unique."
+            )
+    return labels

@@ -1,67 +1,199 @@
-"""Columns of text or categories, read as the numbers of their levels."""
+"""Columns of text or categories, read as the numbers of their levels. They match by their text."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
 
-from .containers import header, is_frame, is_lazy, is_lazy_frame, is_xarray
+from .._runtime import warn
+from .containers import (
+    column_label,
+    column_names,
+    densified,
+    header,
+    is_frame,
+    is_instance,
+    is_lazy,
+    is_lazy_frame,
+    is_xarray,
+)
 
-Levels = dict[int, list[str]]  # by the column's position
+UNSEEN = -1  # the number of an unordered level that fit did not see
 
 
-def categorical_columns(data: Any, columns: Iterable[int]) -> dict[int, list[str] | None]:
-    """Those of a categorical type, each with its levels in order, or None if it has no order."""
-    found: dict[int, list[str] | None] = {}
-    frame = header(data)
-    if not is_frame(frame):
-        return {}
-    if is_pandas_like_dataframe(frame):
-        kinds = [dtype.name.startswith(("category", "dictionary")) for dtype in frame.dtypes]
-    else:
-        dtypes = nw.from_native(frame, eager_only=True).schema.dtypes()
-        kinds = [dtype in (nw.Categorical, nw.Enum) for dtype in dtypes]
-    for column in (each for each in columns if kinds[each]):
-        series = _series(frame, column)
-        if not nw.is_ordered_categorical(series):
-            found[column] = None
-            continue
-        if is_lazy_frame(data):
-            series = nw.from_native(data.iloc[:, column].cat.as_known()._meta, series_only=True)
-        found[column] = list(map(_text, series.cat.get_categories().to_list()))
+class Levels(NamedTuple):
+    names: list[str]
+    is_unordered: bool = False  # and in a view, where it becomes an indicator per level
+
+
+class _Survey(NamedTuple):
+    """What one column of some rows holds."""
+
+    values: set[str]
+    n_seen: int
+    is_categorical: bool
+    has_text: bool
+    orders: list[list[str]]  # that its chunks declare; none if it is unordered
+
+
+def find_levels(data: Any, columns: Iterable[int], name: str) -> dict[int, Levels]:
+    """Of those columns of a view that hold text or categories."""
+    found = {}
+    for column, survey in _surveys(data, columns).items():
+        label = column_label(column_names(data), column, name)
+        if survey.orders:
+            found[column] = Levels(_merged_order(survey.orders, label))
+        elif survey.values and (survey.is_categorical or _holds_words(survey, label)):
+            if 2 * len(survey.values) > survey.n_seen > 1:
+                raise TypeError(
+                    f"The text or categories in {label} have {len(survey.values)} levels in "
+                    f"{survey.n_seen} rows, as an ID would. Leave that column out, or merge its "
+                    "levels. An ID of subjects belongs in `groups`."
+                )
+            found[column] = Levels(sorted(survey.values, key=_by_number), True)
     return found
 
 
-def covariate_levels(data: Any, columns: Sequence[int]) -> Levels:
+def covariate_levels(data: Any, columns: Iterable[int]) -> dict[int, list[str]]:
     """The levels that occur in those of the columns that hold text or categories."""
-    categorical, found = categorical_columns(data, columns), {}
-    for column in columns:
-        if column not in categorical and _has_numeric_type(data, column):
-            continue
-        if is_lazy_frame(data):
-            values = set(data.iloc[:, column].drop_duplicates().compute())
-        else:
-            values = set(_values(data, column))
-        if column in categorical or any(isinstance(value, str) for value in values):
-            found[column] = sorted({_text(value) for value in values if not _is_missing(value)})
-    return found
+    return {
+        column: sorted(survey.values, key=_by_number)
+        for column, survey in _surveys(data, columns).items()
+        if survey.is_categorical or survey.has_text
+    }
 
 
-def level_numbers(data: Any, column: int, levels: Sequence[str], label: str) -> np.ndarray:
+def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndarray:
     """Each cell's place among the levels; NaN where it is missing."""
-    values, places = _values(data, column), {level: place for place, level in enumerate(levels)}
-    numbers = {}
-    for value in dict.fromkeys(values):
-        if not _is_missing(value) and _text(value) not in places:
-            row = next(row for row, each in enumerate(values) if each is value)
-            raise ValueError(
-                f"Row {row} has the level {_text(value)!r} in {label}, which fit "
-                f"did not see; it saw {list(levels[:10])}. Refit with such rows, or leave them out."
-            )
-        numbers[value] = places.get(_text(value), np.nan)
-    return np.fromiter(map(numbers.__getitem__, values), float, len(values))
+    codes, values = factorized(data, column)
+    places = {level: place for place, level in enumerate(levels.names)}
+    numbers = np.array([*(places.get(text_of(each), UNSEEN) for each in values), np.nan])[codes]
+    if len(rows := np.flatnonzero(numbers == UNSEEN)):
+        found = (
+            f"Row {rows[0]} has the level {text_of(values[codes[rows[0]]])!r} in {label}, which "
+            f"fit did not see; it saw {levels.names[:10]}."
+        )
+        if not levels.is_unordered:
+            raise ValueError(f"{found} Refit with such rows, or leave them out.")
+        warn(f"{found} The {len(rows)} cell(s) with a new level there are read as gaps.")
+    return numbers
+
+
+def factorized(data: Any, column: int) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's place among the values that occur, or -1 if it is missing; and those values."""
+    if is_pandas_like_dataframe(data):
+        codes, uniques = data.iloc[:, column].factorize()
+        values = uniques.tolist()
+    else:
+        cells = _series(data, column).to_list() if is_frame(data) else _cells(data, column)
+        places: dict[Any, int] = {}
+        codes = np.array([places.setdefault(each, len(places)) for each in cells], dtype=int)
+        values = list(places)
+    is_seen = np.array([not _is_missing(each) for each in values], dtype=bool)
+    renumbered = np.r_[np.where(is_seen, is_seen.cumsum() - 1, -1), -1]
+    return renumbered[codes], [each for each, seen in zip(values, is_seen, strict=True) if seen]
+
+
+def text_of(value: Any) -> str:
+    """1 and 1.0 are one level, since a gap turns a column of whole numbers into floats."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _surveys(data: Any, columns: Iterable[int]) -> dict[int, _Survey]:
+    """Of the columns whose type is not a number's."""
+    data = data.data if is_xarray(data) else data
+    is_numeric = _has_numeric_type(data)
+    asked = [column for column in columns if not is_numeric[column]]
+    if not (asked and is_lazy_frame(data)):
+        return {column: _survey(data, column) for column in asked}
+    from .lazy import map_partitions
+
+    parts = map_partitions(data.iloc[:, asked], lambda part: _surveys(part, range(len(asked))))
+    return {
+        column: _merged([part[place] for part in parts if place in part])
+        for place, column in enumerate(asked)
+    }
+
+
+def _survey(data: Any, column: int) -> _Survey:
+    try:
+        codes, values = factorized(data, column)
+    except TypeError:  # cells such as lists, which are refused when they are read as numbers
+        return _Survey(set(), 0, False, False, [])
+    orders = _declared_orders(data, column) if is_frame(data) else None
+    return _Survey(
+        set(map(text_of, values)),
+        int((codes >= 0).sum()),
+        orders is not None,
+        any(isinstance(each, str) for each in values),
+        [[text_of(each) for each in order if not _is_missing(each)] for order in orders or ()],
+    )
+
+
+def _merged(parts: Sequence[_Survey]) -> _Survey:
+    return _Survey(
+        set().union(*(each.values for each in parts)),
+        sum(each.n_seen for each in parts),
+        any(each.is_categorical for each in parts),
+        any(each.has_text for each in parts),
+        [order for each in parts for order in each.orders],
+    )
+
+
+def _declared_orders(frame: Any, column: int) -> list[list[Any]] | None:
+    """None unless the column's type is categorical."""
+    series = _series(frame, column)
+    if series.dtype not in (nw.Categorical, nw.Enum):
+        return None
+    if is_instance(series.to_native(), "polars", "Series"):
+        return [list(series.dtype.categories)] if isinstance(series.dtype, nw.Enum) else []
+    if hasattr(dtype := getattr(series.to_native(), "dtype", None), "categories"):
+        return [dtype.categories.tolist()] * dtype.ordered  # type: ignore[union-attr]
+    import pyarrow as pa
+
+    cells = series.to_native() if dtype is None else pa.table({"": series.to_native()})[0]
+    return [each.dictionary.to_pylist() for each in cells.chunks] * cells.type.ordered
+
+
+def _merged_order(orders: list[list[str]], label: str) -> list[str]:
+    """Each file or chunk may list only the levels that it has."""
+    steps, sorter = set(chain(*map(pairwise, orders))), TopologicalSorter[str]()
+    for level in chain(*orders):
+        sorter.add(level)
+    for low, high in steps:
+        sorter.add(high, low)
+    with suppress(CycleError):
+        if steps.issuperset(pairwise(merged := list(sorter.static_order()))):
+            return merged
+    raise ValueError(
+        f"The chunks of {label} do not agree on one order of its levels. Give it that order, as "
+        "with .astype(pandas.CategoricalDtype(levels, ordered=True))."
+    )
+
+
+def _holds_words(survey: _Survey, label: str) -> bool:
+    """Text that is all numbers is read as those."""
+    words = sorted(each for each in survey.values if _by_number(each)[0])
+    numbers = survey.values - {*words, "nan"}
+    if survey.has_text and 0 < len(words) <= len(numbers):
+        raise ValueError(
+            f"The values in {label} are numbers mixed with text, such as {words[0]!r}. Replace "
+            "that text with a number or NaN; or, if they are all levels, make it a category."
+        )
+    return survey.has_text and bool(words)
+
+
+def _by_number(text: str) -> tuple[bool, float, str]:
+    """A key that sorts numbers by their size, and then words."""
+    try:
+        return False, np.nan_to_num(float(text)), text
+    except ValueError:
+        return True, 0.0, text
 
 
 def _series(frame: Any, column: int) -> nw.Series:
@@ -70,22 +202,23 @@ def _series(frame: Any, column: int) -> nw.Series:
     return nw.from_native(frame, eager_only=True)[:, column]
 
 
-def _values(data: Any, column: int) -> list[Any]:
-    return _series(data, column).to_list() if is_frame(data) else data[:, column].tolist()
+def _cells(array: Any, column: int) -> list[Any]:
+    return densified(array[:, [column]])[:, 0].tolist()
 
 
-def _has_numeric_type(data: Any, column: int) -> bool:
+def _has_numeric_type(data: Any) -> list[bool]:
+    """Per column."""
     if not is_frame(data):
-        return data.dtype.kind in "biuf" or is_lazy(data) or is_xarray(data)
-    dtype = _series(header(data), column).dtype
-    return dtype.is_numeric() or dtype == nw.Boolean
+        return [data.dtype.kind not in "OUST" or is_lazy(data)] * data.shape[1]
+    if is_pandas_like_dataframe(frame := header(data)):
+        return [dtype.kind in "biufcmM" for dtype in frame.dtypes]
+    dtypes = nw.from_native(frame, eager_only=True).schema.dtypes()
+    return [each.is_numeric() or each.is_temporal() or each == nw.Boolean for each in dtypes]
 
 
 def _is_missing(value: Any) -> bool:
+    """Also a blank, which some readers of CSV keep where others give NaN."""
+    if isinstance(value, str):
+        return not value
     pandas = get_pandas()
-    return bool(pandas.isna(value)) if pandas else value is None or value != value
-
-
-def _text(value: Any) -> str:
-    """1 and 1.0 are one level, since a gap turns a column of whole numbers into floats."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return pandas.isna(value) is True if pandas else value is None or value != value

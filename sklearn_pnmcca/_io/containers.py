@@ -110,3 +110,20 @@ def densified(array: Any) -> Any:
 
 def unmasked(array: Any) -> Any:
     return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
+
+
+def to_pandas(table: Any) -> Any:
+    """Of a table in memory."""
+    import pandas as pd
+
+    if is_frame(table) and not isinstance(table, pd.DataFrame):
+        return nw.from_native(table, eager_only=True).to_pandas()
+    return pd.DataFrame(table if is_frame(table) else np.asarray(densified(table)))
+
+
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    if is_pandas_like_dataframe(table) or is_pandas_like_series(table):
+        return table.iloc[rows]
+    if is_into_dataframe(table) or is_into_series(table):
+        return nw.from_native(table, eager_only=True, allow_series=True)[rows].to_native()
+    return table[rows]

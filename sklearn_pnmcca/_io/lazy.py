@@ -106,6 +106,29 @@ def frame_as_array(frame: Any, convert: Callable, width: int, paired: bool) -> A
     return da.concatenate(chunks)
 
 
+def map_partitions(frame: Any, function: Callable[[Any], T]) -> list[T]:
+    return list(dask.compute(*map(dask.delayed(function), frame.to_delayed())))
+
+
+def computed(tables: Sequence[Any]) -> list[Any]:
+    """With the Dask frames in memory. They are computed together, to share any shuffle."""
+    from dask.dataframe.dispatch import concat
+
+    lazy = [a.to_delayed(optimize_graph=False) if is_lazy_frame(a) else None for a in tables]
+    pairs = zip(tables, dask.compute(*lazy), strict=True)
+    return [table if parts is None else concat(parts) for table, parts in pairs]
+
+
+def side_by_side(frames: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
+    """One Dask frame, of each `join` of their partitions; None unless those can be paired."""
+    lengths = {tuple(map_partitions(frame, len)) for frame in frames}
+    if len(lengths) > 1 or any(map(shuffles, frames)):
+        return None
+    first, *rest = (frame.clear_divisions() for frame in frames)
+    meta = join([frame._meta for frame in frames])
+    return first.map_partitions(lambda *parts: join(parts), *rest, meta=meta)
+
+
 def indexes(frames: Sequence[Any]) -> list[Any]:
     """Each frame's row labels; None where every partition only counts its own rows from 0."""
     partitioned = [[each.index for each in f.to_delayed(optimize_graph=False)] for f in frames]
@@ -120,8 +143,8 @@ def _counts_rows(index: Any) -> bool:
 
 
 def shuffles(table: Any) -> frozenset[str]:
-    """The steps of a Dask frame's making that leave its rows in no fixed order."""
-    if not is_lazy_frame(table) or table.known_divisions:
+    """The steps of a Dask frame's making whose rows come in no fixed order."""
+    if not is_lazy_frame(table):
         return frozenset()
     steps = {type(step).__name__ + step._name for step in table.expr.lower_completely().walk()}
     return frozenset(step for step in steps if "Shuffle" in step or "P2P" in step)

@@ -16,7 +16,12 @@ STRIP_WIDTH = 32  # the columns of a sparse frame that are dense at one time
 
 
 def numeric_columns(
-    data: Any, columns: np.ndarray, name: str, levels: Levels | None = None, *, paired: bool = False
+    data: Any,
+    columns: np.ndarray,
+    name: str,
+    levels: dict[int, Levels] | None = None,
+    *,
+    paired: bool = False,
 ) -> tuple[Any, np.ndarray]:
     """A numeric array that holds the given columns, and where they are in it.
 
@@ -32,13 +37,13 @@ def numeric_columns(
 
 
 def _lazy_columns(
-    data: Any, columns: np.ndarray, name: str, levels: Levels, paired: bool
+    data: Any, columns: np.ndarray, name: str, levels: dict[int, Levels], paired: bool
 ) -> tuple[Any, np.ndarray]:
     from .lazy import array_of_floats, frame_as_array
 
     dtypes = list(data.dtypes) if is_lazy_frame(data) else [data.dtype] * data.shape[1]
     for column in columns:
-        if dtypes[column].kind not in "biuf" and column not in levels:
+        if dtypes[column].kind in "cmM" and column not in levels:
             raise TypeError(not_numeric(data, column, name))
     if not is_lazy_frame(data):
         if levels:
@@ -57,12 +62,12 @@ def _has_sparse_columns(data: Any) -> bool:
     return is_pandas and any(isinstance(dtype, pandas.SparseDtype) for dtype in data.dtypes)
 
 
-def _to_sparse(frame: Any, columns: np.ndarray, name: str, levels: Levels) -> Any:
+def _to_sparse(frame: Any, columns: np.ndarray, name: str, levels: dict[int, Levels]) -> Any:
     strips = np.array_split(columns, -(-len(columns) // STRIP_WIDTH))
     return hstack([csc_array(to_float(frame, each, name, levels)) for each in strips]).tocsr()
 
 
-def to_float(data: Any, columns: np.ndarray, name: str, levels: Levels) -> np.ndarray:
+def to_float(data: Any, columns: np.ndarray, name: str, levels: dict[int, Levels]) -> np.ndarray:
     has_levels = np.isin(columns, list(levels))
     if not has_levels.any():
         return _numbers_or_blame(data, columns, name)
@@ -118,6 +123,6 @@ def _refuse_dates(found: bool) -> None:
 def not_numeric(data: Any, column: int, name: str) -> str:
     return (
         f"The values in {column_label(column_names(data), int(column), name)} are text or "
-        "otherwise not numbers. Convert that column (a date to days, say), make it an ordered "
-        "category, or leave it out."
+        "otherwise not numbers, where numbers are needed. Convert that column (a date to days, "
+        "say), or leave it out."
     )

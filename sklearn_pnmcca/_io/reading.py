@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.sparse import issparse
 
 from .._linalg import view_slices
 from .alignment import check_indexes_match, check_lengths_match
+from .categories import find_levels
 from .containers import as_columns, densified, is_lazy, n_columns
 from .numeric import numeric_columns
 from .schema import Schema, describe_mismatch
@@ -29,10 +31,12 @@ def read_table(
     if n_columns(X) != schema.n_inputs:
         raise ValueError(f"X has {n_columns(X)} features, but fit saw {schema.n_inputs}.")
     in_x = [0] if schema.y_is_view else [view for view in range(len(views)) if view != skip]
-    taken = np.concatenate([*(views[view] for view in in_x), schema.covariates]).astype(int)
+    taken = [*chain(*(views[view] for view in in_x)), *schema.covariates]
     placed = np.r_[(*(spans[view] for view in in_x), _covariate_span(schema))]
     paired = schema.y_is_view and y is not None
-    sources = [Source(*numeric_columns(X, taken, "X", schema.x_levels, paired=paired), placed)]
+    levels = {taken[place]: each for place, each in schema.levels_of(taken).items()}
+    array, found = numeric_columns(X, np.array(taken), "X", levels, paired=paired)
+    sources = [Source(array, found[schema.expansion(taken)], placed)]
     if paired:
         second = replace(schema, covariates=[])  # they are in X
         sources.append(_view_source(second, y, 1, "y", paired))
@@ -40,13 +44,16 @@ def read_table(
     return _make_table(schema, sources, allow_nan)
 
 
-def read_numbers(data: Any, columns: Iterable[int] | None = None) -> Iterator[np.ndarray]:
-    """One at a time, the columns that hold numbers; of those given, if any are."""
+def read_numbers(
+    data: Any, columns: Iterable[int], with_levels: bool = False
+) -> Iterator[np.ndarray]:
+    """One at a time, those of the columns that hold numbers; or also levels, as their numbers."""
     data = as_columns(data, "X", allow_1d=True)
     data = data.tocsc() if issparse(data) else data
-    for column in range(n_columns(data)) if columns is None else columns:
+    for column in columns:
         with suppress(TypeError, ValueError):
-            array, taken = numeric_columns(data, np.array([column]), "X")
+            levels = find_levels(data, [column], "X") if with_levels else {}
+            array, taken = numeric_columns(data, np.array([column]), "X", levels)
             yield np.asarray(densified(array[:, taken]))[:, 0]
 
 
@@ -56,18 +63,20 @@ def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -
 
 
 def _view_source(schema: Schema, data: Any, view: int, name: str, paired: bool = False) -> Source:
-    data, (labels, levels) = as_columns(data, name, allow_1d=True), schema.own_columns(view)
-    if mismatch := describe_mismatch(labels, data, name, prefix=schema.view_names[view]):
+    data, positions = as_columns(data, name, allow_1d=True), schema.views[view] + schema.covariates
+    prefix = schema.view_names[view]
+    if mismatch := describe_mismatch(schema.own_labels(view), data, name, prefix=prefix):
         raise ValueError(mismatch)
-    placed = np.r_[view_slices(schema.widths)[view], _covariate_span(schema)]
-    if n_columns(data) != len(placed):
+    if n_columns(data) != len(positions):
         then = f" then the {len(schema.covariates)} covariate(s)," * bool(schema.covariates)
         raise ValueError(
             f"{name} has {n_columns(data)} columns, but {schema.view_labels[view]} had "
-            f"{schema.widths[view]} in fit. Pass that view's columns,{then} and only those."
+            f"{len(schema.views[view])} in fit. Pass that view's columns,{then} and only those."
         )
-    columns = np.arange(len(placed))
-    return Source(*numeric_columns(data, columns, name, levels, paired=paired), placed)
+    columns, levels = np.arange(len(positions)), schema.levels_of(positions)
+    array, found = numeric_columns(data, columns, name, levels, paired=paired)
+    placed = np.r_[view_slices(schema.widths)[view], _covariate_span(schema)]
+    return Source(array, found[schema.expansion(positions)], placed)
 
 
 def _covariate_span(schema: Schema) -> slice:
@@ -80,7 +89,8 @@ def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table
         from .lazy import DaskTable
 
         kind = DaskTable
-    return kind(sources, schema.widths, schema.describe_columns(), schema.view_labels, allow_nan)
+    labels, indicated = schema.describe_columns(), schema.indicated if schema.unordered else None
+    return kind(sources, schema.widths, labels, schema.view_labels, allow_nan, indicated)
 
 
 def read_truth(y: Any, n_components: int) -> np.ndarray:

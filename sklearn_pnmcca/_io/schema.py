@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._persistence import saved
-from .._runtime import warn
-from .categories import Levels, categorical_columns, covariate_levels
+from .categories import Levels, covariate_levels, find_levels
 from .containers import column_label, column_names, n_columns
 from .views import resolve_covariates, resolve_views, select, view_labels, view_names
 
@@ -25,41 +24,81 @@ class Schema:
     y_labels: list[str] | None = None
     given_names: list[str] | None = None  # of the views
     covariates: list[int] = field(default_factory=list)  # their positions in X
-    x_levels: Levels = field(default_factory=dict)  # of covariates and of ordered categories
-    y_levels: Levels = field(default_factory=dict)
+    x_levels: dict[int, list[str]] = field(default_factory=dict)  # by the column's position
+    y_levels: dict[int, list[str]] = field(default_factory=dict)
+    unordered: list[int] = field(default_factory=list)  # the views' columns that become indicators
 
     @classmethod
     def of(cls, views: Any, X: Any, y: Any, covariates: Any = None) -> Self:
         """From an estimator's parameters, and X and y as `as_columns` gives them."""
-        adjusted = resolve_covariates(covariates, X)
+        adjusted, n_inputs = resolve_covariates(covariates, X), n_columns(X)
         if views is None:
-            in_x = [column for column in range(n_columns(X)) if column not in adjusted]
+            in_x = [column for column in range(n_inputs) if column not in adjusted]
             if not in_x:
                 raise ValueError("Every column of X is a covariate, so the first view is empty.")
-            resolved = [in_x, [n_columns(X) + column for column in range(n_columns(y))]]
+            resolved = [in_x, [n_inputs + column for column in range(n_columns(y))]]
         else:
             resolved = resolve_views(views, X, adjusted)
             in_x = list(chain(*resolved))
+        of_x, of_y = (
+            find_levels(X, in_x, "X"),
+            {} if y is None else find_levels(y, range(n_columns(y)), "y"),
+        )
+        by_position = of_x | {n_inputs + column: levels for column, levels in of_y.items()}
         return cls(
-            n_columns(X),
+            n_inputs,
             resolved,
             views is None,
             _labels(X),
             _labels(y),
             view_names(views),
             adjusted,
-            _ordered_levels(X, in_x, "X") | covariate_levels(X, adjusted),
-            {} if y is None else _ordered_levels(y, range(n_columns(y)), "y"),
+            {column: each.names for column, each in of_x.items()} | covariate_levels(X, adjusted),
+            {column: each.names for column, each in of_y.items()},
+            [position for position, levels in by_position.items() if levels.is_unordered],
         )
 
-    @property
-    def widths(self) -> list[int]:
-        return [len(columns) for columns in self.views]
+    def levels_at(self, position: int) -> list[str] | None:
+        """Of a column of X, or then of y."""
+        return self.x_levels.get(position) or self.y_levels.get(position - self.n_inputs)
 
-    @property
+    def levels_of(self, positions: Sequence[int]) -> dict[int, Levels]:
+        """By each column's place among these."""
+        found = ((place, self.levels_at(each), each) for place, each in enumerate(positions))
+        return {i: Levels(names, each in self._n_indicators) for i, names, each in found if names}
+
+    def expansion(self, positions: Sequence[int]) -> np.ndarray:
+        """For each column that a table makes of these, its place among them."""
+        return np.arange(len(positions)).repeat([self._n_indicators.get(a, 1) for a in positions])
+
+    @cached_property
+    def _n_indicators(self) -> dict[int, int]:
+        return {position: len(self.levels_at(position) or ()) for position in self.unordered}
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """With an indicator per unordered level, as everywhere in a table."""
+        return [len(self.expansion(columns)) for columns in self.views]
+
+    @cached_property
     def positions(self) -> np.ndarray:
-        """Where each of the views' columns is in X and then y."""
-        return np.concatenate(self.views)
+        """Where each of the views' columns comes from, in X and then y."""
+        used = list(chain(*self.views))
+        return np.array(used)[self.expansion(used)]
+
+    @cached_property
+    def categories(self) -> list[slice]:
+        """Where the indicators of each unordered column lie among the views' columns."""
+        starts = (int(np.argmax(self.positions == each)) for each in self._n_indicators)
+        return [slice(a, a + n) for a, n in zip(starts, self._n_indicators.values(), strict=True)]
+
+    @cached_property
+    def indicated(self) -> np.ndarray:
+        """The level that each of the views' columns indicates; NaN if it is no indicator."""
+        levels = np.full(len(self.positions), np.nan)
+        for span in self.categories:
+            levels[span] = range(span.stop - span.start)
+        return levels
 
     def input_order(self, with_y: bool = True) -> np.ndarray:
         """The views' columns, as they follow each other in X and then y."""
@@ -67,8 +106,13 @@ class Schema:
         return order[: self.widths[0]] if self.y_is_view and not with_y else order
 
     def as_input(self, cells: np.ndarray, with_y: bool) -> np.ndarray:
-        """From view order to the columns of X, and then of y. Those in no view are NaN."""
-        order = self.input_order(with_y)
+        """From view order to the columns of X, and then of y. Those in no view are NaN.
+
+        An unordered column gets the number of its highest indicator.
+        """
+        cells, order = cells.copy(), self.input_order(with_y)
+        for span in self.categories:
+            cells[:, span] = cells[:, span].argmax(axis=1, keepdims=True)
         n_more = len(self.views[1]) if self.y_is_view and with_y else 0
         result = np.full((len(cells), self.n_inputs + n_more), np.nan)
         result[:, self.positions[order]] = cells[:, order]
@@ -96,33 +140,42 @@ class Schema:
         """Per covariate; None for a number."""
         return [len(self.x_levels.get(column, ())) or None for column in self.covariates]
 
-    def own_columns(self, view: int) -> tuple[list[str] | None, Levels]:
-        """The labels and levels of a table of one view's columns and then the covariates."""
+    def own_labels(self, view: int) -> list[str] | None:
+        """Those of a table of one view's columns and then the covariates."""
         owner, positions, _ = self._locate(view)
-        sources = [(self.x_labels, self.x_levels), (self.y_labels, self.y_levels)]
-        columns = [(*sources[owner == "y"], i) for i in positions]
-        columns += [(*sources[0], i) for i in self.covariates]
-        labels = [labels[i] for labels, _, i in columns if labels]
-        levels = {new: levels[i] for new, (_, levels, i) in enumerate(columns) if i in levels}
-        return labels if len(labels) == len(columns) else None, levels
+        columns = [(self.y_labels if owner == "y" else self.x_labels, i) for i in positions]
+        columns += [(self.x_labels, i) for i in self.covariates]
+        labels = [labels[i] for labels, i in columns if labels]
+        return labels if len(labels) == len(columns) else None
 
-    def names(self, view: int) -> list[str]:
-        """A view's column names; x0, x1, ... or y0, y1, ... if it has none."""
+    def own_names(self, view: int) -> list[str]:
+        """Of a view's columns as they were given; x0, x1, ... or y0, y1, ... if it has none."""
         owner, positions, named = self._locate(view)
         return [named[i] if named else f"{owner.lower()}{i}" for i in positions]
+
+    def names(self, view: int) -> list[str]:
+        """The same, with column=level for each indicator."""
+        pairs = zip(self.own_names(view), self.views[view], strict=True)
+        return [name + each for name, position in pairs for each in self._suffixes(position, "={}")]
 
     def describe_columns(self) -> list[str]:
         """How a message names each used column, in view order, and then each covariate."""
         located = [self._locate(view) for view in range(len(self.views))]
         located.append(("X", self.covariates, located[0][2]))
-        return [column_label(named, i, owner) for owner, view, named in located for i in view]
+        labels = [column_label(named, i, owner) for owner, view, named in located for i in view]
+        pairs = zip(labels, chain(*self.views, self.covariates), strict=True)
+        return [label + each for label, at in pairs for each in self._suffixes(at, ", level {!r}")]
+
+    def _suffixes(self, position: int, pattern: str) -> list[str]:
+        levels = self.levels_at(position) if position in self._n_indicators else None
+        return list(map(pattern.format, levels)) if levels else [""]
 
     def selects(self, selector: Any, X: Any, subject: str) -> np.ndarray:
         """Which used columns, in view order, a selector picks. It may name views or y's too."""
         known = dict(zip(self.view_names, self.views, strict=True))
         if self.y_is_view:
-            known |= {name: [i] for name, i in zip(self.names(1), self.views[1], strict=True)}
-        in_both = set(self.x_labels or ()) & set(self.names(1) if self.y_is_view else ())
+            known |= {name: [i] for name, i in zip(self.own_names(1), self.views[1], strict=True)}
+        in_both = set(self.x_labels or ()) & set(self.own_names(1) if self.y_is_view else ())
         known = {name: known[name] for name in known.keys() - set(self.x_labels or ())}
         chosen: list[int] = []
         if np.iterable(selector):
@@ -141,20 +194,8 @@ class Schema:
         """The argument that holds a view, its positions there, and that argument's names."""
         is_y = self.y_is_view and view == 1
         owner, labels = ("y", self.y_labels) if is_y else ("X", self.x_labels)
-        positions = range(self.widths[view]) if is_y else self.views[view]
+        positions = range(len(self.views[view])) if is_y else self.views[view]
         return owner, positions, None if labels is None or _are_positions(labels) else labels
-
-
-def _ordered_levels(data: Any, columns: Sequence[int], name: str) -> Levels:
-    found = categorical_columns(data, columns)
-    if unordered := [column for column, levels in found.items() if levels is None]:
-        listed = "; ".join(column_label(column_names(data), i, name) for i in unordered[:10])
-        warn(
-            f"Categories with no order cannot be bent by a rising curve: {listed}. Any numbers "
-            "in them are read as amounts. Give them an order, or a column per level with "
-            "OneHotEncoder(sparse_output=False)."
-        )
-    return {column: levels for column, levels in found.items() if levels is not None}
 
 
 def describe_mismatch(

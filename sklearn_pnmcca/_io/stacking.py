@@ -2,21 +2,26 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
 from .alignment import check_indexes_match, check_lengths_match, row_labels
+from .categories import find_levels
 from .containers import (
     as_columns,
+    column_label,
     column_names,
     is_frame,
     is_instance,
     is_lazy,
+    is_lazy_frame,
     is_xarray,
     n_columns,
+    to_pandas,
 )
 from .numeric import numeric_columns
 from .views import capitalised, view_labels, view_names
@@ -35,8 +40,8 @@ def stack_views(list_of_tables: Sequence[Any] | Mapping[str, Any]) -> tuple[Any,
     X : array or DataFrame of shape (n_samples, sum(widths))
         A frame if any view is one, or has labels, with its names and index. Columns with no
         name, or with a name that several views use, get their view's name as a prefix, or
-        ``view0_``, ``view1_`` and so on. Dask input gives a Dask array, and a sparse view a
-        sparse array.
+        ``view0_``, ``view1_`` and so on. Categories keep their type. Dask input gives a Dask
+        array, or a Dask frame if it has categories, and a sparse view gives a sparse array.
     widths : list or dict of int
         The value for an estimator's ``views``.
 
@@ -56,61 +61,67 @@ def stack_views(list_of_tables: Sequence[Any] | Mapping[str, Any]) -> tuple[Any,
     check_indexes_match(given, names)
     tables = [as_columns(*each, allow_1d=True) for each in zip(given, names, strict=True)]
     widths = [n_columns(table) for table in tables]
-    if any(is_lazy(table.data if is_xarray(table) else table) for table in tables):
-        tables = [
-            numeric_columns(table, np.arange(width), name, paired=True)[0]
-            for table, width, name in zip(tables, widths, names, strict=True)
-        ]
-    check_lengths_match(tables, names)
-    stacked = _stack(tables, keys or [f"view{view}" for view in range(len(tables))], names)
+    prefixes = keys or [f"view{view}" for view in range(len(tables))]
+    stacked = _stack(tables, prefixes, names)
     return stacked, widths if keys is None else dict(zip(keys, widths, strict=True))
 
 
 def _stack(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
-    """Sparse if any view is; else in pandas if any has an index; else in Polars if any is."""
-    if any(map(issparse, tables)):
-        named = zip(tables, labels, strict=True)
-        parts = [
-            numeric_columns(each, np.arange(n_columns(each)), label)[0] for each, label in named
-        ]
-        return hstack(list(map(csr_array, parts)), format="csr")
+    """In Polars if all frames are and no view has an index; and else in pandas."""
+    if any(issparse(each) or is_lazy(each.data if is_xarray(each) else each) for each in tables):
+        return _stack_large(tables, prefixes, labels)
+    check_lengths_match(tables, labels)
     indexes = [index for index in map(row_labels, tables) if index is not None]
-    if not indexes and not any(map(is_frame, tables)):
+    frames = list(filter(is_frame, tables))
+    if not indexes and not frames:
         return np.concatenate(tables, axis=1)
     names = _unique_names(tables, prefixes, labels)
-    if indexes:
-        return _stack_in_pandas(tables, names).set_axis(indexes[0], axis=0)
-    is_polars = [is_instance(table, "polars", "DataFrame") for table in tables]
-    if not any(is_polars):
-        return _stack_in_pandas(tables, names)
-    columns = [
-        column if is_kept else np.asarray(column)
-        for table, is_kept in zip(tables, is_polars, strict=True)
-        for column in _columns(table)
+    if indexes or not all(is_instance(each, "polars", "DataFrame") for each in frames):
+        return _stack_in_pandas(names, tables)
+    columns = chain(
+        *(each.iter_columns() if is_frame(each) else np.asarray(each).T for each in tables)
+    )
+    return type(frames[0])(dict(zip(names, columns, strict=True)))
+
+
+def _stack_large(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
+    """Dask or sparse views give an array. Only a Dask frame can hold unordered levels too."""
+    named = list(zip(tables, labels, strict=True))
+    levels = [find_levels(table, range(n_columns(table)), label) for table, label in named]
+    if any(levels) and all(map(is_lazy_frame, tables)):
+        from .lazy import side_by_side
+
+        join = partial(_stack_in_pandas, _unique_names(tables, prefixes, labels))
+        if (stacked := side_by_side(tables, join)) is not None:
+            return stacked
+    for (table, label), found in zip(named, levels, strict=True):
+        if unordered := [column for column, each in found.items() if each.is_unordered]:
+            raise TypeError(
+                f"An array cannot hold the categories in "
+                f"{column_label(column_names(table), unordered[0], label)}. Pass a sparse view as "
+                "pandas.DataFrame.sparse.from_spmatrix(view), and Dask views as frames that are "
+                "partitioned alike and persisted."
+            )
+    parts = [
+        numeric_columns(table, np.arange(n_columns(table)), label, found, paired=True)[0]
+        for (table, label), found in zip(named, levels, strict=True)
     ]
-    return nw.from_dict(dict(zip(names, columns, strict=True)), backend="polars").to_native()
+    check_lengths_match(parts, labels)
+    if any(map(issparse, parts)):
+        return hstack(list(map(csr_array, parts)), format="csr")
+    return np.concatenate(parts, axis=1)
 
 
-def _stack_in_pandas(tables: list[Any], names: list[str]) -> Any:
+def _stack_in_pandas(names: list[str], tables: Sequence[Any]) -> Any:
     import pandas as pd
 
-    parts = [table if isinstance(table, pd.DataFrame) else _to_pandas(table) for table in tables]
-    stacked = pd.concat([pd.DataFrame(part).reset_index(drop=True) for part in parts], axis=1)
-    return stacked.set_axis(names, axis=1)
-
-
-def _to_pandas(table: Any) -> Any:
-    return dict(enumerate(map(np.asarray, _columns(table))))
-
-
-def _columns(table: Any) -> Any:
-    if is_frame(table):
-        return nw.from_native(table, eager_only=True).iter_columns()
-    return np.asarray(table).T
+    index = next((index for index in map(row_labels, tables) if index is not None), None)
+    stacked = pd.concat([to_pandas(each).reset_index(drop=True) for each in tables], axis=1)
+    return (stacked if index is None else stacked.set_axis(index, axis=0)).set_axis(names, axis=1)
 
 
 def _unique_names(tables: list[Any], prefixes: list[str], labels: list[str]) -> list[str]:
-    given = [column_names(table) or range(table.shape[1]) for table in tables]
+    given = [column_names(table) or range(n_columns(table)) for table in tables]
     uses = Counter(name for names in given for name in names)
     for label, names in zip(labels, given, strict=True):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:

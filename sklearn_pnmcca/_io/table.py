@@ -65,6 +65,7 @@ class Table:
     labels: Sequence[str]  # how a message names each column
     view_labels: Sequence[str] = ()  # and each view
     allow_nan: bool = True
+    indicated: np.ndarray | None = None  # per column, the level that it indicates, or NaN
     weights: np.ndarray | None = None
     units: np.ndarray | None = None
     row_numbers: np.ndarray | None = None  # in the user's data, if rows were left out
@@ -149,6 +150,8 @@ class Table:
         if len(self.labels) > self.n_columns:
             cells, covariates = map(np.ascontiguousarray, np.hsplit(cells, [self.n_columns]))
             block = block._replace(cells=cells, covariates=covariates)
+        if self.indicated is not None:
+            block = block.with_cells(_with_indicators(block.cells, self.indicated))
         if self.clean is not None:
             block = self.clean(block)
         block.cells.flags.writeable = False
@@ -175,3 +178,8 @@ class Table:
             f"Input contains NaN in {where}, and this estimator does not take missing values. "
             "Drop or impute those rows, or use PostNonlinearCCA, which takes them."
         )
+
+
+def _with_indicators(cells: np.ndarray, indicated: np.ndarray) -> np.ndarray:
+    """Each indicator's column holds its category's level numbers, which are below 0 if unseen."""
+    return np.where(np.isnan(indicated), cells, np.where(cells >= 0, cells == indicated, np.nan))

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags, check_array, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import BaseMultiviewCCA
 from .._inputs import TrainingSet
 from .._io.containers import is_lazy
-from .._io.frames import labelled, restore_columns
+from .._io.frames import filled_input, in_memory, labelled, with_level_names
 from .._io.rows import Rows
 from .._io.schema import Schema
 from .._plan import Plan
@@ -38,7 +39,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     The model learns a function :math:`f` per column and a matrix :math:`B` per view so that the
     whitened :math:`B f(x)` agree across views; they then span :math:`s` [1]_.
 
-    Missing cells and missing views are accepted in every method.
+    Missing cells and missing views are accepted in every method. Unordered text or categories are
+    read as one indicator per level, which results name ``column=level``, and which counts as a
+    column wherever a shape below says "width".
 
     Parameters
     ----------
@@ -172,6 +175,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         A copy of the model that maps complete rows to embeddings of shape (n_views, n_samples,
         n_components). A row has the used columns in view order, and then any covariates, with a
         level as its number in sorted order.
+    categories_ : dict of list of str
+        The levels of each column of text or categories in a view, by its name.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
@@ -221,6 +226,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "callbacks": [None, list, tuple],
         "device": "no_validation",
     }
+    __metadata_request__inverse_transform: ClassVar[dict] = {"Z": UNUSED, "as_frame": UNUSED}
     _model: Model
 
     def __init__(
@@ -344,7 +350,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         -------
         ndarray of shape (n_samples, n_features)
             The columns in their original units, at the covariates' average effect. Those in no
-            view are NaN.
+            view are NaN. An unordered column has its likeliest level; in an array, as its number.
         """
         check_is_fitted(self)
         embedding = check_array(Z, dtype=np.float64, input_name="Z")
@@ -354,16 +360,16 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 "components. Pass an embedding, as from transform."
             )
         columns = self._model.predictor.from_embedding(embedding)
-        return labelled(
-            self._schema.as_input(columns, False), self._schema.input_names, Z, as_frame
-        )
+        schema = self._schema
+        result = labelled(schema.as_input(columns, False), schema.input_names, Z, as_frame)
+        return with_level_names(result, schema) if as_frame else result
 
     def predict_view(self, X: Any, view: int | str, *, as_frame: bool = False) -> Any:
         """The expected values of one view, from every column of the others and the covariates.
 
         They are means, so those of a skewed column lie above most of its values. They keep a
         column's sign and any bound that its training values show, and otherwise follow the other
-        views past the training range.
+        views past the training range. An unordered column gives each level's probability.
 
         Parameters
         ----------
@@ -417,7 +423,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def impute(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
         """Fill each gap with its median given the rest of its row.
 
-        In a row that lacks the whole view, that is the median behind :meth:`predict_interval`.
+        In a row that lacks the whole view, that is the median behind :meth:`predict_interval`. Only
+        possible values are filled in: a category's likeliest level, one of a binary column's two
+        values, and whole numbers where `fit` saw no others.
 
         Parameters
         ----------
@@ -431,26 +439,26 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The table in original units, followed by any ``y``. Observed cells are unchanged, and
-            an ordered category is given by its number. A column in no view is NaN if the input is
-            lazy, or if it holds text and the result is no pandas frame.
+            The table in original units, followed by any ``y``. Observed cells are unchanged. In a
+            frame, text and categories keep their type. In an array, a level is its number in
+            ``categories_``, and a column in no view is NaN if it holds text or the input is lazy.
         """
-        table, schema = self._reader_of(X).read(X, y), self._schema
-        with_y, predictor, clean = (
-            schema.y_is_view and y is not None,
-            self._model.predictor,
-            table.clean,
-        )
-        names = schema.input_names + schema.names(1) * with_y
+        check_is_fitted(self)
+        schema, predictor = self._schema, self._model.predictor
+        with_y = schema.y_is_view and y is not None
+        tables = [X, y] if with_y else [X]
+        tables = in_memory(**dict(zip("Xy", tables, strict=False))) if as_frame else tables
+        table = self._reader_of(tables[0]).read(*tables)
 
         def fill(block: Rows) -> np.ndarray:
-            assert clean is not None
-            filled = np.where(np.isnan(block.cells), predictor.filled(clean(block)), block.cells)
-            return schema.as_input(filled, with_y)
+            assert table.clean is not None
+            filled = predictor.filled(table.clean(block))
+            return schema.as_input(np.where(np.isnan(block.cells), filled, block.cells), with_y)
 
-        result = table.cleaned(None).map(fill, len(names))
-        unused = set() if is_lazy(result) else set(range(schema.n_inputs)) - set(schema.positions)
-        return restore_columns(result, unused, names, X, as_frame)
+        result = table.cleaned(None).map(fill, schema.n_inputs + len(schema.views[1]) * with_y)
+        if is_lazy(result) and not as_frame:
+            return result
+        return filled_input(np.asarray(result), schema, tables, as_frame)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns of :meth:`transform`.

@@ -44,7 +44,10 @@ def from_format_2(reader: Reader, state: State) -> Model:
     reader.cleaning.screen = Screen.of(widths, _stand_in_scores(curves), N_DRAWN)
     joint, saved = state.pop("_joint_state"), state.pop("_predictor_state")
     state.pop("_format_1_predictor_state", None)
-    regressions = _converted(projection, saved, order) if saved else _drawn_evidence(projection)
+    is_ordered = np.array([bool(reader.schema.levels_at(at)) for at in reader.schema.positions])
+    regressions = (
+        _converted(projection, saved, order, is_ordered) if saved else _drawn_evidence(projection)
+    )
     return Model(reader, projection, joint and JointEmbedding(**joint), regressions)
 
 
@@ -85,7 +88,9 @@ def _drawn_evidence(projection: Projection) -> Evidence:
     return Evidence(rows, marginals, NormalScores.of(marginals), Splitter(), list(folds), curves)
 
 
-def _converted(projection: Projection, saved: State, order: np.ndarray) -> Regressions:
+def _converted(
+    projection: Projection, saved: State, order: np.ndarray, is_ordered: np.ndarray
+) -> Regressions:
     """Its regressions are a special case of today's, so complete rows are predicted as before."""
     table = _stand_in_scores(projection.curves)
     table = replace(table, values=_within(table.values, saved))
@@ -102,7 +107,8 @@ def _converted(projection: Projection, saved: State, order: np.ndarray) -> Regre
     low, high = saved["range"]
     by_sign = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
     limits, inverse = np.where(low < high, by_sign, low), _models(saved["inverse"], ("curved",), [])
-    return Regressions(table, False, np.eye(len(order))[order], limits, means, spreads, inverse)
+    known, steps = np.eye(len(order))[order], 1.0 * is_ordered
+    return Regressions(table, False, known, limits, steps, means, spreads, inverse)
 
 
 def _within(values: np.ndarray, saved: State) -> np.ndarray:

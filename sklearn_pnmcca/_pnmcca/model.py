@@ -71,7 +71,7 @@ class Model(FittedModel[Projection]):
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.projection, self.settle())
+        return Predictor(self.projection, self.settle(), self.reader.schema.categories)
 
     def settle(self) -> Regressions:
         """Fit the regressions, and let go of the training rows."""
@@ -88,6 +88,17 @@ class Model(FittedModel[Projection]):
         """
         projection = replace(self.projection, curves=self.projection.curves.readjusted(rows))
         return FittedModel(self.reader, projection).embed_apart(rows)
+
+    def residuals(self, block: Rows) -> np.ndarray:
+        """An indicator's is given the other columns, as its own category would give it away."""
+        columns, gaussian = self.projection.undistort(block)[0], self.projection.gaussian
+        residuals = gaussian.given_rest(columns)[0]
+        for span in self.reader.schema.categories:
+            others = columns.copy()
+            others[:, span] = np.nan
+            errors = (columns - gaussian.fill(others))[:, span]
+            residuals[:, span] = errors / np.sqrt(gaussian.variances(np.isnan(others))[:, span])
+        return residuals
 
     def curves_at(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """The columns of the views given, in view order: as they are, and undistorted."""

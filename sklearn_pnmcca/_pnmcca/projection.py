@@ -57,9 +57,6 @@ class Projection:
         views = [self._embed_view(view, undistorted) for view in range(len(self.spans))]
         return [*views, self._consensus(undistorted, beyond)]
 
-    def residuals(self, block: Rows) -> np.ndarray:
-        return self.gaussian.given_rest(self.undistort(block)[0])[0]
-
     def components(self) -> list[np.ndarray]:
         """Per view, the map from undistorted columns to the embedding, (n_components, width)."""
         views = zip(self.spans, self.view_scale, strict=True)

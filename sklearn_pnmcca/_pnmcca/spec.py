@@ -51,8 +51,9 @@ class FitSpec:
                 )
         counts = resolve_counts(params["n_nonzero"], schema.widths, schema.view_names)
         n_private = N_PRIVATE if params["n_private"] == "auto" else params["n_private"]
+        is_named = schema.selects(params["linear_columns"], X, "linear_columns")
         resolved: dict[str, Any] = {
-            "is_linear": schema.selects(params["linear_columns"], X, "linear_columns"),
+            "is_linear": is_named | (schema.indicated >= 0),  # two values leave nothing to bend
             "n_nonzero": None if counts == schema.widths else counts,
             "n_private": n_private if params["embedding"] == "joint" else None,
             "may_discount": params["outliers"] == "auto",

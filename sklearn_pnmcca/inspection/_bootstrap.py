@@ -137,7 +137,7 @@ def bootstrap_components(
     >>> result.table["low"] > 0.5
     array([ True, False,  True, False])
     """
-    X, y, groups, sample_weight = check_rows(X, y, groups, sample_weight, block_size)
+    X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
     rows, units, size = find_units(estimator, X, y, groups, weights, block_size)
     if units.max() + 1 < 4 * size:

@@ -1,49 +1,52 @@
 """The user's rows for the test and the bootstrap: their units, their parts, and a fit on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import get_config
-from sklearn.base import clone
+from scipy.sparse import issparse
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from .._data.units import block_size_of, linked, originals
-from .._io.alignment import check_indexes_match, check_lengths_match
-from .._io.containers import as_columns, is_lazy, is_lazy_frame, n_columns
+from .._io.alignment import check_lengths_match
+from .._io.containers import as_columns, is_lazy, n_columns
+from .._io.frames import in_memory
 from .._io.reading import read_numbers
 from .._io.rows import read_groups
 from .._io.views import resolve_covariates, resolve_views
-from .._wrappers import fit_argument, innermost
+from .._wrappers import innermost
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
 COLUMNS_READ = 100  # of each table, to see a series in
 
 
-def check_rows(X: Any, y: Any, groups: Any, sample_weight: Any, block_size: int | str) -> list[Any]:
+def check_rows(
+    estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any, block_size: int | str
+) -> list[Any]:
     """The arguments in a form whose rows can be taken. Taking them would hide a mismatch."""
     if groups is not None and block_size not in ("auto", 1):
         raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
-    given = {"X": X, "y": y, "groups": groups, "sample_weight": sample_weight}
-    given = {name: data for name, data in given.items() if data is not None}
-    for name, data in given.items():
-        if is_lazy_frame(data):
-            raise TypeError(
-                f"{name} is a Dask DataFrame or Series, whose rows cannot be taken by position. "
-                "Pass .to_dask_array(lengths=True), or a computed sample."
-            )
-        if is_lazy(data):
-            from .._io.lazy import with_known_rows
+    names = ["X", "y", "groups", "sample_weight"]
+    X, y, groups, sample_weight = in_memory(X=X, y=y, groups=groups, sample_weight=sample_weight)
+    X = _with_known_rows(as_columns(X, "X"))
+    if y is not None:
+        is_view = innermost(estimator).views is None or issparse(y)
+        y = _with_known_rows(as_columns(y, "y", allow_1d=True)) if is_view else np.asarray(y)
+    tables = [X, y, *(a if a is None else np.asarray(a) for a in (groups, sample_weight))]
+    given = {name: table for name, table in zip(names, tables, strict=True) if table is not None}
+    check_lengths_match(list(given.values()), list(given))
+    return tables
 
-            given[name] = with_known_rows(data)
-    check_indexes_match(list(given.values()), list(given))
-    given["X"] = as_columns(given["X"], "X")
-    arrays = {
-        name: each if hasattr(each, "shape") else np.asarray(each) for name, each in given.items()
-    }
-    check_lengths_match(list(arrays.values()), list(arrays))
-    return [arrays.get(name) for name in ("X", "y", "groups", "sample_weight")]
+
+def _with_known_rows(table: Any) -> Any:
+    if not is_lazy(table):
+        return table
+    from .._io.lazy import with_known_rows
+
+    return with_known_rows(table)
 
 
 def fit_clone(
@@ -65,13 +68,22 @@ def fit_clone(
         block_size=block_size if settings["block_size"] == "auto" else settings["block_size"],
         verbose=verbose or settings["verbose"],
     )
-    if get_config()["enable_metadata_routing"]:
-        model.set_fit_request(sample_weight=True)
     given = {"groups": groups, "sample_weight": weights}
-    arguments = {
-        fit_argument(fresh, name): each for name, each in given.items() if each is not None
-    }
-    return fresh.fit(X, y, **arguments)
+    if not (given := {name: each for name, each in given.items() if each is not None}):
+        return fresh.fit(X, y)
+    # Only routing carries both through any nesting of searches and Pipelines.
+    with config_context(enable_metadata_routing=True):
+        for step in fresh.get_params().values():
+            _let_pass(step, given)
+        model.set_fit_request(**dict.fromkeys(given, True))
+        return fresh.fit(X, y, **given)
+
+
+def _let_pass(step: Any, names: Iterable[str]) -> None:
+    """Have a step decline what it has not been told to take or to decline."""
+    if hasattr(step, "set_fit_request") and isinstance(step, BaseEstimator):
+        requests = getattr(getattr(step.get_metadata_routing(), "fit", None), "requests", {})
+        step.set_fit_request(**{name: False for name in names if requests.get(name, 0) is None})
 
 
 class Units(NamedTuple):
@@ -109,7 +121,9 @@ def _numbers(estimator: Any, X: Any, y: Any, most: int | None = None) -> Iterato
     if model.views is None and y is not None:
         tables.append((y, np.arange(n_columns(as_columns(y, "y", allow_1d=True)))))
     for table, columns in tables:
-        yield from read_numbers(table, columns[:: -(-len(columns) // most) if most else 1].tolist())
+        yield from read_numbers(
+            table, columns[:: -(-len(columns) // most) if most else 1].tolist(), True
+        )
 
 
 def hold_out(

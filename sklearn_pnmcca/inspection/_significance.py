@@ -6,12 +6,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Bunch, _safe_indexing
+from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 
 from .._data.covariates import Adjustment
 from .._data.pairs import by_pair, correlations_of, mean_over_pairs, paired_rows
 from .._inputs import fitted_model
+from .._io.containers import take_rows
 from .._io.rows import read_weights
 from .._novelty import EMBEDDING_LIMIT
 from .._runtime import own_generator, progress_bar
@@ -114,11 +115,11 @@ def component_significance(
     >>> component_significance(GradKCCA(3), X, Y, random_state=0).pvalues <= 0.05
     array([ True, False, False])
     """
-    X, y, groups, sample_weight = check_rows(X, y, groups, sample_weight, block_size)
+    X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
     units = find_units(estimator, X, y, groups, weights, block_size)
     train, test, unit_sizes = hold_out(units, test_size, rng)
-    metadata = [None if each is None else np.asarray(each)[train] for each in (groups, weights)]
+    metadata = [None if each is None else each[train] for each in (groups, weights)]
     weights = np.ones(len(test)) if weights is None else weights[test]
     try:
         with warnings.catch_warnings():
@@ -171,4 +172,4 @@ def _embed(
 
 
 def _take(X: Any, y: Any, rows: np.ndarray) -> tuple[Any, Any]:
-    return _safe_indexing(X, rows), None if y is None else _safe_indexing(y, rows)
+    return take_rows(X, rows), None if y is None else take_rows(y, rows)

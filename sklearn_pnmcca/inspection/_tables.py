@@ -94,5 +94,5 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
             f"{type(model).__name__} has no model of single columns. Use PostNonlinearCCA."
         )
     fitted = fitted_model(model)
-    residuals, names = fitted.reader.by_column(fitted.projection.residuals, reached, y)
+    residuals, names = fitted.reader.by_column(fitted.residuals, reached, y)
     return labelled(residuals, names, X, as_frame)

@@ -224,21 +224,20 @@ def _choose_columns(
             f"{type(model).__name__} learns no curve per column. To see which columns carry "
             "its components, use LoadingsDisplay with kind='weights'."
         )
-    given, title = model.views_[:n_views], ""
-    views = np.repeat(np.arange(n_views), [len(view) for view in given])
-    names = [name for view in model.feature_names_by_view_[:n_views] for name in view]
+    schema, title = fitted_model(model).reader.schema, ""
+    views = np.repeat(np.arange(n_views), schema.widths[:n_views])
+    names, has_curve = schema.column_names[: len(views)], np.isnan(schema.indicated[: len(views)])
     if columns is None:
-        shown = [
-            int(column)
-            for view in range(n_views)
-            for column in np.flatnonzero(views == view)[
-                strongest(model.loadings_[view], max_columns)
-            ]
-        ]
-        if len(shown) < len(names):
-            title = f"The {len(shown)} of {len(names)} columns with the largest loadings"
+        shown: list[int] = []
+        loadings = np.hstack(model.loadings_)
+        for own in (np.flatnonzero((views == view) & has_curve) for view in range(n_views)):
+            shown += own[strongest(loadings[:, own], max_columns)].tolist() if len(own) else []
+        if not shown:
+            raise ValueError("Every column is a category, which has no curve. Use LoadingsDisplay.")
+        if len(shown) < has_curve.sum():
+            title = f"The {len(shown)} of {has_curve.sum()} columns with the largest loadings"
     else:
-        shown = _find_columns(columns, names, np.concatenate(given).tolist())
+        shown = _find_columns(columns, names, schema.positions[: len(views)].tolist())
     labels = {"names": [names[i] for i in shown], "views": views[shown].tolist(), "title": title}
     return shown, labels | {"view_names": view_names(model.views)}
 

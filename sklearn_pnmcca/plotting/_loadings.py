@@ -140,7 +140,9 @@ class LoadingsDisplay:
         display = cls(
             values=model.loadings_,
             names=model.feature_names_by_view_,
-            intervals=np.split(ends.mT, np.cumsum(list(map(len, model.views_)))[:-1], axis=2),
+            intervals=np.split(
+                ends.mT, np.cumsum([a.shape[1] for a in model.loadings_])[:-1], axis=2
+            ),
             view_names=view_names(model.views),
         )
         return display.plot(ax, max_columns=max_columns, **image_kw)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from sklearn.utils import check_scalar
 
+from .._inputs import fitted_model
 from .._io.alignment import row_labels
 from .._wrappers import unwrap
 from ..inspection import column_residuals
@@ -95,9 +96,8 @@ class ResidualDisplay:
         pyplot()
         residuals = np.asarray(column_residuals(estimator, X, y))
         model, index, times = unwrap(estimator, None)[0], row_labels(X), None
-        names = np.concatenate(model.feature_names_by_view_)[
-            np.argsort(np.concatenate(model.views_))
-        ]
+        schema = fitted_model(model).reader.schema
+        names = np.array(schema.column_names)[schema.input_order()]
         if index is not None and index.dtype.kind == "M":
             order = index.argsort()
             residuals, times = residuals[order], index[order].tz_localize(None).to_numpy()

@@ -1,5 +1,7 @@
 """Every container gives the result of a plain array, with its labels checked."""
 
+import warnings
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -11,12 +13,13 @@ import pytest
 import sklearn
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA, stack_views
-from sklearn_pnmcca.inspection import component_significance
+from sklearn_pnmcca.inspection import bootstrap_components, component_significance
 from sklearn_pnmcca.plotting import DistortionDisplay, LoadingsDisplay
 
 DAYS = pd.date_range("2020", periods=200)
@@ -169,3 +172,37 @@ def test_weights_in_a_score_equal_repeated_rows(table):
 def test_bad_weights(table, weights, message):
     with pytest.raises(ValueError, match=message):
         quick().fit(table).score(table, sample_weight=weights)
+
+
+def test_an_index_with_ties_fixes_no_order_until_it_is_persisted(frame):
+    frame = frame.assign(day=np.arange(200) % 7, id=np.arange(200)[::-1], w=1.0 * (frame.a > 0))
+    columns, lazy = list("abcdefg"), dd.from_pandas(frame, 4)
+    expected = quick().fit(frame[columns], sample_weight=frame.w).correlations_
+    with pytest.raises(ValueError, match=r"key with ties.*persist"):
+        quick().fit(lazy.set_index("day")[columns], sample_weight=lazy.set_index("day").w)
+    for fixed in lazy.set_index("day").persist(), lazy.set_index("id"):
+        model = quick().set_params(block_size=1).fit(fixed[columns], sample_weight=fixed.w)
+        assert_allclose(model.correlations_, expected)
+
+
+@pytest.mark.parametrize("make", [lambda X: dd.from_pandas(X, 3), xr.DataArray])
+def test_set_output_keeps_the_index(frame, make):
+    frame.index += 1000
+    model = quick().fit(frame.to_numpy()).set_output(transform="pandas")
+    with warnings.catch_warnings(action="ignore"):  # that fit saw no names
+        expected = model.transform(frame)
+        pd.testing.assert_frame_equal(model.transform(make(frame)), expected, check_names=False)
+        found = model.set_output(transform="polars").transform(make(frame))
+    assert found.columns == list(expected.columns)
+    assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("make", [*FRAMES, xr.DataArray, sparse.coo_matrix])
+def test_the_test_and_the_bootstrap_take_what_fit_takes(frame, make):
+    def answers(X, y):
+        test = component_significance(quick(None), X, y, n_permutations=9, random_state=0)
+        bootstrap = bootstrap_components(quick(None), X, y, n_resamples=2, random_state=0)
+        return np.c_[test.correlations, bootstrap.correlation_intervals]
+
+    X, y = frame[list("abcd")], frame[list("efg")]
+    assert_allclose(answers(make(X), make(y)), answers(X, y))

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_pnmcca._data.marginals import Marginal
-from sklearn_pnmcca._data.outliers import suspected_code
+from sklearn_pnmcca._data.outliers import code_bound
 from sklearn_pnmcca._data.summary import summarise_table
 from sklearn_pnmcca._io.table import Source, Table
 from sklearn_pnmcca._plan import Plan
@@ -61,4 +61,5 @@ def test_a_long_sorted_table_keeps_its_extremes_and_quantiles():
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)
 def test_honest_ties_are_not_taken_for_a_code(kind):
-    assert suspected_code(Marginal.of(HONEST_COLUMNS[kind](np.random.default_rng(0), 1000))) is None
+    marginal = Marginal.of(HONEST_COLUMNS[kind](np.random.default_rng(0), 1000))
+    assert np.isinf([code_bound(marginal, side) for side in range(2)]).all()

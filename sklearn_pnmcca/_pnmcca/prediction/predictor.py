@@ -17,7 +17,7 @@ from ..projection import Projection
 from .conditioning import Conditioning
 from .evidence import Evidence
 from .regression import Features, HeldOut, Regression, Sample, Tuning, cross_fitted, mean_of
-from .scales import Scales, crowded_ends, limits_of, short_tails
+from .scales import Scales, crowded_ends, limits_of, short_tails, steps_of
 from .spread import Spread
 
 EVERY = slice(None)
@@ -29,6 +29,7 @@ class Regressions:
     extended: bool
     known: np.ndarray  # covariates are read by their effects, so that many levels cost little
     limits: np.ndarray  # (2, n_columns)
+    steps: np.ndarray  # between a column's possible values; 0 if it is continuous
     means: list[list[Regression]]  # per view
     spreads: list[Spread]
     inverse: list[Regression]  # from the embedding to all columns
@@ -45,8 +46,11 @@ class Regressions:
         means, spreads, keeps_up = map(list, zip(*views, strict=True))
         # Evenly spread values, as of a calibration, have short tails and yet no bound.
         is_bound = short_tails(evidence.table) & ~np.hstack(keeps_up)
-        limits = limits_of(evidence.table.ends, is_bound | crowded_ends(evidence.marginals))
-        return cls(evidence.table, True, projection.curves.effects, limits, means, spreads, inverse)
+        is_binary = np.array([len(each.values) == 2 for each in evidence.marginals])
+        is_bound |= crowded_ends(evidence.marginals) | is_binary
+        limits = limits_of(evidence.table.ends, is_bound)
+        known, steps = projection.curves.effects, steps_of(evidence.marginals)
+        return cls(evidence.table, True, known, limits, steps, means, spreads, inverse)
 
 
 def _fit_view(
@@ -95,8 +99,11 @@ def _with_products(projection: Projection, embedding: np.ndarray) -> Features:
 
 
 class Predictor:
-    def __init__(self, projection: Projection, fitted: Regressions) -> None:
-        self.projection, self.fitted = projection, fitted
+    def __init__(
+        self, projection: Projection, fitted: Regressions, categories: list[slice]
+    ) -> None:
+        """`categories` are where the indicators of each unordered column lie."""
+        self.projection, self.fitted, self.categories = projection, fitted, categories
         self.scales = Scales(projection.curves, fitted.table, fitted.extended)
 
     def from_embedding(self, embedding: np.ndarray) -> np.ndarray:
@@ -105,11 +112,13 @@ class Predictor:
         return self._in_original_units(predicted, EVERY)
 
     def mean(self, view: int, block: Rows) -> np.ndarray:
-        return self._in_original_units(self._mean(view, block), self.projection.spans[view])
+        span = self.projection.spans[view]
+        return self._as_chances(self._in_original_units(self._mean(view, block), span), span)
 
     def interval(self, view: int, coverage: float, block: Rows) -> np.ndarray:
         """The low ends, then the high ones. They hold the mean, also where it lies in a tail."""
         mean, low, high = self._summary(view, block, [(1 - coverage) / 2, (1 + coverage) / 2])
+        mean = self._as_chances(mean, self.projection.spans[view])
         return np.hstack([np.minimum(low, mean), np.maximum(high, mean)])
 
     def filled(self, block: Rows) -> np.ndarray:
@@ -121,7 +130,8 @@ class Predictor:
         missing, effect = np.isnan(block.cells), self.projection.curves.effect(block)
         adjusted, gaussian = self.scales.undistorted(block.cells) - effect, self.projection.gaussian
         from_all, variances = gaussian.fill(adjusted) + effect, gaussian.variances(missing)
-        result = self.scales.distorted(from_all)
+        result, low = self.scales.distorted(from_all), self.scales.low
+        is_binary = self.fitted.steps == self.scales.high - low  # their mean is a probability
         for view, span in enumerate(self.projection.spans):
             has_others = ~np.delete(missing, span, axis=1).all(axis=1)
             if len(rows := np.flatnonzero(missing[:, span].any(axis=1) & has_others)):
@@ -130,11 +140,24 @@ class Predictor:
                 from_others = gaussian.fill(others) + self.projection.curves.effect(
                     block.take(rows)
                 )
-                median = self._summary(view, block.take(rows), [0.5])[1]
+                mean, median = self._summary(view, block.take(rows), [0.5])
+                median = np.where(is_binary[span], mean, median)
                 left = variances[rows, span] / gaussian.variances_given_others(missing[rows], span)
                 shift = median - self.scales.distorted(from_others)[:, span]
                 result[rows, span] += left * shift
-        return result.clip(*self.fitted.limits)
+        result, steps = result.clip(*self.fitted.limits), self.fitted.steps.copy()
+        for span in self.categories:  # whose highest indicator decides
+            steps[span] = 0
+        rounded = low + np.round((result - low) / np.where(steps, steps, 1)) * steps
+        rounded = np.where(is_binary & (rounded > low), self.scales.high, rounded)
+        return np.where(steps, rounded, result)
+
+    def _as_chances(self, means: np.ndarray, view: slice) -> np.ndarray:
+        for span in (each for each in self.categories if view.start <= each.start < view.stop):
+            chances = means[:, span.start - view.start : span.stop - view.start]
+            chances[:] = chances.clip(1e-9, 1)
+            chances /= chances.sum(axis=1, keepdims=True)
+        return means
 
     def _summary(self, view: int, block: Rows, levels: Sequence[float]) -> np.ndarray:
         """The mean, and then the quantiles."""

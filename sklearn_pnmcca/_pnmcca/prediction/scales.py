@@ -89,6 +89,12 @@ def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
     return crowded
 
 
+def steps_of(marginals: Sequence[Marginal]) -> np.ndarray:
+    """How far apart each column's possible values lie: if it has two, or whole ones; else 0."""
+    steps = [np.ptp(a) if len(a) == 2 else float(not (a % 1).any()) for a, _ in marginals]
+    return np.array(steps)
+
+
 def short_tails(table: NormalScores) -> np.ndarray:
     """(2, n_columns): where the outer tenth is under half as long as a normal column's would be."""
     inner = table.quantiles(-TAIL_SCORE, TAIL_SCORE)

@@ -100,9 +100,8 @@ def train(
 
 def _usable_rows(data: TrainingSet) -> Rows:
     rows = data.summary.all_rows(data.table)
-    rows = rows.take(~np.isnan(rows.cells).all(axis=1))
-    for column in np.flatnonzero(data.summary.is_scant):
-        rows.cells[:, column] = data.summary.marginals[column].values[0]
+    rows, constants = rows.take(~np.isnan(rows.cells).all(axis=1)), data.summary.constants.values
+    rows.cells[:, list(constants)] = list(constants.values())  # also one that has no value
     return rows
 
 
