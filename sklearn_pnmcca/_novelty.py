@@ -98,7 +98,12 @@ def clearly_agree(values: np.ndarray, weights: np.ndarray, units: np.ndarray, n_
     without = (products.sum() - np.r_[0, products]) / (squares.sum() - np.r_[0, squares] + 1e-300)
     z = np.arctanh(without.clip(-1 + 1e-12, 1 - 1e-12))
     error = np.sqrt((n_units - 1) * z[1:].var() * (2 - 1 / n_folds))
-    return bool(z[0] > stdtrit(n_units - 1, ndtr(CLEAR_EVIDENCE)) * error)
+    return bool(z[0] > clear_evidence(n_units) * error)
+
+
+def clear_evidence(n_units: int) -> float:
+    """In standard errors, which few units estimate poorly."""
+    return float(stdtrit(max(n_units - 1, 1), ndtr(CLEAR_EVIDENCE)))
 
 
 def _agreement(values: np.ndarray) -> np.ndarray:

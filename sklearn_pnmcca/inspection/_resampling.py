@@ -73,14 +73,16 @@ def fit_clone(
         return fresh.fit(X, y)
     # Only routing carries both through any nesting of searches and Pipelines.
     with config_context(enable_metadata_routing=True):
-        for step in fresh.get_params().values():
+        for step in fresh, *fresh.get_params().values():
             _let_pass(step, given)
         model.set_fit_request(**dict.fromkeys(given, True))
         return fresh.fit(X, y, **given)
 
 
 def _let_pass(step: Any, names: Iterable[str]) -> None:
-    """Have a step decline what it has not been told to take or to decline."""
+    """Have a step decline what it has not been told to take, and a Pipeline hand it on."""
+    if isinstance(step, Pipeline) and hasattr(step, "set_score_request"):
+        step.set_score_request(sample_weight=True)  # which scikit-learn 1.6 asks of it too
     if hasattr(step, "set_fit_request") and isinstance(step, BaseEstimator):
         requests = getattr(getattr(step.get_metadata_routing(), "fit", None), "requests", {})
         step.set_fit_request(**{name: False for name in names if requests.get(name, 0) is None})

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ..._inputs import TrainingSet
-from ..._novelty import CLEAR_EVIDENCE
+from ..._novelty import clear_evidence
 from ..._runtime import Tick, warn
 from ..curves import standardised
 from ..network import Choice
@@ -19,6 +19,9 @@ from .model_selection import Options, Search
 from .problem import Settings, SplineProblem
 
 MAX_REWEIGHTINGS, MAX_SEARCHES = 8, 3
+# Wrong rows cost a fit more than this share of its mismatch. Discounting a mere subgroup gains a
+# little too, and then feeds on itself.
+HARM = 0.03
 SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 
 
@@ -127,7 +130,8 @@ def _reweight(
             trial = Search(reweighted, search.options, search.tick)
             latest = trial.train(best.settings, best)
             before = reweighted.judge(best.embeddings, best.residue)
-            if latest.verdict.beats(before, 1 if is_update else CLEAR_EVIDENCE, least):
+            margin = 1 if is_update else clear_evidence(np.count_nonzero(before.influence))
+            if latest.verdict.beats(before, margin, least if is_update else max(least, HARM)):
                 search, best = trial, latest
                 break
             if is_update and not before.beats(latest.verdict):
