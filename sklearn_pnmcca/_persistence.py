@@ -95,7 +95,7 @@ def _from_format_1(state: State) -> None:
 
 def _from_format_2(state: State) -> None:
     """`PostNonlinearCCA` needs its own classes for the rest, and so converts that itself."""
-    state["block_size"] = "auto"
+    state.update({"block_size": "auto"} | ({"interactions": False} if "network" in state else {}))
     for name, default in {"degree": 2, "coef0": 1.0}.items():  # set, they now imply their kernel
         if name in state and np.array_equal(state[name], default):
             state[name] = None

@@ -15,6 +15,7 @@ COST_PER_CELL = 1000
 MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
 LEAP_UNITS = 800
 GAIN_PER_COLUMN = 2e-5
+LANDMARKS, ALL_LANDMARKS = 200, 1000  # per view, and for all views
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,16 @@ class Plan:
         It grows with the columns, as does the cost; and the errors of their curves average out.
         """
         return max(GAIN_PER_COLUMN * self.n_columns, 1e-3)
+
+    def n_landmarks(self, n_views: int = 1) -> int:
+        """Of each view's kernel. A fixed number keeps its cost linear in the rows."""
+        return min(LANDMARKS, max(ALL_LANDMARKS // n_views, 10))
+
+    def kernel_bytes(self, n_views: int) -> float:
+        n_features = n_views * self.n_landmarks(n_views) + min(
+            self.n_columns, n_views * self.most_axes
+        )
+        return 8.0 * n_features * (4 * self.n_sampled + 10 * n_features)
 
     def spline_bytes(self, size: int) -> float:
         """An estimate, from the largest arrays that each path holds at once."""

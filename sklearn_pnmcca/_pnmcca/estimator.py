@@ -64,6 +64,10 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Spline only. The columns that each component may use: one number, or one per view, in order
         or by name, with None for all. The other weights are exactly 0. Such components are not
         made uncorrelated.
+    interactions : bool, default=False
+        Spline only. Whether each view's embedding, and each prediction, may gain a smooth function
+        of all the undistorted columns that it reads. That covers U-shapes and products. It is kept
+        only for the views, and the predicted columns, in which held-out rows gain.
     embedding : {"shared", "joint"}, default="shared"
         What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components,
         scaled by their reliability, and then each undistorted view's leading principal
@@ -141,6 +145,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     view_shares_ : ndarray of shape (n_components, n_views)
         Each view's share of each component; a row adds up to 1. It is near 0 for a view that takes
         no part, and exactly 0, like its embedding, for one that is too narrow to.
+    interaction_share_ : ndarray of shape (n_views, n_components)
+        The variance of each view's interaction term, as a share of that and its linear part's
+        together; 0 where there is none. ``components_`` are the linear part.
     block_size_ : int
         The rows per block; 1 unless the rows were held out as a series.
     n_samples_used_ : int
@@ -209,6 +216,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         "covariates": "no_validation",
         "linear_columns": "no_validation",
         "n_nonzero": [None, Interval(Integral, 1, None, closed="left"), dict, "array-like"],
+        "interactions": ["boolean"],
         "embedding": [StrOptions({"shared", "joint"})],
         "n_private": [StrOptions({"auto"}), Interval(Integral, 0, None, closed="left")],
         "hidden_size": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
@@ -237,6 +245,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         covariates: Any = None,
         linear_columns: Any = None,
         n_nonzero: Any = None,
+        interactions: bool = False,
         embedding: str = "shared",
         n_private: int | str = "auto",
         hidden_size: int | str = "auto",
@@ -265,6 +274,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.covariates = covariates
         self.linear_columns = linear_columns
         self.n_nonzero = n_nonzero
+        self.interactions = interactions
         self.embedding = embedding
         self.n_private = n_private
         self.hidden_size = hidden_size
@@ -301,8 +311,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self._model, choice, self._history, finished = fit_model(spec, data)
         projection, varies = finished.projection, ~data.summary.is_constant
         self.correlations_ = finished.correlations
-        self.components_, self.loadings_ = projection.components(), projection.loadings()
-        views = zip(projection.explained(), projection.spans, strict=True)
+        self.components_, self.loadings_ = projection.components(), finished.loadings
+        views = zip(finished.explained, projection.spans, strict=True)
         self.explained_variance_ratio_ = [each / varies[span].sum() for each, span in views]
         self.discounted_rows_ = finished.discounted
         self.n_samples_discounted_ = len(finished.discounted)
@@ -492,6 +502,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def view_shares_(self) -> np.ndarray:
         check_is_fitted(self)
         return self._model.projection.view_share.T.copy()
+
+    @property
+    def interaction_share_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._model.projection.interaction_shares
 
     @property
     def module_(self) -> "torch.nn.Module":

@@ -13,11 +13,13 @@ import torch
 from .._data.checks import is_wide
 from .._data.gaussian import FullGaussian, Gaussian
 from .._data.pairs import mean_over_pairs
+from .._diagnostics import HeldOut
 from .._inputs import TrainingSet
 from .._io.rows import Rows
-from .._linalg import leading_axes, sign_of_largest, view_slices
+from .._linalg import leading_axes, sign_of_largest, unit_columns, view_slices
 from .._runtime import single_threaded
 from .curves import Curves, CurveSums, standardised
+from .interactions import with_interactions
 from .linear import LinearCCA, Subspace, components_held, whiten
 from .network import Choice
 from .projection import Projection, view_shares
@@ -31,8 +33,11 @@ FILLING_ROUNDS = 8  # of EM, for a network that has left its gaps as they are
 class Finished(NamedTuple):
     projection: Projection
     correlations: np.ndarray  # on the training rows
+    loadings: list[np.ndarray]
+    explained: list[np.ndarray]  # per view and component, in columns
     sample: Rows  # complete and weighted, as B has seen it
     discounted: np.ndarray  # the rows on which the views disagree grossly
+    held_out: HeldOut | None
 
 
 def finish(
@@ -55,9 +60,23 @@ def finish(
         gaussian = subspace.gaussian(weights, sums.n_rows)
     weights = weights * ~data.summary.is_constant[:, None]
     projection = _whitened(curves, list(data.table.widths), gaussian, weights, spec)
-    is_exact = training is data and passes.reweighting.curves is None and data.table.weights is None
-    rows = training.table.row_number(np.array(discounted, dtype=int))
-    return Finished(*_calibrated(projection, data, is_exact), passes.sample, rows)
+    held_out = None
+    if spec.interactions:
+        with single_threaded():
+            projection, held_out = with_interactions(projection, choice, spec, training)
+    is_as_given = passes.reweighting.curves is None and data.table.weights is None
+    is_exact = training is data and is_as_given and not projection.interactions
+    projection, correlations = _calibrated(projection, data, passes.sample, is_exact)
+    covariances = _covariances(projection, passes.sample)
+    return Finished(
+        projection,
+        correlations,
+        [_loadings(*each) for each in covariances],
+        [_explained(*each) for each in covariances],
+        passes.sample,
+        training.table.row_number(np.array(discounted, dtype=int)),
+        held_out or choice.held_out,
+    )
 
 
 class _Passes:
@@ -125,23 +144,53 @@ def _solve(
 def _whitened(
     curves: Curves, widths: list[int], gaussian: Gaussian, weights: np.ndarray, spec: FitSpec
 ) -> Projection:
-    shape = len(widths), weights.shape[1]
-    maps, strengths = np.zeros((len(widths), *weights.shape)), np.zeros(shape)
+    maps = np.zeros((len(widths), *weights.shape))
+    strengths = np.zeros((len(widths), weights.shape[1]))
     for view, span in enumerate(view_slices(widths)):
         gram = weights[span].T @ gaussian.part(span).times(weights[span])
         held = components_held(gram, len(widths))
         if spec.n_nonzero is not None:  # whitening would mix the zeros away
             gram = np.diag(np.diag(gram))
         maps[view, span], strengths[view] = whiten(weights[span], gram, held)
-    shares, noise = view_shares(maps, strengths, gaussian)
-    mean, scale = np.zeros(shape), np.ones(shape)
-    return Projection(
-        curves, widths, gaussian, maps.sum(axis=0), mean, scale, shares, noise, mean[0], scale[0]
-    )
+    products = np.einsum("acd,bcd->abd", maps, gaussian.times(maps))
+    shares = view_shares(products, (maps**2).sum(axis=1), strengths)
+    return Projection.uncalibrated(curves, widths, gaussian, maps.sum(axis=0), *shares)
+
+
+def _covariances(projection: Projection, sample: Rows) -> list[tuple[np.ndarray, ...]]:
+    """Per view, that of its components with its columns and with each other; the columns' own."""
+    found: list[tuple[np.ndarray, ...]] = []
+    for view, span in enumerate(projection.spans):
+        if projection.interactions:
+            columns = unit_columns(projection.curves.adjusted(sample)[:, span], sample.shares)
+            embedding = unit_columns(projection.embed_views([view], sample), sample.shares)
+            found.append(
+                (embedding.T @ columns, embedding.T @ embedding, np.ones(columns.shape[1]))
+            )
+        else:
+            gaussian, weights = projection.gaussian.part(span), projection.weights[span]
+            cross = gaussian.times(weights).T
+            found.append((cross, cross @ weights, gaussian.diagonal))
+    return found
+
+
+def _loadings(cross: np.ndarray, gram: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(np.outer(gram.diagonal(), variances))
+    return cross / np.where(scale > 0, scale, np.inf)
+
+
+def _explained(cross: np.ndarray, gram: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The columns' variance that each component explains beyond the earlier ones."""
+    gains = np.zeros(len(gram))
+    for k, least in enumerate(1e-12 * gram.diagonal()):
+        if gram[k, k] > least:
+            gains[k], slopes = cross[k] @ cross[k] / gram[k, k], gram[k] / gram[k, k]
+            cross, gram = cross - np.outer(slopes, cross[k]), gram - np.outer(slopes, gram[k])
+    return gains
 
 
 def _calibrated(
-    projection: Projection, data: TrainingSet, is_exact: bool
+    projection: Projection, data: TrainingSet, sample: Rows, is_exact: bool
 ) -> tuple[Projection, np.ndarray]:
     """With standardised, ordered and signed components; and their correlations.
 
@@ -164,7 +213,7 @@ def _calibrated(
     order = np.argsort(-correlations, kind="stable")
     if is_wide(data.summary.n_rows_used, data.table.n_columns):
         order = np.arange(len(order))  # only the regularised order means anything here
-    by_view = np.array(list(map(sign_of_largest, projection.loadings())))
+    by_view = np.array([sign_of_largest(_loadings(*a)) for a in _covariances(projection, sample)])
     signs = by_view[holds.argmax(axis=0), np.arange(len(order))]
     mean, scale = mean.diagonal().T * signs, scale.diagonal().T
     parts = {
@@ -177,6 +226,9 @@ def _calibrated(
         "consensus_scale": scale[-1],
     }
     ordered: dict[str, Any] = {name: each.take(order, axis=-1) for name, each in parts.items()}
+    ordered["interactions"] = [
+        each and each.taken(order, signs) for each in projection.interactions
+    ]
     return replace(projection, **ordered), correlations[order]
 
 
@@ -194,7 +246,10 @@ def _exact_sums(projection: Projection) -> np.ndarray:
 
 def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
     """Weighted sums of 1, a, a² and ab over the rows that have both embeddings, a and b."""
-    embeddings = np.array([embedding.T for embedding in projection.embed_all(block)])
+    views = np.hsplit(
+        projection.embed_views(range(len(projection.spans)), block), len(projection.spans)
+    )
+    embeddings = np.array([embedding.T for embedding in (*views, projection.consensus(block))])
     values = embeddings.transpose(1, 0, 2)  # (n_components, n_views + 1, n_rows)
     present = ~np.isnan(values)
     values, present = np.where(present, values, 0.0), present.astype(float)

@@ -14,7 +14,7 @@ from .._runtime import listed_rows, warn
 from .callbacks import needs_validation_rows
 from .finish import Finished, finish
 from .model import JointEmbedding, Model
-from .network import Choice, PostNonlinearModule, on_cpu_by_default
+from .network import Choice, InteractionLayer, PostNonlinearModule, on_cpu_by_default
 from .prediction.evidence import Evidence
 from .relu import fit as relu
 from .spec import FitSpec
@@ -43,8 +43,9 @@ def fit_model(spec: FitSpec, data: TrainingSet) -> Fit:
         curves, history = network.train(spec, training, choice, validation)
         finished = finish(curves, choice, spec, training, data)
     evidence = Evidence.of(data.summary, training, choice.folds, finished.projection.curves)
+    evidence.n_landmarks = data.plan.n_landmarks() * spec.interactions
     model = Model(data.reader, finished.projection, _joint(spec, data, finished), evidence)
-    _warn_of_fit(data, choice, finished)
+    _warn_of_fit(spec, data, choice, finished)
     return Fit(model, choice, history, finished)
 
 
@@ -57,6 +58,9 @@ def to_module(model: Model) -> PostNonlinearModule:
     module = PostNonlinearModule(curves, projection.widths, torch.tensor(weights), terms)
     module.effects = torch.tensor(projection.curves.effects)
     module.offsets = torch.tensor(projection.view_mean / projection.view_scale)[:, None]
+    for view, term in enumerate(projection.interactions):
+        if term is not None:
+            module.interactions[str(view)] = InteractionLayer(term, projection.view_scale[view])
     return module
 
 
@@ -88,14 +92,19 @@ def _joint(spec: FitSpec, data: TrainingSet, finished: Finished) -> JointEmbeddi
     return JointEmbedding.fit(views, finished.correlations, spec.n_private, data.plan)
 
 
-def _warn_of_fit(data: TrainingSet, choice: Choice, finished: Finished) -> None:
+def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Finished) -> None:
+    if not (spec.n_components or choice.n_real or finished.projection.interactions):
+        warn(
+            "With n_components='auto', no component agrees on held-out rows, so the views may "
+            "share nothing. One component is fitted all the same."
+        )
     if len(rows := finished.discounted):
         warn(
             f"On {len(rows)} row(s) the views disagree grossly, so these count for less in the "
             f"fit: {listed_rows(rows)}; see discounted_rows_. Set outliers='keep' to give them "
             "their full weight."
         )
-    if choice.held_out is not None:
-        warn_of_unrelated_views(choice.held_out, data.table.view_labels)
+    if finished.held_out is not None:
+        warn_of_unrelated_views(finished.held_out, data.table.view_labels)
     shape = data.summary.n_rows_used, data.table.n_columns
-    warn_of_overfitting(finished.correlations, choice.held_out, *shape)
+    warn_of_overfitting(finished.correlations, finished.held_out, *shape)

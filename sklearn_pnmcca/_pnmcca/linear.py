@@ -80,7 +80,7 @@ class LinearCCA:
         if len(self.sizes) == 2 and len(agreement) > SMALL:
             values, vectors = _top_of_two_views(agreement, self.sizes[0], n_components)
         else:
-            values, vectors = _top_eigenvectors(agreement, n_components)
+            values, vectors = top_eigenvectors(agreement, n_components)
         eigenvalues = (len(self.sizes) - 1 - values).clamp(min=1e-14)
         weights = self.to_columns(vectors * whitener[:, None])
         return LinearSolution(self, shrinkage, whitener, agreement, vectors, eigenvalues, weights)
@@ -89,7 +89,7 @@ class LinearCCA:
         """The ridge regression, on each view, of the target that they predict best (MAXVAR)."""
         whitener = (self.variances + ridge).rsqrt()
         explained = (self.cross + self.variances.diag()) * torch.outer(whitener, whitener)
-        values, vectors = _top_eigenvectors(explained, n_components)
+        values, vectors = top_eigenvectors(explained, n_components)
         return self.to_columns(vectors * whitener[:, None]) * values.clamp(min=0).sqrt()
 
     def to_columns(self, on_axes: Tensor) -> Tensor:
@@ -193,7 +193,7 @@ def _principal_axes(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return variances, view @ (patterns * inverse), (patterns * (variances * inverse)).T
 
 
-def _top_eigenvectors(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def top_eigenvectors(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
     order = len(matrix)
     if order > SMALL and matrix.is_cpu:  # torch has no partial eigensolver
         top = scipy.linalg.eigh(
@@ -210,7 +210,7 @@ def _top_of_two_views(agreement: Tensor, n_first: int, count: int) -> tuple[Tens
     block = agreement[:n_first, n_first:]
     swapped = block.shape[0] > block.shape[1]
     block = block.T if swapped else block
-    left = _top_eigenvectors(block @ block.T, count)[1]
+    left = top_eigenvectors(block @ block.T, count)[1]
     right = block.T @ left
     values = right.norm(dim=0)
     halves = [left, right / values.clamp(min=1e-100)]

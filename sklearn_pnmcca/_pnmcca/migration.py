@@ -48,7 +48,7 @@ def from_format_2(reader: Reader, state: State) -> Model:
     regressions = (
         _converted(projection, saved, order, is_ordered) if saved else _drawn_evidence(projection)
     )
-    return Model(reader, projection, joint and JointEmbedding(**joint), regressions)
+    return Model(reader, projection, joint and JointEmbedding(**joint, draws=False), regressions)
 
 
 def _todays_order(terms: Terms) -> np.ndarray:
@@ -108,7 +108,9 @@ def _converted(
     by_sign = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
     limits, inverse = np.where(low < high, by_sign, low), _models(saved["inverse"], ("curved",), [])
     known, steps = np.eye(len(order))[order], 1.0 * is_ordered
-    return Regressions(table, False, known, limits, steps, means, spreads, inverse)
+    return Regressions(
+        table, False, known, limits, steps, means, spreads, inverse, [None] * len(means)
+    )
 
 
 def _within(values: np.ndarray, saved: State) -> np.ndarray:

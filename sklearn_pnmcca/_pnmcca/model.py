@@ -1,12 +1,14 @@
 """The fitted PostNonlinearCCA, in NumPy: its projection, its joint embedding and its predictor."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
+from sklearn.utils import murmurhash3_32
 
+from .._data.summary import views_present
 from .._io.rows import Rows
 from .._linalg import leading_axes, sign_of_largest
 from .._model import FittedModel
@@ -29,6 +31,7 @@ class JointEmbedding:
 
     shared_scale: np.ndarray  # (n_components,)
     axes: list[np.ndarray]  # per view that is embedded, (width, n_private)
+    draws: bool = True  # absent views; models of format 2 took their means
 
     @classmethod
     def fit(
@@ -46,14 +49,36 @@ class JointEmbedding:
     def embed(
         self, projection: Projection, shared: Callable[[Rows], np.ndarray], block: Rows
     ) -> np.ndarray:
-        """Gaps, and whole views that a row lacks, are filled from the rest of the row."""
+        """Gaps are filled from the rest of the row. A whole view that it lacks is drawn given that.
+
+        Its mean has less spread, so such rows would become each other's neighbours.
+        """
         spans = projection.spans[: len(self.axes)]
         read = slice(spans[-1].stop)
         columns = projection.undistort(block)[0][:, read]
         if np.isnan(columns).any():
-            columns = projection.model_of(read).fill(columns)
+            gaussian, present = (
+                projection.model_of(read),
+                views_present(columns, projection.widths[: len(spans)]),
+            )
+            rows = np.flatnonzero(self.draws & present.any(axis=1) & ~present.all(axis=1))
+            drawn = gaussian.draw(columns[rows], _noise_of(block.cells[rows, read]))
+            columns = gaussian.fill(columns)
+            for span, is_present in zip(spans, present[rows].T, strict=True):
+                columns[rows[~is_present], span] = drawn[~is_present, span]
         own = [columns[:, span] @ axes for span, axes in zip(spans, self.axes, strict=True)]
         return np.hstack([shared(block) * self.shared_scale, *own])
+
+
+def _noise_of(cells: np.ndarray) -> np.ndarray:
+    """Standard normal, and set by each row's content, so that it is the same in any batch."""
+    bits = np.nan_to_num(cells + 0.0).view(np.int32)
+    seeds = _hashed(bits ^ _hashed(np.arange(bits.shape[1]))).sum(axis=1, dtype=np.int32)
+    return ndtri((_hashed(seeds[:, None] ^ _hashed(np.arange(cells.shape[1]))) + 0.5) / 2**32 + 0.5)
+
+
+def _hashed(keys: np.ndarray) -> np.ndarray:
+    return murmurhash3_32(keys.astype(np.int32).ravel()).reshape(keys.shape)
 
 
 @saved
@@ -86,8 +111,7 @@ class Model(FittedModel[Projection]):
         The fit's own effects would miss new levels and later times, and their errors would tie the
         rows of a level together.
         """
-        projection = replace(self.projection, curves=self.projection.curves.readjusted(rows))
-        return FittedModel(self.reader, projection).embed_apart(rows)
+        return FittedModel(self.reader, self.projection.readjusted(rows)).embed_apart(rows)
 
     def residuals(self, block: Rows) -> np.ndarray:
         """An indicator's is given the other columns, as its own category would give it away."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .._data.covariates import Terms, with_basis
 from .._diagnostics import HeldOut
 from .._io.rows import Rows
+from .kernel import Interaction
 from .prediction.evidence import Fold
 from .reweighting import Reweighting
 
@@ -28,6 +29,7 @@ class Choice:
     """What is settled before the final training, and what held-out rows showed on the way."""
 
     n_components: int
+    n_real: int | None = None  # those that are real and new on held-out rows, if that was asked
     ridge: float  # for B
     reweighting: Reweighting
     reported: dict[str, Any]  # the settings as the parameters that ask for them
@@ -52,6 +54,7 @@ class PostNonlinearModule(nn.Module):
         super().__init__()
         self.curves, self.widths, self.terms = curves, list(widths), terms
         self.weights = nn.Parameter(weights)
+        self.interactions = nn.ModuleDict()  # by view
         self.register_buffer("effects", weights.new_zeros(0, len(weights)), persistent=False)
         self.register_buffer("offsets", weights.new_zeros(1, 1, 1), persistent=False)
 
@@ -77,4 +80,27 @@ class PostNonlinearModule(nn.Module):
         if len(self.effects) and self.terms:
             effect = rows.basis @ self.effects.cpu().numpy()
             undistorted = undistorted - undistorted.new_tensor(effect)
-        return self.project(undistorted)
+        embeddings, views = list(self.project(undistorted)), undistorted.split(self.widths, 1)
+        for name, layer in self.interactions.items():
+            embeddings[int(name)] = embeddings[int(name)] + layer(views[int(name)], rows)
+        return torch.stack(embeddings)
+
+
+class InteractionLayer(nn.Module):
+    """An `Interaction`, divided by its view's scale."""
+
+    landmarks: Tensor
+
+    def __init__(self, term: Interaction, scale: np.ndarray) -> None:
+        super().__init__()
+        self.columns, self.gamma = term.columns.tolist(), term.kernel.gamma
+        self.effects = term.effects / scale
+        self.register_buffer("landmarks", torch.tensor(term.kernel.landmarks))
+        self.weights = nn.Parameter(torch.tensor(term.kernel.whitener / scale))
+
+    def forward(self, view: Tensor, rows: Rows) -> Tensor:
+        columns, landmarks = view[:, self.columns], self.landmarks
+        squares = columns.square().sum(1, keepdim=True) + landmarks.square().sum(1)
+        broad = (self.gamma * (2 * columns @ landmarks.T - squares)).exp()
+        effect = self.effects[0] if rows.basis is None else rows.basis @ self.effects
+        return (broad + broad**4) @ self.weights - view.new_tensor(effect)

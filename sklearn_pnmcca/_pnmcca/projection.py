@@ -1,7 +1,9 @@
 """From undistorted columns to each view's embedding, and to their consensus."""
 
 from collections.abc import Sequence
+from dataclasses import field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from .._io.rows import Rows
 from .._linalg import LARGEST, view_slices
 from .._persistence import saved
 from .curves import Curves
+from .kernel import Interaction
 
 CURVE_ERROR = 1e-3  # of a fitted curve at best, in standard deviations
 # An extrapolated part of f is taken to be wrong by this share of itself.
@@ -30,6 +33,22 @@ class Projection:
     noise: np.ndarray
     consensus_mean: np.ndarray  # (n_components,)
     consensus_scale: np.ndarray
+    interactions: list[Interaction | None] = field(default_factory=list)  # per view, if any has one
+
+    @classmethod
+    def uncalibrated(
+        cls,
+        curves: Curves,
+        widths: list[int],
+        gaussian: Gaussian,
+        weights: np.ndarray,
+        shares: np.ndarray,
+        noise: np.ndarray,
+        interactions: Sequence[Interaction | None] = (),
+    ) -> Self:
+        mean, scale = np.zeros(shares.shape), np.ones(shares.shape)
+        parts = weights, mean, scale, shares, noise, mean[0], scale[0]
+        return cls(curves, widths, gaussian, *parts, list(interactions))
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -40,50 +59,36 @@ class Projection:
         return self.view_share > 0
 
     @property
+    def interaction_shares(self) -> np.ndarray:
+        shares = np.zeros(self.view_share.shape)
+        for view, term in enumerate(self.interactions):
+            shares[view] = term.share if term else 0
+        return shares
+
+    @property
     def mixture(self) -> np.ndarray:
         """(n_columns, n_components): the map to the views' mean embedding."""
         return self.weights * np.repeat(self.view_share, self.widths, axis=0)
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
         undistorted = self.undistort(block)[0]
-        return np.hstack([self._embed_view(view, undistorted) for view in views])
+        return np.hstack(
+            [self._standardised(a, self._embed_view(a, undistorted, block)) for a in views]
+        )
 
     def consensus(self, block: Rows) -> np.ndarray:
-        return self._consensus(*self.undistort(block))
-
-    def embed_all(self, block: Rows) -> list[np.ndarray]:
-        """Each view's embedding, then the consensus."""
         undistorted, beyond = self.undistort(block)
-        views = [self._embed_view(view, undistorted) for view in range(len(self.spans))]
-        return [*views, self._consensus(undistorted, beyond)]
+        if self.interactions:  # a Gaussian cannot fill one view from another across a U
+            views = [self._embed_view(view, undistorted, block) for view in range(len(self.spans))]
+            consensus = self._trusted_mean(np.array(views), beyond)
+        else:
+            consensus = self._linear_consensus(undistorted, beyond)
+        return (consensus - self.consensus_mean) / self.consensus_scale
 
     def components(self) -> list[np.ndarray]:
         """Per view, the map from undistorted columns to the embedding, (n_components, width)."""
         views = zip(self.spans, self.view_scale, strict=True)
         return [(self.weights[span] / scale).T for span, scale in views]
-
-    def loadings(self) -> list[np.ndarray]:
-        """Per view, the correlation of each component with each undistorted column."""
-        result = []
-        for span in self.spans:
-            gaussian, weights = self.gaussian.part(span), self.weights[span]
-            cross = gaussian.times(weights).T
-            scale = np.sqrt(np.outer(np.diag(cross @ weights), gaussian.diagonal))
-            result.append(cross / np.where(scale > 0, scale, np.inf))
-        return result
-
-    def explained(self) -> list[np.ndarray]:
-        """Per view, the variance that each component explains beyond the earlier ones."""
-        result = []
-        for span in self.spans:
-            left, gains = self.gaussian.part(span).times(self.weights[span]).T, []
-            gram = left @ self.weights[span]
-            for k, least in enumerate(1e-12 * gram.diagonal()):
-                slopes = gram[k] / gram[k, k] if gram[k, k] > least else 0 * gram[k]
-                gains.append(left[k] @ left[k] / gram[k, k] if slopes[k] else 0.0)
-                left, gram = left - np.outer(slopes, left[k]), gram - np.outer(slopes, gram[k])
-            result.append(np.array(gains))
-        return result
 
     def undistort(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The columns that the weights act on, kept finite; and their extrapolated part."""
@@ -106,19 +111,47 @@ class Projection:
     def _parts(self) -> dict[bytes, Gaussian]:
         return {np.arange(len(self.weights)).tobytes(): self.gaussian}
 
-    def _embed_view(self, view: int, undistorted: np.ndarray) -> np.ndarray:
-        span = self.spans[view]
-        columns, weights = undistorted[:, span], self.weights[span]
-        embedding = columns @ weights
-        rows = np.flatnonzero(np.isnan(embedding[:, 0]))
+    def readjusted(self, rows: Rows) -> "Projection":
+        """With the effects of any covariates estimated on these rows, and on their basis."""
+        if rows.basis is None:
+            return self
+        result = replace(self, curves=self.curves.readjusted(rows))
+        undistorted = result.undistort(rows)[0]
+        terms = enumerate(self.interactions)
+        filled = [a and a.readjusted(self._filled(view, undistorted), rows) for view, a in terms]
+        return replace(result, interactions=filled)
+
+    def _filled(self, view: int, undistorted: np.ndarray) -> np.ndarray:
+        """From its own cells, as the other views' would make them agree by construction."""
+        columns = undistorted[:, self.spans[view]]
+        rows = np.flatnonzero(np.isnan(columns @ np.ones(columns.shape[1])))
         rows = rows[~np.isnan(columns[rows]).all(axis=1)]
         if len(rows):
-            # Filling from the other views would make the views agree by construction.
-            embedding[rows] = self.model_of(span).fill(columns[rows]) @ weights
+            columns = columns.copy()
+            columns[rows] = self.model_of(self.spans[view]).fill(columns[rows])
+        return columns
+
+    def _embed_view(self, view: int, undistorted: np.ndarray, block: Rows) -> np.ndarray:
+        """Before it is standardised."""
+        columns = self._filled(view, undistorted)
+        embedding = columns @ self.weights[self.spans[view]]
+        term = self.interactions[view] if self.interactions else None
+        return embedding if term is None else embedding + term.of(columns, block)
+
+    def _standardised(self, view: int, embedding: np.ndarray) -> np.ndarray:
         return (embedding - self.view_mean[view]) / self.view_scale[view]
 
-    def _consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """Gaps are filled from the whole row, and a view that is out of range has less say."""
+    def _trusted_mean(self, embeddings: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """Of the views that are present. One that is out of range has less say."""
+        errors = (EXTRAPOLATION_ERROR * beyond) ** 2
+        variances = np.array([errors[:, span] @ self.weights[span] ** 2 for span in self.spans])
+        trust = (self.view_share[:, None] + 1e-300) / (1 + variances / self.noise[:, None])
+        trust = np.where(np.isnan(embeddings), 0.0, trust)
+        total = trust.sum(axis=0)
+        return (trust / np.where(total > 0, total, np.nan) * np.nan_to_num(embeddings)).sum(axis=0)
+
+    def _linear_consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """Gaps are filled from the whole row."""
         weights, mixture = self.weights, self.mixture
         consensus = undistorted @ mixture
         gappy = np.flatnonzero(np.isnan(consensus[:, 0]))
@@ -132,36 +165,28 @@ class Projection:
             consensus[gappy] = undistorted[gappy] @ mixture
         outside = np.flatnonzero(beyond.any(axis=1))
         if len(outside):
-            errors, columns = (EXTRAPOLATION_ERROR * beyond[outside]) ** 2, undistorted[outside]
-            variances = [errors[:, span] @ weights[span] ** 2 for span in self.spans]
-            trust = self.view_share[:, None] / (1 + np.array(variances) / self.noise[:, None])
-            embeddings = np.array([columns[:, span] @ weights[span] for span in self.spans])
-            consensus[outside] = (trust / trust.sum(axis=0) * embeddings).sum(axis=0)
-        return (consensus - self.consensus_mean) / self.consensus_scale
+            embeddings = np.array([undistorted[outside, a] @ weights[a] for a in self.spans])
+            consensus[outside] = self._trusted_mean(embeddings, beyond[outside])
+        return consensus
 
 
 def view_shares(
-    maps: np.ndarray, strengths: np.ndarray, gaussian: Gaussian
+    products: np.ndarray, sizes: np.ndarray, strengths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each view's share of each component, and the variance of its error.
 
-    `maps`, (n_views, n_columns, n_components), gives each view's whitened embedding. A view that
-    has little part in a component, as `strengths` says, gets little say in it.
+    `products`, (n_views, n_views, n_components), are the covariances of the views' white
+    embeddings, and `sizes` the sums of squares of their weights. A view that has little part in a
+    component, as `strengths` says, gets little say in it.
     """
-    holds = strengths[:, None] > 0
-    deviations = (maps - maps.mean(axis=0, where=holds)) * holds
-    noise = np.einsum("vcd,vcd->d", deviations, gaussian.times(deviations)) / holds.sum((0, 1))
+    holds, squares = strengths > 0, products.diagonal().T
+    apart = (squares[:, None] + squares - 2 * products).clip(min=0)
+    noise = (apart * holds * holds[:, None]).sum(axis=(0, 1)) / (2 * holds.sum(axis=0) ** 2)
     # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
-    noise = noise.clip(min=0) + CURVE_ERROR**2 * (maps**2).sum(axis=1).clip(min=1e-6)
-    shares = strengths / noise / _lag(maps, holds[:, 0], gaussian)
+    noise = noise + CURVE_ERROR**2 * sizes.clip(min=1e-6)
+    # They can also leave a view far worse than two others that agree.
+    is_partner = holds & ~np.eye(len(holds), dtype=bool)[..., None]
+    nearest = (apart + CURVE_ERROR**2).min(axis=1, where=is_partner, initial=4.0)
+    lag = (nearest / nearest.min(axis=0, where=holds, initial=4.0) / FAR_WORSE).clip(min=1)
+    shares = strengths / noise / lag
     return shares / shares.sum(axis=0), noise
-
-
-def _lag(maps: np.ndarray, holds: np.ndarray, gaussian: Gaussian) -> np.ndarray:
-    """1, unless a view is far worse than two others that agree, as a nearly singular one can be."""
-    products = np.einsum("acd,bcd->abd", maps, gaussian.times(maps))
-    squares = products.diagonal().T
-    apart = (squares[:, None] + squares - 2 * products).clip(min=0) + CURVE_ERROR**2
-    is_partner = holds & ~np.eye(len(maps), dtype=bool)[..., None]
-    nearest = apart.min(axis=1, where=is_partner, initial=4.0)
-    return (nearest / nearest.min(axis=0, where=holds, initial=4.0) / FAR_WORSE).clip(min=1)

@@ -12,7 +12,7 @@ from .callbacks import usable_callbacks
 
 MAX_ITER, N_PRIVATE = 100, 20
 TOLERANCES = {"spline": 1e-3, "relu": 0.02}
-SPLINE_ONLY = ("cv", "covariates", "linear_columns", "n_nonzero")
+SPLINE_ONLY = ("cv", "covariates", "linear_columns", "n_nonzero", "interactions")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class FitSpec:
     """None stands for "auto", where no comment says otherwise."""
 
     network: str
+    n_views: int
     n_components: int | None
     hidden_size: int | None
     prior: str | None
@@ -27,6 +28,7 @@ class FitSpec:
     shrinkage: float | None
     is_linear: np.ndarray  # the columns whose curves stay straight
     n_nonzero: list[int] | None  # per view; None if every column may be used
+    interactions: bool
     n_private: int | None  # None without the joint embedding
     may_discount: bool  # rows on which the views disagree grossly
     n_hidden_layers: int
@@ -45,14 +47,13 @@ class FitSpec:
     @classmethod
     def of(cls, params: dict[str, Any], schema: Schema, X: Any) -> Self:
         for name in SPLINE_ONLY if params["network"] == "relu" else ():
-            if params[name] is not None:
-                raise ValueError(
-                    f"network='relu' takes no {name}. Leave {name}=None, or use 'spline'."
-                )
+            if params[name] is not None and params[name] is not False:
+                raise ValueError(f"network='relu' takes no {name}. Leave it out, or use 'spline'.")
         counts = resolve_counts(params["n_nonzero"], schema.widths, schema.view_names)
         n_private = N_PRIVATE if params["n_private"] == "auto" else params["n_private"]
         is_named = schema.selects(params["linear_columns"], X, "linear_columns")
         resolved: dict[str, Any] = {
+            "n_views": len(schema.views),
             "is_linear": is_named | (schema.indicated >= 0),  # two values leave nothing to bend
             "n_nonzero": None if counts == schema.widths else counts,
             "n_private": n_private if params["embedding"] == "joint" else None,

@@ -141,7 +141,8 @@ def component_significance(
     correlations = [
         correlations_of((a.clip(*limits), b.clip(*limits), w)) for a, b, w in pairs.values()
     ]
-    loadings = model.loadings_ if hasattr(model, "undistort") else None
+    is_sum_of_curves = hasattr(model, "undistort") and not model.interaction_share_.any()
+    loadings = model.loadings_ if is_sum_of_curves else None
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         pvalues, null = permutation_test(
             embeddings, weights, unit_sizes, n_permutations, rng, tick, adjustment, loadings

@@ -22,6 +22,11 @@ class Conditioning:
         features = {kind: np.delete(each, self.span, axis=1) for kind, each in by_kind}
         return features if rows.basis is None else features | {"known": rows.basis @ known}
 
+    def for_kernel(self, rows: Rows) -> np.ndarray:
+        """The adjusted columns of completed rows."""
+        columns = self.scales.features(rows.cells)["curved"] - self.projection.curves.effect(rows)
+        return columns[:, self.read]
+
     def completed(self, block: Rows) -> Rows:
         """With the other views' gaps filled from one another, in the rows that have any of them."""
         read = self.read

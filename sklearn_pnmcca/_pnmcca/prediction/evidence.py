@@ -46,6 +46,7 @@ class Evidence:
     splitter: Splitter
     folds: Sequence[Fold]
     curves: Curves  # of the final fit
+    n_landmarks: int = 0  # above 0 with interactions
 
     @classmethod
     def of(

@@ -13,6 +13,7 @@ from ..._linalg import LARGEST, with_products
 from ..._persistence import saved
 from ..._runtime import in_threads
 from ..curves import Curves
+from ..kernel import Kernel
 from ..projection import Projection
 from .conditioning import Conditioning
 from .evidence import Evidence
@@ -33,6 +34,7 @@ class Regressions:
     means: list[list[Regression]]  # per view
     spreads: list[Spread]
     inverse: list[Regression]  # from the embedding to all columns
+    kernels: list[Kernel | None]  # per view, of the others' columns
 
     @classmethod
     def fit(
@@ -43,28 +45,36 @@ class Regressions:
         jobs: list[Callable] = [partial(_fit_view, evidence, each) for each in givens]
         jobs.append(partial(_fit_inverse, evidence, projection, scales, embed))
         *views, inverse = in_threads(operator.call, jobs, evidence.rows.cells.size)
-        means, spreads, keeps_up = map(list, zip(*views, strict=True))
+        means, spreads, kernels, keeps_up = map(list, zip(*views, strict=True))
         # Evenly spread values, as of a calibration, have short tails and yet no bound.
         is_bound = short_tails(evidence.table) & ~np.hstack(keeps_up)
         is_binary = np.array([len(each.values) == 2 for each in evidence.marginals])
         is_bound |= crowded_ends(evidence.marginals) | is_binary
         limits = limits_of(evidence.table.ends, is_bound)
         known, steps = projection.curves.effects, steps_of(evidence.marginals)
-        return cls(evidence.table, True, known, limits, steps, means, spreads, inverse)
+        return cls(evidence.table, True, known, limits, steps, means, spreads, inverse, kernels)
 
 
 def _fit_view(
     evidence: Evidence, given: Conditioning
-) -> tuple[list[Regression], Spread, np.ndarray]:
+) -> tuple[list[Regression], Spread, Kernel | None, np.ndarray]:
     gaps, rows, span = np.isnan(evidence.rows.cells), given.completed(evidence.rows), given.span
     seen = ~gaps[:, span] & ~gaps[:, given.read].all(axis=1, keepdims=True)
+
+    usable, kernel, with_kernel = np.flatnonzero(seen.any(axis=1)), None, {}
+    if evidence.n_landmarks:
+        columns = given.for_kernel(rows)
+        kernel = Kernel.fit(columns[usable], evidence.n_landmarks)
+        with_kernel = {"kernel": kernel.features(columns)}
 
     @cache
     def sample(curves: Curves | None) -> Sample:
         scales = Scales(curves, evidence.table) if curves else given.scales
         targets = scales.straight(rows.cells)[:, span], scales.undistorted(rows.cells)[:, span]
-        features = given.features(scales, rows, scales.curves.effects)
-        return Sample(features, *targets, scales.bend(span), rows.relative_weights)
+        features = given.features(scales, rows, scales.curves.effects) | with_kernel
+        return Sample(
+            features, *targets, scales.bend(span), rows.relative_weights, rows.unit_numbers
+        )
 
     folds, checks = (
         [HeldOut.of(check, sample(check.curves)) for check in each]
@@ -74,7 +84,9 @@ def _fit_view(
     unseen, tuning = evidence.rows.take(checked), Tuning.of(folds)
     lines, blur = given.scales.lines(span), given.blur(unseen)
     spread = Spread.fit(lines, predicted, unseen.with_cells(observed), blur)
-    return tuning.solve(sample(None), np.flatnonzero(seen.any(axis=1))), spread, tuning.keeps_up
+    means = tuning.solve(sample(None), usable)
+    is_used = any("kernel" in each.reads for each in means)
+    return means, spread, kernel if is_used else None, tuning.keeps_up
 
 
 def _fit_inverse(
@@ -87,7 +99,7 @@ def _fit_inverse(
         cells = np.where(np.isnan(cells), np.nan, scales.distorted(undistorted))
     features = _with_products(projection, np.nan_to_num(embed(rows)))
     targets = scales.straight(cells), undistorted, scales.bend(EVERY)
-    sample = Sample(features, *targets, rows.relative_weights)
+    sample = Sample(features, *targets, rows.relative_weights, rows.unit_numbers)
     tuning = Tuning.of([HeldOut.of(each, sample) for each in evidence.for_means(~np.isnan(cells))])
     return tuning.solve(sample, np.arange(len(cells)))
 
@@ -171,6 +183,8 @@ class Predictor:
         given = Conditioning(self.projection, self.scales, self.projection.spans[view])
         rows = given.reined_in(given.completed(block))
         features = given.features(self.scales, rows, self.fitted.known)
+        if (kernel := self.fitted.kernels[view]) is not None:
+            features["kernel"] = kernel.features(given.for_kernel(rows))
         return mean_of(self.fitted.means[view], features, self.scales.bend(given.span))
 
     def _in_original_units(self, predicted: np.ndarray, span: slice) -> np.ndarray:

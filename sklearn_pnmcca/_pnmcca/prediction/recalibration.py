@@ -36,12 +36,12 @@ class Recalibration(NamedTuple):
             for each in (weights, weights * levels, weights * errors, (weights * errors) ** 2)
         )
         knots = sums / totals
-        values = _rising(knots + _garrote(bias, noise) / totals, totals)
+        values = _rising(knots + garrote(bias, noise) / totals, totals)
         size = max(round(END_SHARE * len(predicted)), HANDFUL)
         ends = slice(size), slice(-size, None)
         tilt, noise = np.stack([_tilt(levels[:, a], errors[:, a], weights[:, a]) for a in ends], 1)
         doubt = 2 * np.sqrt(noise)
-        low, high = (1 + _garrote(tilt, doubt**2)).clip(0, 1)  # a steeper slope would be a guess
+        low, high = (1 + garrote(tilt, doubt**2)).clip(0, 1)  # a steeper slope would be a guess
         return cls(
             np.column_stack([knots[:, 0] - 1, knots, knots[:, -1] + 1]),
             np.column_stack([values[:, 0] - low, values, values[:, -1] + high]),
@@ -67,7 +67,7 @@ def _tilt(levels: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> np.nda
     return np.array([tilt, ((pulls * (errors - tilt[:, None] * levels)) ** 2).sum(axis=1)])
 
 
-def _garrote(estimate: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def garrote(estimate: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return estimate * (1 - variance / np.maximum(estimate**2, variance + 1e-300))
 
 

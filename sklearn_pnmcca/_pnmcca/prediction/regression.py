@@ -1,18 +1,21 @@
 """The mean of bent columns: ridge regressions, recalibrated and averaged by held-out precision.
 
 One is straight on both sides, as spectra need. One gives each feature a curve, and one the target
-too, which is the paper's model.
+too, which is the paper's model. With interactions, two more read kernel features as well, and get
+the share of the mean that held-out rows clearly support.
 """
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..._interpolation import interpolate
 from ..._persistence import saved
 from .evidence import Check
-from .recalibration import Recalibration
+from .recalibration import Recalibration, garrote
 from .ridge import Penalties, Ridge, Spectrum, Trial
 
 Features = dict[str, np.ndarray]
@@ -21,6 +24,8 @@ Line = tuple[np.ndarray, np.ndarray]  # the knots and the values of a broken lin
 # The kinds of features that each reads, and whether it undistorts its targets.
 STRAIGHT, CURVED = ("straight", "known"), ("straight", "scores", "curved", "known")
 MODELS = ((STRAIGHT, False), (CURVED, False), (CURVED, True))
+KERNEL = ("curved", "known", "kernel")
+KERNEL_MODELS = ((KERNEL, False), (KERNEL, True))
 
 
 class Sample(NamedTuple):
@@ -31,9 +36,15 @@ class Sample(NamedTuple):
     undistorted: np.ndarray  # the targets, likewise
     bend: Line  # from the latter back to the former
     weights: np.ndarray
+    units: np.ndarray
 
     def spectrum(self, reads: Sequence[str], rows: np.ndarray) -> Spectrum:
-        return Spectrum(_joined(self.features, reads, rows), self.weights[rows])
+        n_kernel = self.features["kernel"].shape[1] if "kernel" in reads else 0
+        return Spectrum(_joined(self.features, reads, rows), self.weights[rows], n_kernel)
+
+    @property
+    def models(self) -> Sequence[tuple[tuple[str, ...], bool]]:
+        return (*MODELS, *KERNEL_MODELS) if "kernel" in self.features else MODELS
 
     def targets_of(self, is_curved: bool) -> np.ndarray:
         return self.undistorted if is_curved else self.targets
@@ -70,10 +81,10 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, check: Check, sample: Sample) -> Self:
         train, test = check.split
-        spectra = {reads: sample.spectrum(reads, train) for reads in dict(MODELS)}
+        spectra = {reads: sample.spectrum(reads, train) for reads in dict(sample.models)}
         scores = {a: b.project(_joined(sample.features, a, test)) for a, b in spectra.items()}
         trials = []
-        for reads, is_curved in MODELS:
+        for reads, is_curved in sample.models:
             targets = sample.targets_of(is_curved)
             path = spectra[reads].regress(targets[train])
             judged = np.where(check.columns, targets[test], np.nan)
@@ -92,7 +103,9 @@ class HeldOut(NamedTuple):
 
     def predict(self, model: int, penalties: Penalties) -> np.ndarray:
         predicted = penalties.predict(self.trials[model])
-        return interpolate(predicted, *self.sample.bend) if MODELS[model][1] else predicted
+        return (
+            interpolate(predicted, *self.sample.bend) if self.sample.models[model][1] else predicted
+        )
 
 
 class Tuning(NamedTuple):
@@ -105,15 +118,22 @@ class Tuning(NamedTuple):
     def of(cls, parts: Sequence[HeldOut]) -> Self:
         targets = np.vstack([each.targets for each in parts])
         weights = np.concatenate([each.sample.weights[each.rows] for each in parts])
-        models, errors = [], []
-        for model in range(len(MODELS)):
+        models, means = [], []
+        for model in range(len(parts[0].trials)):
             penalties = Penalties.choose([each.trials[model] for each in parts])
             predicted = np.vstack([each.predict(model, penalties) for each in parts])
             line = Recalibration.fit(predicted, targets, weights)
             models.append((penalties, line))
-            errors.append(weights @ np.nan_to_num(np.abs(line(predicted) - targets)))
-        precisions = (np.array(errors) + 1e-100) ** -2.0
-        return cls(models, precisions / precisions.sum(axis=0))
+            means.append(line(predicted))
+        errors = np.split(np.nan_to_num(np.array(means) - targets), [len(MODELS)])
+        precisions = [(weights @ np.abs(each) + 1e-100) ** -2.0 for each in errors]
+        shares = [each / each.sum(axis=0) for each in precisions]
+        if len(models) > len(MODELS):
+            units = np.concatenate([each.sample.units[each.rows] for each in parts])
+            mixed = (np.einsum("mrt,mt->rt", *each) for each in zip(errors, shares, strict=True))
+            share = _supported_share(*mixed, weights=weights, units=units)
+            shares = [(1 - share) * shares[0], share * shares[1]]
+        return cls(models, np.vstack(shares))
 
     def predict(self, part: HeldOut) -> np.ndarray:
         models = enumerate(self.models)
@@ -121,9 +141,11 @@ class Tuning(NamedTuple):
         return np.einsum("mrt,mt->rt", means, self.shares)
 
     def solve(self, sample: Sample, rows: np.ndarray) -> list[Regression]:
-        spectra, regressions = {reads: sample.spectrum(reads, rows) for reads in dict(MODELS)}, []
-        for (reads, is_curved), (penalties, line), share in zip(MODELS, *self, strict=True):
-            ridge = penalties.solve(spectra[reads], sample.targets_of(is_curved)[rows])
+        spectrum, regressions = cache(partial(sample.spectrum, rows=rows)), []
+        for (reads, is_curved), (penalties, line), share in zip(sample.models, *self, strict=True):
+            if not share.any():
+                continue
+            ridge = penalties.solve(spectrum(reads), sample.targets_of(is_curved)[rows])
             # Of a wide model these are the bulk.
             bend = (each.astype(np.float32) for each in (line.knots, line.values * share[:, None]))
             regressions.append(Regression(reads, is_curved, ridge, *bend))
@@ -133,6 +155,18 @@ class Tuning(NamedTuple):
     def keeps_up(self) -> np.ndarray:
         """(2, n_targets): the ends at which a target rises as the straight model does."""
         return self.models[0][1].keeps_up
+
+
+def _supported_share(
+    plain: np.ndarray, other: np.ndarray, *, weights: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """Per target, that of the `other` errors in the best mix of the two, shrunk by its noise."""
+    step = plain - other
+    size = weights @ step**2 + 1e-300
+    share = weights @ (plain * step) / size
+    by_unit = csr_array((weights, (units, np.arange(len(units)))))
+    variance = (((by_unit @ ((plain - share * step) * step)) / size) ** 2).sum(axis=0)
+    return garrote(share, variance).clip(0, 1)
 
 
 def cross_fitted(folds: Sequence[HeldOut], checks: Sequence[HeldOut]) -> list[np.ndarray]:

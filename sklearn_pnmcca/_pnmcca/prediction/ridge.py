@@ -31,11 +31,14 @@ class Ridge:
 class Spectrum:
     """The principal axes of some rows' features, which serve any targets and ridges."""
 
-    def __init__(self, features: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, features: np.ndarray, weights: np.ndarray, n_kernel: int = 0) -> None:
+        """The last `n_kernel` features keep their relative sizes, and weigh as much as the rest."""
         self.shares = weights / weights.sum()
         self.centre, self._roots = self.shares @ features, np.sqrt(self.shares)[:, None]
         rows = (features - self.centre) * self._roots
         scale = np.linalg.norm(rows, axis=0)
+        if n_kernel:
+            scale[-n_kernel:] = np.linalg.norm(scale[-n_kernel:]) / np.sqrt(len(scale) - n_kernel)
         self._gain = 1 / np.where(scale > 1e-12, scale, np.inf)
         rows *= self._gain
         # Through the smaller Gram matrix. Products are left to `multi_dot` to order.

@@ -16,11 +16,11 @@ from ..._linalg import unit_columns, view_slices
 from ..._novelty import Count, Embedded, count_new
 from ..._runtime import in_threads
 from ..._selection import Verdict
+from ..criterion import judge, uneven_spread
 from ..curves import standardised
 from ..prediction.evidence import Fold
 from ..reweighting import Reweighting
 from ..sparse import sparse_weights
-from .criterion import judge, uneven_spread
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
 from .solver import EXACT

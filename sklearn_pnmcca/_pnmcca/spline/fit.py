@@ -26,7 +26,7 @@ def check_size(spec: FitSpec, plan: Plan) -> None:
     is_size_to_blame = plan.spline_bytes(1) <= spec.memory_limit * GIB
     effects = f", {sum(plan.n_effects):,} effects of covariates" * bool(plan.n_effects)
     check_memory(
-        plan.spline_bytes(size),
+        plan.spline_bytes(size) + spec.interactions * plan.kernel_bytes(spec.n_views),
         spec.memory_limit,
         f"A fit of {plan.n_rows:,} rows{effects} and {plan.n_columns:,} columns with "
         f"hidden_size={size}",

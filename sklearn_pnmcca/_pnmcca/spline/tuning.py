@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._inputs import TrainingSet
 from ..._novelty import clear_evidence
-from ..._runtime import Tick, warn
+from ..._runtime import Tick
 from ..curves import standardised
 from ..network import Choice
 from ..reweighting import Reweighting, has_discordant_rows
@@ -44,14 +44,14 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     problem = SplineProblem(
         grid, widths, count, spec.device, data.plan, spec.is_linear, spec.n_nonzero
     )
-    if splitter.holds_nothing_out and len(options.n_components) > 1:  # a count needs folds
+    if splitter.holds_nothing_out and (len(options.n_components) > 1 or spec.interactions):
+        # A count needs folds.
         splitter, options = replace(splitter, cv=None), options.held_at(guess)
     reweighting = Reweighting(widths)
     if summary.has_gaps:
         scores = standardised(problem.curves(problem.prior(guess.but(prior="normal"))), rows)
         reweighting = Reweighting.for_gaps(scores, widths, rows, data.plan)
     if not (splits := splitter.folds(rows, count + 2)):
-        _warn_unless(False, spec)
         return _choice(problem, guess, problem.prior(guess), reweighting, options, data)
 
     search = Search(Folds(problem, rows, reweighting, splits), options, tick)
@@ -65,7 +65,6 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
 
     folds, settings = search.folds, best.settings if options.leave_a_choice else guess
     problem, start = folds.problem, best.mean_log_heights
-    _warn_unless(spec.n_components is not None or folds.agree(best), spec)
     if has_every_row and folds.reweighting.typical is not None:
         grid = problem.grid.over(rows.with_weights(folds.rows.training.weights))
         problem, start = problem.with_grid(grid, start)
@@ -74,17 +73,18 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     return replace(
         _choice(problem, settings, start, folds.reweighting, options, data),
         cv_results=search.results(spec.hidden_size) if options.leave_a_choice else None,
+        n_real=_count_real(folds, best, spec),
         held_out=folds.held_out(best),
         folds=folds.with_curves(best),
     )
 
 
-def _warn_unless(has_agreement: bool, spec: FitSpec) -> None:
-    if spec.n_components is None and not has_agreement:
-        warn(
-            "With n_components='auto', no component agrees on held-out rows, so the views may "
-            "share nothing. One component is fitted all the same."
-        )
+def _count_real(folds: Folds, best: Candidate, spec: FitSpec) -> int | None:
+    if spec.n_components is None:
+        return folds.problem.n_components * folds.agree(best)
+    if not spec.interactions:
+        return None
+    return folds.count_components(best.settings, best, spec.n_components).n_components
 
 
 def _choice(
@@ -130,7 +130,7 @@ def _reweight(
             trial = Search(reweighted, search.options, search.tick)
             latest = trial.train(best.settings, best)
             before = reweighted.judge(best.embeddings, best.residue)
-            margin = 1 if is_update else clear_evidence(np.count_nonzero(before.influence))
+            margin = 1 if is_update else clear_evidence(int((before.influence != 0).sum()))
             if latest.verdict.beats(before, margin, least if is_update else max(least, HARM)):
                 search, best = trial, latest
                 break

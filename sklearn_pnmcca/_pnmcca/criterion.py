@@ -1,4 +1,4 @@
-"""The spline's one criterion for every automatic choice: how well held-out rows match across views.
+"""The one criterion for every automatic choice: how well held-out rows match across views.
 
 For each pair of views it is
 
@@ -18,10 +18,10 @@ from itertools import combinations
 
 import numpy as np
 
-from ..._data.covariates import Adjustment
-from ..._io.rows import Rows
-from ..._matching import N_STRANGERS, partner_ranks
-from ..._selection import Verdict
+from .._data.covariates import Adjustment
+from .._io.rows import Rows
+from .._matching import N_STRANGERS, partner_ranks
+from .._selection import Verdict
 
 SHARPNESS = 0.1  # at 0.3, real tables match worse
 

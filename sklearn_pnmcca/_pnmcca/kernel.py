@@ -1,0 +1,80 @@
+"""Smooth functions of several undistorted columns: Nyström features, and a view's sum of them."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from sklearn.metrics.pairwise import euclidean_distances
+
+from .._data.covariates import Adjustment
+from .._io.rows import Rows
+from .._linalg import range_of
+from .._persistence import saved
+
+GAMMA = 0.25  # over the columns' total variance; the kernel adds one that is four times as high
+ROWS_PER_LANDMARK = 3
+FARTHEST = 1e6  # in deviations: keeps squares finite
+
+
+@saved
+class Kernel:
+    """A sum of a broad and a narrow RBF kernel. Far from all landmarks, its features are 0."""
+
+    landmarks: np.ndarray  # (n_landmarks, n_columns)
+    gamma: float
+    whitener: np.ndarray  # (n_landmarks, n_features), so that a ridge is on the kernel's own norm
+
+    @classmethod
+    def fit(cls, columns: np.ndarray, most: int) -> Self:
+        """A landmark is the mean of a few distinct neighbours, and so no training row."""
+        mixed = columns @ np.sqrt(np.arange(2, 2 + columns.shape[1]))
+        distinct = columns[np.sort(np.unique(mixed.round(9), return_index=True)[1])]
+        count = max(min(most, len(columns) // ROWS_PER_LANDMARK, len(distinct)), 1)
+        distinct = distinct[:: max(len(distinct) // (10 * count), 1)]
+        seeds = distinct[np.linspace(0, len(distinct) - 1, count).round().astype(int)]
+        size = min(ROWS_PER_LANDMARK, len(distinct))
+        nearest = euclidean_distances(seeds, distinct, squared=True).argpartition(size - 1)[
+            :, :size
+        ]
+        landmarks = distinct[nearest].mean(axis=1)
+        kernel = cls(landmarks, GAMMA / (columns.var(axis=0).sum() or 1), np.empty(0))
+        values, vectors = range_of(kernel.at(landmarks))
+        kept = values > 1e-7 * values[0]
+        return replace(kernel, whitener=vectors[:, kept] / np.sqrt(values[kept]))
+
+    def at(self, columns: np.ndarray) -> np.ndarray:
+        """(n_rows, n_landmarks); NaN for a row with a gap."""
+        columns, landmarks = columns.clip(-FARTHEST, FARTHEST), self.landmarks
+        broad = columns @ (2 * self.gamma * landmarks.T)
+        broad -= self.gamma * np.einsum("ij,ij->i", columns, columns)[:, None]
+        broad -= self.gamma * np.einsum("ij,ij->i", landmarks, landmarks)
+        narrow = np.square(np.exp(broad, out=broad))
+        return np.add(broad, np.square(narrow, out=narrow), out=broad)
+
+    def features(self, columns: np.ndarray) -> np.ndarray:
+        return self.at(columns) @ self.whitener
+
+
+@saved
+class Interaction:
+    """What is added to the linear part of one view's embedding."""
+
+    columns: np.ndarray  # those of the view that it reads
+    kernel: Kernel  # whose features are its components
+    effects: np.ndarray  # (n_basis, n_components): its mean, and any covariates' effects on it
+    share: np.ndarray  # of its variance and the linear part's together
+
+    def of(self, view: np.ndarray, rows: Rows) -> np.ndarray:
+        effect = self.effects[0] if rows.basis is None else rows.basis @ self.effects
+        return self.kernel.features(view[:, self.columns]) - effect
+
+    def readjusted(self, view: np.ndarray, rows: Rows) -> Self:
+        values = self.kernel.features(view[:, self.columns])
+        return replace(self, effects=Adjustment(rows).effects(values))
+
+    def taken(self, order: np.ndarray, signs: np.ndarray) -> "Interaction":
+        """With its components signed, and then put in that order."""
+        kernel = replace(self.kernel, whitener=(self.kernel.whitener * signs)[:, order])
+        return Interaction(
+            self.columns, kernel, (self.effects * signs)[:, order], self.share[order]
+        )
