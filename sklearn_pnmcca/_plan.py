@@ -16,6 +16,7 @@ MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
 LEAP_UNITS = 800
 GAIN_PER_COLUMN = 2e-5
 LANDMARKS, ALL_LANDMARKS = 200, 1000  # per view, and for all views
+PREDICTING_LANDMARKS = 300
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Plan:
 
     def n_landmarks(self, n_views: int = 1) -> int:
         """Of each view's kernel. A fixed number keeps its cost linear in the rows."""
+        if n_views == 1:  # what a prediction reads
+            return PREDICTING_LANDMARKS
         return min(LANDMARKS, max(ALL_LANDMARKS // n_views, 10))
 
     def kernel_bytes(self, n_views: int) -> float:

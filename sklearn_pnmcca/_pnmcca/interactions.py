@@ -33,6 +33,7 @@ from .spec import FitSpec
 
 RIDGES = (30.0, 3.0, 0.3, 0.03)  # on the kernel features, in their total variance per row
 PROPOSING_RIDGE = 1.0
+CLEARING_LANDMARKS = 40  # per earlier component
 STEPS = (2, 5)
 MARGIN = 2  # standard errors, as the best of several candidates is judged
 
@@ -108,7 +109,9 @@ class _Problem:
         cleared = np.zeros((len(self.gram), 0))
         if count := start.weights.shape[1]:
             earlier = values @ start.weights / roots / len(self.spans)
-            terms = np.c_[earlier, bends(earlier[:, :N_BENT])]
+            # Only a kernel clears all the bends that a kernel could find.
+            kernel = Kernel.fit(earlier, min(CLEARING_LANDMARKS * count, len(earlier) // 4))
+            terms = np.c_[earlier, bends(earlier[:, :N_BENT]), kernel.features(earlier)]
             white = principal_axes(unit_columns(terms, roots[:, 0] ** 2))[0]
             cleared = values.T @ white / np.sqrt(self.weight)
         proposal = self._cca([PROPOSING_RIDGE] * len(self.spans), 1, cleared)
@@ -217,7 +220,8 @@ def with_interactions(
     roots, values = np.sqrt(training.shares), _features_of(views, projection, training)
     n_linear, is_sparse = [view.axes.shape[1] for view in views], spec.n_nonzero is not None
     spans = view_slices([view.axes.shape[1] + view.kernel.whitener.shape[1] for view in views])
-    ridge = 0.0 if is_sparse else choice.ridge
+    # Without a linear component, the search has chosen its ridge on noise.
+    ridge = 0.0 if is_sparse else choice.ridge if choice.n_real else sum(n_linear) / len(roots)
     features = _Features(values * roots[:, None], roots, n_linear, spans, ridge, is_sparse)
     values = _features_of(views, projection, seen) if data.summary.has_gaps else values
     folds = _Folds(features, values, seen, splits)

@@ -11,7 +11,7 @@ from .._io.rows import Rows
 from .._linalg import range_of
 from .._persistence import saved
 
-GAMMA = 0.25  # over the columns' total variance; the kernel adds one that is four times as high
+GAMMA = 1 / 3  # over the columns' total variance; the kernel adds one that is four times as high
 ROWS_PER_LANDMARK = 3
 FARTHEST = 1e6  # in deviations: keeps squares finite
 

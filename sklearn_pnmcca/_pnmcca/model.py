@@ -124,6 +124,13 @@ class Model(FittedModel[Projection]):
             residuals[:, span] = errors / np.sqrt(gaussian.variances(np.isnan(others))[:, span])
         return residuals
 
+    def whole_effect(self, rows: Rows, column: int, values: np.ndarray) -> np.ndarray:
+        """(n_rows, n_values, n_components): its view's embedding, with the column at each value."""
+        view = int(np.cumsum(self.projection.widths).searchsorted(column, side="right"))
+        varied = rows.take(np.arange(len(rows.cells)).repeat(len(values)))
+        varied.cells[:, column] = np.tile(values, len(rows.cells))
+        return self.projection.embed_views([view], varied).reshape(len(rows.cells), len(values), -1)
+
     def curves_at(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """The columns of the views given, in view order: as they are, and undistorted."""
         table, schema = self.reader.as_given(X, y), self.reader.schema

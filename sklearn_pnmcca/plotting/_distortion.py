@@ -1,6 +1,7 @@
 """Each column's learned curve, over a rug of its data."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from sklearn.utils import check_scalar
 from .._data.marginals import Marginal
 from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
 from .._inputs import fitted_model
+from .._io.rows import Rows
 from .._io.views import view_names
 from .._wrappers import unwrap
 from ._common import (
@@ -23,6 +25,8 @@ from ._common import (
 )
 
 N_POINTS = 150
+N_VARIED_ROWS, N_VARIED_POINTS = 100, 40
+MOST_VARIED_COLUMNS = 500  # as trying every column costs their number squared
 
 
 class DistortionDisplay:
@@ -47,6 +51,8 @@ class DistortionDisplay:
         Per panel, the low and high ends of a band around the curve.
     view_names : list of str, default=None
         The views' names, if they have any.
+    ylabel : str, default="undistorted"
+        What the curves show.
 
     Attributes
     ----------
@@ -80,7 +86,9 @@ class DistortionDisplay:
         title: str = "",
         bands: Sequence[np.ndarray] | None = None,
         view_names: Sequence[str] | None = None,
+        ylabel: str = "undistorted",
     ) -> None:
+        self.ylabel = ylabel
         self.curves, self.rugs, self.names, self.views = curves, rugs, names, views
         self.title, self.bands, self.view_names = title, bands, view_names
 
@@ -91,6 +99,7 @@ class DistortionDisplay:
         X: Any,
         y: Any = None,
         *,
+        component: int | None = None,
         columns: Sequence[int | str] | None = None,
         max_columns: int = 10,
         ax: Any = None,
@@ -108,10 +117,16 @@ class DistortionDisplay:
             The columns that ``fit`` saw in ``X``.
         y : array-like of shape (n_samples, n_targets), default=None
             The second view if ``views=None``; without it only the first is drawn.
+        component : int, default=None
+            Draw each column's whole effect on this component of its view, in place of its curve.
+            With ``interactions=True`` that need not be monotone. The line is the mean over the
+            rows, and the band holds 80% of them: it is wide where the effect depends on other
+            columns, as in a product.
         columns : list of int or str, default=None
             The columns to draw, by name or by position in ``X``; those of ``y`` follow.
         max_columns : int, default=10
-            Without `columns`, the most to draw per view: those with the largest loadings.
+            Without `columns`, the most to draw per view: those with the largest loadings, or
+            effects on the `component`.
         ax, n_cols, **line_kw
             As for :meth:`plot`.
 
@@ -125,8 +140,24 @@ class DistortionDisplay:
         n_views = 1 if model.views is None and y is None else len(model.views_)
         shown, labels = _choose_columns(model, n_views, columns, max_columns)
         cells, undistorted = fitted_model(model).curves_at(X, y)
-        curves, rugs = zip(*(_trace(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
-        display = cls(curves=list(curves), rugs=list(rugs), **labels)
+        if component is not None:
+            check_scalar(
+                component, "component", Integral, min_val=0, max_val=model.n_components_ - 1
+            )
+            effect = partial(_whole_effect, model, _some_rows(model, X, y), component)
+            if columns is None and cells.shape[1] <= MOST_VARIED_COLUMNS:
+                sizes = [[effect(i, _deciles(each))[1].std() for i, each in enumerate(cells.T)]]
+                shown, labels = _choose_columns(model, n_views, None, max_columns, np.array(sizes))
+        curves, rugs = map(
+            list, zip(*(_trace(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
+        )
+        if component is not None:
+            points = [a[0, :: a.shape[1] // N_VARIED_POINTS + 1] for a in curves]
+            effects = list(map(effect, shown, points))
+            curves = [np.array([a, mean]) for a, (mean, _) in zip(points, effects, strict=True)]
+            bands = [np.quantile(by_row, [0.1, 0.9], axis=0) for _, by_row in effects]
+            labels |= {"bands": bands, "ylabel": f"effect on component {component}"}
+        display = cls(curves=curves, rugs=rugs, **labels)
         return display.plot(ax, n_cols=n_cols, **line_kw)
 
     @classmethod
@@ -208,14 +239,17 @@ class DistortionDisplay:
             label, inside = view_title(self.views[i], self.view_names), panel.transAxes
             panel.text(0.04, 0.96, label, va="top", size="small", transform=inside, **PLAIN_TEXT)
             if i % n_cols == 0:
-                panel.set_ylabel("undistorted")
+                panel.set_ylabel(self.ylabel)
+        for panel in self.axes_[1:] if self.ylabel != "undistorted" else ():
+            panel.sharey(self.axes_[0])  # so that a small effect looks small
+            panel.autoscale(axis="y")
         if self.title:
             self.axes_[0].set_title(self.title, loc="left", size="medium")
         return self
 
 
 def _choose_columns(
-    model: Any, n_views: int, columns: Any, max_columns: int
+    model: Any, n_views: int, columns: Any, max_columns: int, sizes: np.ndarray | None = None
 ) -> tuple[list[int], dict[str, Any]]:
     """The columns to draw, counted in view order; and the display's arguments that label them."""
     check_scalar(max_columns, "max_columns", Integral, min_val=1)
@@ -229,17 +263,37 @@ def _choose_columns(
     names, has_curve = schema.column_names[: len(views)], np.isnan(schema.indicated[: len(views)])
     if columns is None:
         shown: list[int] = []
-        loadings = np.hstack(model.loadings_)
+        kind = "loadings" if sizes is None else "effects"
+        loadings = np.hstack(model.loadings_) if sizes is None else sizes
         for own in (np.flatnonzero((views == view) & has_curve) for view in range(n_views)):
             shown += own[strongest(loadings[:, own], max_columns)].tolist() if len(own) else []
         if not shown:
             raise ValueError("Every column is a category, which has no curve. Use LoadingsDisplay.")
         if len(shown) < has_curve.sum():
-            title = f"The {len(shown)} of {has_curve.sum()} columns with the largest loadings"
+            title = f"The {len(shown)} of {has_curve.sum()} columns with the largest {kind}"
     else:
         shown = _find_columns(columns, names, schema.positions[: len(views)].tolist())
     labels = {"names": [names[i] for i in shown], "views": views[shown].tolist(), "title": title}
     return shown, labels | {"view_names": view_names(model.views)}
+
+
+def _some_rows(model: Any, X: Any, y: Any) -> Rows:
+    table = fitted_model(model).reader.read(X, y)
+    return table.take(np.arange(0, table.n_rows, table.n_rows // N_VARIED_ROWS + 1)).load()
+
+
+def _deciles(cells: np.ndarray) -> np.ndarray:
+    seen = cells[~np.isnan(cells)]
+    return np.quantile(seen, [0.1, 0.5, 0.9]) if len(seen) else np.zeros(1)
+
+
+def _whole_effect(
+    model: Any, rows: Rows, component: int, column: int, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over the rows, and each row's, about its own mean."""
+    by_row = fitted_model(model).whole_effect(rows, column, values)[..., component]
+    by_row = by_row - by_row.mean(axis=1, keepdims=True)
+    return by_row.mean(axis=0), by_row
 
 
 def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[int]:
