@@ -4,12 +4,15 @@ from . import datasets, inspection, metrics, plotting
 from ._gradkcca.estimator import GradKCCA
 from ._io.stacking import stack_views
 from ._pnmcca.estimator import PostNonlinearCCA
+from ._supervised.estimator import PostNonlinearClassifier, PostNonlinearRegressor
 
 __version__ = "0.2.0"
 
 __all__ = [
     "GradKCCA",
     "PostNonlinearCCA",
+    "PostNonlinearClassifier",
+    "PostNonlinearRegressor",
     "datasets",
     "inspection",
     "metrics",

@@ -53,7 +53,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
             each view's own components. Dask input gives a lazy array.
         """
         embedding = self._reader_of(X).read(X).map(self._model.embedding, self._n_features_out)
-        return self._for_output(_fill_absent_rows(embedding, count_them=True), X)
+        return self._for_output(fill_absent_rows(embedding, count_them=True), X)
 
     def transform_views(
         self, X: Any, y: Any = None, *, fill_value: float = 0.0, as_frame: bool = False
@@ -77,7 +77,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
             One per view given.
         """
         check_is_fitted(self)
-        filled = (_fill_absent_rows(each, fill_value) for each in self._split(self._embed(X, y)))
+        filled = (fill_absent_rows(each, fill_value) for each in self._split(self._embed(X, y)))
         return [labelled(each, self._component_names, X, as_frame) for each in filled]
 
     def transform_view(self, X_view: Any, view: int | str, *, as_frame: bool = False) -> Any:
@@ -101,7 +101,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         view = view_index(view, self.view_names_)
         embed = partial(self._model.projection.embed_views, [view])
         embedding = self._model.reader.read_view(X_view, view).map(embed, self.n_components_)
-        embedding = _fill_absent_rows(embedding, count_them=True)
+        embedding = fill_absent_rows(embedding, count_them=True)
         return labelled(embedding, self._component_names, X_view, as_frame)
 
     def correlations(
@@ -156,7 +156,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
             check_indexes_match([X, y, sample_weight], ["X", "y", "sample_weight"], together=False)
             truth = read_truth(y, self._fewest_components)
             shared = self._reader_of(X).read(X).map(self._model.shared, self.n_components_)
-            embedding = _fill_absent_rows(np.asarray(shared), count_them=True)
+            embedding = fill_absent_rows(np.asarray(shared), count_them=True)
             leading = embedding[:, : truth.shape[1]]  # "auto" may have found more
             return -subspace_distance(truth, leading, sample_weight=sample_weight)
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
@@ -212,11 +212,11 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         return tags
 
 
-def _fill_absent_rows(
+def fill_absent_rows(
     embedding: Any, fill_value: float = 0.0, count_them: bool = False, block_info: Any = None
 ) -> Any:
     if is_lazy(embedding):
-        return embedding.map_blocks(_fill_absent_rows, fill_value, count_them, meta=embedding._meta)
+        return embedding.map_blocks(fill_absent_rows, fill_value, count_them, meta=embedding._meta)
     absent = np.isnan(embedding[:, 0])
     if not absent.any():
         return embedding

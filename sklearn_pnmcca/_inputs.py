@@ -104,6 +104,9 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _fit(self, spec: Any, data: TrainingSet) -> None:
         """Set `_model` and the fitted attributes."""
 
+    def _complete(self) -> None:
+        """Whatever a refit in the bootstrap can do without."""
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn what the views share.
 
@@ -129,6 +132,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         self._validate_params()
         draft = self._draft()
         draft._fit(*draft._prepare(X, y, sample_weight, groups))
+        draft._complete()
         self.__dict__ = draft.__dict__
         return self
 
@@ -137,50 +141,68 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         schema, table, splitter = self._read_training_table(X, y, sample_weight, groups)
         plan = Plan(table.n_rows, table.n_columns, tuple(filter(None, schema.n_levels)))
         spec = self._specify(schema, as_columns(X, "X"), plan)
-        summary = summarise_table(table, plan.n_sampled, self.outliers == "keep", self.block_size)
-        cleaning = self._learn_cleaning(schema, table, summary, plan)
-        self.views_, self.n_samples_used_ = schema.views, summary.n_rows_used
-        self.block_size_ = 1 if splitter.is_given else summary.block_size
-        return spec, TrainingSet(
+        data = self._summarised(
+            schema, table, splitter, plan, self.block_size, self._fewest_components
+        )
+        self.views_, self.n_samples_used_ = schema.views, data.summary.n_rows_used
+        self.block_size_ = 1 if splitter.is_given else data.summary.block_size
+        return spec, data
+
+    def _summarised(
+        self,
+        schema: Schema,
+        table: Table,
+        splitter: Splitter,
+        plan: Plan,
+        block_size: int | str,
+        n_components: int,
+    ) -> TrainingSet:
+        summary = summarise_table(table, plan.n_sampled, self.outliers == "keep", block_size)
+        cleaning = self._learn_cleaning(schema, table, summary, plan, n_components)
+        return TrainingSet(
             Reader(schema, cleaning, table.allow_nan),
             table.cleaned(cleaning.in_training),
             summary,
-            replace(splitter, block_size=summary.block_size),
+            replace(splitter, block_size=summary.block_size, n_classes=schema.n_classes),
             replace(plan, n_effects=count_effects(cleaning.terms)),
         )
 
-    def _read_training_table(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any
-    ) -> tuple[Schema, Table, Splitter]:
-        columns = as_columns(X, "X", min_rows=2)
+    def _schema_of(self, X: Any, y: Any) -> tuple[Schema, Any]:
+        """Of X as `as_columns` gives it; and y as it is then read."""
         try:
-            validate_data(self, header(columns), y, skip_check_array=True)
+            validate_data(self, header(X), y, skip_check_array=True)
         except ValueError as error:
             if y is None and self.views is None:
                 raise ValueError(f"{error} {BOTH_FORMS}") from error
             raise
         second = as_columns(y, "y", allow_1d=True) if self.views is None else None
-        schema = Schema.of(self.views, columns, second, self.covariates)
+        return Schema.of(self.views, X, second, self.covariates), y
+
+    def _read_training_table(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> tuple[Schema, Table, Splitter]:
+        columns = as_columns(X, "X", min_rows=2)
+        schema, y = self._schema_of(columns, y)
         table = read_table(schema, columns, y, allow_nan=get_tags(self).input_tags.allow_nan)
         names = ["X", "sample_weight", "groups"]
         check_indexes_match([X, sample_weight, groups], names, together=False)
-        n_rows, labels = table.n_rows, None if self.views is None else y
+        n_rows, labels = table.n_rows, y if schema.n_classes or not schema.y_is_view else None
         groups = read_groups(groups, n_rows)
         table = replace(table, units=groups).weighted(read_weights(sample_weight, n_rows))
         check_shape(table, self._fewest_components)
         return schema, table, Splitter(self.cv, n_rows, groups, labels, table.row_numbers)
 
     def _learn_cleaning(
-        self, schema: Schema, table: Table, summary: DataSummary, plan: Plan
+        self, schema: Schema, table: Table, summary: DataSummary, plan: Plan, n_components: int
     ) -> Cleaning:
         """Also check the summary, and give its rows their basis."""
-        check_summary(table, summary, self._fewest_components)
+        check_summary(table, summary, n_components)
         warn_of_summary(table, summary)
         screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
         if self.outliers == "auto":
             screen.learn_views(summary.rows, plan)
         terms = choose_terms(summary.rows, schema.n_levels)
-        check_terms(terms, table, self._fewest_components)
+        check_terms(terms, table, n_components)
         summary.rows = with_basis(terms, summary.rows)
         check_something_is_left(summary.rows, ~summary.is_constant, table)
         return Cleaning(summary.bounds, screen, terms, summary.constants)

@@ -137,7 +137,9 @@ def _cleared(
             if len(rows := np.flatnonzero(present[view] & (n_others > 0))) < N_PARTS:
                 continue
             others = ((earlier.sum(axis=0) - earlier[view])[:, rows] / n_others[rows]).T
-            terms = np.hstack([others, bends(others[:, :N_BENT])]) if of_bends else others
+            terms = np.hstack([others, _bends(others[:, :N_BENT])]) if of_bends else others
+            if fold.loadings is None:  # a kernel can bend a view's own components at will
+                terms = np.hstack([terms, _bends(earlier[view][:N_BENT, rows].T)])
             target, weights = whole[view, start + rows], fold.weights[rows]
             units = np.unique(fold.units[rows], return_inverse=True)[1]
             part = (units if units.any() else np.arange(len(rows))) % N_PARTS
@@ -148,7 +150,7 @@ def _cleared(
     return left[..., errors.argmin()]
 
 
-def bends(columns: np.ndarray) -> np.ndarray:
+def _bends(columns: np.ndarray) -> np.ndarray:
     """A cubic in all of them, and bumps along each."""
     scores = ndtri(rankdata(columns, axis=0) / (len(columns) + 1))
     reach = -float(ndtri(1 / (len(columns) + 1)))

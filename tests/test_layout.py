@@ -20,6 +20,7 @@ LAYERS = [
     ["_inputs"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],
+    ["_supervised"],
     ["inspection"],
     ["plotting"],
 ]

@@ -35,7 +35,7 @@ class Constants:
                 found.values[column] = float(np.r_[marginal.values, 0.0][0])
         if indicated is None:
             return found
-        for first in np.flatnonzero((indicated == 0) & ~is_scant).tolist():
+        for first in np.flatnonzero((indicated == 0) & ~is_scant[: len(indicated)]).tolist():
             n_levels = np.argmin(np.r_[indicated[first + 1 :] > 0, False]) + 1
             counts = np.array([np.dot(*marginals[first + level]) for level in range(n_levels)])
             is_rare = counts < min(FEW_ROWS, RARE_SHARE * counts.sum())

@@ -35,6 +35,7 @@ class Splitter:
     labels: Any = None  # for a stratified splitter
     row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
     block_size: int = 1  # above 1, the units are blocks, numbered in time
+    n_classes: int = 0  # if the last columns indicate classes, which the folds then share out
 
     def __post_init__(self) -> None:
         if isinstance(self.cv, Iterator):  # several stages ask for the folds
@@ -55,7 +56,7 @@ class Splitter:
 
     @property
     def goes_forward(self) -> bool:
-        return self.is_series and not self.is_given
+        return self.is_series and not (self.is_given or self.n_classes)
 
     def folds(self, rows: Rows, min_rows: int) -> list[Split]:
         """Those on which settings are judged; none if the rows are too few."""
@@ -74,7 +75,7 @@ class Splitter:
         cv = self.cv or None
         if len(rows.cells) < FEW_ROWS and not self.is_series:
             cv = min(MANY_FOLDS, rows.unit_numbers.max() + 1)
-        return Splitter(cv, block_size=self.block_size).folds(rows, 1)
+        return Splitter(cv, block_size=self.block_size, n_classes=self.n_classes).folds(rows, 1)
 
     def later_spans(self, rows: Rows) -> list[Split]:
         """The spans of a series, each with the rows before it. Each lies within one fold."""
@@ -102,6 +103,10 @@ class Splitter:
                 f"All rows are in one {kind}, so none can be held out, and automatic settings "
                 f"keep their first guess. {remedy}."
             )
+        if self.n_classes:  # every row is held out once, as a small class has none to spare
+            by_row = self._stratified(rows, max(count, 1), rng)
+            masks = [np.array([by_row != each, by_row == each]) for each in np.unique(by_row)]
+            return [each for each in masks if each[0].sum() >= min_rows]
         if self.is_series:
             fold = _spans(np.arange(units.max() + 1), count) % max(count, 1)
         else:
@@ -115,6 +120,17 @@ class Splitter:
         for train, test in masks if self.is_series else ():
             train &= ~_near(rows.positions, rows.positions[test], self.block_size // 4)
         return [each for each in masks if each[0].sum() >= min_rows]
+
+    def _stratified(self, rows: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Each row's fold. A series is cut within each class, as a block may hold all of one."""
+        indicators, units = rows.cells[:, -self.n_classes :], rows.unit_numbers
+        if self.is_series:
+            order, classes = np.argsort(rows.positions), indicators.argmax(axis=1)
+            before = (indicators[order].cumsum(axis=0) - 1)[np.argsort(order), classes]
+            fold = before * count // indicators.sum(axis=0)[classes]
+            return fold.astype(int)[originals(rows.cells.T)]
+        classes = np.array([np.bincount(units, each) for each in indicators.T]).argmax(axis=0)
+        return (np.argsort(np.lexsort([rng.permutation(len(classes)), classes])) % count)[units]
 
     def _given(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
         numbers = rows.positions if self.row_numbers is None else self.row_numbers[rows.positions]

@@ -90,7 +90,9 @@ def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table
 
         kind = DaskTable
     labels, indicated = schema.describe_columns(), schema.indicated if schema.unordered else None
-    return kind(sources, schema.widths, labels, schema.view_labels, allow_nan, indicated)
+    return kind(
+        sources, schema.widths, labels, schema.view_labels, allow_nan, indicated, schema.n_classes
+    )
 
 
 def read_truth(y: Any, n_components: int) -> np.ndarray:

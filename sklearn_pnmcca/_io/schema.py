@@ -27,13 +27,19 @@ class Schema:
     x_levels: dict[int, list[str]] = field(default_factory=dict)  # by the column's position
     y_levels: dict[int, list[str]] = field(default_factory=dict)
     unordered: list[int] = field(default_factory=list)  # the views' columns that become indicators
+    n_classes: int = 0  # if y is a classifier's labels, whose indicators then come last
 
     @classmethod
-    def of(cls, views: Any, X: Any, y: Any, covariates: Any = None) -> Self:
-        """From an estimator's parameters, and X and y as `as_columns` gives them."""
+    def of(
+        cls, views: Any, X: Any, y: Any, covariates: Any = None, first: list[int] | None = None
+    ) -> Self:
+        """From an estimator's parameters, and X and y as `as_columns` gives them.
+
+        With `views=None`, the `first` view is all of X unless its columns are given.
+        """
         adjusted, n_inputs = resolve_covariates(covariates, X), n_columns(X)
         if views is None:
-            in_x = [column for column in range(n_inputs) if column not in adjusted]
+            in_x = first or [column for column in range(n_inputs) if column not in adjusted]
             if not in_x:
                 raise ValueError("Every column of X is a covariate, so the first view is empty.")
             resolved = [in_x, [n_inputs + column for column in range(n_columns(y))]]

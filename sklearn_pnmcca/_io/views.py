@@ -35,13 +35,16 @@ def resolve_covariates(covariates: Any, X: Any) -> list[int]:
     return list(dict.fromkeys(select(covariates, X, "covariates")))
 
 
-def resolve_views(views: Any, X: Any, covariates: Sequence[int] = ()) -> list[list[int]]:
+def resolve_views(
+    views: Any, X: Any, covariates: Sequence[int] = (), least: int = 2
+) -> list[list[int]]:
     """Each view's column indices, from a number of views, their widths, or column selectors."""
     free = np.delete(np.arange(n_columns(X)), list(covariates))
     n_views = views if isinstance(views, Integral) else len(views)
-    if n_views < 2:
+    if n_views < least:
+        needed = "two views are" if least > 1 else "one is"
         raise ValueError(
-            f"views={views!r} gives {n_views} view(s), but at least two views are needed. "
+            f"views={views!r} gives {n_views} view(s), but at least {needed} needed. "
             "Give one entry per view, or leave views=None and pass the second view as y."
         )
     names = view_names(views)

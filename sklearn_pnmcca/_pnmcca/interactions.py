@@ -22,7 +22,7 @@ from .._diagnostics import HeldOut
 from .._inputs import TrainingSet
 from .._io.rows import Rows
 from .._linalg import principal_axes, unit_columns, view_slices
-from .._novelty import N_BENT, Embedded, bends, count_new
+from .._novelty import N_BENT, Embedded, count_new
 from .._selection import Verdict
 from .criterion import judge
 from .kernel import Interaction, Kernel
@@ -108,10 +108,11 @@ class _Problem:
         values, roots = self.features.values[self.train], self.features.roots[self.train, None]
         cleared = np.zeros((len(self.gram), 0))
         if count := start.weights.shape[1]:
-            earlier = values @ start.weights / roots / len(self.spans)
-            # Only a kernel clears all the bends that a kernel could find.
-            kernel = Kernel.fit(earlier, min(CLEARING_LANDMARKS * count, len(earlier) // 4))
-            terms = np.c_[earlier, bends(earlier[:, :N_BENT]), kernel.features(earlier)]
+            # Only a kernel clears all the bends that a kernel could find; and only each view's own
+            # components do, as it estimates a bend through their noise.
+            size = min(CLEARING_LANDMARKS * count, len(values) // (3 * len(self.spans)))
+            earlier = [values[:, span] @ start.weights[span] / roots for span in self.spans]
+            terms = np.hstack(earlier + [Kernel.fit(a, size).features(a) for a in earlier])
             white = principal_axes(unit_columns(terms, roots[:, 0] ** 2))[0]
             cleared = values.T @ white / np.sqrt(self.weight)
         proposal = self._cca([PROPOSING_RIDGE] * len(self.spans), 1, cleared)
@@ -243,7 +244,7 @@ def _choose(folds: _Folds, choice: Choice, most: int) -> tuple[_Recipe, list[np.
     """None unless it clearly beats the linear components, or has more of them."""
     problems, n_views = folds.problems, len(folds.spans)
     linear = [problem.linear(choice.n_components) for problem in problems]
-    n_real = count = choice.n_real or 0
+    n_real = count = choice.n_real
     starts = [_Start(each[:, :n_real], {}) for each in linear]
     while count < most:
         proposed = list(map(_Problem.with_proposal, problems, starts))

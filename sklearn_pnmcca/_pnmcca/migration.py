@@ -17,7 +17,7 @@ from .._persistence import State
 from .curves import Curves
 from .model import JointEmbedding, Model
 from .prediction.evidence import Evidence, Fold
-from .prediction.predictor import Regressions
+from .prediction.predictor import Conditional, Regressions
 from .prediction.regression import Regression
 from .prediction.ridge import Ridge
 from .prediction.scales import UNDISTORTED, Scales
@@ -109,7 +109,7 @@ def _converted(
     limits, inverse = np.where(low < high, by_sign, low), _models(saved["inverse"], ("curved",), [])
     known, steps = np.eye(len(order))[order], 1.0 * is_ordered
     return Regressions(
-        table, False, known, limits, steps, means, spreads, inverse, [None] * len(means)
+        table, False, known, limits, steps, list(map(Conditional, means, spreads)), inverse
     )
 
 

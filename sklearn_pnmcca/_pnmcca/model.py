@@ -86,7 +86,7 @@ class Model(FittedModel[Projection]):
     """Many fits never predict, so the regressions wait until they are used or saved."""
 
     joint: JointEmbedding | None
-    regressions: Regressions | Evidence
+    regressions: Regressions | Evidence | None  # None in a model that is only inspected
 
     @property
     def embedding(self) -> Callable[[Rows], np.ndarray]:
@@ -103,6 +103,7 @@ class Model(FittedModel[Projection]):
         if isinstance(regressions := self.regressions, Evidence):
             regressions = Regressions.fit(self.projection, regressions, self.embedding)
             self.regressions = regressions
+        assert regressions is not None
         return regressions
 
     def embed_apart(self, rows: Rows) -> list[np.ndarray]:

@@ -29,7 +29,7 @@ class Choice:
     """What is settled before the final training, and what held-out rows showed on the way."""
 
     n_components: int
-    n_real: int | None = None  # those that are real and new on held-out rows, if that was asked
+    n_real: int = 0  # those that are real and new on held-out rows; all, where that needs no test
     ridge: float  # for B
     reweighting: Reweighting
     reported: dict[str, Any]  # the settings as the parameters that ask for them

@@ -1,33 +1,66 @@
 """What a prediction of some columns reads of the others, whose cells may be missing or far out."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from ..._data.contradictions import LEEWAY
 from ..._io.rows import Rows
+from ..curves import Curves
+from ..kernel import Kernel
 from ..projection import FAR_OUTSIDE, Projection
-from .regression import Features
+from .evidence import Check, Evidence, Selected
+from .regression import Features, HeldOut, Sample
 from .scales import Scales
 
 
+@dataclass
 class Conditioning:
-    """For the columns in `span`."""
+    projection: Projection
+    scales: Scales
+    span: slice  # the columns that are predicted
+    read: np.ndarray
+    only_adjusts: bool = (
+        False  # whether covariates are taken out of the columns, and predict nothing
+    )
 
-    def __init__(self, projection: Projection, scales: Scales, span: slice) -> None:
-        self.projection, self.scales, self.span = projection, scales, span
-        self.read = np.delete(np.arange(len(scales.low)), span)
+    @classmethod
+    def on_the_rest(
+        cls, projection: Projection, scales: Scales, span: slice, only_adjusts: bool
+    ) -> Self:
+        return cls(
+            projection, scales, span, np.delete(np.arange(len(scales.low)), span), only_adjusts
+        )
+
+    def prepared(self, block: Rows) -> Rows:
+        """Completed; and if covariates only adjust, as they would be at their average effect."""
+        block = self._completed(block)
+        if not self.only_adjusts or block.basis is None:
+            return block
+        undistorted, cells = self.scales.undistorted(block.cells), block.cells.copy()
+        adjusted = self.scales.distorted(undistorted - self.projection.curves.effect(block))
+        cells[:, self.read] += (adjusted - self.scales.distorted(undistorted))[:, self.read]
+        return block._replace(cells=cells, basis=None)
+
+    def of_new_rows(self, block: Rows, known: np.ndarray, kernel: Kernel | None) -> Features:
+        rows = self._reined_in(self.prepared(block))
+        features = self.features(self.scales, rows, known)
+        return features | ({"kernel": kernel.features(self.for_kernel(rows))} if kernel else {})
 
     def features(self, scales: Scales, rows: Rows, known: np.ndarray) -> Features:
-        """Of completed rows. `known` maps the covariates' basis to features."""
+        """Of prepared rows. `known` maps the covariates' basis to features."""
         by_kind = scales.features(rows.cells).items()
-        features = {kind: np.delete(each, self.span, axis=1) for kind, each in by_kind}
+        features = {kind: each[:, self.read] for kind, each in by_kind}
         return features if rows.basis is None else features | {"known": rows.basis @ known}
 
     def for_kernel(self, rows: Rows) -> np.ndarray:
-        """The adjusted columns of completed rows."""
+        """The adjusted columns of prepared rows."""
         columns = self.scales.features(rows.cells)["curved"] - self.projection.curves.effect(rows)
         return columns[:, self.read]
 
-    def completed(self, block: Rows) -> Rows:
+    def _completed(self, block: Rows) -> Rows:
         """With the other views' gaps filled from one another, in the rows that have any of them."""
         read = self.read
         gaps = np.zeros(block.cells.shape, dtype=bool)
@@ -42,7 +75,7 @@ class Conditioning:
             np.where(gaps, self.scales.distorted(adjusted + effect), block.cells)
         )
 
-    def reined_in(self, block: Rows) -> Rows:
+    def _reined_in(self, block: Rows) -> Rows:
         """A cell counts as far out of range only if the cells that resemble it are, too."""
         read = self.read
         beyond = self.scales.scores_beyond(block.cells)[:, read]
@@ -66,3 +99,39 @@ class Conditioning:
             return np.zeros((1, 1))
         variances = self.projection.gaussian.variances_given_others(gaps, self.span)
         return (variances[:-1] - variances[-1]).clip(min=0)
+
+
+class Learning:
+    """The regressions of one conditioning on each fold, and the sample for the final ones."""
+
+    def __init__(self, evidence: Evidence, given: Conditioning) -> None:
+        self.evidence, self.given, self.rows = evidence, given, given.prepared(evidence.rows)
+        gaps = np.isnan(evidence.rows.cells)
+        self.seen = ~gaps[:, given.span] & ~gaps[:, given.read].all(axis=1, keepdims=True)
+        self.usable = np.flatnonzero(self.seen.any(axis=1))
+        self.kernel, self._smooth = self._with_kernel(lambda: given.for_kernel(self.rows))
+        self._samples: dict[tuple[Curves | None, Selected | None], Sample] = {}
+
+    def on(self, checks: Sequence[Check]) -> list[HeldOut]:
+        return [HeldOut.of(each, self.sample(*each.fold[1:])) for each in checks]
+
+    def sample(self, curves: Curves | None = None, selected: Selected | None = None) -> Sample:
+        if (key := (curves, selected)) in self._samples:
+            return self._samples[key]
+        rows, span = self.rows, self.given.span
+        scales = Scales(curves, self.evidence.table) if curves else self.given.scales
+        if selected is None:
+            features = self.given.features(scales, rows, scales.curves.effects) | self._smooth
+        else:
+            features = selected.features | self._with_kernel(lambda: selected.features["curved"])[1]
+        targets = scales.straight(rows.cells)[:, span], scales.undistorted(rows.cells)[:, span]
+        sample = Sample(
+            features, *targets, scales.bend(span), rows.relative_weights, rows.unit_numbers
+        )
+        return self._samples.setdefault(key, sample)
+
+    def _with_kernel(self, columns: Callable[[], np.ndarray]) -> tuple[Kernel | None, Features]:
+        if not self.evidence.n_landmarks:
+            return None, {}
+        kernel = Kernel.fit((values := columns())[self.usable], self.evidence.n_landmarks)
+        return kernel, {"kernel": kernel.features(values)}

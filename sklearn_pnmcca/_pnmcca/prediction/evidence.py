@@ -19,18 +19,24 @@ LEAST_TRAINING = 0.2  # of a column's values; a fold with less would judge anoth
 ENOUGH_VALUES = 20
 
 
+@dataclass(eq=False)
+class Selected:
+    features: dict[str, np.ndarray]  # of every row, by kind
+
+
 class Fold(NamedTuple):
     """A split of the summary's paired rows, and the curves that its training rows gave."""
 
     split: Split
     curves: Curves | None = None  # None for those of the final fit
+    selected: Selected | None = None  # if it has chosen other columns to read
 
 
 class Check(NamedTuple):
     """A fold, and the columns that it judges. What one side of it chooses is tried on the other."""
 
     split: Split
-    curves: Curves | None
+    fold: Fold
     columns: np.ndarray
     sides: np.ndarray  # of the held-out rows
 
@@ -47,6 +53,9 @@ class Evidence:
     folds: Sequence[Fold]
     curves: Curves  # of the final fit
     n_landmarks: int = 0  # above 0 with interactions
+    only_adjusts: bool = (
+        False  # whether covariates are taken out of the columns, and predict nothing
+    )
 
     @classmethod
     def of(
@@ -61,6 +70,14 @@ class Evidence:
         """`seen` marks the targets, (n_rows, n_targets), that can be learnt from."""
         return list(_first_that_serves([self._units, self._single_rows], seen))
 
+    def for_classes(self, seen: np.ndarray) -> list[Check]:
+        """Every fold judges every class, however few rows it has."""
+        used, columns = seen.sum(axis=1) > 0, np.ones(seen.shape[1], dtype=bool)
+        folds, sides = (self._units if self.folds else self._single_rows)()
+        splits = [Split._make(part[used[part]] for part in fold.split) for fold in folds]
+        pairs = zip(splits, folds, strict=True)
+        return [Check(a, b, columns, sides[a.test]) for a, b in pairs if min(map(len, a))]
+
     def for_errors(self, seen: np.ndarray) -> list[Check]:
         """A series is judged by its later spans. None if these would be the same as `for_means`."""
         if not self.splitter.goes_forward:
@@ -72,25 +89,30 @@ class Evidence:
 
     @cached_property
     def _ready_folds(self) -> list[Fold]:
-        return [self._ready(*fold) for fold in self.folds]
+        return list(map(self._ready, self.folds))
 
-    def _ready(self, split: Split, curves: Curves | None = None) -> Fold:
+    def _ready(self, fold: Fold) -> Fold:
         """With curves on one scale for all folds, and effects that have seen no held-out row."""
+        split, curves, _ = fold
         curves = curves and standardised(curves, self.rows)
-        if self.rows.basis is not None:
+        if self.rows.basis is not None and not self.only_adjusts:
             curves = (curves or self.curves).readjusted(self.rows.take(split.train))
-        return Fold(split, curves)
+        return fold._replace(curves=curves)
 
     def _later_spans(self) -> tuple[Sequence[Fold], np.ndarray]:
         folds, sides = self._units()
         spans = self.splitter.later_spans(self.rows)
-        return [Fold(a, b.curves) for a in spans for b in folds if a.test[0] in b.split.test], sides
+        return [
+            b._replace(split=a) for a in spans for b in folds if a.test[0] in b.split.test
+        ], sides
 
     def _single_rows(self) -> tuple[Sequence[Fold], np.ndarray]:
         """The last resort, for a column whose values lie nearly all in one unit."""
         places = np.arange(len(self.rows.cells))
         rows = with_units(self.rows._replace(positions=places, units=None), 1)[0]
-        return list(map(self._ready, Splitter().for_errors(rows))), Splitter().halves(rows)
+        return [self._ready(Fold(each)) for each in Splitter().for_errors(rows)], Splitter().halves(
+            rows
+        )
 
 
 def _first_that_serves(tiers: Sequence[Tier], seen: np.ndarray) -> Iterator[Check]:
@@ -101,7 +123,7 @@ def _first_that_serves(tiers: Sequence[Tier], seen: np.ndarray) -> Iterator[Chec
         if not waiting.any():
             return
         folds, sides = tier()
-        splits = [Split._make(part[used[part]] for part in split) for split, _ in folds]
+        splits = [Split._make(part[used[part]] for part in fold.split) for fold in folds]
         able = [seen[train].sum(axis=0) >= LEAST_TRAINING * counts for train, _ in splits]
         n_held_out = sum(seen[b].sum(axis=0) * a for a, (_, b) in zip(able, splits, strict=True))
         served = waiting & (
@@ -109,5 +131,5 @@ def _first_that_serves(tiers: Sequence[Tier], seen: np.ndarray) -> Iterator[Chec
         )
         for split, fold, columns in zip(splits, folds, able, strict=True):
             if seen[split.test][:, columns & served].any():
-                yield Check(split, fold.curves, columns & served, sides[split.test])
+                yield Check(split, fold, columns & served, sides[split.test])
         waiting &= ~served

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,10 +12,9 @@ from ..._io.rows import Rows
 from ..._linalg import LARGEST, with_products
 from ..._persistence import saved
 from ..._runtime import in_threads
-from ..curves import Curves
 from ..kernel import Kernel
 from ..projection import Projection
-from .conditioning import Conditioning
+from .conditioning import Conditioning, Learning
 from .evidence import Evidence
 from .regression import Features, HeldOut, Regression, Sample, Tuning, cross_fitted, mean_of
 from .scales import Scales, crowded_ends, limits_of, short_tails, steps_of
@@ -25,68 +24,64 @@ EVERY = slice(None)
 
 
 @saved
+class Conditional:
+    """One view's distribution given the others."""
+
+    means: list[Regression]
+    spread: Spread
+    kernel: Kernel | None = None  # of the others' columns
+
+    @classmethod
+    def fit(cls, evidence: Evidence, given: Conditioning) -> tuple[Self, np.ndarray]:
+        """Also `Tuning.keeps_up`."""
+        learning = Learning(evidence, given)
+        folds = learning.on(evidence.for_means(learning.seen))
+        checks = learning.on(evidence.for_errors(learning.seen))
+        checked, observed, predicted = cross_fitted(folds, checks or folds)
+        unseen, tuning = evidence.rows.take(checked), Tuning.of(folds)
+        lines, blur = given.scales.lines(given.span), given.blur(unseen)
+        spread = Spread.fit(lines, predicted, unseen.with_cells(observed), blur)
+        means = tuning.solve(learning.sample(), learning.usable)
+        kernel = learning.kernel if any("kernel" in each.reads for each in means) else None
+        return cls(means, spread, kernel), tuning.keeps_up
+
+
+@saved
 class Regressions:
     table: NormalScores  # for the `Scales`, as is the next
     extended: bool
     known: np.ndarray  # covariates are read by their effects, so that many levels cost little
     limits: np.ndarray  # (2, n_columns)
     steps: np.ndarray  # between a column's possible values; 0 if it is continuous
-    means: list[list[Regression]]  # per view
-    spreads: list[Spread]
+    views: list[Conditional]  # of the last views; of all, unless the last is an outcome
     inverse: list[Regression]  # from the embedding to all columns
-    kernels: list[Kernel | None]  # per view, of the others' columns
+    only_adjusts: bool = False
 
     @classmethod
     def fit(
-        cls, projection: Projection, evidence: Evidence, embed: Callable[[Rows], np.ndarray]
+        cls, projection: Projection, evidence: Evidence, embed: Callable[[Rows], np.ndarray] | None
     ) -> Self:
-        scales = Scales(projection.curves, evidence.table)
-        givens = (Conditioning(projection, scales, span) for span in projection.spans)
-        jobs: list[Callable] = [partial(_fit_view, evidence, each) for each in givens]
-        jobs.append(partial(_fit_inverse, evidence, projection, scales, embed))
+        """Without `embed`, only the last view is predicted."""
+        scales, spans = Scales(projection.curves, evidence.table), projection.spans
+        givens = [
+            Conditioning.on_the_rest(projection, scales, span, evidence.only_adjusts)
+            for span in (spans if embed else spans[-1:])
+        ]
+        jobs: list[Callable] = [partial(Conditional.fit, evidence, each) for each in givens]
+        jobs.append(partial(_fit_inverse, evidence, projection, scales, embed) if embed else list)
         *views, inverse = in_threads(operator.call, jobs, evidence.rows.cells.size)
-        means, spreads, kernels, keeps_up = map(list, zip(*views, strict=True))
         # Evenly spread values, as of a calibration, have short tails and yet no bound.
-        is_bound = short_tails(evidence.table) & ~np.hstack(keeps_up)
+        is_bound = short_tails(evidence.table)
+        for given, (_, keeps_up) in zip(givens, views, strict=True):
+            is_bound[:, given.span] &= ~keeps_up
         is_binary = np.array([len(each.values) == 2 for each in evidence.marginals])
-        is_bound |= crowded_ends(evidence.marginals) | is_binary
-        limits = limits_of(evidence.table.ends, is_bound)
-        known, steps = projection.curves.effects, steps_of(evidence.marginals)
-        return cls(evidence.table, True, known, limits, steps, means, spreads, inverse, kernels)
-
-
-def _fit_view(
-    evidence: Evidence, given: Conditioning
-) -> tuple[list[Regression], Spread, Kernel | None, np.ndarray]:
-    gaps, rows, span = np.isnan(evidence.rows.cells), given.completed(evidence.rows), given.span
-    seen = ~gaps[:, span] & ~gaps[:, given.read].all(axis=1, keepdims=True)
-
-    usable, kernel, with_kernel = np.flatnonzero(seen.any(axis=1)), None, {}
-    if evidence.n_landmarks:
-        columns = given.for_kernel(rows)
-        kernel = Kernel.fit(columns[usable], evidence.n_landmarks)
-        with_kernel = {"kernel": kernel.features(columns)}
-
-    @cache
-    def sample(curves: Curves | None) -> Sample:
-        scales = Scales(curves, evidence.table) if curves else given.scales
-        targets = scales.straight(rows.cells)[:, span], scales.undistorted(rows.cells)[:, span]
-        features = given.features(scales, rows, scales.curves.effects) | with_kernel
-        return Sample(
-            features, *targets, scales.bend(span), rows.relative_weights, rows.unit_numbers
+        limits = limits_of(
+            evidence.table.ends, is_bound | crowded_ends(evidence.marginals) | is_binary
         )
-
-    folds, checks = (
-        [HeldOut.of(check, sample(check.curves)) for check in each]
-        for each in (evidence.for_means(seen), evidence.for_errors(seen))
-    )
-    checked, observed, predicted = cross_fitted(folds, checks or folds)
-    unseen, tuning = evidence.rows.take(checked), Tuning.of(folds)
-    lines, blur = given.scales.lines(span), given.blur(unseen)
-    spread = Spread.fit(lines, predicted, unseen.with_cells(observed), blur)
-    means = tuning.solve(sample(None), usable)
-    is_used = any("kernel" in each.reads for each in means)
-    return means, spread, kernel if is_used else None, tuning.keeps_up
+        parts = projection.curves.effects, limits, steps_of(evidence.marginals)
+        return cls(
+            evidence.table, True, *parts, [a for a, _ in views], inverse, evidence.only_adjusts
+        )
 
 
 def _fit_inverse(
@@ -175,17 +170,23 @@ class Predictor:
         """The mean, and then the quantiles."""
         span = self.projection.spans[view]
         mean = self._mean(view, block).clip(*self.scales.straight(self.fitted.limits)[:, span])
-        blur = Conditioning(self.projection, self.scales, span).blur(block)
-        quantiles = self.fitted.spreads[view].quantiles(self.scales.lines(span), mean, blur, levels)
+        given, conditional = self._given(view)
+        quantiles = conditional.spread.quantiles(
+            self.scales.lines(span), mean, given.blur(block), levels
+        )
         return self._in_original_units(np.array([mean, *quantiles]), span)
 
     def _mean(self, view: int, block: Rows) -> np.ndarray:
-        given = Conditioning(self.projection, self.scales, self.projection.spans[view])
-        rows = given.reined_in(given.completed(block))
-        features = given.features(self.scales, rows, self.fitted.known)
-        if (kernel := self.fitted.kernels[view]) is not None:
-            features["kernel"] = kernel.features(given.for_kernel(rows))
-        return mean_of(self.fitted.means[view], features, self.scales.bend(given.span))
+        given, conditional = self._given(view)
+        features = given.of_new_rows(block, self.fitted.known, conditional.kernel)
+        return mean_of(conditional.means, features, self.scales.bend(given.span))
+
+    def _given(self, view: int) -> tuple[Conditioning, Conditional]:
+        spans, fitted = self.projection.spans, self.fitted
+        given = Conditioning.on_the_rest(
+            self.projection, self.scales, spans[view], fitted.only_adjusts
+        )
+        return given, fitted.views[view - len(spans)]
 
     def _in_original_units(self, predicted: np.ndarray, span: slice) -> np.ndarray:
         with np.errstate(over="ignore"):

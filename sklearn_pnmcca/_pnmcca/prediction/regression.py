@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
     def spectrum(self, reads: Sequence[str], rows: np.ndarray) -> Spectrum:
         n_kernel = self.features["kernel"].shape[1] if "kernel" in reads else 0
-        return Spectrum(_joined(self.features, reads, rows), self.weights[rows], n_kernel)
+        return Spectrum(joined(self.features, reads, rows), self.weights[rows], n_kernel)
 
     @property
     def models(self) -> Sequence[tuple[tuple[str, ...], bool]]:
@@ -61,7 +61,7 @@ class Regression:
     values: np.ndarray  # which hold its share of the mean
 
     def predict(self, features: Features, bend: Line) -> np.ndarray:
-        predicted = self.ridge(_joined(features, self.reads, slice(None)))
+        predicted = self.ridge(joined(features, self.reads, slice(None)))
         predicted = interpolate(predicted, *bend) if self.is_curved else predicted
         return interpolate(predicted, self.knots, self.values)
 
@@ -82,7 +82,7 @@ class HeldOut(NamedTuple):
     def of(cls, check: Check, sample: Sample) -> Self:
         train, test = check.split
         spectra = {reads: sample.spectrum(reads, train) for reads in dict(sample.models)}
-        scores = {a: b.project(_joined(sample.features, a, test)) for a, b in spectra.items()}
+        scores = {a: b.project(joined(sample.features, a, test)) for a, b in spectra.items()}
         trials = []
         for reads, is_curved in sample.models:
             targets = sample.targets_of(is_curved)
@@ -182,5 +182,5 @@ def cross_fitted(folds: Sequence[HeldOut], checks: Sequence[HeldOut]) -> list[np
     return list(map(np.concatenate, zip(*found, strict=True)))
 
 
-def _joined(features: Features, reads: Sequence[str], rows: np.ndarray | slice) -> np.ndarray:
+def joined(features: Features, reads: Sequence[str], rows: np.ndarray | slice) -> np.ndarray:
     return np.hstack([features[kind][rows] for kind in reads if kind in features])

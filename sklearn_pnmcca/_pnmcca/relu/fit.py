@@ -55,9 +55,9 @@ def choose(spec: FitSpec, data: TrainingSet) -> Choice:
     weights = (
         np.ones(data.summary.n_rows_used) if data.table.weights is None else data.table.weights
     )
-    n_real = None if spec.n_components else spline.choose(automatic, data).n_real
+    n_real = spec.n_components or spline.choose(automatic, data).n_real
     return Choice(
-        n_components=spec.n_components or n_real or 1,
+        n_components=n_real or 1,
         n_real=n_real,
         ridge=ridge_for(data.plan.n_columns * (weights @ weights) / weights.sum() ** 2),
         reweighting=Reweighting(data.table.widths),

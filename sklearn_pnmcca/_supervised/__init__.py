@@ -1,0 +1,1 @@
+"""The classifier and the regressor: the CCA of all views together with an outcome."""
