@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 
 def _is_model(estimator: Any) -> bool:
-    return hasattr(type(estimator), "transform_views")
+    return hasattr(type(estimator), "_specify")
 
 
 def innermost(estimator: Any) -> Any:
@@ -21,8 +21,9 @@ def innermost(estimator: Any) -> Any:
             raise ValueError("A search with refit=False keeps no model. Set refit=True.")
         return innermost(estimator.estimator)
     raise TypeError(
-        f"Expected PostNonlinearCCA or GradKCCA, but got {type(estimator).__name__}. Pass one of "
-        "them, a search over one, or a Pipeline that ends in one, such as pipeline[:-1]."
+        f"Expected PostNonlinearCCA, GradKCCA or another estimator of this package, but got "
+        f"{type(estimator).__name__}. Pass one of them, "
+        "a search over one, or a Pipeline that ends in one, such as pipeline[:-1]."
     )
 
 

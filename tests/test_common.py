@@ -10,7 +10,12 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
+from sklearn_pnmcca import (
+    GradKCCA,
+    PostNonlinearCCA,
+    PostNonlinearClassifier,
+    PostNonlinearRegressor,
+)
 from sklearn_pnmcca.metrics import clustering_accuracy, subspace_distance, view_agreement
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -25,6 +30,8 @@ EXPECTED_FAILURES = {
     [
         PostNonlinearCCA(),
         PostNonlinearCCA(network="relu", hidden_size=4, max_iter=2, inner_iter=2, random_state=0),
+        PostNonlinearClassifier(),
+        PostNonlinearRegressor(),
         GradKCCA(),
         GradKCCA(kernel="rbf", init="preimage", n_nonzero=2),
     ],

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -25,7 +25,6 @@ from .._linalg import unit_columns, view_slices
 from .._model import FittedModel
 from .._plan import Plan
 from .._pnmcca.estimator import PostNonlinearCCA
-from .._pnmcca.model import Model
 from .._pnmcca.prediction.evidence import Evidence, Fold
 from .probabilities import EvidenceOf
 from .signature import Candidates
@@ -131,6 +130,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         self._views = resolve_views(views, X, covariates, least=1)
         self._view_names = view_names(views) or [f"view{view}" for view in range(len(self._views))]
         schema = Schema.of(None, X, outcome, covariates, list(chain(*self._views)))
+        schema = replace(schema, given_names=["X", "y"])
         if n_classes:
             levels, unordered = (
                 list(map(str, range(n_classes))),
@@ -226,6 +226,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         self.components_ = [weights[:, span] for span in spans]
         self.loadings_ = [loadings[:, span] for span in spans]
         self._column_names = [data.reader.schema.column_names[span] for span in spans]
+        self._is_kept = is_kept
         self._kept_widths = np.bincount(views[is_kept], minlength=len(spans)).tolist()
         self.views_, self.n_nonzero_ = self._views, [len({*a} & {*chosen}) for a in self._views]
 
@@ -245,36 +246,3 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
             return replace(evidence, folds=list(map(Fold, splits, [None] * len(splits), features)))
 
         return evidence_of
-
-
-def as_cca(estimator: Any) -> Any:
-    """A classifier's or a regressor's CCA of X and y, for `inspection` and `plotting`."""
-    if not isinstance(estimator, Supervised):
-        return estimator
-    cca, reader = PostNonlinearCCA(), estimator._model.reader
-    cca.__dict__.update(
-        {name: each for name, each in vars(estimator).items() if name.endswith("_in_")}
-    )
-    cca.__dict__.update(estimator._cca_attributes, views_=reader.schema.views)
-    cca._model = Model(reader, estimator._model.projection, None, None)
-    return cca
-
-
-def outcome_for(estimator: Any, y: Any) -> Any:
-    """y as that CCA reads it."""
-    if not isinstance(estimator, Supervised) or y is None:
-        return y
-    if not hasattr(estimator, "classes_"):
-        return np.asarray(y)
-    numbers = {label: number for number, label in enumerate(estimator.classes_.tolist())}
-    return np.array([numbers.get(label, np.nan) for label in np.ravel(y).tolist()])
-
-
-def with_chosen_settings(estimator: Supervised) -> Supervised:
-    """A clone for the bootstrap, which selects as many columns and searches for nothing else."""
-    fresh = clone(estimator).set_params(block_size=estimator.block_size_)
-    params = {a: estimator._cca_attributes[f"{a}_"] for a in ("prior", "smoothing", "shrinkage")}
-    params |= {"n_components": estimator.n_components_, "hidden_size": estimator.hidden_size_}
-    params |= {"interactions": bool(estimator.interaction_share_.any()), "cv": []}
-    fresh._settled = estimator.n_nonzero_, params
-    return fresh

@@ -162,6 +162,14 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         likeliest = np.asarray(self.predict_proba(X).argmax(axis=1))
         return self.classes_[likeliest]
 
+    def _read_training_table(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
+        schema, table, splitter = super()._read_training_table(X, y, sample_weight, groups)
+        if not np.ptp(splitter.labels[table.row_number(slice(None))]):
+            raise ValueError(
+                "Only one class has rows with a weight. A classifier needs two or more."
+            )
+        return schema, table, splitter
+
     def _outcome(self, y: Any) -> tuple[np.ndarray, int]:
         labels = column_or_1d(np.asarray(y), warn=True)
         if len(missing := np.flatnonzero(factorized(labels[:, None], 0)[0] < 0)):

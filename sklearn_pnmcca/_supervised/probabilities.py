@@ -20,12 +20,13 @@ from .._persistence import saved
 from .._pnmcca.kernel import Kernel
 from .._pnmcca.prediction.conditioning import Conditioning, Learning
 from .._pnmcca.prediction.evidence import Evidence
+from .._pnmcca.prediction.recalibration import garrote
 from .._pnmcca.prediction.regression import joined
 from .._pnmcca.prediction.ridge import Penalties, Ridge
 from .._pnmcca.prediction.scales import Scales
 from .._pnmcca.projection import Projection
 
-OWN_PENALTY, CROSS_PENALTY, POWER = 0.1, 1.0, 0.5
+OWN_PENALTY, CROSS_PENALTY = 1.0, 30.0
 ENOUGH_ROWS = 10
 MOST_PATTERNS = 32  # of the views that training rows have
 
@@ -53,7 +54,7 @@ class Scorer:
         for model, (reads, is_curved) in enumerate(sample.models if folds else ()):
             if is_curved:  # an indicator has no curve
                 continue
-            penalties = Penalties.choose([each.trials[model] for each in folds])
+            penalties = Penalties.common([each.trials[model] for each in folds])
             spectrum = sample.spectrum(reads, learning.usable)
             scorer.ridges.append(penalties.solve(spectrum, sample.targets[learning.usable]))
             scorer.reads.append(reads)
@@ -77,13 +78,16 @@ class Softmax:
     intercept: np.ndarray
 
     @classmethod
-    def fit(
-        cls, views: list[int], scores: np.ndarray, classes: np.ndarray, weights: np.ndarray
-    ) -> Self:
-        """A weighted sum of the scores, and a small correction of each class by the others."""
-        (n_scores, _, n_classes), weights = scores.shape, weights / weights.mean()
+    def fit(cls, views: list[int], scores: np.ndarray, rows: Rows) -> Self:
+        """A weighted sum of the scores, and a small correction of each class by the others.
+
+        The cells of `rows` indicate the classes. The slopes are shrunk by how far their gain over
+        the classes' shares could be chance.
+        """
+        (n_scores, n_rows, n_classes), classes = scores.shape, rows.cells
+        weights = rows.shares * n_rows
         shares = (weights @ classes + 0.5) / (weights.sum() + n_classes / 2)
-        scale = 1 / (shares * (1 - shares)) ** POWER
+        scale = 1 / np.sqrt(shares * (1 - shares))
         centred, identity = (scores - shares) * scale, np.eye(n_classes)
 
         def unpack(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -103,7 +107,11 @@ class Softmax:
         bounds = [(0, None)] * n_scores + [(None, None)] * (len(penalties) - n_scores)
         found = minimize(loss, 0 * penalties, jac=True, bounds=bounds, options={"maxiter": 200})
         own, intercept, mixing = unpack(found.x)
-        slopes = own[:, None, None] * scale[:, None] * mixing
+        logs = log_softmax(np.tensordot(own, centred, 1) @ mixing + intercept, axis=1)
+        gains = np.bincount(rows.unit_numbers, weights * (classes * (logs - np.log(shares))).sum(1))
+        kept = garrote(gains.sum(), len(gains) * gains.var()) / (gains.sum() or 1)
+        slopes = kept * own[:, None, None] * scale[:, None] * mixing
+        intercept = kept * intercept + (1 - kept) * np.log(shares)
         return cls(views, slopes, intercept - shares @ slopes.sum(axis=0))
 
     def logits(self, scores: Sequence[np.ndarray]) -> np.ndarray:
@@ -139,10 +147,8 @@ class Probabilities:
             stacked = np.reshape(parts, (len(parts), *classes.shape))
             kept = present[:, views].all(axis=1) & ~np.isnan(stacked).any(axis=(0, 2))
             if kept.sum() >= min(ENOUGH_ROWS, len(classes) / 2):
-                weights = rows.relative_weights[kept]
-                fitted.softmaxes.append(
-                    Softmax.fit(views, stacked[:, kept], classes[kept], weights)
-                )
+                labelled = rows.with_cells(classes).take(np.flatnonzero(kept))
+                fitted.softmaxes.append(Softmax.fit(views, stacked[:, kept], labelled))
         return fitted
 
     def of(self, projection: Projection, block: Rows) -> np.ndarray:

@@ -15,9 +15,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._data.pairs import correlations_of, mean_over_pairs, paired_rows
 from .._inputs import Refits, fitted_model
-from .._io.rows import read_weights
+from .._io.rows import Rows, read_weights
 from .._linalg import unit_columns
 from .._runtime import own_generator, progress_bar, warn
+from .._supervised.base import Supervised
+from .._supervised.inspected import unwrap_cca, with_chosen_settings
 from .._wrappers import unwrap
 from ._resampling import check_rows, find_units, fit_clone
 from ._tables import loadings_table, weights_by_view
@@ -115,12 +117,13 @@ def bootstrap_components(
     Bunch
         table : dict of ndarray
             That of :func:`loadings_table`, with ``low`` and ``high`` for the loading, and
-            ``selection_frequency``, the share of refits in which the weight is not 0.
+            ``selection_frequency``, the share of refits in which the weight is not 0. A
+            signature is selected anew in each.
         correlation_intervals : ndarray of shape (n_components, 2)
             Of the correlations on the rows that each resample left out.
         curve_bands : Bunch or None
             ``values``, ``curves``, ``low`` and ``high``, each (n_columns, n_points) in view
-            order: quantiles of each column, and f there. None for ``GradKCCA``.
+            order: quantiles of each column, and f there. Only for ``PostNonlinearCCA``.
         stability : ndarray of shape (n_components,)
             The mean correlation of a refit's component with the full fit's; 1 is best.
         estimator : estimator
@@ -147,9 +150,10 @@ def bootstrap_components(
     except NotFittedError:
         estimator = fit_clone(estimator, X, y, groups, weights, block_size, rng, verbose=0)
     model, X = unwrap(estimator, X)
-    y = y if model.views is None else None
+    is_supervised = isinstance(model, Supervised)
+    y = y if is_supervised or model.views is None else None
     weights = np.ones(X.shape[0]) if weights is None else weights
-    refitter = _Refitter(model, X, y, weights, groups)
+    refitter = (_SupervisedRefitter if is_supervised else _Refitter)(model, X, y, weights, groups)
 
     def job(seed: int) -> Any:
         counts = np.zeros(len(weights))
@@ -173,10 +177,14 @@ def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray
 
 
 class _Refitter:
+    points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
+
     def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
         chosen = {name: getattr(model, f"{name}_", None) for name in CHOSEN}
         template = clone(model).set_params(**{k: v for k, v in chosen.items() if v is not None})
-        self.points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
+        if hasattr(model, "undistort") and not model.interaction_share_.any():
+            template.set_params(interactions=False)
+        self.weights = weights
         with warnings.catch_warnings(action="ignore"):  # the full fit has given them
             self.rows = fitted_model(model).reader.load_apart(X, y).with_weights(weights)
             if hasattr(model, "undistort"):
@@ -188,17 +196,17 @@ class _Refitter:
                     weighs_rows = model.n_samples_discounted_ or np.isnan(cells).any()
                     template.set_params(cv=None if weighs_rows else [])
             self.refits = Refits(template.set_params(verbose=0), X, y, weights, groups)
-        self.embedding, self.curves = self._embedding(model), self._curves(model)
+        self.embedding, self.curves = self._embedding(model, self.rows), self._curves(model)
 
     def refit(self, counts: np.ndarray, seed: int) -> _Refit:
-        left_out = self.rows.relative_weights * (counts == 0)
         with warnings.catch_warnings(action="ignore"):
-            model = self.refits.fit(self.rows.relative_weights * counts, random_state=seed)
-        likeness, curves = self._embedding(model).T @ self.embedding, self._curves(model)
+            model, left_out = self._fit(counts, seed)
+            cca, rows = self._as_cca(model)
+        likeness, curves = self._embedding(cca, rows).T @ self.embedding, self._curves(model)
         correlations = np.full(model.n_components_, np.nan)
-        if len(rows := np.flatnonzero(left_out)) > 2:
-            views = fitted_model(model).embed_apart(self.rows.take(rows))
-            pairs = paired_rows(views, 3, left_out[rows])
+        if len(kept := np.flatnonzero(left_out * self.weights)) > 2:
+            views = fitted_model(cca).embed_apart(rows.take(kept))
+            pairs = paired_rows(views, 3, self.weights[kept])
             correlations = mean_over_pairs(map(correlations_of, pairs.values()))
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
@@ -208,14 +216,40 @@ class _Refitter:
             signs * loadings[order], weights[order] != 0, correlations[order], likeness, curves
         )
 
-    def _embedding(self, model: Any) -> np.ndarray:
-        views = fitted_model(model).embed_apart(self.rows)
-        return unit_columns(np.nansum(views, axis=0), self.rows.weights)
+    def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
+        """Also the rows that it has left out."""
+        return self.refits.fit(self.weights * counts, random_state=seed), counts == 0
+
+    def _as_cca(self, model: Any) -> tuple[Any, Rows]:
+        return model, self.rows
+
+    def _embedding(self, cca: Any, rows: Rows) -> np.ndarray:
+        return unit_columns(np.nansum(fitted_model(cca).embed_apart(rows), axis=0), self.weights)
 
     def _curves(self, model: Any) -> np.ndarray | None:
         if self.points is None:
             return None
         return fitted_model(model).projection.curves.at(self.points).T
+
+
+class _SupervisedRefitter(_Refitter):
+    """Each refit selects its own columns, and so reads the rows in its own way."""
+
+    def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
+        self.X, self.y, self.weights = X, y, weights
+        self.classes = [np.ravel(y) == each for each in getattr(model, "classes_", ())]
+        with warnings.catch_warnings(action="ignore"):
+            self.refits = Refits(with_chosen_settings(model), X, y, weights, groups)
+            self.embedding = self._embedding(*self._as_cca(model))
+
+    def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
+        for rows in self.classes:  # a component may need the one class that was not drawn
+            counts[rows] += not (self.weights * counts)[rows].any()
+        return self.refits.fit(self.weights * counts), counts == 0
+
+    def _as_cca(self, model: Any) -> tuple[Any, Rows]:
+        cca, X, y = unwrap_cca(model, self.X, self.y)
+        return cca, fitted_model(cca).reader.load_apart(X, y).with_weights(self.weights)
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:

@@ -17,6 +17,7 @@ from .._io.frames import in_memory
 from .._io.reading import read_numbers
 from .._io.rows import read_groups
 from .._io.views import resolve_covariates, resolve_views
+from .._supervised.inspected import y_is_view
 from .._wrappers import innermost
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
@@ -33,7 +34,7 @@ def check_rows(
     X, y, groups, sample_weight = in_memory(X=X, y=y, groups=groups, sample_weight=sample_weight)
     X = _with_known_rows(as_columns(X, "X"))
     if y is not None:
-        is_view = innermost(estimator).views is None or issparse(y)
+        is_view = y_is_view(innermost(estimator)) or issparse(y)
         y = _with_known_rows(as_columns(y, "y", allow_1d=True)) if is_view else np.asarray(y)
     tables = [X, y, *(a if a is None else np.asarray(a) for a in (groups, sample_weight))]
     given = {name: table for name, table in zip(names, tables, strict=True) if table is not None}
@@ -64,10 +65,11 @@ def fit_clone(
     model, seed = innermost(fresh), int(rng.integers(2**31 - 1))
     settings = model.get_params()
     model.set_params(
-        random_state=seed if settings["random_state"] is None else settings["random_state"],
         block_size=block_size if settings["block_size"] == "auto" else settings["block_size"],
         verbose=verbose or settings["verbose"],
     )
+    if settings.get("random_state", 0) is None:
+        model.set_params(random_state=seed)
     given = {"groups": groups, "sample_weight": weights}
     if not (given := {name: each for name, each in given.items() if each is not None}):
         return fresh.fit(X, y)
@@ -117,10 +119,10 @@ def _numbers(estimator: Any, X: Any, y: Any, most: int | None = None) -> Iterato
     model, used = innermost(estimator), np.arange(n_columns(X))
     if model.views is not None and not isinstance(estimator, Pipeline):
         used = np.concatenate(
-            resolve_views(model.views, X, resolve_covariates(model.covariates, X))
+            resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
         )
     tables = [(X, used)]
-    if model.views is None and y is not None:
+    if y_is_view(model) and y is not None:
         tables.append((y, np.arange(n_columns(as_columns(y, "y", allow_1d=True)))))
     for table, columns in tables:
         yield from read_numbers(

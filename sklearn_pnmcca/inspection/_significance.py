@@ -16,7 +16,7 @@ from .._io.containers import take_rows
 from .._io.rows import read_weights
 from .._novelty import EMBEDDING_LIMIT
 from .._runtime import own_generator, progress_bar
-from .._wrappers import unwrap
+from .._supervised.inspected import unwrap_cca
 from ._permutation import permutation_test
 from ._resampling import check_rows, find_units, fit_clone, hold_out
 
@@ -56,9 +56,9 @@ def component_significance(
     Parameters
     ----------
     estimator : estimator
-        :class:`~sklearn_pnmcca.PostNonlinearCCA` or :class:`~sklearn_pnmcca.GradKCCA`, a search
-        over one, or a Pipeline that ends in one; it need not be fitted. No step of a Pipeline may
-        carry values from one view to another, as an imputer that reads all columns does.
+        An estimator of this package, a search over one, or a Pipeline that ends in one; it need not
+        be fitted. A classifier's or a regressor's views are tested against `y`. No step of a
+        Pipeline may carry values from one view to another, as an imputer of all columns does.
     X : array-like of shape (n_samples, n_features)
         The views side by side, or the first view if ``views=None``.
     y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
@@ -127,8 +127,7 @@ def component_significance(
             fitted = fit_clone(
                 estimator, *_take(X, y, train), metadata[0], metadata[1], block_size, rng, verbose
             )
-        X_test, y_test = _take(X, y, test)
-        model, X_test = unwrap(fitted, X_test)
+        model, X_test, y_test = unwrap_cca(fitted, *_take(X, y, test))
         embeddings, adjustment = _embed(model, X_test, y_test, weights)
         pairs = paired_rows(embeddings, 3, weights)
     except ValueError as error:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._inputs import fitted_model
 from .._io.frames import labelled
+from .._supervised.inspected import unwrap_cca
 from .._wrappers import unwrap
 
 
@@ -88,7 +89,7 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
     >>> int(column_residuals(model, readings[:, :4] + [0, 0, 1, 0]).mean(axis=0).argmax())
     2
     """
-    model, reached = unwrap(estimator, X)
+    model, reached, y = unwrap_cca(estimator, X, y)
     if not hasattr(model, "undistort"):
         raise TypeError(
             f"{type(model).__name__} has no model of single columns. Use PostNonlinearCCA."

@@ -4,6 +4,8 @@ from ._distortion import DistortionDisplay
 from ._embedding import EmbeddingDisplay
 from ._loadings import LoadingsDisplay
 from ._residuals import ResidualDisplay
+from ._scores import ScoresDisplay
+from ._signature import SignatureDisplay
 from ._significance import SignificanceDisplay
 
 __all__ = [
@@ -11,5 +13,7 @@ __all__ = [
     "EmbeddingDisplay",
     "LoadingsDisplay",
     "ResidualDisplay",
+    "ScoresDisplay",
+    "SignatureDisplay",
     "SignificanceDisplay",
 ]

@@ -1,12 +1,17 @@
-"""What the Displays share: Matplotlib itself, and the user's names as plain text."""
+"""What the Displays share: Matplotlib, coloured points, and the user's names as plain text."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._io.alignment import check_indexes_match
+from ..inspection._tables import weights_by_view
+
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
 LONGEST_NAME = 28
+MAX_CLASSES = 20
 
 
 def pyplot() -> Any:
@@ -46,3 +51,86 @@ def strongest(values: np.ndarray, count: int) -> np.ndarray:
     """
     rankings = np.argsort(-np.abs(values), axis=1, kind="stable")
     return np.sort(list(dict.fromkeys(rankings.T.ravel().tolist()))[:count])
+
+
+def scatter(ax: Any, points: np.ndarray, labels: np.ndarray | None, given: dict[str, Any]) -> Any:
+    """Coloured by classes with a legend, or by many numbers with a colour bar."""
+    style: dict[str, Any] = {
+        "s": np.clip(8000 / len(points), 2, 25),
+        "alpha": 0.7,
+        "linewidth": 0,
+        "rasterized": len(points) > 5000,
+    }
+    given = with_full_names(given, pyplot().matplotlib.collections.Collection)
+    labels = None if "color" in given else labels
+    if labels is not None:
+        style["c"] = labels if is_scale(labels) else _colour_classes(ax, labels)
+    drawn = ax.scatter(*points.T, **{**style, **given})
+    if labels is not None and is_scale(labels):
+        ax.figure.colorbar(drawn, ax=ax)
+    return drawn
+
+
+def is_scale(labels: np.ndarray) -> bool:
+    return labels.dtype.kind in "iuf" and len(np.unique(labels)) > MAX_CLASSES
+
+
+def one_per_row(labels: Any, X: Any, n_rows: int) -> np.ndarray | None:
+    if labels is None:
+        return None
+    check_indexes_match([X, labels], ["X", "labels"])
+    if (labels := np.asarray(labels)).shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"labels has shape {labels.shape}, but X has {n_rows} rows. Give one label per row."
+        )
+    return labels.ravel()
+
+
+def selected_columns(model: Any) -> list[np.ndarray] | None:
+    """Per view, those that `n_nonzero` has kept; None if it is not set."""
+    if model.n_nonzero is None:
+        return None
+    return [np.abs(each).sum(axis=0) > 0 for each in weights_by_view(model)]
+
+
+def _colour_classes(ax: Any, labels: np.ndarray) -> np.ndarray:
+    """Each row's colour, and a legend of the commonest classes."""
+    plt = pyplot()
+    names = [str(label) for label in labels]
+    counts, originals = Counter(names), dict(zip(names, labels, strict=True))
+    n_named = MAX_CLASSES if len(counts) <= MAX_CLASSES else 7  # the eighth colour is grey too
+    named = [name for name, _ in counts.most_common(n_named)]
+    named.sort(key=originals.__getitem__ if labels.dtype.kind in "iu" else str)
+    palette = plt.get_cmap("tab10" if len(named) <= 10 else "tab20").colors
+    colours, grey = dict(zip(named, palette, strict=False)), (0.8, 0.8, 0.8)
+    entries = [*colours.items(), *[("all others", grey)] * (len(counts) > len(named))]
+    handles = [plt.Line2D([], [], color=colour, marker="o", ls="") for _, colour in entries]
+    legend = ax.legend(
+        handles,
+        ["-"] * len(entries),  # a legend drops names that begin with _, so they are set after
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize="small",
+        handletextpad=0,
+        labelspacing=0.3,
+    )
+    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=shorten(name), **PLAIN_TEXT)
+    return np.array([colours.get(name, grey) for name in names])
+
+
+def grouped(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """By the component that they load on most, and then from the highest loading to the lowest."""
+    best = np.abs(values[:, columns]).argmax(axis=0)
+    return columns[np.lexsort([-values[best, columns], best])]
+
+
+def mark_views(ax: Any, counts: np.ndarray, titles: Sequence[str]) -> None:
+    """Lines between the views' strips, and their titles on the right."""
+    ends = np.cumsum(counts) - 0.5
+    for end in ends[:-1]:
+        ax.axhline(end, color="black", linewidth=1.5)
+    side = ax.secondary_yaxis("right")
+    side.set_yticks(ends - counts / 2, titles, **PLAIN_TEXT)
+    side.tick_params(length=0)

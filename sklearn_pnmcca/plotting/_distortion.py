@@ -13,6 +13,7 @@ from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
 from .._inputs import fitted_model
 from .._io.rows import Rows
 from .._io.views import view_names
+from .._supervised.inspected import unwrap_cca
 from .._wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
@@ -136,7 +137,7 @@ class DistortionDisplay:
             The drawn display.
         """
         pyplot()
-        model, X = unwrap(estimator, X)
+        model, X, y = unwrap_cca(estimator, X, y)
         n_views = 1 if model.views is None and y is None else len(model.views_)
         shown, labels = _choose_columns(model, n_views, columns, max_columns)
         cells, undistorted = fitted_model(model).curves_at(X, y)
@@ -186,6 +187,8 @@ class DistortionDisplay:
             The drawn display.
         """
         model, bands = unwrap(result["estimator"], None)[0], result["curve_bands"]
+        if bands is None:
+            raise TypeError(f"The bootstrap of a {type(model).__name__} has no curves.")
         shown, labels = _choose_columns(model, len(model.views_), columns, max_columns)
         display = cls(
             curves=[np.array([bands["values"][i], bands["curves"][i]]) for i in shown],

@@ -1,6 +1,5 @@
 """One view's embedding against another's."""
 
-from collections import Counter
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -8,13 +7,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._io.alignment import check_indexes_match
 from .._io.views import view_index, view_names
 from .._linalg import paired_correlations
-from .._wrappers import unwrap
-from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, view_title, with_full_names
-
-MAX_CLASSES = 20
+from .._supervised.inspected import unwrap_cca
+from ._common import (
+    PLAIN_TEXT,
+    axes_or_new,
+    one_per_row,
+    pyplot,
+    scatter,
+    view_title,
+)
 
 
 class EmbeddingDisplay:
@@ -105,8 +108,8 @@ class EmbeddingDisplay:
             The drawn display.
         """
         pyplot()
-        check_indexes_match([X, labels], ["X", "labels"])
-        model, X = unwrap(estimator, X)
+        given = X
+        model, X, y = unwrap_cca(estimator, X, y)
         check_scalar(component, "component", Integral, min_val=0, max_val=model.n_components_ - 1)
         if np.shape(views) != (2,):
             raise ValueError(f"views must be a pair of view indices, as (0, 1); got {views!r}.")
@@ -120,19 +123,12 @@ class EmbeddingDisplay:
         both = ~np.isnan(embeddings).any(axis=1)
         if not both.any():
             raise ValueError(f"No row has both of the views {views}. Choose others, or other rows.")
-        if labels is not None:
-            labels = np.asarray(labels)
-            if labels.shape != both.shape:
-                raise ValueError(
-                    f"labels has shape {labels.shape}, but X has {len(both)} rows. Give one label "
-                    "per row."
-                )
-            labels = labels[both]
+        labels = one_per_row(labels, given, len(both))
         display = cls(
             embeddings=embeddings[both],
             views=(first, second),
             component=component,
-            labels=labels,
+            labels=None if labels is None else labels[both],
             view_names=view_names(model.views),
         )
         return display.plot(ax, **scatter_kw)
@@ -154,24 +150,7 @@ class EmbeddingDisplay:
         """
         ax = self.ax_ = axes_or_new(ax, 4.4 if self.labels is None else 5.8, 4.2)
         self.figure_ = ax.figure
-        style: dict[str, Any] = {
-            "s": np.clip(8000 / len(self.embeddings), 2, 25),
-            "alpha": 0.7,
-            "linewidth": 0,
-            "rasterized": len(self.embeddings) > 5000,
-        }
-        labels = self.labels
-        is_scale = (
-            labels is not None
-            and labels.dtype.kind in "iuf"
-            and len(np.unique(labels)) > MAX_CLASSES
-        )
-        given = with_full_names(scatter_kw, pyplot().matplotlib.collections.Collection)
-        if labels is not None and "color" not in given:
-            style["c"] = labels if is_scale else _colour_classes(ax, labels)
-        self.scatter_ = ax.scatter(*self.embeddings.T, **{**style, **given})
-        if is_scale and "color" not in given:
-            ax.figure.colorbar(self.scatter_, ax=ax)
+        self.scatter_ = scatter(ax, self.embeddings, self.labels, scatter_kw)
         middle = self.embeddings.mean()
         ax.axline((middle, middle), slope=1, color="0.6", linewidth=0.8, zorder=0)
         correlation = paired_correlations(self.embeddings[:, :1], self.embeddings[:, 1:])[0]
@@ -179,30 +158,3 @@ class EmbeddingDisplay:
         ax.set_xlabel(view_title(self.views[0], self.view_names), **PLAIN_TEXT)
         ax.set_ylabel(view_title(self.views[1], self.view_names), **PLAIN_TEXT)
         return self
-
-
-def _colour_classes(ax: Any, labels: np.ndarray) -> np.ndarray:
-    """Each row's colour, and a legend of the commonest classes."""
-    plt = pyplot()
-    names = [str(label) for label in labels]
-    counts, originals = Counter(names), dict(zip(names, labels, strict=True))
-    n_named = MAX_CLASSES if len(counts) <= MAX_CLASSES else 7  # the eighth colour is grey too
-    named = [name for name, _ in counts.most_common(n_named)]
-    named.sort(key=originals.__getitem__ if labels.dtype.kind in "iu" else str)
-    palette = plt.get_cmap("tab10" if len(named) <= 10 else "tab20").colors
-    colours, grey = dict(zip(named, palette, strict=False)), (0.8, 0.8, 0.8)
-    entries = [*colours.items(), *[("all others", grey)] * (len(counts) > len(named))]
-    handles = [plt.Line2D([], [], color=colour, marker="o", ls="") for _, colour in entries]
-    legend = ax.legend(
-        handles,
-        ["-"] * len(entries),  # a legend drops names that begin with _, so they are set after
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-        handletextpad=0,
-        labelspacing=0.3,
-    )
-    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=shorten(name), **PLAIN_TEXT)
-    return np.array([colours.get(name, grey) for name in names])

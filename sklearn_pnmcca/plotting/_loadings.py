@@ -1,6 +1,7 @@
 """Which columns carry each component, by name."""
 
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,7 +11,17 @@ from sklearn.utils import check_scalar
 from .._io.views import view_names
 from .._wrappers import unwrap
 from ..inspection._tables import weights_by_view
-from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest, view_title
+from ._common import (
+    PLAIN_TEXT,
+    axes_or_new,
+    grouped,
+    mark_views,
+    pyplot,
+    selected_columns,
+    shorten,
+    strongest,
+    view_title,
+)
 
 SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}
 MOST_NUMBERED = 20  # components
@@ -33,6 +44,8 @@ class LoadingsDisplay:
         Per view, the low and high ends of each value's interval.
     view_names : list of str, default=None
         The views' names, if they have any.
+    selected : list of ndarray of shape (width,), default=None
+        Per view, the columns that ``n_nonzero`` has kept. They are shown first, and in bold.
 
     Attributes
     ----------
@@ -62,7 +75,9 @@ class LoadingsDisplay:
         label: str = "loading",
         intervals: Sequence[np.ndarray] | None = None,
         view_names: Sequence[str] | None = None,
+        selected: Sequence[np.ndarray] | None = None,
     ) -> None:
+        self.selected = selected
         self.values, self.names, self.label = values, names, label
         self.intervals, self.view_names = intervals, view_names
 
@@ -112,6 +127,7 @@ class LoadingsDisplay:
             names=model.feature_names_by_view_,
             label=SCALE_LABELS[kind],
             view_names=view_names(model.views),
+            selected=selected_columns(model),
         )
         return display.plot(ax, max_columns=max_columns, **image_kw)
 
@@ -144,6 +160,7 @@ class LoadingsDisplay:
                 ends.mT, np.cumsum([a.shape[1] for a in model.loadings_])[:-1], axis=2
             ),
             view_names=view_names(model.views),
+            selected=selected_columns(model),
         )
         return display.plot(ax, max_columns=max_columns, **image_kw)
 
@@ -165,7 +182,11 @@ class LoadingsDisplay:
             This display.
         """
         check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        shown = [_grouped(values, strongest(values, max_columns)) for values in self.values]
+        marks = self.selected or [np.zeros(each.shape[1], dtype=bool) for each in self.values]
+        shown = [
+            grouped(values, strongest(np.abs(values) + 2 * marked, max_columns))
+            for values, marked in zip(self.values, marks, strict=True)
+        ]
         table = np.vstack([values.T[rows] for values, rows in zip(self.values, shown, strict=True)])
         names = [
             shorten(each[i]) for each, rows in zip(self.names, shown, strict=True) for i in rows
@@ -183,6 +204,11 @@ class LoadingsDisplay:
         if n_components <= MOST_NUMBERED:
             self._write_numbers(table, shown)
         ax.set_yticks(range(n_rows), names, size="small", **PLAIN_TEXT)
+        is_marked = np.concatenate([a[rows] for a, rows in zip(marks, shown, strict=True)])
+        for label in compress(ax.get_yticklabels(), is_marked):
+            label.set(weight="bold")
+        if self.selected:
+            ax.set_title("Selected columns are in bold", loc="left", size="small")
         ax.set(xticks=range(n_components), xlabel="component")
         self._mark_views(np.array([len(rows) for rows in shown]))
         ax.figure.colorbar(self.image_, ax=ax, label=self.label, aspect=30, ticks=[-1, 0, 1])
@@ -201,19 +227,9 @@ class LoadingsDisplay:
             self.ax_.text(component, row, text, ha="center", va="center", size=8, **style)
 
     def _mark_views(self, counts: np.ndarray) -> None:
-        ends = np.cumsum(counts) - 0.5
-        for end in ends[:-1]:
-            self.ax_.axhline(end, color="black", linewidth=1.5)
         labels = [
             view_title(view, self.view_names)
             + f"\n{count} of {len(names)}" * int(count < len(names))
             for view, (count, names) in enumerate(zip(counts, self.names, strict=True))
         ]
-        side = self.ax_.secondary_yaxis("right")
-        side.set_yticks(ends - counts / 2, labels, **PLAIN_TEXT)
-        side.tick_params(length=0)
-
-
-def _grouped(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    sizes = np.abs(values[:, columns])
-    return columns[np.lexsort([-sizes.max(axis=0), sizes.argmax(axis=0)])]
+        mark_views(self.ax_, counts, labels)

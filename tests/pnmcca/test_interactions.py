@@ -67,7 +67,7 @@ def test_a_product_is_counted_beside_a_stronger_factor_and_its_square_is_not():
     )
     assert model_of("auto", views=[4, 3]).fit(X).n_components_ == 2
     test = component_significance(model_of(3, views=[4, 3]), X, n_permutations=199, random_state=0)
-    assert (test.pvalues <= 0.05).sum() == 2
+    assert (test.pvalues <= 0.01).sum() == 2  # a square would get the least there is
 
 
 def test_an_exact_fit_and_unrelated_series_gain_nothing(paper):

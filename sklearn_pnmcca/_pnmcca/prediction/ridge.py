@@ -138,6 +138,13 @@ class Penalties(NamedTuple):
             ridges, centre, [axes[:, :rank] / scale[:, None], axes[:, :rank].T * scale * (seen > 0)]
         )
 
+    @classmethod
+    def common(cls, trials: Sequence[Trial]) -> "Penalties":
+        """One ridge and no subspace, so that a rare class is fitted as freely as a common one."""
+        errors = np.sum([trial.squared_errors() for trial in trials], axis=0)
+        ridges = np.full(errors.shape[1], RIDGES[errors.sum(axis=1).argmin()])
+        return cls(ridges, np.zeros(len(ridges)), [])
+
     def predict(self, trial: Trial) -> np.ndarray:
         return self._reduced(trial.predict(self.ridges))
 

@@ -1,0 +1,212 @@
+"""The selected columns of every row, as a heat map."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._inputs import fitted_model
+from .._io.views import view_names
+from .._supervised.inspected import columns_read, unwrap_cca, y_is_view
+from .._wrappers import unwrap
+from ._common import (
+    PLAIN_TEXT,
+    axes_or_new,
+    grouped,
+    is_scale,
+    mark_views,
+    one_per_row,
+    pyplot,
+    selected_columns,
+    shorten,
+    strongest,
+    view_title,
+)
+
+FULL_COLOUR = 2.5  # standard deviations
+MOST_ROWS = 1500
+
+
+class SignatureDisplay:
+    """A strip per undistorted column, across the rows. Make one with :meth:`from_estimator`.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_samples, n_columns)
+        The undistorted columns, view by view, with the rows in the order to draw them.
+    names : list of str
+        The columns' names.
+    views : list of str
+        Each column's view.
+    labels : ndarray of shape (n_samples,), default=None
+        Each row's class, or its outcome.
+
+    Attributes
+    ----------
+    image_ : matplotlib AxesImage
+        The heat map.
+    ax_ : matplotlib Axes
+        The axes.
+    figure_ : matplotlib Figure
+        The figure.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn_pnmcca import PostNonlinearClassifier, plotting
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = PostNonlinearClassifier(n_nonzero=4).fit(X, y)
+    >>> plotting.SignatureDisplay.from_estimator(model, X, y).values.shape
+    (178, 4)
+    """
+
+    def __init__(
+        self,
+        *,
+        values: np.ndarray,
+        names: Sequence[str],
+        views: Sequence[str],
+        labels: np.ndarray | None = None,
+    ) -> None:
+        self.values, self.names, self.views, self.labels = values, names, views, labels
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        max_columns: int = 20,
+        ax: Any = None,
+        **image_kw: Any,
+    ) -> Self:
+        """Draw the columns that ``n_nonzero`` has kept, adjusted for any covariates.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted estimator of this package, a search over one, or a Pipeline that ends in one.
+        X : array-like of shape (n_samples, n_features)
+            The columns that ``fit`` saw in ``X``.
+        y : array-like of shape (n_samples,), default=None
+            The classes or the outcome, by which the rows are ordered, and then by their first
+            component. For a CCA with ``views=None``, the second view.
+        max_columns : int, default=20
+            The most columns to show per view: those with the largest loadings.
+        ax, **image_kw
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        SignatureDisplay
+            The drawn display.
+        """
+        pyplot()
+        check_scalar(max_columns, "max_columns", Integral, min_val=1)
+        model, (cca, reached, _) = unwrap(estimator, None)[0], unwrap_cca(estimator, X)
+        if not hasattr(cca, "undistort"):
+            raise TypeError(
+                f"{type(model).__name__} has no undistorted columns. Use LoadingsDisplay."
+            )
+        second, labels = (y, None) if y_is_view(model) or np.shape(y)[1:] > (1,) else (None, y)
+        fitted, second = fitted_model(cca), second if y_is_view(model) else None
+        rows = fitted.reader.cleaning.unscreened.of(fitted.reader.as_given(reached, second)).load()
+        values, scores = fitted.projection.curves.adjusted(rows), fitted.shared(rows)[:, 0]
+        shown = _strongest_kept(model, 1 if y_is_view(model) and y is None else None, max_columns)
+        labels = one_per_row(labels, X, len(values))
+        ranks = (
+            0 * scores if labels is None else np.unique(_sortable(labels), return_inverse=True)[1]
+        )
+        order = np.lexsort([scores, ranks])[:: -(-len(values) // MOST_ROWS)]
+        is_read = columns_read(model)
+        widths = [each.shape[1] for each in model.loadings_]
+        names = np.concatenate(model.feature_names_by_view_)
+        titles = [view_title(view, view_names(model.views)) for view in range(len(widths))]
+        values, views = (
+            values[:, (is_read.cumsum() - 1)[shown]],
+            np.arange(len(widths)).repeat(widths),
+        )
+        if labels is not None and not is_scale(labels):  # by the class in which they are highest
+            sums = np.array([np.bincount(ranks, each) for each in np.nan_to_num(values).T])
+            by_class = np.lexsort([(sums / np.bincount(ranks)).argmax(axis=1), views[shown]])
+            values, shown = values[:, by_class], shown[by_class]
+        display = cls(
+            values=values[order],
+            names=names[shown].tolist(),
+            views=np.repeat(titles, widths)[shown].tolist(),
+            labels=None if labels is None else labels[order],
+        )
+        return display.plot(ax, **image_kw)
+
+    def plot(self, ax: Any = None, **image_kw: Any) -> Self:
+        """Draw the heat map. Gaps are grey.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, a new figure.
+        **image_kw
+            Passed to :meth:`matplotlib.axes.Axes.imshow`.
+
+        Returns
+        -------
+        SignatureDisplay
+            This display.
+        """
+        ax = self.ax_ = axes_or_new(ax, 8, max(1 + 0.2 * len(self.names), 2.6))
+        self.figure_ = ax.figure
+        style = {"cmap": "RdBu_r", "vmin": -FULL_COLOUR, "vmax": FULL_COLOUR}
+        style |= {"aspect": "auto", "interpolation": "nearest"}
+        self.image_ = ax.imshow(self.values.T, **{**style, **image_kw})
+        ax.set(facecolor="0.6")
+        names = list(map(shorten, self.names))
+        ax.set_yticks(range(len(names)), names, size="small", **PLAIN_TEXT)
+        titles, counts = _runs(self.views)
+        if len(titles) > 1:
+            mark_views(ax, counts, titles)
+        self._mark_rows()
+        ax.figure.colorbar(
+            self.image_, ax=ax, label="standard deviations", aspect=30, extend="both"
+        )
+        return self
+
+    def _mark_rows(self) -> None:
+        ax, labels = self.ax_, self.labels
+        if labels is None:
+            ax.set(xticks=[], xlabel="rows, by their first component")
+        elif is_scale(labels):
+            places = np.linspace(0, len(labels) - 1, 5).round().astype(int)
+            ax.set_xticks(places, [f"{each:.3g}" for each in labels[places]])
+            ax.set_xlabel("rows, by their outcome")
+        else:
+            names, counts = _runs(labels.astype(str).tolist())
+            ends = counts.cumsum() - 0.5
+            for end in ends[:-1]:
+                ax.axvline(end, color="black", linewidth=1.5)
+            turned = {"rotation": 45, "ha": "right"} if len(names) > 6 else {}
+            ax.set_xticks(ends - counts / 2, list(map(shorten, names)), **turned, **PLAIN_TEXT)
+            ax.tick_params(axis="x", length=0)
+
+
+def _strongest_kept(model: Any, n_views: int | None, max_columns: int) -> np.ndarray:
+    """Their places among all views' columns."""
+    marks, shown, start = selected_columns(model), [], 0
+    for view, loadings in enumerate(model.loadings_[:n_views]):
+        kept = np.flatnonzero(loadings.any(axis=0) if marks is None else marks[view])
+        if len(kept):
+            shown.append(start + grouped(loadings, kept[strongest(loadings[:, kept], max_columns)]))
+        start += loadings.shape[1]
+    return np.concatenate(shown)
+
+
+def _sortable(labels: np.ndarray) -> np.ndarray:
+    return labels if labels.dtype.kind in "biuf" else labels.astype(str)
+
+
+def _runs(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    runs = [(name, len(list(run))) for name, run in groupby(names)]
+    return [name for name, _ in runs], np.array([count for _, count in runs])
