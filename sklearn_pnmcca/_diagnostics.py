@@ -1,6 +1,7 @@
 """What the embeddings of held-out rows show, and the warnings that follow."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ._data.checks import is_wide
 from ._data.outliers import HANDFUL
 from ._data.pairs import held_by_both, mean_over_pairs
 from ._io.views import capitalised
-from ._linalg import paired_correlations
+from ._linalg import unit_columns
 from ._novelty import CLEAR_EVIDENCE
 from ._runtime import warn
 
@@ -60,13 +61,22 @@ def warn_of_unrelated_views(held_out: HeldOut, labels: Sequence[str]) -> None:
 
 def _pairs(held_out: HeldOut) -> Iterator[tuple[int, int, np.ndarray, float]]:
     """Two views, their correlations, and the effective number of rows that have both."""
-    views = held_out.embeddings
+    views, present = held_out.embeddings, ~np.isnan(held_out.embeddings[:, 0])
+
+    @lru_cache(2 * len(views))  # most pairs have the same rows
+    def scaled(view: int, rows: bytes) -> np.ndarray:
+        both = np.frombuffer(rows, dtype=bool)
+        values = views[view].T[both]
+        # One wild row can hide a linear correlation, and ranks hide a rare group.
+        return unit_columns(np.hstack([values, rankdata(values, axis=0)]), held_out.weights[both])
+
     for first, second in combinations(range(len(views)), 2):
-        both = ~np.isnan(views[first, 0] + views[second, 0])
+        both = present[first] & present[second]
         weights = held_out.weights[both]
         if both.any() and (n_rows := weights.sum() ** 2 / (weights @ weights)) >= HANDFUL:
-            a, b = views[first].T[both], views[second].T[both]
-            # One wild row can hide a linear correlation, and ranks hide a rare group.
-            by_rank = paired_correlations(rankdata(a, axis=0), rankdata(b, axis=0), weights)
-            found = by_rank.clip(min=paired_correlations(a, b, weights))
-            yield first, second, np.where(held_by_both(a, b), found, np.nan), n_rows
+            products = np.einsum(
+                "ij,ij->j", scaled(first, both.tobytes()), scaled(second, both.tobytes())
+            )
+            is_held = held_by_both(views[first].T[both], views[second].T[both])
+            found = products.reshape(2, -1).max(axis=0).clip(-1, 1)
+            yield first, second, np.where(is_held, found, np.nan), n_rows

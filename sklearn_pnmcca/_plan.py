@@ -9,12 +9,13 @@ from dataclasses import dataclass
 SAMPLE_SCALE = 64_000  # rows, over the root of the columns: wide rows cost more, and tell more
 MANY_COLUMNS = 500
 N_FACTORS = 20
-ALWAYS_DENSE = 1300  # units
+FEW_UNITS, MANY_UNITS = 500, 1300
+FEW_COLUMNS = 40  # these may be fitted exactly, which takes conjugate gradients many steps
 # A dense step costs the cube of the units, and a matrix-free one about this much per cell.
 COST_PER_CELL = 1000
 MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
 LEAP_UNITS = 800
-GAIN_PER_COLUMN = 2e-5
+LEAST_GAIN, GAIN_PER_COLUMN = 5e-3, 2e-5
 LANDMARKS, ALL_LANDMARKS = 200, 1000  # per view, and for all views
 PREDICTING_LANDMARKS = 300
 
@@ -44,9 +45,9 @@ class Plan:
     def is_dense(self, n_rows: int, size: int) -> bool:
         """Whether the units' covariance over so many rows is written out."""
         n_units = self.n_columns * size
-        return self.n_columns <= n_rows and (
-            n_units <= ALWAYS_DENSE or n_units**3 <= COST_PER_CELL * n_rows * self.n_columns
-        )
+        most = MANY_UNITS if self.n_columns <= FEW_COLUMNS else FEW_UNITS
+        is_cheap = n_units <= most or n_units**3 <= COST_PER_CELL * n_rows * self.n_columns
+        return self.n_columns <= n_rows and is_cheap
 
     def streams_moments(self, size: int) -> bool:
         """Whether the curves of a long table are trained on all of it, and not on its sample."""
@@ -55,7 +56,7 @@ class Plan:
     @property
     def most_cheap_units(self) -> int:
         """Up to this size a descent is cheap enough to restart, and a long table may grow to it."""
-        return ALWAYS_DENSE // self.n_columns
+        return MANY_UNITS // self.n_columns
 
     def affords_leap(self, size: int) -> bool:
         """Whether the search also tries the settings of an exact fit from a cold start."""
@@ -67,7 +68,7 @@ class Plan:
 
         It grows with the columns, as does the cost; and the errors of their curves average out.
         """
-        return max(GAIN_PER_COLUMN * self.n_columns, 1e-3)
+        return max(GAIN_PER_COLUMN * self.n_columns, LEAST_GAIN)
 
     def n_landmarks(self, n_views: int = 1) -> int:
         """Of each view's kernel. A fixed number keeps its cost linear in the rows."""

@@ -116,12 +116,17 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **more: Any) -> Any:
     """Compile on first use, without the GIL. The result is cached if anywhere can be written."""
     from numba import njit  # slow to import, and GradKCCA seldom needs it
 
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", **more}
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:
         return njit(**options)(function)
+
+
+def vectorised(function: Callable[..., Any]) -> Any:
+    """`compiled`, with leave to reorder sums, without which they use no vector instructions."""
+    return compiled(function, fastmath={"reassoc", "contract"})

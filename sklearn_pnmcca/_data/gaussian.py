@@ -16,7 +16,8 @@ from .._persistence import saved
 
 MIN_RIDGE = 1e-9
 BATCH_CELLS = 2**22
-EM_STEPS = 5
+EM_STEPS, EM_TOL = 5, 0.02  # the latter of the columns' own variances
+NOTHING = np.zeros(0)
 
 
 @saved
@@ -65,9 +66,9 @@ class FullGaussian:
         """The mean and the variance of `columns @ weights`, given the cells that were seen."""
         variances = np.zeros((len(columns), weights.shape[1]))
         for rows, _, patterns, pattern_of_row in _group_by_pattern(np.isnan(columns)):
-            precisions = self.precision[patterns[:, :, None], patterns[:, None, :]]
-            solved = np.linalg.solve(precisions, weights[patterns])
-            variances[rows] = (solved * weights[patterns]).sum(axis=1)[pattern_of_row]
+            targets = weights[patterns].mT
+            solved = _solve_gaps(self.precision, patterns, np.arange(len(patterns)), targets)
+            variances[rows] = (solved * targets).sum(axis=2)[pattern_of_row]
         return self.fill(columns) @ weights, variances
 
     def variances(self, missing: np.ndarray) -> np.ndarray:
@@ -105,19 +106,16 @@ class FullGaussian:
         missing = np.isnan(columns)
         filled = np.where(missing, 0.0, columns)
         width = len(self.precision)
-        total = np.zeros(width**2 if weights is not None else 0)
+        total = np.zeros((width if weights is not None else 0, width))
         for rows, gaps, patterns, pattern_of_row in _group_by_pattern(missing):
-            # Given the rest, the gaps have covariance inv(precision[gaps, gaps]).
-            cells = patterns[:, :, None] * width + patterns[:, None, :]
-            covariances = np.linalg.inv(self.precision.ravel()[cells])
             pull = np.take_along_axis(filled[rows] @ self.precision, gaps, axis=1)
-            filled[rows[:, None], gaps] = -np.einsum(
-                "rij,rj->ri", covariances[pattern_of_row], pull
+            # Given the rest, the gaps have covariance inv(precision[gaps, gaps]).
+            shares = np.zeros(0) if weights is None else np.bincount(pattern_of_row, weights[rows])
+            solved = _solve_gaps(
+                self.precision, patterns, pattern_of_row, pull[:, None], shares, total
             )
-            if weights is not None:
-                weighted = covariances * np.bincount(pattern_of_row, weights[rows])[:, None, None]
-                np.add.at(total, cells.ravel(), weighted.ravel())
-        return filled, total.reshape(-1, width)
+            filled[rows[:, None], gaps] = -solved[:, 0]
+        return filled, total
 
 
 @saved
@@ -227,11 +225,14 @@ def fit_gaussian(
 
     EM starts from any earlier guess at the `completed` columns, scaled by their rows' shares.
     """
-    n_rows, n_columns = columns.shape
+    (n_rows, n_columns), own = columns.shape, np.zeros(columns.shape[1])
     if n_factors is None:
-        guess = np.eye(n_columns) if completed is None else completed.T @ completed
-        ridge = choose_ridge(guess, n_rows)
-        mean, covariance = estimate_by_em(columns, ridge, guess, EM_STEPS, shares)
+        if completed is None:  # gaps at 0 shrink the products, but keep them definite
+            completed = np.nan_to_num(columns) * np.sqrt(shares)[:, None]
+            own = (completed**2).sum(axis=0) * (1 / (shares @ ~np.isnan(columns)).clip(1e-9) - 1)
+        guess = completed.T @ completed + np.diag(own)
+        ridge = choose_ridge(guess, n_rows) if np.isnan(columns).any() else 0.0
+        mean, covariance = estimate_by_em(columns, ridge, guess, EM_STEPS, shares, EM_TOL)
         return mean, FullGaussian.of(covariance, n_rows)
     # Gaps at 0 shrink the factors by their share of the column, which is then undone.
     seen, filled = shares @ ~np.isnan(columns), np.nan_to_num(columns)
@@ -247,6 +248,7 @@ def estimate_by_em(
     start: np.ndarray | None = None,
     max_iter: int = 30,
     weights: np.ndarray | None = None,
+    tol: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance of roughly standardised columns with gaps, by EM."""
     seen = ~np.isnan(columns).all(axis=1)
@@ -256,14 +258,17 @@ def estimate_by_em(
     covariance = np.eye(len(mean)) if start is None else start
     has_gaps = np.isnan(columns).any()
     for _ in range(max_iter):
+        least = 1e-6
         filled, spread = columns - mean, np.zeros(())
         if has_gaps:
-            filled, spread = FullGaussian(covariance, ridge).fill_with_spread(filled, shares)
+            model = FullGaussian(covariance, ridge)
+            filled, spread = model.fill_with_spread(filled, shares)
+            least = max(tol / model.precision.diagonal().max(), least)
         shift = shares @ filled
         filled = (filled - shift) * np.sqrt(shares)[:, None]
         previous, covariance = covariance, filled.T @ filled + spread
         mean = mean + shift
-        if not has_gaps or np.abs(covariance - previous).max() < 1e-6:
+        if not has_gaps or np.sqrt(np.mean((covariance - previous) ** 2)) < least:
             break
     return mean, covariance
 
@@ -280,6 +285,25 @@ def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
         for _ in range(20):
             ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
     return max(float(ridge), MIN_RIDGE)
+
+
+def _solve_gaps(
+    precision: np.ndarray,
+    patterns: np.ndarray,
+    pattern_of_row: np.ndarray,
+    targets: np.ndarray,
+    shares: np.ndarray = NOTHING,
+    total: np.ndarray = NOTHING[:, None],
+) -> np.ndarray:
+    """Each row's `targets`, (n_rows, n_targets, n_gaps), times its inv(precision[gaps, gaps]).
+
+    With a share per pattern, those inverses are also added to their places in `total`.
+    """
+    from ._cholesky import solve_blocks  # numba is slow to import
+
+    order = np.argsort(pattern_of_row, stable=True)
+    arrays = precision, patterns, pattern_of_row, order, targets, shares
+    return solve_blocks(*(np.array(each, order="C", copy=None) for each in arrays), total)
 
 
 def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:

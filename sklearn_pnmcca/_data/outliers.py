@@ -33,7 +33,11 @@ class Break(NamedTuple):
 def find_breaks(column: int, marginal: Marginal, share: float) -> Iterator[Break]:
     """Those with at most `share` of the cells, or one, beyond them; innermost first."""
     median = np.interp(0.5, marginal.ranks, marginal.values)
-    for side, direction in enumerate((1, -1)):
+    sizes = np.abs(marginal.values - median)
+    has_step = np.maximum(sizes[1:], sizes[:-1]) > SHORTEST_STEP * np.minimum(sizes[1:], sizes[:-1])
+    below = marginal.counts.cumsum()
+    is_outer = np.minimum(below[:-1], below[-1:] - below[:-1]) <= max(share * below[-1], 1)
+    for side, direction in enumerate((1, -1)) if (has_step & is_outer).any() else ():
         values, counts = (each[::direction] for each in marginal)
         outside, distances = np.cumsum(counts), direction * (median - values)
         distances = distances[distances > 0]

@@ -24,6 +24,7 @@ from .._matching import N_STRANGERS, partner_ranks
 from .._selection import Verdict
 
 SHARPNESS = 0.1  # at 0.3, real tables match worse
+MOST_PAIRS = 15
 
 
 def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:
@@ -32,7 +33,7 @@ def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -
     `weights` and `units` run over the rows of all folds.
     """
     loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
-    for first, second in combinations(range(len(folds[0])), 2):
+    for first, second in _pairs(len(folds[0])):
         masks = [_comparable(fold[first], fold[second]) for fold in folds]
         pairs = [
             (fold[first].compress(mask, 1), fold[second].compress(mask, 1))
@@ -55,6 +56,13 @@ def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
     explained = Adjustment(rows).fitted(centred)
     shares = rows.shares @ explained**2 / (rows.shares @ centred**2 + 1e-12)
     return -float(np.log(1 - shares + 1e-6).mean())
+
+
+def _pairs(n_views: int) -> list[tuple[int, int]]:
+    """All, of a few views; and of many, each with the next, which keeps the cost linear."""
+    pairs = combinations(range(n_views), 2)
+    by_step = sorted(pairs, key=lambda pair: min(pair[1] - pair[0], n_views + pair[0] - pair[1]))
+    return by_step[: max(n_views, MOST_PAIRS)]
 
 
 def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 import torch
 from scipy.linalg import block_diag, orth
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpstrf, dtrtri
 from torch import Tensor
 
 from .._data.gaussian import FactorGaussian
@@ -55,8 +55,15 @@ class LinearCCA:
         strips = correlation.split(list(widths))
         blocks = (strip.split(list(widths), 1)[view] for view, strip in enumerate(strips))
         variances, axes = zip(*map(torch.linalg.eigh, blocks), strict=True)
-        rotation = torch.block_diag(*axes)
-        return cls(inverse_scale, axes, torch.cat(variances), rotation.T @ correlation @ rotation)
+        if len(axes) > 2:
+            rotation = torch.block_diag(*axes)
+            return cls(
+                inverse_scale, axes, torch.cat(variances), rotation.T @ correlation @ rotation
+            )
+        cross, first = torch.empty_like(correlation), widths[0]
+        cross[:first, first:] = axes[0].T @ correlation[:first, first:] @ axes[1]
+        cross[first:, :first] = cross[:first, first:].T
+        return cls(inverse_scale, axes, torch.cat(variances), cross)
 
     @classmethod
     def from_columns(
@@ -64,7 +71,7 @@ class LinearCCA:
     ) -> Self:
         """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows."""
         if len(columns) <= min(columns.shape[1], plan.most_axes):
-            return cls.from_covariance(columns @ columns.T, ranges, widths)
+            return cls.from_covariance(_gram(columns), ranges, widths)
         inverse_scale = _inverse_scale(torch.linalg.vecdot(columns, columns), ranges)
         standardised = columns * inverse_scale[:, None]
         variances, axes, scores = zip(
@@ -72,7 +79,7 @@ class LinearCCA:
             strict=True,
         )
         joined = torch.cat(scores)
-        return cls(inverse_scale, axes, torch.cat(variances), joined @ joined.T)
+        return cls(inverse_scale, axes, torch.cat(variances), _gram(joined))
 
     def solve(self, n_components: int, shrinkage: float) -> "LinearSolution":
         whitener = (self.variances + (shrinkage + JITTER)).rsqrt()
@@ -112,12 +119,12 @@ class LinearSolution:
     def whitened_weights(self, standardised: bool = False) -> np.ndarray:
         """The weights that make each view's embedding white, on the curves or on standard ones."""
         cca, parts = self.cca, []
-        on_axes = self.vectors * self.whitener[:, None]
-        views = zip(cca.axes, on_axes.split(cca.sizes), cca.variances.split(cca.sizes), strict=True)
-        for axes, weights, variances in views:
-            gram = (weights.T @ (weights * variances[:, None])).cpu().numpy()
+        on_axes = (self.vectors * self.whitener[:, None]).cpu().numpy()
+        weighted = on_axes * cca.variances.cpu().numpy()[:, None]
+        for axes, span in zip(cca.axes, view_slices(cca.sizes), strict=True):
+            weights, gram = axes.cpu().numpy() @ on_axes[span], on_axes[span].T @ weighted[span]
             held = components_held(gram, len(cca.sizes))
-            parts.append(whiten((axes @ weights).cpu().numpy(), gram, held)[0])
+            parts.append(whiten(weights, gram, held)[0])
         scale = cca.inverse_scale.cpu().numpy()[:, None]
         return np.vstack(parts) * (scale > 0 if standardised else scale)
 
@@ -138,10 +145,10 @@ def whiten(weights: np.ndarray, gram: np.ndarray, held: np.ndarray) -> tuple[np.
     A triangular factor leaves each component free of the earlier ones only. Those that are not
     `held` become 0.
     """
-    gram, white, spreads = gram[np.ix_(held, held)], np.zeros_like(weights), np.zeros(len(held))
-    factor = np.linalg.cholesky(gram + (1e-13 * np.trace(gram) + 1e-200) * np.eye(len(gram)))
-    white[:, held], spreads[held] = np.linalg.solve(factor, weights[:, held].T).T, np.diag(factor)
-    return white, spreads
+    gram = gram * np.outer(held, held)
+    gram.flat[:: len(gram) + 1] += 1e-13 * gram.trace() + 1e-200
+    factor = np.linalg.cholesky(gram)
+    return weights @ (dtrtri(factor, lower=True)[0].T * held), factor.diagonal() * held
 
 
 def components_held(gram: np.ndarray, n_views: int) -> np.ndarray:
@@ -149,7 +156,12 @@ def components_held(gram: np.ndarray, n_views: int) -> np.ndarray:
     if n_views == 2:  # both have been checked for their rank
         return np.ones(len(gram), dtype=bool)
     _, pivots, rank, _ = dpstrf(gram, tol=1e-12 * gram.diagonal().max())
-    return np.isin(np.arange(len(gram)), pivots[: max(rank, 1)] - 1)
+    return np.argsort(pivots) < max(rank, 1)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    """NumPy computes only half of it."""
+    return torch.from_numpy((values := rows.numpy()) @ values.T) if rows.is_cpu else rows @ rows.T
 
 
 def _inverse_scale(variances: Tensor, ranges: Tensor) -> Tensor:
@@ -186,9 +198,9 @@ def _axes(
 
 def _principal_axes(view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if len(view) <= view.shape[1]:
-        variances, axes = torch.linalg.eigh(view @ view.T)
+        variances, axes = torch.linalg.eigh(_gram(view))
         return variances, axes, axes.T @ view
-    variances, patterns = torch.linalg.eigh(view.T @ view)
+    variances, patterns = torch.linalg.eigh(_gram(view.T))
     inverse = torch.where(variances > JITTER, variances.rsqrt(), 0.0)
     return variances, view @ (patterns * inverse), (patterns * (variances * inverse)).T
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,9 +24,10 @@ from ..reweighting import Reweighting
 from ..sparse import sparse_weights
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
-from .solver import EXACT
+from .solver import EXACT, ROUGH_TOL, LevenbergMarquardt
 
-STEPS, ROUGH_TOL, FIRST_STEPS = 8, 1e-2, 2
+STEPS, FIRST_STEPS = 8, 2
+ROWS_AT_A_GLANCE = 60
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Candidate:
     log_heights: list[Tensor]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
     residue: float  # of the covariates in the held-out columns
+    first_residue: float  # on the folds of a glance
     verdict: Verdict
 
     @property
@@ -50,6 +53,11 @@ class Candidate:
         return self.verdict.beats(other.verdict)
 
 
+class Glance(NamedTuple):
+    solvers: list[LevenbergMarquardt]
+    loss: float
+
+
 class Folds:
     def __init__(
         self, problem: SplineProblem, rows: Rows, reweighting: Reweighting, splits: Sequence[Split]
@@ -59,7 +67,11 @@ class Folds:
         held_out = self._held_out = np.concatenate([test for _, test in splits])
         self._weights = self.rows.seen.relative_weights[held_out]
         self._units = rows.unit_numbers[held_out]
-        self._covariances: dict[int, list[BasisCovariance]] = {}
+        self._covariances: dict[int, Callable[[int], BasisCovariance]] = {}
+        n_held_out = np.cumsum([len(test) for _, test in splits])
+        self._n_first = min(
+            1 + int(n_held_out.searchsorted(ROWS_AT_A_GLANCE)), -(-len(splits) // 2)
+        )
         self._adjustment = Adjustment(self.rows.seen)
 
     def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
@@ -68,41 +80,36 @@ class Folds:
         verdict = judge(embeddings, self._weights[:n_rows], self._units[:n_rows])
         return Verdict(verdict.loss + residue, verdict.influence)
 
+    def glance(self, settings: Settings, start: Candidate | None, n_steps: int) -> Glance:
+        """Some steps on the first folds, which is all that a poor candidate costs."""
+        solvers = self._descend(settings, start, n_steps, range(self._n_first))
+        iterates = [each.iterate for each in solvers]
+        columns = self._columns(iterates)
+        embeddings = self._embed(iterates, columns, self.problem.n_components, settings.shrinkage)
+        return Glance(solvers, self.judge(embeddings, self._residue(iterates, columns)).loss)
+
+    def loss_at_a_glance(self, fitted: Candidate) -> float:
+        return self.judge(fitted.embeddings[: self._n_first], fitted.first_residue).loss
+
     def train(
-        self, settings: Settings, start: Candidate | None, n_steps: int = STEPS
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        n_steps: int = STEPS,
+        begun: Sequence[LevenbergMarquardt] = (),
     ) -> Callable[[float], Candidate]:
         """Fit each fold's curves; the result judges them with any shrinkage."""
-        iterates = self._descend(settings, start, n_steps)
+        solvers = self._descend(settings, start, n_steps, range(len(self.splits)), begun)
+        iterates = [each.iterate for each in solvers]
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
-        residue = self._residue(iterates, columns)
+        residue, first = (self._residue(iterates[:n], columns[:n]) for n in (None, self._n_first))
 
         def with_shrinkage(shrinkage: float) -> Candidate:
             embeddings = self._embed(iterates, columns, self.problem.n_components, shrinkage)
-            chosen = settings.but(shrinkage=shrinkage)
-            return Candidate(
-                chosen, log_heights, embeddings, residue, self.judge(embeddings, residue)
-            )
+            chosen, verdict = settings.but(shrinkage=shrinkage), self.judge(embeddings, residue)
+            return Candidate(chosen, log_heights, embeddings, residue, first, verdict)
 
         return with_shrinkage
-
-    def is_worth_training(self, settings: Settings, rigid: Candidate) -> bool:
-        """Whether the first steps gain enough, on as few folds as it takes to tell."""
-        problem, iterates, columns, embeddings = self.problem, [], [], []
-        least, residue = problem.plan.least_gain, 0.0
-        for fold, units in enumerate(self._covariances_at(settings.size)):
-            solver = problem.solver(units, settings, rigid.log_heights[fold], ROUGH_TOL)
-            iterates.append(solver.run(FIRST_STEPS))
-            columns.append(self._held_out_columns(iterates[-1], units, fold))
-            ask = problem.n_components, settings.shrinkage
-            embeddings += self._embed(iterates[-1:], columns[-1:], *ask)
-            if fold + 1 == len(self.splits):
-                residue = self._residue(iterates, columns) - rigid.residue
-            elif self.given.basis is not None:  # their residue is judged on all folds at once
-                continue
-            new, old = self.judge(embeddings, residue), self.judge(rigid.embeddings[: fold + 1], 0)
-            if new.beats(old, 2, least) or old.beats(new, 2, -least):
-                break
-        return new.beats(old, 0, least)
 
     def count_components(
         self, settings: Settings, fitted: Candidate | None, most: int, known: int = 0
@@ -154,7 +161,8 @@ class Folds:
         return list(map(Fold, self.splits, map(self.problem.curves, fitted.log_heights)))
 
     def _iterates(self, settings: Settings, log_heights: Sequence[Tensor]) -> list[Iterate]:
-        pairs = zip(self._covariances_at(settings.size), log_heights, strict=True)
+        units = (self._units_of(settings.size, fold) for fold in range(len(log_heights)))
+        pairs = zip(units, log_heights, strict=True)
         return [self.problem.objective(units, settings).at(each) for units, each in pairs]
 
     def _embed(
@@ -180,13 +188,13 @@ class Folds:
             columns.T * iterate.solution.cca.inverse_scale.cpu().numpy()
             for iterate, columns in zip(iterates, held_out, strict=True)
         ]
-        return uneven_spread(np.vstack(standardised), self.rows.seen.take(self._held_out))
+        columns = np.vstack(standardised)
+        return uneven_spread(columns, self.rows.seen.take(self._held_out[: len(columns)]))
 
     def _columns(self, iterates: Sequence[Iterate]) -> list[np.ndarray]:
-        covariances = self._covariances_at(iterates[0].heights.shape[1])
-        return list(map(self._held_out_columns, iterates, covariances, range(len(iterates))))
+        return list(map(self._held_out_columns, iterates, range(len(iterates))))
 
-    def _held_out_columns(self, iterate: Iterate, units: BasisCovariance, fold: int) -> np.ndarray:
+    def _held_out_columns(self, iterate: Iterate, fold: int) -> np.ndarray:
         """(n_columns, n_rows), centred by the fold's training rows.
 
         Covariates are adjusted for on all rows, since a level or a span of time may lie among the
@@ -198,31 +206,41 @@ class Folds:
         )
         if self.given.basis is not None:
             return self._adjustment.residuals(evaluate(cells))[test].T
+        units = self._units_of(heights.shape[1], fold)
         return (evaluate(cells[test]) - (units.means * heights).sum(1).cpu().numpy()).T
 
-    def _covariances_at(self, size: int) -> list[BasisCovariance]:
+    def _units_of(self, size: int, fold: int) -> BasisCovariance:
         if size not in self._covariances:
-            self._covariances.clear()
+            # The best size so far is kept beside the one that challenges it.
+            self._covariances = dict(list(self._covariances.items())[-1:])
             parts = [train for train, _ in self.splits]
             self._covariances[size] = self.problem.covariances_of(self.rows.training, size, parts)
-        return self._covariances[size]
+        return self._covariances[size](fold)
 
-    def _descend(self, settings: Settings, start: Candidate | None, n_steps: int) -> list[Iterate]:
+    def _descend(
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        n_steps: int,
+        folds: range,
+        begun: Sequence[LevenbergMarquardt] = (),
+    ) -> list[LevenbergMarquardt]:
         problem, size = self.problem, settings.size
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)
         # A component that too few units had hidden may stay hidden from a warm start.
-        may_restart = start is not None and size > start.settings.size
-        covariances = self._covariances_at(size)
+        n_restarts = int(start is not None and size > start.settings.size)
+        units = [self._units_of(size, fold) for fold in folds]
 
-        def descend(fold: int) -> Iterate:
-            solver = problem.solver(
-                covariances[fold], settings, starts[fold], ROUGH_TOL, int(may_restart)
-            )
-            solver.run(n_steps)
+        def descend(fold: int) -> LevenbergMarquardt:
+            if fold < len(begun):
+                solver = begun[fold]
+            else:
+                solver = problem.solver(units[fold], settings, starts[fold], ROUGH_TOL, n_restarts)
+            solver.run(n_steps - solver.n_steps)
             solver.escape()
-            return solver.iterate
+            return solver
 
-        return list(in_threads(descend, range(len(starts)), self.rows.training.cells.size))
+        return list(in_threads(descend, folds, self.rows.training.cells.size))
 
 
 def _unit_rows(values: np.ndarray) -> np.ndarray:

@@ -149,7 +149,7 @@ class DenseCovariance(BasisCovariance):
         return iterate.heights * (iterate.columns * pairs[..., None]).sum(0)
 
     def step_solver(
-        self, iterate: Iterate, ridge: float
+        self, iterate: Iterate, ridge: float, is_rough: bool
     ) -> Callable[[Tensor, Tensor], Tensor | None]:
         n_columns, size = iterate.heights.shape
         laplacian, weights = self._patterns(ridge)[1], iterate.solution.weights

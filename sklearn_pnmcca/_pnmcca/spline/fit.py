@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 
 from ..._inputs import TrainingSet
@@ -66,10 +67,11 @@ def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
     problem, size = choice.problem, choice.settings.size
     basis = problem.grid.basis(size)
     ends = basis.knots[:, [0, -1]].T
-    if not data.summary.is_whole and data.plan.streams_moments(size):
+    is_rigid = choice.settings.smoothing == np.inf
+    if not (data.summary.is_whole or is_rigid) and data.plan.streams_moments(size):
         moments = partial(measure, basis, device=problem.device)
         total = choice.reweighting.sum_over(data.table, ends, moments)[0]
         return problem.dense_covariance(total, size)
     with single_threaded():
         sample = choice.reweighting.for_training(ends, data.summary.rows)[0]
-        return problem.basis_covariance(sample, size)
+        return problem.basis_covariance(sample, size, is_rigid)

@@ -77,7 +77,7 @@ class BasisCovariance(ABC):
 
     @abstractmethod
     def step_solver(
-        self, iterate: Iterate, ridge: float
+        self, iterate: Iterate, ridge: float, is_rough: bool
     ) -> Callable[[Tensor, Tensor], Tensor | None]:
         """A function of (gradient, each column's damping) that gives the Gauss-Newton step.
 
@@ -117,7 +117,9 @@ class Objective:
     def gradient(self, iterate: Iterate) -> Tensor:
         return iterate.penalty.add_gradient(self.units.gradient(iterate, self.shrinkage + JITTER))
 
-    def step_solver(self, iterate: Iterate) -> Callable[[Tensor, float], Tensor | None]:
-        solve = self.units.step_solver(iterate, self.shrinkage + JITTER)
+    def step_solver(
+        self, iterate: Iterate, is_rough: bool = False
+    ) -> Callable[[Tensor, float], Tensor | None]:
+        solve = self.units.step_solver(iterate, self.shrinkage + JITTER, is_rough)
         rigidity = RIGID_DAMPING * self.is_fixed.double()
         return lambda gradient, damping: solve(gradient, damping + rigidity)

@@ -12,10 +12,11 @@ from ..._io.rows import Rows
 from ..._plan import Plan
 from ..linear import LinearCCA
 from . import _compiled
+from ._product import curvature_times
 from .basis import Basis
 from .loss import BasisCovariance, Iterate
 
-MAX_CONJUGATE_STEPS = 60
+MAX_CONJUGATE_STEPS, ROUGH_SHARE = 60, 5  # a rough step makes do with a fifth
 RESIDUAL_REDUCTION = 0.15
 
 
@@ -30,6 +31,10 @@ class Design:
         located = _compiled.locate(_compiled.frozen(rows), basis.knots)
         self._intervals, self._positions = (torch.from_numpy(each).to(device) for each in located)
         self._pieces = torch.tensor(basis.pieces, device=device)
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return tuple(each.numpy() for each in (self._intervals, self._positions, self._pieces))
 
     def curves(self, heights: Tensor, means: Tensor) -> Tensor:
         """(n_columns, n_rows): the curves with these heights, less `means`."""
@@ -118,7 +123,7 @@ class MatrixFreeCovariance(BasisCovariance):
         return self._pull_back(iterate, scaled_weights, residuals, own[:, None] * iterate.columns)
 
     def step_solver(
-        self, iterate: Iterate, ridge: float
+        self, iterate: Iterate, ridge: float, is_rough: bool
     ) -> Callable[[Tensor, Tensor], Tensor | None]:
         weights, heights, n_views = iterate.solution.weights, iterate.heights, len(self.widths)
         scaled_weights = iterate.weights_over_eigenvalues
@@ -145,6 +150,20 @@ class MatrixFreeCovariance(BasisCovariance):
             product = self._pull_back(iterate, scaled_weights, residuals, own)
             return iterate.penalty.add_curvature_times(product, direction)
 
+        times = curvature
+        if heights.is_cpu and self._adjustment is None:
+            tensors = iterate.columns, weights, scaled_weights, others
+            design = *self._design.arrays, self.means.contiguous().numpy(), self._roots.numpy()
+            views = np.arange(n_views).repeat(self.widths)
+            fixed = design, views, *(each.contiguous().numpy() for each in tensors), own_ridge
+            room = np.empty(iterate.columns.shape)
+
+            def times(direction: Tensor) -> Tensor:
+                product = curvature_times((heights * direction).contiguous().numpy(), *fixed, room)
+                return iterate.penalty.add_curvature_times(
+                    heights * torch.from_numpy(product), direction
+                )
+
         def solve(gradient: Tensor, damping: Tensor) -> Tensor | None:
             # Each column's own block of the matrix serves as the preconditioner.
             scaled = heights * ((n_views - 1) * (1 + ridge) * importance).sqrt()
@@ -153,10 +172,14 @@ class MatrixFreeCovariance(BasisCovariance):
             factors, failed = torch.linalg.cholesky_ex(blocks)
             if failed.any():
                 return None
+            identity = torch.eye(blocks.shape[1], dtype=blocks.dtype, device=blocks.device)
+            roots = torch.linalg.solve_triangular(factors, identity, upper=False)
+            inverses = roots.mT @ roots
             return _conjugate_gradients(
-                lambda direction: curvature(direction).addcmul_(direction, damping),
-                lambda residual: _solve_blocks(factors, residual),
+                lambda direction: times(direction).addcmul_(direction, damping),
+                lambda residual: (inverses * residual[:, None]).sum(2),
                 gradient,
+                MAX_CONJUGATE_STEPS // (ROUGH_SHARE if is_rough else 1),
             )
 
         return solve
@@ -180,18 +203,16 @@ class MatrixFreeCovariance(BasisCovariance):
         return iterate.heights * self._design.unit_sums(cells.mul_(self._roots))
 
 
-def _solve_blocks(factors: Tensor, targets: Tensor) -> Tensor:
-    halfway = torch.linalg.solve_triangular(factors, targets[..., None], upper=False)
-    return torch.linalg.solve_triangular(factors.mT, halfway, upper=True)[..., 0]
-
-
 def _conjugate_gradients(
-    multiply: Callable[[Tensor], Tensor], precondition: Callable[[Tensor], Tensor], target: Tensor
+    multiply: Callable[[Tensor], Tensor],
+    precondition: Callable[[Tensor], Tensor],
+    target: Tensor,
+    n_steps: int,
 ) -> Tensor:
     solution, residual = torch.zeros_like(target), target.clone()
     direction = precondition(residual)
     size = initial = (residual * direction).sum().item()
-    for _ in range(MAX_CONJUGATE_STEPS):
+    for _ in range(n_steps):
         product = multiply(direction)
         curvature = (direction * product).sum().item()
         if curvature <= 0:

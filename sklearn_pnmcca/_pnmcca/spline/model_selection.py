@@ -13,16 +13,17 @@ from ..._novelty import CLEAR_EVIDENCE
 from ..._runtime import GIB, Tick
 from ..._selection import NEGLIGIBLE, cv_results, walk
 from ..spec import FitSpec
-from .cross_validation import Candidate, Folds
+from .cross_validation import FIRST_STEPS, STEPS, Candidate, Folds
 from .knots import KnotGrid
 from .problem import Settings
+from .solver import LevenbergMarquardt
 
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 30.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-EXACT_SIZE, LEAP_STEPS = 32, 24
+EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
 
 
 @dataclass
@@ -74,8 +75,8 @@ class Options:
         return Options(*held, self.n_components, self.for_counting)
 
 
-def _better(new: Candidate, old: Candidate) -> Candidate:
-    return new if new.beats(old) else old
+def _better(new: Candidate | None, old: Candidate) -> Candidate:
+    return new if new and new.beats(old) else old
 
 
 class Search:
@@ -125,15 +126,14 @@ class Search:
             return self.train(guess, None)
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
-            best = _better(self.train(best.settings.but(prior=prior), None), best)
+            best = _better(self.challenge(best.settings.but(prior=prior), None, best, 0), best)
         if guess.smoothing == np.inf:
             return self.improve(best)
-        may_stay_rigid = np.inf in self.options.smoothing
         flexible = best.settings.but(smoothing=self.options.smoothing[-1])
-        if may_stay_rigid and not self.folds.is_worth_training(flexible, best):
-            return self._leap(best)
-        bent = self.improve(self.train(best.settings.but(smoothing=guess.smoothing), best))
-        return self._leap(_better(bent, best) if may_stay_rigid else bent)
+        if np.inf not in self.options.smoothing:
+            return self._leap(self.improve(self.train(flexible, best)))
+        bent = self.challenge(flexible, best, best, self.folds.problem.plan.least_gain)
+        return self._leap(_better(bent and self.improve(bent), best))
 
     def _leap(self, best: Candidate) -> Candidate:
         """Try the settings of an exact fit all at once, where that is cheap.
@@ -148,12 +148,9 @@ class Search:
         settings = Settings(
             min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
         )
-        leap = self.folds.train(settings, None, LEAP_STEPS)(settings.shrinkage)
-        self.losses.setdefault(settings, leap.verdict.loss)
-        if not leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
-            return best
-        self.losses[settings] = leap.verdict.loss
-        return self.improve(leap)
+        leap = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
+        is_better = leap is not None and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE)
+        return self.improve(leap) if leap and is_better else best
 
     def improve(self, best: Candidate) -> Candidate:
         """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
@@ -163,13 +160,36 @@ class Search:
         return best
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
-        latest = self.train(best.settings.but(**{name: value}), best)
         least = self.folds.problem.plan.least_gain
-        return latest if latest.verdict.beats(best.verdict, least=least) else best
+        latest = self.challenge(best.settings.but(**{name: value}), best, best, least)
+        return latest if latest and latest.verdict.beats(best.verdict, least=least) else best
 
-    def train(self, settings: Settings, start: Candidate | None) -> Candidate:
+    def challenge(
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        rival: Candidate,
+        least: float,
+        n_steps: int = STEPS,
+    ) -> Candidate | None:
+        """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
+        glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
+        gain = self.folds.loss_at_a_glance(rival) - glance.loss
+        if gain > least:
+            return self.train(settings, start, n_steps, glance.solvers)
+        self.tick()
+        self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
+        return None
+
+    def train(
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        n_steps: int = STEPS,
+        begun: Sequence[LevenbergMarquardt] = (),
+    ) -> Candidate:
         """The shrinkage is chosen anew for any curves, since that needs no training."""
-        with_shrinkage = self.folds.train(settings, start)
+        with_shrinkage = self.folds.train(settings, start, n_steps, begun)
 
         def judge(shrinkage: float) -> Candidate:
             candidate = with_shrinkage(shrinkage)

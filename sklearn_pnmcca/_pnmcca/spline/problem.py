@@ -1,8 +1,8 @@
 """What stays fixed during one spline fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from ..._io.rows import Rows
 from ..._io.table import add_fields
 from ..._linalg import distinct_rows
 from ..._plan import Plan
-from ..._runtime import in_threads
 from .basis import Basis
 from .curves import SplineCurves
 from .dense import DenseCovariance, Moments, measure
@@ -82,31 +81,34 @@ class SplineProblem:
         present = self.grid.basis(log_heights.shape[1])
         return torch.tensor(basis.refit(present, log_heights.cpu().numpy()), device=self.device)
 
-    def basis_covariance(self, rows: Rows, size: int) -> BasisCovariance:
+    def basis_covariance(self, rows: Rows, size: int, is_rigid: bool = False) -> BasisCovariance:
+        """Rigid curves take no steps, and so cannot repay the moments."""
         basis = self.grid.basis(size)
-        if self.plan.is_dense(len(rows.cells), size):
+        if self.plan.is_dense(len(rows.cells), size) and not is_rigid:
             return self.dense_covariance(measure(basis, rows, self.device), size)
         return MatrixFreeCovariance(basis, rows, self.widths, self.device, self.plan)
 
     def covariances_of(
         self, rows: Rows, size: int, parts: Sequence[np.ndarray]
-    ) -> list[BasisCovariance]:
-        """The basis's covariance over each of several sets of rows, which may overlap."""
-        basis, n_rows = self.grid.basis(size), len(rows.cells)
-        if not self.plan.is_dense(n_rows, size):
-            build = partial(
-                MatrixFreeCovariance, basis, widths=self.widths, device=self.device, plan=self.plan
-            )
-            return list(in_threads(lambda part: build(rows.take(part)), parts, rows.cells.size))
-        # Rows that are in the same sets are measured once for all of those.
-        membership = np.array([np.isin(np.arange(n_rows), part) for part in parts])
-        first, kind = distinct_rows(membership.T)
-        totals: dict[int, Moments] = {}
-        for number, row in enumerate(first):
-            moments = measure(basis, rows.take(kind == number), self.device)
-            for part in np.flatnonzero(membership[:, row]).tolist():
-                totals[part] = add_fields(totals[part], moments) if part in totals else moments
-        return [self.dense_covariance(totals.pop(part), size) for part in range(len(parts))]
+    ) -> Callable[[int], BasisCovariance]:
+        """The basis's covariance over any of several sets of rows, once it is asked for."""
+        membership = np.zeros((len(rows.cells), len(parts)), dtype=bool)
+        for number, part in enumerate(parts):
+            membership[part, number] = True
+        first, kind = distinct_rows(membership)
+        if not self.plan.is_dense(len(rows.cells), size) or len(first) > 3 * len(parts):
+            return cache(lambda part: self.basis_covariance(rows.take(parts[part]), size))
+
+        @cache  # rows that are in the same sets are measured once for all of those
+        def moments(number: int) -> Moments:
+            return measure(self.grid.basis(size), rows.take(kind == number), self.device)
+
+        @cache
+        def covariance(part: int) -> BasisCovariance:
+            own = map(moments, np.flatnonzero(membership[first, part]).tolist())
+            return self.dense_covariance(reduce(add_fields, own), size)
+
+        return covariance
 
     def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:
         return DenseCovariance(moments, size, self.widths, self.device)

@@ -11,6 +11,8 @@ MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
 EXACT = 4e-4  # a component's error, about as low as curves reach where there is no noise
+ROUGH_TOL = 1e-2  # on folds
+FINE = 1e-6  # an error that no user could tell from 0, so that gains below it count for less
 CRAWL = 0.05  # a gain at which a stuck descent would take a hundred steps
 RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
 
@@ -30,7 +32,7 @@ class LevenbergMarquardt:
     ) -> None:
         self.objective, self.tol, self.restarts = objective, tol, iter(restarts)
         self.iterate = objective.at(objective.prior if objective.is_rigid else log_heights)
-        self.damping = INITIAL_DAMPING
+        self.damping, self.n_steps = INITIAL_DAMPING, 0
         self.has_converged = objective.is_rigid
 
     def run(self, max_iter: int) -> Iterate:
@@ -47,11 +49,13 @@ class LevenbergMarquardt:
         """One damped step times `rate`, against the objective's gradient or the one given."""
         if self.objective.is_rigid:
             return
+        self.n_steps += 1
         loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components * min(rate, 1)
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
         if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
             self.escape()
-        self.has_converged = loss - self.iterate.loss <= least_gain
+        worst = self.iterate.solution.eigenvalues[-1].item()
+        self.has_converged = loss - self.iterate.loss <= least_gain * (1 + FINE / worst)
 
     def escape(self) -> None:
         """If one component is all but exact and another poor, look for a better valley."""
@@ -61,7 +65,7 @@ class LevenbergMarquardt:
                 self.iterate, self.damping = other, INITIAL_DAMPING
 
     def _descend(self, gradient: Tensor, rate: float) -> None:
-        solve = self.objective.step_solver(self.iterate)
+        solve = self.objective.step_solver(self.iterate, self.tol >= ROUGH_TOL)
         for _ in range(MAX_TRIALS):
             step = solve(gradient, self.damping)
             if step is not None:

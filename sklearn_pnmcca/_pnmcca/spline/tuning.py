@@ -13,7 +13,7 @@ from ..curves import standardised
 from ..network import Choice
 from ..reweighting import Reweighting, has_discordant_rows
 from ..spec import FitSpec
-from .cross_validation import ROUGH_TOL, STEPS, Candidate, Folds
+from .cross_validation import Candidate, Folds
 from .knots import KnotGrid
 from .model_selection import Options, Search
 from .problem import Settings, SplineProblem
@@ -128,15 +128,16 @@ def _reweight(
             if not (is_update or reweighted.rows.discordant):
                 return search, best, n_gains > 0
             trial = Search(reweighted, search.options, search.tick)
-            latest = trial.train(best.settings, best)
+            needed = least if is_update else max(least, HARM)
+            latest = trial.challenge(best.settings, best, best, needed / 2)
             before = reweighted.judge(best.embeddings, best.residue)
             margin = 1 if is_update else clear_evidence(int((before.influence != 0).sum()))
-            if latest.verdict.beats(before, margin, least if is_update else max(least, HARM)):
+            if latest and latest.verdict.beats(before, margin, needed):
                 search, best = trial, latest
                 break
-            if is_update and not before.beats(latest.verdict):
+            if is_update and not (latest and before.beats(latest.verdict)):
                 trial.losses = search.losses | trial.losses
-                search, best = trial, latest
+                search, best = trial, latest or replace(best, verdict=before)
         else:
             return search, best, n_gains > 0
     return search, best, True
@@ -145,8 +146,8 @@ def _reweight(
 def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
     """The present kind of weights from a better fit; then robust ones, if they are not in use."""
     problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
-    units = problem.basis_covariance(completed, best.settings.size)
-    iterate = problem.solver(units, best.settings, best.mean_log_heights, ROUGH_TOL).run(STEPS)
+    units = problem.basis_covariance(completed, best.settings.size, is_rigid=True)
+    iterate = problem.objective(units, best.settings).at(best.mean_log_heights)
     curves = standardised(problem.curves(iterate.log_heights), completed)
     fresh = Reweighting(problem.widths, curves)
     if present.completion is not None:
