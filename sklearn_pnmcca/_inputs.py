@@ -220,7 +220,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     @property
     def categories_(self) -> dict[str, list[str]]:
         check_is_fitted(self)
-        views = enumerate(self.views_)
+        views = enumerate(self._schema.views[: -1 if self._schema.n_classes else None])
         named = (zip(self._schema.own_names(view), own, strict=True) for view, own in views)
         return {name: list(a) for name, at in chain(*named) if (a := self._schema.levels_at(at))}
 

@@ -272,10 +272,12 @@ def test_a_code_for_missing_is_missing_however_common(table, column, codes, n_co
     [
         lambda x: np.where(x < 0, 0, 1000 + x),
         lambda x: x.clip(max=np.median(x)),
+        lambda x: np.where(x > 0, 100, 30 + 3 * x / x.std()),
+        lambda x: np.array([9, 19, 99])[np.digitize(x, np.quantile(x, [0.3, 0.6]))],
         lambda x: 10.0 ** np.digitize(x, np.quantile(x, [0.3, 0.6])),
         lambda x: np.round(90 + 9 * x / x.std()).clip(max=99),
     ],
-    ids=["true zeros", "a ceiling", "doses", "top-coded ages"],
+    ids=["true zeros", "a ceiling", "a far ceiling", "prices", "doses", "top-coded ages"],
 )
 def test_a_pile_of_true_values_is_no_code(table, column):
     table[:, 2] = column(table[:, 2] - np.median(table[:, 2]))

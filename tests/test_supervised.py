@@ -252,3 +252,64 @@ def test_the_displays_of_one_component_and_of_a_cca(table, make_model):
         assert plotting.SignatureDisplay.from_estimator(
             cca, table, ax=Figure().subplots()
         ).values.shape == (200, 7)
+
+
+def test_a_notebook_can_show_every_attribute(signature):
+    assert signature[0].categories_ == {}
+    assert signature[0].outlier_bounds_.shape == (2, 6)
+    assert "n_nonzero" in signature[0]._repr_html_()
+
+
+def test_a_gap_in_the_telling_column_makes_both_less_sure():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2500, 4)), rng.integers(2, size=2500)
+    product, new = 3 * X[:, 0] * X[:, 1] + rng.normal(0, 0.3, 2500), [np.nan, 1, 1, 1]
+    low, high = PostNonlinearRegressor().fit(X[:500], product[:500]).predict_interval(X[500:] * new)
+    assert np.mean((low < product[500:]) & (product[500:] < high)) == pytest.approx(0.9, abs=0.06)
+    X[:, :2] += np.outer(y, [4, 0.7])
+    model = PostNonlinearClassifier().fit(X[:500], y[:500])
+    assert log_loss(y[500:], model.predict_proba(X[500:] * new)) < np.log(2)
+
+
+@pytest.mark.parametrize("marker", ["extreme", "level"])
+def test_the_marker_of_a_small_class_is_kept(marker):
+    rng, y = np.random.default_rng(0), np.arange(400) % 100 == 0
+    X = pd.DataFrame(rng.normal(size=(400, 3))).add_prefix("x")
+    X["x0"] = X.x0 + y * 80 if marker == "extreme" else np.where(y, "yes", "no")
+    assert PostNonlinearClassifier().fit(X, y).score(X, y) == 1
+
+
+def test_a_class_that_lies_in_one_group_or_is_lost_in_a_long_table():
+    X, groups = np.random.default_rng(0).normal(size=(60_000, 6)), np.arange(200) // 10
+    X[30:40, :3] += 6
+    model = PostNonlinearClassifier().fit(X[:200], groups == 3, groups=groups)
+    assert_allclose(model.predict_proba(X[:200]).sum(axis=1), 1)
+    model = PostNonlinearClassifier(interactions=False).fit(X, np.arange(60_000) // 10 == 3)
+    assert np.flatnonzero(model.predict(X)).tolist() == list(range(30, 40))
+
+
+def test_balanced_classes_allow_for_the_rows_weights():
+    X, y = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) % 2
+    model = PostNonlinearClassifier(class_weight="balanced").fit(X, y, sample_weight=1 + 9 * y)
+    assert_allclose(model.predict_proba(X).mean(axis=0), 0.5, atol=0.05)
+
+
+def test_a_row_or_a_view_with_no_value(table):
+    X, y = table[:, :4], table[:, 4]
+    model = PostNonlinearRegressor(views=2).fit(X, y)
+    with pytest.warns(UserWarning, match="1 row.*no value"):
+        found = model.predict([[np.nan] * 4]), *model.predict_interval([[np.nan] * 4], 0.5)
+    assert_allclose(
+        np.ravel(found), [y.mean(), *np.quantile(y, [0.25, 0.75])], atol=0.1 * y.std()
+    )  # quantiles lie on a broken line
+    with pytest.raises(ValueError, match="view 'view1' is constant or missing"):
+        model.fit(X * [1, 1, np.nan, np.nan], y)
+
+
+def test_refits_may_select_a_narrower_signature():
+    rng, y = np.random.default_rng(1), np.arange(90) % 3
+    X = pd.DataFrame({"a": y + rng.normal(size=90)})
+    X["kind"] = NAMES[np.where(rng.random(90) < 0.55, y, rng.choice(3, 90))]
+    model = PostNonlinearClassifier(n_nonzero=1).fit(X, y)
+    result = inspection.bootstrap_components(model, X, y, n_resamples=15, random_state=0)
+    assert 0 < result.table["selection_frequency"][0] < 1

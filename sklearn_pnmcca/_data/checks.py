@@ -78,9 +78,10 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
             f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}."
         )
     is_indicator = np.zeros(table.n_columns) if table.indicated is None else table.indicated >= 0
-    if rare := [
-        table.labels[a] for a in summary.constants.values if is_indicator[a] and a not in scant
-    ]:
+    shares = {
+        a: b for a, b in summary.constants.values.items() if is_indicator[a] and a not in scant
+    }
+    if rare := [table.labels[column] for column, share in shares.items() if share < 0.5]:
         warn(
             f"{len(rare)} level(s) have too few rows to learn from, and get weight 0: "
             f"{'; '.join(rare[:CELLS_NAMED])}. Merge them with others if they matter."

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from .._io.rows import Rows
+from .._io.table import Table
 from .._persistence import saved
 from .marginals import Marginal
-from .outliers import HANDFUL
+from .outliers import HANDFUL, marks_a_class
 
 FEW_ROWS, RARE_SHARE = HANDFUL / 2, 0.05  # a level is rare below both
 
@@ -27,18 +28,29 @@ class Constants:
 
     @classmethod
     def of(
-        cls, marginals: Mapping[int, Marginal], is_scant: np.ndarray, indicated: np.ndarray | None
+        cls,
+        marginals: Mapping[int, Marginal],
+        is_scant: np.ndarray,
+        table: Table,
+        sample: np.ndarray,
     ) -> Self:
         found = cls()
         for column, marginal in marginals.items():
             if is_scant[column] or marginal.is_rounding_error:
                 found.values[column] = float(np.r_[marginal.values, 0.0][0])
-        if indicated is None:
+        if table.indicated is None:
             return found
+        indicated, classes = (
+            table.indicated[: -table.n_classes or None],
+            sample[:, table.n_columns - table.n_classes :],
+        )
         for first in np.flatnonzero((indicated == 0) & ~is_scant[: len(indicated)]).tolist():
             n_levels = np.argmin(np.r_[indicated[first + 1 :] > 0, False]) + 1
             counts = np.array([np.dot(*marginals[first + level]) for level in range(n_levels)])
             is_rare = counts < min(FEW_ROWS, RARE_SHARE * counts.sum())
+            is_rare &= [
+                not marks_a_class(sample[:, first + a] == 1, classes) for a in range(n_levels)
+            ]
             if counts[is_rare].any():
                 found.means[first] = counts * ~is_rare / max(counts @ ~is_rare, 1)
                 constant = np.flatnonzero(is_rare | (found.means[first] == 1)).tolist()

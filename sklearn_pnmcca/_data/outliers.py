@@ -106,14 +106,26 @@ def find_bounds(marginals: Mapping[int, Marginal], table: Table, sample: np.ndar
             codes.extend(each.beyond.values[each.beyond.counts > 1])
     if codes:
         _bound_codes(bounds, codes, sample)
+    for side, column in np.argwhere(np.isfinite(bounds)) if table.n_classes else ():
+        outward = 2 * side - 1
+        is_beyond = outward * sample[:, column] > outward * bounds[side, column]
+        if marks_a_class(is_beyond, sample[:, -table.n_classes :]):
+            bounds[side, column] = outward * np.inf
     return bounds
+
+
+def marks_a_class(is_marked: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether these rows hold most of one class, which makes them signal however few they are."""
+    counts = is_marked @ classes
+    return bool(((counts > 1) & (2 * counts > classes.sum(axis=0))).any())
 
 
 def code_bound(marginal: Marginal, side: int) -> float:
     """A bound inside any code for "missing" on that side, however common it is; or infinity.
 
-    A code is an end value that repeats and is not 0. It lies further out than the other values'
-    tail could reach. If it is written in nines, it need only lie far out, or alone be negative.
+    A code is an end value that repeats, is not 0, and lies many times further from the other values
+    than they extend. A ceiling, as of a score or a test, lies nearer. If it is written in nines, it
+    need only be several times their size, or alone be negative.
     """
     outward = 2 * side - 1
     values, counts = (each[::-outward] for each in marginal)
@@ -123,8 +135,9 @@ def code_bound(marginal: Marginal, side: int) -> float:
         if code == 0 or counts[:n_codes].sum() < 2:
             continue
         gap, extent = abs(code - rest.values[0]), abs(rest.values[0] - rest.values[-1])
-        is_code = n_nines and (gap > SHORTEST_STEP * extent or code < 0 <= rest.values.min())
-        if is_code or (len(rest.values) >= HANDFUL and _is_past_the_tail(code, rest)):
+        is_code = n_nines and (gap > 5 * np.abs(rest.values).max() or code < 0 <= rest.values.min())
+        is_far = len(rest.values) >= HANDFUL and gap > HANDFUL * extent
+        if is_code or (is_far and _is_past_the_tail(code, rest)):
             return (code + rest.values[0]) / 2
     return outward * np.inf
 

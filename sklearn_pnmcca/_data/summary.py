@@ -193,8 +193,7 @@ def summarise_table(
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
         positions = paired[_draw(len(paired), min(size, len(paired)))]
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
-    indicated = None if table.indicated is None else table.indicated[: -table.n_classes or None]
-    constants = Constants.of(marginals, census.is_scant(table.n_rows), indicated)
+    constants = Constants.of(marginals, census.is_scant(table.n_rows), table, sample)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
     rows, size = with_units(constants.applied(mask_outliers(bounds, rows)), block_size)

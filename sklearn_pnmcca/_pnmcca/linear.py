@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 import torch
 from scipy.linalg import block_diag, orth
-from scipy.linalg.lapack import dpstrf, dtrtri
+from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
 from torch import Tensor
 
 from .._data.gaussian import FactorGaussian
@@ -147,7 +147,9 @@ def whiten(weights: np.ndarray, gram: np.ndarray, held: np.ndarray) -> tuple[np.
     """
     gram = gram * np.outer(held, held)
     gram.flat[:: len(gram) + 1] += 1e-13 * gram.trace() + 1e-200
-    factor = np.linalg.cholesky(gram)
+    factor, has_failed = dpotrf(gram, lower=True, clean=True)
+    if has_failed:  # the view is constant on these rows, but for rounding error
+        return 0 * weights, np.zeros(len(held))
     return weights @ (dtrtri(factor, lower=True)[0].T * held), factor.diagonal() * held
 
 

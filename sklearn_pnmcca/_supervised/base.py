@@ -111,6 +111,10 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         return list(map(list, self._column_names))
 
     @property
+    def outlier_bounds_(self) -> np.ndarray:
+        return super().outlier_bounds_[:, : self._schema.widths[0]]
+
+    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
@@ -153,6 +157,11 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         schema = data.reader.schema
         widths = [len(schema.expansion(columns)) for columns in self._views]
         views, kept = np.arange(len(widths)).repeat(widths), data
+        for view in np.setdiff1d(views, views[~data.summary.is_constant[: len(views)]]):
+            raise ValueError(
+                f"Every column of view {self._view_names[view]!r} is constant or missing. Drop "
+                "that view, or check that `views` selects the right columns."
+            )
         if spec.counts != list(map(len, self._views)):
             kept = self._with_columns(data, self._select(spec, data, views))
         evidence = self._fit_components(spec, kept)

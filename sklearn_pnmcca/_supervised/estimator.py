@@ -1,10 +1,13 @@
 """PostNonlinearClassifier and PostNonlinearRegressor: their parameters and their predictions."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_scalar, column_or_1d
 from sklearn.utils._param_validation import StrOptions
@@ -13,13 +16,19 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._io.categories import factorized
 from .._io.containers import densified
+from .._io.rows import Rows
+from .._io.table import Table
 from .._model import FittedModel
 from .._persistence import saved
+from .._plan import Plan
 from .._pnmcca.model import Model
 from .._pnmcca.prediction.predictor import Regressions
 from .._pnmcca.projection import Projection
+from .._runtime import listed_rows, warn
 from .base import Supervised
 from .probabilities import EvidenceOf, Probabilities
+
+RARE_CLASS = 100  # rows in the sample
 
 
 @saved
@@ -164,11 +173,16 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
 
     def _read_training_table(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
         schema, table, splitter = super()._read_training_table(X, y, sample_weight, groups)
-        if not np.ptp(splitter.labels[table.row_number(slice(None))]):
+        numbers = splitter.labels[table.row_number(slice(None)), 0]
+        totals = np.bincount(numbers, table.weights, len(self.classes_))
+        if np.count_nonzero(totals) < 2:
             raise ValueError(
                 "Only one class has rows with a weight. A classifier needs two or more."
             )
-        return schema, table, splitter
+        if self.class_weight == "balanced":
+            self._class_weights = 1 / np.where(totals > 0, totals, np.inf)
+        table = _with_rare_classes_whole(table, numbers)
+        return schema, table, replace(splitter, row_numbers=table.row_numbers)
 
     def _outcome(self, y: Any) -> tuple[np.ndarray, int]:
         labels = column_or_1d(np.asarray(y), warn=True)
@@ -189,6 +203,19 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
     def _with_predictor(self, model: FittedModel, evidence_of: EvidenceOf) -> ClassifyingModel:
         parts = model.projection, evidence_of, self._kept_widths, self._class_weights
         return ClassifyingModel(model.reader, model.projection, Probabilities.fit(*parts))
+
+
+def _with_rare_classes_whole(table: Table, classes: np.ndarray) -> Table:
+    """A long table's sample could miss them. Common classes are then thinned, and weigh more."""
+    counts, n_sampled = np.bincount(classes), Plan(table.n_rows, table.n_columns).n_sampled
+    if (
+        n_sampled == table.n_rows
+        or counts[counts > 0].min() * n_sampled / table.n_rows > RARE_CLASS
+    ):
+        return table
+    shares = (n_sampled // len(counts) / counts.clip(min=1)).clip(max=1)[classes]
+    is_kept = np.random.default_rng(0).random(len(classes)) < shares
+    return table.weighted(is_kept / shares * (1 if table.weights is None else table.weights))
 
 
 class PostNonlinearRegressor(RegressorMixin, Supervised):
@@ -294,10 +321,12 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
-            As ``y`` was in `fit`; NaN in a row that has no value. Dask input gives a lazy array.
+            As ``y`` was in `fit`; A row with no value gets the mean, with a warning. Dask input
+            gives a lazy array.
         """
         table = self._reader_of(X).read_for_prediction(X, 1)[1]
-        return self._as_y(table.map(partial(self._model.predictor.mean, 1), self._schema.widths[1]))
+        predict = partial(_or_else, self._mean, partial(self._model.predictor.mean, 1))
+        return self._as_y(table.map(predict, len(self._mean)))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Intervals for the outcome, from the errors on held-out rows, groups or later spans.
@@ -316,7 +345,11 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         """
         check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
         table, width = self._reader_of(X).read_for_prediction(X, 1)[1], self._schema.widths[1]
-        ends = table.map(partial(self._model.predictor.interval, 1, coverage), 2 * width)
+        predictor, score = self._model.predictor, float(ndtri((1 + coverage) / 2))
+        marginal = predictor.fitted.table.quantiles(-score, score)[:, -width:].ravel()
+        ends = table.map(
+            partial(_or_else, marginal, partial(predictor.interval, 1, coverage)), 2 * width
+        )
         return self._as_y(ends[:, :width]), self._as_y(ends[:, width:])
 
     def __sklearn_tags__(self) -> Tags:
@@ -334,5 +367,20 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
 
     def _with_predictor(self, model: FittedModel, evidence_of: EvidenceOf) -> Model:
         evidence = evidence_of(list(range(len(self.views_))))
+        outcome = np.ma.masked_invalid(evidence.rows.cells[:, model.projection.spans[1]])
+        self._mean = np.ma.filled(np.ma.average(outcome, 0, evidence.rows.weights), 0.0)
         regressions = Regressions.fit(model.projection, evidence, None)
         return Model(model.reader, model.projection, None, regressions)
+
+
+def _or_else(
+    marginal: np.ndarray, predict: Callable[[Rows], np.ndarray], block: Rows
+) -> np.ndarray:
+    predicted = predict(block)
+    if len(empty := np.flatnonzero(np.isnan(block.cells).all(axis=1))):
+        warn(
+            f"{len(empty)} row(s) have no value in any column that is read, and get what the "
+            f"outcome alone tells: {listed_rows(block.positions[empty])}."
+        )
+        predicted[empty] = marginal
+    return predicted

@@ -25,6 +25,7 @@ from .._pnmcca.prediction.regression import joined
 from .._pnmcca.prediction.ridge import Penalties, Ridge
 from .._pnmcca.prediction.scales import Scales
 from .._pnmcca.projection import Projection
+from .._runtime import warn
 
 OWN_PENALTY, CROSS_PENALTY = 1.0, 30.0
 ENOUGH_ROWS = 10
@@ -138,6 +139,15 @@ class Probabilities:
         evidence, held_out = evidence_of(every), []
         fitted, rows = cls(evidence.table, widths, [], [], class_weights), evidence.rows
         present, classes = views_present(rows.cells, widths), rows.cells[:, projection.spans[1]]
+        if any(
+            (classes[a.split.train].sum(axis=0) == 0) @ classes[a.split.test].mean(axis=0) > 0.5
+            for a in evidence.folds
+            if evidence.splitter.is_given
+        ):
+            warn(
+                "A fold of cv holds out mostly classes that it does not train on, which spoils the "
+                "probabilities. Use a stratified or a shuffled splitter."
+            )
         for views in [every] + [[view] for view in every] * (len(every) > 1):
             scorer, scores = Scorer.fit(evidence_of(views), fitted._given(projection, views), views)
             fitted.scorers.append(scorer)
@@ -152,6 +162,22 @@ class Probabilities:
         return fitted
 
     def of(self, projection: Projection, block: Rows) -> np.ndarray:
+        """A row with gaps inside a view gets the mean over draws of those."""
+        present, chances = views_present(block.cells, self.widths), self._at(projection, block)
+        is_absent = ~present.repeat(self.widths, axis=1)
+        rows = np.flatnonzero(
+            (np.isnan(block.cells[:, : sum(self.widths)]) & ~is_absent).any(axis=1)
+        )
+        if len(rows):
+            draws = []
+            for each in self._given(projection, self.scorers[0].views).drawn(block.take(rows)):
+                each.cells[:, : sum(self.widths)][is_absent[rows]] = np.nan
+                draws.append(self._at(projection, each))
+            chances[rows] = np.mean(draws, axis=0)
+        with np.errstate(divide="ignore"):
+            return softmax(np.log(chances) + np.log(self.class_weights), axis=1)
+
+    def _at(self, projection: Projection, block: Rows) -> np.ndarray:
         present = views_present(block.cells, self.widths)
         scores = [each.scores(self._given(projection, each.views), block) for each in self.scorers]
         logits, is_open = (
@@ -162,8 +188,7 @@ class Probabilities:
             rows = is_open & present[:, each.views].all(axis=1)
             logits[rows] = each.logits([part[rows] for part in self._readable(scores, each.views)])
             is_open &= ~rows
-        with np.errstate(divide="ignore"):
-            return softmax(logits + np.log(self.class_weights), axis=1)
+        return softmax(logits, axis=1).clip(min=1e-300)
 
     def _readable(self, by_scorer: Sequence[list[T]], views: list[int]) -> list[T]:
         pairs = zip(self.scorers, by_scorer, strict=True)

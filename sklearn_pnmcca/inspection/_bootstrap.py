@@ -208,9 +208,14 @@ class _Refitter:
             views = fitted_model(cca).embed_apart(rows.take(kept))
             pairs = paired_rows(views, 3, self.weights[kept])
             correlations = mean_over_pairs(map(correlations_of, pairs.values()))
+        loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))
+        lacking = 0, len(likeness.T) - len(likeness)  # a refit's signature may be narrower
+        likeness, loadings, weights = (
+            np.pad(a, (lacking, (0, 0))) for a in (likeness, loadings, weights)
+        )
+        correlations = np.pad(correlations, lacking)
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
-        loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))
         likeness = signs * likeness[order]
         return _Refit(
             signs * loadings[order], weights[order] != 0, correlations[order], likeness, curves

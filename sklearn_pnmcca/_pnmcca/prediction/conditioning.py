@@ -1,6 +1,6 @@
 """What a prediction of some columns reads of the others, whose cells may be missing or far out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +14,8 @@ from ..projection import FAR_OUTSIDE, Projection
 from .evidence import Check, Evidence, Selected
 from .regression import Features, HeldOut, Sample
 from .scales import Scales
+
+N_DRAWS = 16
 
 
 @dataclass
@@ -43,6 +45,25 @@ class Conditioning:
         adjusted = self.scales.distorted(undistorted - self.projection.curves.effect(block))
         cells[:, self.read] += (adjusted - self.scales.distorted(undistorted))[:, self.read]
         return block._replace(cells=cells, basis=None)
+
+    def drawn(self, block: Rows) -> Iterator[Rows]:
+        """The rows several times over, with their gaps drawn. Every row has the same noise."""
+        noise = np.random.default_rng(0).standard_normal((N_DRAWS // 2, len(self.read)))
+        noise = np.r_[noise, -noise] / np.sqrt(np.mean(noise**2, axis=0))
+        effect, gaussian = self.projection.curves.effect(block), self.projection.model_of(self.read)
+        adjusted, is_gap = self.scales.undistorted(block.cells) - effect, np.isnan(block.cells)
+        is_gap[:, np.delete(np.arange(is_gap.shape[1]), self.read)] = False
+        seen = adjusted[:, self.read]
+        for each in noise:
+            adjusted[:, self.read] = gaussian.draw(seen, each[None])
+            yield block.with_cells(
+                np.where(is_gap, self.scales.distorted(adjusted + effect), block.cells)
+            )
+
+    def with_gaps(self, block: Rows) -> np.ndarray:
+        """The rows that have some of the columns that are read, but not all."""
+        n_gaps = np.isnan(block.cells[:, self.read]).sum(axis=1)
+        return np.flatnonzero((n_gaps > 0) & (n_gaps < len(self.read)))
 
     def of_new_rows(self, block: Rows, known: np.ndarray, kernel: Kernel | None) -> Features:
         rows = self._reined_in(self.prepared(block))

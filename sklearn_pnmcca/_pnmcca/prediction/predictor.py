@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from ..._data.marginals import NormalScores
+from ..._interpolation import interpolate
 from ..._io.rows import Rows
 from ..._linalg import LARGEST, with_products
 from ..._persistence import saved
@@ -120,7 +121,9 @@ class Predictor:
 
     def mean(self, view: int, block: Rows) -> np.ndarray:
         span = self.projection.spans[view]
-        return self._as_chances(self._in_original_units(self._mean(view, block), span), span)
+        return self._as_chances(
+            self._in_original_units(self._mean_and_blur(view, block)[0], span), span
+        )
 
     def interval(self, view: int, coverage: float, block: Rows) -> np.ndarray:
         """The low ends, then the high ones. They hold the mean, also where it lies in a tail."""
@@ -168,18 +171,31 @@ class Predictor:
 
     def _summary(self, view: int, block: Rows, levels: Sequence[float]) -> np.ndarray:
         """The mean, and then the quantiles."""
-        span = self.projection.spans[view]
-        mean = self._mean(view, block).clip(*self.scales.straight(self.fitted.limits)[:, span])
-        given, conditional = self._given(view)
-        quantiles = conditional.spread.quantiles(
-            self.scales.lines(span), mean, given.blur(block), levels
-        )
-        return self._in_original_units(np.array([mean, *quantiles]), span)
+        (given, conditional), (mean, blur) = self._given(view), self._mean_and_blur(view, block)
+        mean = mean.clip(*self.scales.straight(self.fitted.limits)[:, given.span])
+        lines, blur = self.scales.lines(given.span), np.maximum(blur, given.blur(block))
+        quantiles = conditional.spread.quantiles(lines, mean, blur, levels)
+        return self._in_original_units(np.array([mean, *quantiles]), given.span)
 
-    def _mean(self, view: int, block: Rows) -> np.ndarray:
+    def _mean_and_blur(self, view: int, block: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """A kernel at a gap's mean is not its mean over the gap, so it is taken over draws."""
         given, conditional = self._given(view)
-        features = given.of_new_rows(block, self.fitted.known, conditional.kernel)
-        return mean_of(conditional.means, features, self.scales.bend(given.span))
+        bend = self.scales.bend(given.span)
+
+        def mean_at(rows: Rows) -> np.ndarray:
+            return mean_of(
+                conditional.means,
+                given.of_new_rows(rows, self.fitted.known, conditional.kernel),
+                bend,
+            )
+
+        mean = mean_at(block)
+        blur = np.zeros(mean.shape)
+        if conditional.kernel is not None and len(rows := given.with_gaps(block)):
+            draws = list(map(mean_at, given.drawn(block.take(rows))))
+            mean[rows] = np.mean(draws, axis=0)
+            blur[rows] = np.var([interpolate(each, *bend[::-1]) for each in draws], axis=0)
+        return mean, blur
 
     def _given(self, view: int) -> tuple[Conditioning, Conditional]:
         spans, fitted = self.projection.spans, self.fitted

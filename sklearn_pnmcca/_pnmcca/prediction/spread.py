@@ -15,6 +15,7 @@ from ..projection import EXTRAPOLATION_ERROR
 from .scales import NORMAL_SCORES, STRAIGHT, UNDISTORTED
 
 JUDGED = (0.05, 0.95)  # the quantiles by which a scale is chosen
+ROUNDING = 1e-6  # of the range, as a mean is saved in float32
 
 
 @saved
@@ -70,7 +71,7 @@ class Spread:
         widening = np.sqrt(1 + blur / self.variances)
         ends = np.array([interpolate(centre + widening * e, line, knots) for e in errors])
         # No held-out row has tried the part of a mean that lies past the training range.
-        doubt = EXTRAPOLATION_ERROR * np.abs(mean - mean.clip(0, 1))
+        doubt = ROUNDING + EXTRAPOLATION_ERROR * np.abs(mean - mean.clip(0, 1))
         return ends + wanted[:, None] * doubt
 
 

@@ -37,9 +37,9 @@ def curvature_times(
                     cubics[i, power] += splines[i + j] * pieces[m, i, j, power]
         own, ks, ts = change[m], intervals[m], positions[m]
         for row in range(n_rows):
-            i, t = np.uint32(ks[row]), ts[row]
+            at, t = np.uint32(ks[row]), ts[row]
             own[row] = roots[row] * (
-                cubics[i, 0] + t * (cubics[i, 1] + t * (cubics[i, 2] + t * cubics[i, 3]))
+                cubics[at, 0] + t * (cubics[at, 1] + t * (cubics[at, 2] + t * cubics[at, 3]))
             )
         coupled[m] = own_ridge * _dot(own, columns[m]) * weights[m]
         for k in range(n_components):
@@ -62,9 +62,9 @@ def curvature_times(
             _add(own, scaled_weights[m, k], residuals[views[m], k])
         sums[:], splines[:] = 0, 0
         for row in range(n_rows):
-            i, t, term = np.uint32(ks[row]), ts[row], own[row] * roots[row]
+            at, t, term = np.uint32(ks[row]), ts[row], own[row] * roots[row]
             for power in range(4):
-                sums[i, power] += term
+                sums[at, power] += term
                 term *= t
         for i in range(n_intervals):
             for j in range(4):
