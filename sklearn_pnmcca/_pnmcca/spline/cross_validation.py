@@ -55,7 +55,7 @@ class Candidate:
 
 class Glance(NamedTuple):
     solvers: list[LevenbergMarquardt]
-    loss: float
+    verdict: Verdict
 
 
 class Folds:
@@ -86,10 +86,10 @@ class Folds:
         iterates = [each.iterate for each in solvers]
         columns = self._columns(iterates)
         embeddings = self._embed(iterates, columns, self.problem.n_components, settings.shrinkage)
-        return Glance(solvers, self.judge(embeddings, self._residue(iterates, columns)).loss)
+        return Glance(solvers, self.judge(embeddings, self._residue(iterates, columns)))
 
-    def loss_at_a_glance(self, fitted: Candidate) -> float:
-        return self.judge(fitted.embeddings[: self._n_first], fitted.first_residue).loss
+    def at_a_glance(self, fitted: Candidate) -> Verdict:
+        return self.judge(fitted.embeddings[: self._n_first], fitted.first_residue)
 
     def train(
         self,

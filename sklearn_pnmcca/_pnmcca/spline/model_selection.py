@@ -174,8 +174,14 @@ class Search:
     ) -> Candidate | None:
         """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
         glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
-        gain = self.folds.loss_at_a_glance(rival) - glance.loss
-        if gain > least:
+        before = self.folds.at_a_glance(rival)
+        gain, share = (
+            before.loss - glance.verdict.loss,
+            len(glance.solvers) / len(self.folds.splits),
+        )
+        # It would have to gain a standard error of all folds; but first curves have more to come.
+        is_first = rival.settings.smoothing == np.inf > settings.smoothing
+        if glance.verdict.beats(before, 0 if is_first else share**0.5, least):
             return self.train(settings, start, n_steps, glance.solvers)
         self.tick()
         self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
