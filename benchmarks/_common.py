@@ -70,7 +70,15 @@ def load_table(folder: Path, name: str) -> Bunch:
             table = Bunch(**file)
     table.X, table.views = table.X.astype(float), list(map(int, table.views))
     table.setdefault("fold", np.random.default_rng(0).permutation(len(table.X)) % 5)
+    # A short table needs every fold for a steady figure, and a very wide one can afford only one.
+    n_folds = 5 if len(table.X) < 100 else 1 if table.X.shape[1] > 600 else 3
+    table.splits = [(table.fold != fold, table.fold == fold) for fold in range(n_folds)]
     return table
+
+
+def with_medians(X: np.ndarray) -> np.ndarray:
+    """For peers that take no gaps."""
+    return np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
 
 
 def split_views(X: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Held-out matching on public tables, beside other methods."""
+"""Held-out matching on public tables, and the time of a fit, beside other methods."""
 
 import argparse
 import warnings
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import _peers
 import numpy as np
-from _common import load_table, mismatch, show, timed
+from _common import load_table, mismatch, show, timed, with_medians
 
 from sklearn_pnmcca import PostNonlinearCCA
 
@@ -21,28 +21,33 @@ MAX_GAM_COLUMNS = 120  # past which one fit takes most of a minute
 
 
 def held_out_mismatch(fit, table, X):
-    """The mean over three folds, or over one of a very wide table; and the seconds per fit."""
+    """The mean over the table's folds, and the seconds per fit."""
     figures = []
-    for fold in range(1 if X.shape[1] > 600 else 3):
-        seconds, embed = timed(partial(fit, X[table.fold != fold], table.views, 3))
-        figures.append([mismatch(embed(X[table.fold == fold])), seconds])
+    for train, test in table.splits:
+        seconds, embed = timed(partial(fit, X[train], table.views, 3))
+        figures.append([mismatch(embed(X[test])), seconds])
     return np.mean(figures, axis=0)
 
 
 def matching(arguments):
-    transforms, rows = ("standardised", "ranks", "normal scores"), []
+    transforms, figures = ("standardised", "ranks", "normal scores"), []
     for name in arguments.tables:
         table = load_table(arguments.data, name)
-        filled = np.where(np.isnan(table.X), np.nanmedian(table.X, axis=0), table.X)
-        peer = partial(held_out_mismatch, table=table, X=filled)
-        ridge = min(peer(partial(_peers.tuned_ridge, transform=each))[0] for each in transforms)
-        ours, seconds = held_out_mismatch(_peers.ours, table, table.X)
-        gam = peer(_peers.gam)[0] if filled.shape[1] <= MAX_GAM_COLUMNS else np.nan
-        ratios = np.array([ours, peer(_peers.nystroem)[0], gam]) / ridge
-        rows.append([name, round(ridge, 2), *ratios.round(3), round(seconds, 1)])
-    means = np.exp(np.nanmean(np.log([row[2:5] for row in rows]), axis=0)).round(3)
-    headers = ["Table", "Ridge, %", "Ours", "Nyström", "GAMCCA", "Our seconds"]
-    show("Mismatch over ridge CCA's", headers, [*rows, ["Geometric mean", None, *means, None]])
+        peer = partial(held_out_mismatch, table=table, X=with_medians(table.X))
+        ridges = [peer(partial(_peers.tuned_ridge, transform=each)) for each in transforms]
+        ours = [
+            held_out_mismatch(partial(_peers.ours, interactions=flag), table, table.X)
+            for flag in (False, True)
+        ]
+        gam = peer(_peers.gam) if table.X.shape[1] <= MAX_GAM_COLUMNS else [np.nan] * 2
+        ridge = min(each[0] for each in ridges), np.mean([each[1] for each in ridges])
+        figures.append([ridge, *ours, peer(_peers.nystroem), gam])
+    for unit, found in zip(("%", "s"), np.moveaxis(figures, 2, 0), strict=True):
+        ratios = found[:, 1:] / found[:, :1]
+        rows = zip(arguments.tables, found[:, 0].round(2), *ratios.round(2).T, strict=True)
+        means = ["Geometric mean", None, *np.exp(np.nanmean(np.log(ratios), axis=0)).round(3)]
+        headers = ["Table", f"Ridge, {unit}", "Ours", "Interactions", "Nyström", "GAMCCA"]
+        show(f"{'Mismatch' if unit == '%' else 'Time'} over ridge CCA's", headers, [*rows, means])
 
 
 def sparse(arguments):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from _common import load_table, show, skewed, split_views, timed
+from _common import load_table, show, skewed, split_views, timed, with_medians
 from scipy.linalg import eigh
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
@@ -33,10 +33,8 @@ def prediction(arguments):
     boosting, rows = MultiOutputRegressor(HistGradientBoostingRegressor(random_state=0)), []
     for name in TABLES:
         table = load_table(arguments.data, name.rstrip("+"))
-        filled = np.where(np.isnan(table.X), np.nanmedian(table.X, axis=0), table.X)
-        (X, y), errors = split_views(filled, table.views), []
-        folds = [(table.fold != fold, table.fold == fold) for fold in range(3)]
-        for train, test in TimeSeriesSplit(5).split(X) if name.endswith("+") else folds:
+        (X, y), errors = split_views(with_medians(table.X), table.views), []
+        for train, test in TimeSeriesSplit(5).split(X) if name.endswith("+") else table.splits:
             ours = PostNonlinearCCA(3).fit(X[train], y[train]).predict_view(X[test], 1)
             peers = [each.fit(X[train], y[train]).predict(X[test]) for each in (ridge, boosting)]
             errors.append(np.mean((np.array([ours, *peers]) - y[test]) ** 2 / y.var(0), (1, 2)))

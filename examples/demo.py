@@ -8,13 +8,11 @@ from sklearn.cluster import SpectralClustering
 from sklearn.cross_decomposition import CCA
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
-from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 from sklearn_pnmcca import PostNonlinearCCA, stack_views
 from sklearn_pnmcca.datasets import make_post_nonlinear
-from sklearn_pnmcca.metrics import clustering_accuracy, match_score, subspace_distance
+from sklearn_pnmcca.metrics import clustering_accuracy, subspace_distance
 
 
 def linear_consensus(train, new, width, n_components):
@@ -30,7 +28,7 @@ train, test, truth = task.data[:1000], task.data[1000:], task.shared[1000:]
 embeddings = {
     "Linear CCA": linear_consensus(train, test, 5, 2),
     "PCA": PCA(2).fit_transform(scale(test)),
-    "PostNonlinearCCA": PostNonlinearCCA(2, views=task.views).fit(train).transform(test),
+    "PostNonlinearCCA": PostNonlinearCCA(views=task.views).fit(train).transform(test),
 }
 for ax, (name, embedding) in zip(top, embeddings.items(), strict=True):
     distance = subspace_distance(truth, embedding)
@@ -44,25 +42,14 @@ digits = load_digits()
 halves = [half.reshape(len(half), -1) for half in np.split(digits.images, 2, axis=2)]
 X, views = stack_views([half[:, half.std(axis=0) > 0] for half in halves])
 clusterer = SpectralClustering(10, affinity="nearest_neighbors", random_state=0)
-search = GridSearchCV(
-    PostNonlinearCCA(10, views=views, embedding="joint"),
-    {"hidden_size": [2, 4, 8]},
-    scoring=match_score,
-    cv=KFold(3, shuffle=True, random_state=0),
-)
-clusters = make_pipeline(search, clusterer).fit_predict(X)
+joint = PostNonlinearCCA(views=views, embedding="joint").fit_transform(X)
 linear, principal = linear_consensus(X, X, views[0], 10), PCA(30).fit_transform(scale(X))
-results = {
-    "Linear CCA": (linear, clusterer.fit_predict(linear)),
-    "PCA": (principal, clusterer.fit_predict(principal)),
-    "PostNonlinearCCA": (search.transform(X), clusters),
-}
-for ax, (name, (embedding, found)) in zip(bottom, results.items(), strict=True):
-    accuracy = clustering_accuracy(digits.target, found)
+embeddings = {"Linear CCA": linear, "PCA": principal, "PostNonlinearCCA": joint}
+for ax, (name, embedding) in zip(bottom, embeddings.items(), strict=True):
+    accuracy = clustering_accuracy(digits.target, clusterer.fit_predict(embedding))
     print(f"  {name:18}{accuracy:.4f}")
     ax.scatter(*embedding[:, :2].T, c=digits.target, cmap="tab10", s=6)
     ax.set_title(f"{name}\ndigits, clustering accuracy {accuracy:.2f}", fontsize=10)
-print(f"  The search chose R = {search.best_params_['hidden_size']}.")
 
 figure.supxlabel("Component 0")
 figure.supylabel("Component 1")

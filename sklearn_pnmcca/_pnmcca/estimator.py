@@ -171,7 +171,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         The settings that were used; ``None`` for the ReLU network.
     cv_results_ : dict
         The settings tried, where any were chosen: ``params``, ``param_*``, ``mean_test_score``
-        and ``rank_test_score``. A near tie goes to the settings that were tried first.
+        and ``rank_test_score``. A near tie goes to the settings that were tried first. Those that
+        were dropped after the first folds have a score that is estimated from them.
     n_iter_ : int
         The iterations of the final training.
     loss_curve_ : list of float
