@@ -127,8 +127,10 @@ def counts_table(n_rows, rng):
 def test_mean_interval_and_imputation_are_of_one_distribution(make_model):
     X = np.hstack(counts_table(1500, np.random.default_rng(0)))
     model, new = make_model(1).fit(X[:500]), np.where(np.arange(7) < 4, X[500:], np.nan)
-    mean, median = model.predict_view(new, 1), model.impute(new)[:, 4:]
-    assert_allclose(model.predict_interval(new, 1, 1e-12), np.sort([mean, median], 0), atol=1e-6)
+    mean, ends = model.predict_view(new, 1), np.array(model.predict_interval(new, 1, 1e-12))
+    median = ends.sum(axis=0) - mean  # the shortest interval reaches from the one to the other
+    assert_allclose(ends, np.sort([mean, median], 0), atol=1e-6)
+    assert_allclose(model.impute(new)[:, 4:], median.round())  # counts are whole
     narrow, wide = (np.array(model.predict_interval(new, 1, each)) for each in (0.5, 0.9))
     assert (np.diff([wide[0], narrow[0], mean, narrow[1], wide[1]], axis=0) >= 0).all()
     # A skewed count has its mean above its median.

@@ -130,10 +130,12 @@ class Search:
         if guess.smoothing == np.inf:
             return self.improve(best)
         flexible = best.settings.but(smoothing=self.options.smoothing[-1])
-        if np.inf not in self.options.smoothing:
-            return self._leap(self.improve(self.train(flexible, best)))
-        bent = self.challenge(flexible, best, best, self.folds.problem.plan.least_gain)
-        return self._leap(_better(bent and self.improve(bent), best))
+        may_stay_rigid, least = np.inf in self.options.smoothing, self.folds.problem.plan.least_gain
+        if may_stay_rigid and not self._promising(flexible, best, best, least):
+            return self._leap(best)
+        # Flexible curves show soonest what there is to gain, but a tie must go to the smooth ones.
+        bent = self.improve(self.train(best.settings.but(smoothing=guess.smoothing), best))
+        return self._leap(_better(bent, best) if may_stay_rigid else bent)
 
     def _leap(self, best: Candidate) -> Candidate:
         """Try the settings of an exact fit all at once, where that is cheap.
@@ -173,19 +175,28 @@ class Search:
         n_steps: int = STEPS,
     ) -> Candidate | None:
         """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
-        glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
-        before = self.folds.at_a_glance(rival)
-        gain, share = (
-            before.loss - glance.verdict.loss,
-            len(glance.solvers) / len(self.folds.splits),
-        )
+        begun = self._promising(settings, start, rival, least, FIRST_STEPS if start else n_steps)
+        return self.train(settings, start, n_steps, begun) if begun else None
+
+    def _promising(
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        rival: Candidate,
+        least: float,
+        n_steps: int = FIRST_STEPS,
+    ) -> list[LevenbergMarquardt]:
+        """The first folds' solvers if they gain, and else none."""
+        glance, before = self.folds.glance(settings, start, n_steps), self.folds.at_a_glance(rival)
+        gain = before.loss - glance.verdict.loss
+        share = len(glance.solvers) / len(self.folds.splits)
         # It would have to gain a standard error of all folds; but first curves have more to come.
         is_first = rival.settings.smoothing == np.inf > settings.smoothing
         if glance.verdict.beats(before, 0 if is_first else share**0.5, least):
-            return self.train(settings, start, n_steps, glance.solvers)
+            return glance.solvers
         self.tick()
         self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
-        return None
+        return []
 
     def train(
         self,
