@@ -63,7 +63,7 @@ def test_the_count_and_the_test_find_the_factors(design, extras):
     assert model.fit(study.X, **study.given).n_components_ == 2
     model.set_params(n_components=3)
     result = component_significance(
-        model, study.X, n_permutations=199, random_state=0, **study.given
+        model, study.X, n_permutations=1999, random_state=0, **study.given
     )
     assert (result.pvalues <= [0.05, 0.05, 0.005]).tolist() == [True, True, False]
     assert (result.block_size > 1) == (design == "series")
