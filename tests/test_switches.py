@@ -34,7 +34,7 @@ def assert_agree(first, second, tolerance):
     assert np.mean(np.abs(first[1] - second[1]) / widths) < tolerance
 
 
-@pytest.mark.parametrize("share_missing", [0, 0.05])
+@pytest.mark.parametrize("share_missing", [0, pytest.param(0.05, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("n_rows", "width", "always", "other_side", "tolerance"),
     [

@@ -121,12 +121,12 @@ class Search:
         return self._leap(self.improve(start))
 
     def _choose_settings(self, guess: Settings) -> Candidate:
-        """The prior is chosen with rigid curves, which need no training."""
+        """The prior is chosen with rigid curves, which need no training, and so on all folds."""
         if not self.options.leave_a_choice:
             return self.train(guess, None)
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
-            best = _better(self.challenge(best.settings.but(prior=prior), None, best, 0), best)
+            best = _better(self.train(best.settings.but(prior=prior), None), best)
         if guess.smoothing == np.inf:
             return self.improve(best)
         flexible = best.settings.but(smoothing=self.options.smoothing[-1])

@@ -33,7 +33,7 @@ class LevenbergMarquardt:
         self.objective, self.tol, self.restarts = objective, tol, iter(restarts)
         self.iterate = objective.at(objective.prior if objective.is_rigid else log_heights)
         self.damping, self.n_steps = INITIAL_DAMPING, 0
-        self.has_converged, self._was_cut = objective.is_rigid, False
+        self.has_converged = objective.is_rigid
 
     def run(self, max_iter: int) -> Iterate:
         for _ in range(max_iter):
@@ -51,17 +51,11 @@ class LevenbergMarquardt:
             return
         self.n_steps += 1
         loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components * min(rate, 1)
-        damping = self.damping
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
-        # A step that had to be shortened says little of what is left to gain.
-        was_cut = self.damping > damping and self.iterate.loss < loss and not self._was_cut
-        self._was_cut = was_cut
         if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
             self.escape()
         worst = self.iterate.solution.eigenvalues[-1].item()
-        self.has_converged = (
-            loss - self.iterate.loss <= least_gain * (1 + FINE / worst) and not was_cut
-        )
+        self.has_converged = loss - self.iterate.loss <= least_gain * (1 + FINE / worst)
 
     def escape(self) -> None:
         """If one component is all but exact and another poor, look for a better valley."""
