@@ -33,5 +33,11 @@ def _skip_routing_methods(app, what, name, member, skip, options):
     return True if name.endswith("_request") else None
 
 
+def _unlink_metrics(app, env, node, text):
+    """The inherited `score` methods link to these sections of scikit-learn's manual."""
+    return text if node["reftarget"] in ("accuracy_score", "r2_score") else None
+
+
 def setup(app):
+    app.connect("missing-reference", _unlink_metrics)
     app.connect("autodoc-skip-member", _skip_routing_methods)
