@@ -321,7 +321,7 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
-            As ``y`` was in `fit`; A row with no value gets the mean, with a warning. Dask input
+            As ``y`` was in `fit`. A row with no value gets the mean, with a warning. Dask input
             gives a lazy array.
         """
         table = self._reader_of(X).read_for_prediction(X, 1)[1]

@@ -75,8 +75,8 @@ class Options:
         return Options(*held, self.n_components, self.for_counting)
 
 
-def _better(new: Candidate | None, old: Candidate) -> Candidate:
-    return new if new and new.beats(old) else old
+def _better(new: Candidate, old: Candidate) -> Candidate:
+    return new if new.beats(old) else old
 
 
 class Search:
@@ -151,8 +151,9 @@ class Search:
             min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
         )
         leap = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
-        is_better = leap is not None and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE)
-        return self.improve(leap) if leap and is_better else best
+        if leap and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
+            return self.improve(leap)
+        return best
 
     def improve(self, best: Candidate) -> Candidate:
         """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
