@@ -13,8 +13,8 @@ from sklearn.cross_decomposition import CCA
 from sklearn_pnmcca import PostNonlinearCCA
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca._pnmcca.spline.dense import measure, torch_products
 from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
+from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
 
 
 def growth():

@@ -1,18 +1,17 @@
 """What the embeddings of held-out rows show, and the warnings that follow."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ._data.checks import is_wide
 from ._data.outliers import HANDFUL
 from ._data.pairs import held_by_both, mean_over_pairs
 from ._io.views import capitalised
-from ._linalg import unit_columns
+from ._linalg import mid_ranks, unit_columns
 from ._novelty import CLEAR_EVIDENCE
 from ._runtime import warn
 
@@ -20,16 +19,21 @@ TEST = "inspection.component_significance"
 FAR_BELOW = 0.3
 
 
-class HeldOut(NamedTuple):
+@dataclass
+class HeldOut:
     embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
     weights: np.ndarray  # the user's
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int, np.ndarray, float]]:
+        return list(_pairs(self))
 
 
 def warn_of_overfitting(
     training: np.ndarray, held_out: HeldOut | None, n_rows: int, n_columns: int
 ) -> None:
     """A wide table is presumed to overfit, unless held-out rows show that it does not."""
-    pairs = [] if held_out is None else [each for _, _, each, _ in _pairs(held_out)]
+    pairs = [] if held_out is None else [each for _, _, each, _ in held_out.pairs]
     subject = f"With {n_columns} columns and only {n_rows} rows, training correlations mean nothing"
     if not pairs:
         if is_wide(n_rows, n_columns):
@@ -48,7 +52,7 @@ def warn_of_overfitting(
 def warn_of_unrelated_views(held_out: HeldOut, labels: Sequence[str]) -> None:
     linked = {
         view
-        for first, second, correlations, n_rows in _pairs(held_out)
+        for first, second, correlations, n_rows in held_out.pairs
         if np.nan_to_num(correlations).max() > np.tanh(CLEAR_EVIDENCE / (n_rows - 3) ** 0.5)
         for view in (first, second)
     }
@@ -68,7 +72,7 @@ def _pairs(held_out: HeldOut) -> Iterator[tuple[int, int, np.ndarray, float]]:
         both = np.frombuffer(rows, dtype=bool)
         values = views[view].T[both]
         # One wild row can hide a linear correlation, and ranks hide a rare group.
-        return unit_columns(np.hstack([values, rankdata(values, axis=0)]), held_out.weights[both])
+        return unit_columns(np.hstack([values, mid_ranks(values)]), held_out.weights[both])
 
     for first, second in combinations(range(len(views)), 2):
         both = present[first] & present[second]

@@ -1,7 +1,7 @@
 """Small dense linear algebra on NumPy arrays."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
@@ -12,7 +12,7 @@ SCREEN_CELLS = 2**22
 
 def view_slices(widths: Sequence[int]) -> list[slice]:
     """Where each view lies when the views stand side by side."""
-    return [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(widths).tolist()])]
+    return [slice(start, stop) for start, stop in pairwise(accumulate(map(int, widths), initial=0))]
 
 
 def unit_columns(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -88,6 +88,18 @@ def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of a boolean table, the first row of each kind, and each row's kind."""
     packed = np.ascontiguousarray(np.packbits(flags, axis=1))  # far faster than unique(axis=0)
     return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)[1:]
+
+
+def mid_ranks(columns: np.ndarray) -> np.ndarray:
+    """SciPy's `rankdata` along the rows, which takes four times as long for its stable sort."""
+    values = np.ascontiguousarray(columns.T)
+    order = values.argsort(axis=1) + values.shape[1] * np.arange(len(values))[:, None]
+    ordered, is_new = values.take(order), np.ones(values.shape, dtype=bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(is_new)
+    counts, ranks = np.diff(starts, append=values.size), np.empty(values.size)
+    ranks[order.ravel()] = (starts % len(columns) + (counts + 1) / 2).repeat(counts)
+    return ranks.reshape(values.shape).T
 
 
 def with_products(columns: np.ndarray, count: int | None = None) -> np.ndarray:

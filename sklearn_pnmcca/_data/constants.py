@@ -46,7 +46,8 @@ class Constants:
         )
         for first in np.flatnonzero((indicated == 0) & ~is_scant[: len(indicated)]).tolist():
             n_levels = np.argmin(np.r_[indicated[first + 1 :] > 0, False]) + 1
-            counts = np.array([np.dot(*marginals[first + level]) for level in range(n_levels)])
+            levels = [marginals[first + level] for level in range(n_levels)]
+            counts = np.array([each.values @ each.counts for each in levels])
             is_rare = counts < min(FEW_ROWS, RARE_SHARE * counts.sum())
             is_rare &= [
                 not marks_a_class(sample[:, first + a] == 1, classes) for a in range(n_levels)

@@ -1,7 +1,10 @@
 """Each column's own distribution, and its normal scores."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,7 +17,8 @@ ROUNDING_STEPS = 16
 TAIL_SCORE = float(ndtri(1 - TAIL_SHARE))
 
 
-class Marginal(NamedTuple):
+@dataclass
+class Marginal:
     """A column's distinct values, rising, and how many rows each stands for."""
 
     values: np.ndarray
@@ -29,11 +33,19 @@ class Marginal(NamedTuple):
         values, which = np.unique(cells[seen], return_inverse=True)
         return cls(values, np.bincount(which, weights[seen]))
 
-    @property
+    @cached_property
     def ranks(self) -> np.ndarray:
         """The mid-rank of each value, in (0, 1)."""
-        total = np.cumsum(self.counts)
+        total = self.counts.cumsum()
         return (total - self.counts / 2) / total[-1]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return ndtri(self.ranks)
+
+    def from_end(self, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """The values and counts inward from the low end, 0, or from the high end, 1."""
+        return self.values[:: 1 - 2 * side], self.counts[:: 1 - 2 * side]
 
     @property
     def is_rounding_error(self) -> bool:
@@ -57,6 +69,24 @@ class Marginal(NamedTuple):
         return Marginal(self.values[kept], self.counts[kept])
 
 
+def values_at(scores: np.ndarray, marginals: Sequence[Marginal]) -> np.ndarray:
+    """Per column, the values that have its row of normal scores."""
+    columns = zip(scores, marginals, strict=True)
+    return np.array([np.interp(own, each.scores, each.values) for own, each in columns])
+
+
+def marginals_of(cells: np.ndarray) -> list[Marginal]:
+    """Of every column, at once, since on a wide table the calls cost more than the sorting."""
+    ordered, is_new = np.sort(np.ascontiguousarray(cells.T)), np.ones(cells.T.shape, dtype=bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(is_new)
+    values, counts = ordered.take(starts), np.diff(starts, append=cells.size).astype(float)
+    if (gaps := np.isnan(values)).any():
+        starts, values, counts = starts[~gaps], values[~gaps], counts[~gaps]
+    ends = starts.searchsorted(len(cells) * np.arange(len(ordered) + 1)).tolist()
+    return [Marginal(values[a:b], counts[a:b]) for a, b in pairwise(ends)]
+
+
 @saved
 class NormalScores:
     """A broken line per column. Unlike a curve, it has seen no other column.
@@ -71,13 +101,9 @@ class NormalScores:
     def of(cls, marginals: Sequence[Marginal]) -> Self:
         n_values = max(len(each.values) for each in marginals)
         steps = np.linspace(0, 1, min(3 + int(n_values**0.5), MOST_KNOTS))
-        values, scores = np.empty((2, len(marginals), len(steps)))
-        for column, marginal in enumerate(marginals):
-            exact = ndtri(marginal.ranks)
-            scores[column] = exact[0] + steps * (exact[-1] - exact[0])
-            values[column] = np.interp(scores[column], exact, marginal.values)
-            values[column, -1] = marginal.values[-1]
-        return cls(values, scores)
+        low, high = np.array([(each.scores[0], each.scores[-1]) for each in marginals]).T[..., None]
+        scores = np.where(steps < 1, low + steps * (high - low), high)
+        return cls(values_at(scores, marginals), scores)
 
     @property
     def ends(self) -> np.ndarray:

@@ -32,13 +32,18 @@ class Break(NamedTuple):
 
 def find_breaks(column: int, marginal: Marginal, share: float) -> Iterator[Break]:
     """Those with at most `share` of the cells, or one, beyond them; innermost first."""
-    median = np.interp(0.5, marginal.ranks, marginal.values)
-    sizes = np.abs(marginal.values - median)
-    has_step = np.maximum(sizes[1:], sizes[:-1]) > SHORTEST_STEP * np.minimum(sizes[1:], sizes[:-1])
-    below = marginal.counts.cumsum()
-    is_outer = np.minimum(below[:-1], below[-1:] - below[:-1]) <= max(share * below[-1], 1)
-    for side, direction in enumerate((1, -1)) if (has_step & is_outer).any() else ():
-        values, counts = (each[::direction] for each in marginal)
+    ranks, last = marginal.ranks, len(marginal.values) - 1
+    median, reach = (
+        np.interp(0.5, ranks, marginal.values),
+        max(share, 2 * ranks[0] / marginal.counts[0]),
+    )
+    low, high = ranks.searchsorted((reach, 1 - reach)).tolist()
+    for side, direction, inner in (0, 1, min(low + 1, last)), (1, -1, max(high - 2, 0)):
+        values, counts = marginal.from_end(side)
+        if direction * (median - values[0]) <= SHORTEST_STEP * direction * (
+            median - marginal.values[inner]
+        ):
+            continue  # the whole tail is shorter than one such step
         outside, distances = np.cumsum(counts), direction * (median - values)
         distances = distances[distances > 0]
         n_steps = np.searchsorted(outside, max(share * outside[-1], 1), side="right")
@@ -65,7 +70,8 @@ def rare_groups(breaks: Sequence[Break], table: Table, sample: np.ndarray) -> np
         return is_group
     asked = [each for each, could in zip(breaks, is_group, strict=True) if could]
     seen = np.where(np.isnan(sample).all(axis=0), 0.0, sample)
-    tails = np.nanquantile(seen, [TAIL_SHARE, 1 - TAIL_SHARE], axis=0, method="nearest")
+    places = np.outer([TAIL_SHARE, 1 - TAIL_SHARE], (~np.isnan(seen)).sum(axis=0) - 1)
+    tails = np.take_along_axis(np.sort(seen, axis=0), places.round().astype(int), axis=0)
     in_tail, n_seen = table.reduce(partial(_count_in_tails, asked, tails), operator.add)
     view_of = np.repeat(np.arange(len(table.widths)), table.widths)
     is_other = view_of[[each.column for each in asked], None] != np.tile(view_of, 2)
@@ -128,7 +134,7 @@ def code_bound(marginal: Marginal, side: int) -> float:
     need only be several times their size, or alone be negative.
     """
     outward = 2 * side - 1
-    values, counts = (each[::-outward] for each in marginal)
+    values, counts = marginal.from_end(side)
     n_nines = len(list(takewhile(_is_nines, values[:-2])))  # as -999 and -998 for two reasons
     for n_codes in range(max(n_nines, 1), 0, -1) if len(values) > 2 else ():
         code, rest = values[n_codes - 1], Marginal(values[n_codes:], counts[n_codes:])
@@ -162,7 +168,7 @@ def _bound_codes(bounds: np.ndarray, codes: Sequence[float], sample: np.ndarray)
     """An outlier that repeats is a code for "missing", also where a tail comes near it."""
     ends = np.array([np.fmin.reduce(sample), np.fmax.reduce(sample)])
     for side, column in np.argwhere(np.isin(ends, codes) & np.isinf(bounds)):
-        own, seen = (each[:: 1 - 2 * side] for each in Marginal.of(sample[:, column]))
+        own, seen = Marginal.of(sample[:, column]).from_end(side)
         is_rare = seen[0] <= max(MAX_OUTLIER_SHARE * seen.sum(), 1)
         if len(own) > HANDFUL and (is_rare or (own[0] < 0 and _is_nines(own[0]))):
             bounds[side, column] = (own[0] + own[1]) / 2
@@ -173,7 +179,7 @@ def columns_with_rare_groups(
 ) -> np.ndarray:
     breaks = [
         each
-        for column, marginal in enumerate(marginals)
+        for column, marginal in enumerate(marginals if TAIL_SHARE * table.n_rows >= HANDFUL else ())
         for each in find_breaks(column, marginal, TAIL_SHARE)
     ]
     columns = np.array([each.column for each in breaks], dtype=int)

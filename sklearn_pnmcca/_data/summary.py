@@ -12,7 +12,7 @@ from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .._linalg import view_slices
 from .constants import Constants
-from .marginals import Marginal, NormalScores
+from .marginals import Marginal, NormalScores, marginals_of
 from .outliers import HANDFUL, find_bounds, is_outlier, mask_outliers, no_bounds, plainly_regular
 from .units import by_content, with_units
 
@@ -101,8 +101,9 @@ class DataSummary:
     @cached_property
     def marginals(self) -> list[Marginal]:
         """Sorting every column is left to the models that need it."""
-        columns = enumerate(self.sample.T)
-        return [self.described.get(i) or Marginal.of(cells) for i, cells in columns]
+        columns = range(self.sample.shape[1])
+        rest = iter(marginals_of(self.sample[:, [i not in self.described for i in columns]]))
+        return [self.described.get(i) or next(rest) for i in columns]
 
     @cached_property
     def normal_scores(self) -> NormalScores:
@@ -173,7 +174,7 @@ def summarise_table(
         rows = table.load()
         sample, census = rows.cells, Census.of(table.widths, rows)
         doubtful = np.flatnonzero(~plainly_regular(sample)).tolist()
-        marginals = {i: Marginal.of(sample[:, i]) for i in doubtful}
+        marginals = dict(zip(doubtful, marginals_of(sample[:, doubtful]), strict=True))
     else:
         positions = _draw(table.n_rows, size)
         whole = table.reduce(partial(_summarise_block, table.widths, positions), _merge)

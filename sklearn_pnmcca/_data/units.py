@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import rankdata
 
 from .._io.rows import Rows
+from .._linalg import mid_ranks
 from .outliers import HANDFUL
 
 CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
@@ -59,7 +59,8 @@ def originals(columns: Iterable[Any]) -> np.ndarray:
 
 def by_content(cells: np.ndarray) -> np.ndarray:
     """An order that, like the folds drawn in it, ignores the rows' order and the columns' units."""
-    return np.argsort((np.abs(_centred_ranks(cells)) ** 3).sum(axis=1), kind="stable")
+    sizes = np.abs(_centred_ranks(cells))
+    return np.argsort(np.einsum("ij,ij,ij->i", sizes, sizes, sizes), kind="stable")
 
 
 def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
@@ -71,7 +72,7 @@ def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
 
 def block_size_of(cells: np.ndarray) -> int:
     """In a series, the lag by which its autocorrelation has faded; else 1."""
-    ranks = _centred_ranks(cells[:, :: 1 + (cells.shape[1] - 1) // ENOUGH_COLUMNS])
+    ranks = _centred_ranks(cells[:, :: 1 + (cells.shape[1] - 1) // ENOUGH_COLUMNS]).copy()
     if not _is_series(ranks):
         return 1
     longest = len(ranks) / MIN_BLOCKS
@@ -103,6 +104,7 @@ def _is_series(ranks: np.ndarray) -> bool:
 
 def _centred_ranks(cells: np.ndarray) -> np.ndarray:
     """Twice each cell's distance in rank from its column's middle, which is whole; 0 in a gap."""
-    gaps = np.isnan(cells)
-    ranks = rankdata(np.where(gaps, np.inf, cells), axis=0)
+    if not (gaps := np.isnan(cells)).any():
+        return 2 * mid_ranks(cells) - (1 + len(cells))
+    ranks = mid_ranks(np.where(gaps, np.inf, cells))
     return np.where(gaps, 0.0, 2 * ranks - 1 - (~gaps).sum(axis=0))

@@ -70,15 +70,20 @@ def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return both & (both.sum() > 1)
 
 
+def _between_neighbours(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each row's mean distance from the rows on either side of its partner."""
+    ring = np.concatenate([second[:, -1:], second, second[:, :1]], axis=1)
+    return (np.abs(first - ring[:, :-2]) + np.abs(first - ring[:, 2:])) / 2
+
+
 def _judge_pair(
     folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
 ) -> tuple[float, np.ndarray]:
     tiny = 1e-12
     partners = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
-    neighbours = [np.hstack([a - np.roll(b, by, axis=1) for a, b in folds]) for by in (1, -1)]
-    strangers = np.abs(neighbours) + tiny
+    strangers = np.hstack([_between_neighbours(a, b) for a, b in folds]) + tiny
     # Each component counts by its reliability, r / (1 - r²), as most rows show it.
-    typical = (partners @ shares / (strangers.mean(0) @ shares)).clip(max=1 - tiny)[:, None] ** 2
+    typical = (partners @ shares / (strangers @ shares)).clip(max=1 - tiny)[:, None] ** 2
     scale = np.sqrt((1 - typical) / typical / (2 - typical))
     ranks = np.concatenate([partner_ranks(a * scale, b * scale) for a, b in folds])
     ranks += 0.5 / N_STRANGERS  # the least that so few strangers can show

@@ -8,7 +8,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from .._data.checks import is_wide
 from .._data.gaussian import FullGaussian, Gaussian
@@ -20,12 +19,13 @@ from .._linalg import leading_axes, sign_of_largest, unit_columns, view_slices
 from .._runtime import single_threaded
 from .curves import Curves, CurveSums, standardised
 from .interactions import with_interactions
-from .linear import LinearCCA, Subspace, components_held, whiten
+from .linear import LinearCCA, components_held, whiten
 from .network import Choice
 from .projection import Projection, view_shares
 from .reweighting import Reweighting
 from .sparse import sparse_weights
 from .spec import FitSpec
+from .subspace import Subspace
 
 FILLING_ROUNDS = 8  # of EM, for a network that has left its gaps as they are
 
@@ -127,13 +127,13 @@ def _solve(
     curves: Curves, covariance: np.ndarray | None, choice: Choice, spec: FitSpec, passes: _Passes
 ) -> np.ndarray:
     """B, from the covariance if there is one, and else from the sample."""
-    widths, ones = passes.data.table.widths, torch.ones(curves.ends.shape[1], dtype=torch.float64)
+    widths = passes.data.table.widths
     if covariance is not None and len(covariance) <= len(passes.sample.cells):
-        cca = LinearCCA.from_covariance(torch.from_numpy(covariance), ones, widths)
+        cca = LinearCCA.from_covariance(covariance, 1.0, widths)
     else:
-        columns = torch.from_numpy(curves.weighted(passes.sample).T)
-        cca = LinearCCA.from_columns(columns, ones, widths, choice.n_components, passes.data.plan)
-    dense = cca.solve(choice.n_components, choice.ridge).weights.numpy()
+        columns = curves.weighted(passes.sample).T
+        cca = LinearCCA.from_columns(columns, 1.0, widths, choice.n_components, passes.data.plan)
+    dense = cca.solve(choice.n_components, choice.ridge).weights
     if spec.n_nonzero is None:
         return dense
     return sparse_weights(

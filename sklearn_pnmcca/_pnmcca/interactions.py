@@ -12,7 +12,6 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.linalg import block_diag
 
 from .._data.checks import most_components
@@ -125,7 +124,7 @@ class _Problem:
         for first, second in combinations(range(len(places)), 2):
             block = gram[self.spans[second], self.spans[first]] @ whiteners[first]
             cross[places[second], places[first]] = whiteners[second].T @ block
-        vectors = top_eigenvectors(torch.from_numpy(cross + cross.T), count)[1].numpy()
+        vectors = top_eigenvectors(cross + cross.T, count)[1]
         return self.white(
             np.vstack([a @ vectors[b] for a, b in zip(whiteners, places, strict=True)])
         )
@@ -283,12 +282,9 @@ def _views(projection: Projection, rows: Rows, spec: FitSpec, data: TrainingSet)
     columns, plan, views = projection.curves.adjusted(rows), data.plan, []
     axes = [projection.weights[span] for span in projection.spans]
     if spec.n_nonzero is None:
-        scaled, ones = (
-            torch.from_numpy(columns.T * np.sqrt(rows.shares)),
-            torch.ones(plan.n_columns),
-        )
-        cca = LinearCCA.from_columns(scaled, ones, projection.widths, axes[0].shape[1], plan)
-        axes = [each.numpy() for each in cca.axes]
+        scaled = columns.T * np.sqrt(rows.shares)
+        cca = LinearCCA.from_columns(scaled, 1.0, projection.widths, axes[0].shape[1], plan)
+        axes = list(map(cca.axes_of, range(len(axes))))
     for span, own in zip(projection.spans, axes, strict=True):
         own = own * ~data.summary.is_constant[span, None]
         read = np.flatnonzero(own.any(axis=1))

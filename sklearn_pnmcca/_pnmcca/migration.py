@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from .._data.contradictions import Screen
 from .._data.covariates import Terms
 from .._data.gaussian import FactorGaussian, FullGaussian, Gaussian
-from .._data.marginals import MOST_KNOTS, Marginal, NormalScores
+from .._data.marginals import MOST_KNOTS, NormalScores, marginals_of
 from .._data.splits import Splitter
 from .._interpolation import interpolate
 from .._io.rows import Rows
@@ -84,7 +84,7 @@ def _drawn_evidence(projection: Projection) -> Evidence:
     noise = np.random.default_rng(0).standard_normal((N_DRAWN, curves.ends.shape[1]))
     undistorted = projection.gaussian.draw(np.full(noise.shape, np.nan), noise)
     rows = Rows.of(np.vstack([curves.distort(undistorted).clip(*curves.ends), curves.ends]))
-    marginals, folds = list(map(Marginal.of, rows.cells.T)), map(Fold, Splitter().for_errors(rows))
+    marginals, folds = marginals_of(rows.cells), map(Fold, Splitter().for_errors(rows))
     return Evidence(rows, marginals, NormalScores.of(marginals), Splitter(), list(folds), curves)
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -9,11 +11,11 @@ from scipy.interpolate import BSpline
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._io.table import add_fields
-from sklearn_pnmcca._pnmcca.spline import _compiled, matrix_free
 from sklearn_pnmcca._pnmcca.spline.curves import SplineCurves
-from sklearn_pnmcca._pnmcca.spline.dense import measure, torch_products
+from sklearn_pnmcca._pnmcca.spline.design import Design, TorchDesign
 from sklearn_pnmcca._pnmcca.spline.fit import to_module
 from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
+from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
 
 CPU = torch.device("cpu")
 seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])
@@ -73,30 +75,24 @@ def test_moments_match_the_dense_basis_however_the_rows_are_split(seed, size, cu
     assert_allclose(torch_products(basis, X, CPU, np.arange(80) ** 0.5), weighted, atol=1e-8)
 
 
+@pytest.mark.parametrize("make", [Design, partial(TorchDesign, device=CPU)])
 @given(seeds, sizes)
-def test_the_design_acts_as_the_dense_basis(seed, size):
+def test_the_design_acts_as_the_dense_basis(make, seed, size):
     X, basis, heights = random_curves(seed, size)
-    isplines, operator = scipy_isplines(basis, X), matrix_free.Design(basis, X, CPU)
-    curves = operator.curves(torch.tensor(heights), torch.zeros(3, 1))
-    assert_allclose(curves, np.einsum("nmr,mr->mn", isplines, heights), atol=1e-10)
-    assert_allclose(
-        operator.unit_sums(curves), np.einsum("nmr,mn->mr", isplines, curves), atol=1e-9
-    )
-    assert_allclose(
-        operator.own_products(torch.ones(80, dtype=torch.float64)),
-        np.einsum("nmr,nms->mrs", isplines, isplines),
-        atol=1e-9,
-    )
+    isplines, design = scipy_isplines(basis, X), make(basis, X)
+    means, shares, views = isplines.mean(axis=0), np.linspace(1, 2, 80), np.array([0, 0, 1])
+    curves = design.curves(heights, means)
+    assert_allclose(curves, np.einsum("nmr,mr->mn", isplines - means, heights), atol=1e-10)
+    assert_allclose(design.unit_sums(curves), np.einsum("nmr,mn->mr", isplines, curves), atol=1e-9)
+    expected = np.einsum("n,nmr,nms->mrs", shares, isplines, isplines)
+    assert_allclose(design.own_products(shares), expected, atol=1e-9)
 
-
-def test_the_gpu_forms_of_the_design_match_the_compiled_ones():
-    X, basis, heights = random_curves(0, 9)
-    located = _compiled.locate(_compiled.frozen(X), basis.knots)
-    tensors, pieces = list(map(torch.tensor, located)), basis.curve_pieces(heights)
-    cells = _compiled.cubics(*located, pieces)
-    assert_allclose(matrix_free.torch_cubics(*tensors, torch.tensor(pieces)), cells)
-    sums = matrix_free.torch_power_sums(*tensors, torch.tensor(cells), 7)
-    assert_allclose(sums, _compiled.power_sums(*located, cells, 7))
+    weights = np.random.default_rng(seed).normal(size=(3, 2))
+    embeddings = design.embed(heights, means, weights, views)
+    expected = [weights[:2].T @ curves[:2], weights[2:].T @ curves[2:]]
+    assert_allclose(embeddings, expected, atol=1e-9)
+    expected = np.einsum("nmr,mk,mkn->mr", isplines, weights, embeddings[views])
+    assert_allclose(design.pull_back(embeddings, weights, views), expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 20])

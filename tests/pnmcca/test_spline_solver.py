@@ -11,8 +11,9 @@ from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._plan import Plan
 from sklearn_pnmcca._pnmcca.linear import LinearCCA
 from sklearn_pnmcca._pnmcca.spline import matrix_free
-from sklearn_pnmcca._pnmcca.spline.dense import measure
+from sklearn_pnmcca._pnmcca.spline.design import Design
 from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
+from sklearn_pnmcca._pnmcca.spline.moments import measure
 from sklearn_pnmcca._pnmcca.spline.problem import Settings, SplineProblem
 from sklearn_pnmcca._pnmcca.spline.solver import is_stuck
 from sklearn_pnmcca._pnmcca.spline.training import SplineLayer
@@ -35,7 +36,7 @@ def make_problem(X, widths, n_components=2):
 
 def both_paths(problem, X, size, weights=None, covariates=None):
     basis, rows = problem.grid.basis(size), Rows.of(X, weights)._replace(basis=covariates)
-    free = matrix_free.MatrixFreeCovariance(basis, rows, problem.widths, CPU, problem.plan)
+    free = matrix_free.MatrixFreeCovariance(Design(basis, X), rows, problem.widths, problem.plan)
     return problem.dense_covariance(measure(basis, rows, CPU), size), free
 
 
@@ -47,8 +48,8 @@ def test_both_paths_regress_covariates_out_and_weigh_as_repeated_rows():
         np.eye(8).repeat(10, 0),
     )
     covariates = np.c_[smooth, levels]
-    problem, heights = make_problem(X, [3, 2]), torch.tensor(rng.uniform(1, 2, (5, 6)))
-    curves = problem.grid.basis(6).evaluate(heights.numpy(), X).repeat(counts, axis=0)
+    problem, heights = make_problem(X, [3, 2]), rng.uniform(1, 2, (5, 6))
+    curves = problem.grid.basis(6).evaluate(heights, X).repeat(counts, axis=0)
     repeated = covariates.repeat(counts, axis=0)
     effects = np.linalg.lstsq(repeated, curves - curves.mean(axis=0))[0]
     expected = np.cov((curves - repeated @ effects).T, bias=True)
@@ -64,21 +65,30 @@ def pencil(covariance, widths, shrinkage):
     return len(widths) * within - ridged, within
 
 
+def negentropy(log_heights, units):
+    means = torch.tensor(units.means)
+    above = torch.tensor(np.pad(units.means, ((0, 0), (1, 1)), constant_values=(1, 0)))
+    under = above[:, :-2] - above[:, 2:]
+    spread = (log_heights.exp() * (means * (1 - means)).sqrt()).sum(1)
+    return spread.log() - (under * log_heights).sum(1) / under.sum(1)
+
+
 @pytest.mark.parametrize(("n_rows", "widths"), [(150, [3, 4]), (150, [3, 2, 4]), (20, [30, 8])])
 def test_loss_and_gradient_match_autograd(n_rows, widths):
     X = make_post_nonlinear(n_rows, n_features=widths, noise=0.2, random_state=0).data
     problem = make_problem(X, widths)
     prior = problem.prior(SETTINGS)
-    start = prior + 0.3 * torch.tensor(np.random.default_rng(0).normal(size=prior.shape))
+    start = prior + 0.3 * np.random.default_rng(0).normal(size=prior.shape)
     start[0, -1] += 3  # a spike, so that its charge is in play
 
-    layer = SplineLayer(problem.grid.basis(6), start.numpy())
+    layer = SplineLayer(problem.grid.basis(6), start)
     laplacian, within = pencil(layer(torch.tensor(X)).T.cov(), widths, SETTINGS.shrinkage)
     whitener = torch.linalg.inv(torch.linalg.cholesky(within))
     eigenvalues = torch.linalg.eigvalsh(whitener @ laplacian @ whitener.T)[:2]
-    roughness = (layer.log_heights - prior).diff().square().sum()
+    roughness = (layer.log_heights - torch.tensor(prior)).diff().square().sum()
     paths = both_paths(problem, X, 6)
-    spikes = problem.objective(paths[0], SETTINGS).penalty.at(layer.log_heights).excess
+    excess = negentropy(layer.log_heights, paths[0]) - negentropy(torch.tensor(prior), paths[0])
+    spikes = 20**0.5 * excess.clamp(min=0)
     assert spikes.max() > 0
     loss = eigenvalues.log().sum() + 20 / n_rows * 6 / 48 * roughness + spikes.square().sum()
     loss.backward()
@@ -97,9 +107,9 @@ def test_both_paths_take_the_same_step(monkeypatch, widths):
     problem, steps = make_problem(X, widths), []
     for units in both_paths(problem, X, 6):
         objective = problem.objective(units, SETTINGS)
-        iterate = objective.at(objective.prior + torch.tensor([0, 0, 0, 0, 0, 3]))
+        iterate = objective.at(objective.prior + 3 * np.eye(6)[-1])
         steps.append(objective.step_solver(iterate)(objective.gradient(iterate), 0.01))
-    assert steps[0].abs().max() > 0.1
+    assert np.abs(steps[0]).max() > 0.1
     assert_allclose(*steps, atol=1e-6)
 
 
@@ -119,23 +129,21 @@ def test_weights_equal_repeated_rows(monkeypatch, table):
 def test_the_linear_problem_matches_a_general_eigensolver(widths):
     columns = torch.tensor(np.random.default_rng(0).normal(size=(sum(widths), 80)))
     columns = (columns - columns.mean(1, keepdim=True)) / 80**0.5
-    problem = LinearCCA.from_columns(
-        columns, torch.ones(len(columns)), widths, 2, Plan(80, len(columns))
-    )
+    problem = LinearCCA.from_columns(columns.numpy(), 1.0, widths, 2, Plan(80, len(columns)))
     solution = problem.solve(3, 0.2)
     eigenvalues, weights = scipy.linalg.eigh(*pencil(columns @ columns.T, widths, 0.2))
     assert_allclose(solution.eigenvalues, eigenvalues[:3], atol=1e-8)
-    assert_allclose(solution.weights.abs(), np.abs(weights[:, :3]), atol=1e-6)
+    assert_allclose(np.abs(solution.weights), np.abs(weights[:, :3]), atol=1e-6)
 
 
 def test_the_solver_reaches_a_stationary_point_in_few_steps(paper):
     problem, settings = make_problem(paper.X, [5, 5]), Settings(24, "normal", 10.0, 0.0)
     for units in both_paths(problem, paper.X, 24):
         solver = problem.solver(units, settings, problem.prior(settings), tol=1e-7)
-        initial = solver.objective.gradient(solver.iterate).norm()
+        initial = np.linalg.norm(solver.objective.gradient(solver.iterate))
         iterate = solver.run(40)
         assert solver.has_converged
-        assert solver.objective.gradient(iterate).norm() < 0.02 * initial
+        assert np.linalg.norm(solver.objective.gradient(iterate)) < 0.02 * initial
 
 
 def test_restarts_escape_a_stuck_fit():

@@ -79,7 +79,8 @@ def _beyond(straight: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
     """(2, n_columns): where values pile up, as fractions do near 1 and counts at 0."""
     crowded = np.empty((2, len(marginals)), dtype=bool)
-    for column, (values, counts) in enumerate(marginals):
+    for column, marginal in enumerate(marginals):
+        values, counts = marginal.values, marginal.counts
         below = counts.cumsum()
         sizes = np.minimum([HANDFUL, max(HANDFUL, TAIL_SHARE * below[-1])], below[-1])
         low = values[below.searchsorted(sizes)] - values[0]
@@ -91,7 +92,8 @@ def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
 
 def steps_of(marginals: Sequence[Marginal]) -> np.ndarray:
     """How far apart each column's possible values lie: if it has two, or whole ones; else 0."""
-    steps = [np.ptp(a) if len(a) == 2 else float(not (a % 1).any()) for a, _ in marginals]
+    columns = (each.values for each in marginals)
+    steps = [np.ptp(a) if len(a) == 2 else float(not (a % 1).any()) for a in columns]
     return np.array(steps)
 
 

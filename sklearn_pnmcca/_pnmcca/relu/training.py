@@ -71,10 +71,8 @@ class SlackSolver:
 
     def weights(self, correlation: np.ndarray) -> np.ndarray:
         """The stacked B for standardised columns, strongest component first: linear CCA."""
-        cca = LinearCCA.from_covariance(
-            torch.from_numpy(correlation), torch.ones(len(correlation)), self.widths
-        )
-        return cca.least_squares_weights(self.n_components, self.ridge).numpy()
+        cca = LinearCCA.from_covariance(correlation, 1.0, self.widths)
+        return cca.least_squares_weights(self.n_components, self.ridge)
 
     def solve(self, undistorted: np.ndarray, previous_weights: np.ndarray) -> Slack:
         mean, scale, correlation = self.moments(undistorted)

@@ -101,22 +101,6 @@ def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> 
     return result
 
 
-@compiled
-def power_sums(
-    intervals: np.ndarray, positions: np.ndarray, cells: np.ndarray, n_intervals: int
-) -> np.ndarray:
-    """Per column and interval, the sums of `cells` times 1, t, t² and t³."""
-    sums = np.zeros((len(cells), n_intervals, 4))
-    for column in range(cells.shape[0]):
-        for row in range(cells.shape[1]):
-            k, term = np.uint32(intervals[column, row]), cells[column, row]
-            t = positions[column, row]
-            for power in range(4):
-                sums[column, k, power] += term
-                term *= t
-    return sums
-
-
 def evaluate(block: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np.ndarray:
     """`cubics` at the cells of a block, and in its shape."""
     return cubics(*locate(frozen(block), frozen(knots)), np.array(pieces)).T

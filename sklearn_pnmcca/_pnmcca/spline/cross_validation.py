@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..._data.covariates import Adjustment
 from ..._data.splits import Split
@@ -22,6 +19,7 @@ from ..curves import standardised
 from ..prediction.evidence import Fold
 from ..reweighting import Reweighting
 from ..sparse import sparse_weights
+from .design import Design
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
 from .solver import EXACT, ROUGH_TOL, LevenbergMarquardt
@@ -33,15 +31,15 @@ ROWS_AT_A_GLANCE = 60
 @dataclass
 class Candidate:
     settings: Settings
-    log_heights: list[Tensor]  # per fold
+    log_heights: list[np.ndarray]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
     residue: float  # of the covariates in the held-out columns
     first_residue: float  # on the folds of a glance
     verdict: Verdict
 
     @property
-    def mean_log_heights(self) -> Tensor:
-        return torch.stack(self.log_heights).mean(0)
+    def mean_log_heights(self) -> np.ndarray:
+        return np.mean(self.log_heights, axis=0)
 
     @property
     def is_exact(self) -> bool:
@@ -58,6 +56,13 @@ class Glance(NamedTuple):
     verdict: Verdict
 
 
+class _Measured(NamedTuple):
+    """What the candidates of one size share."""
+
+    covariance: Callable[[int], BasisCovariance]  # of a fold's training rows
+    designs: dict[int | None, Design]  # of a fold's held-out rows, or of all rows
+
+
 class Folds:
     def __init__(
         self, problem: SplineProblem, rows: Rows, reweighting: Reweighting, splits: Sequence[Split]
@@ -67,7 +72,7 @@ class Folds:
         held_out = self._held_out = np.concatenate([test for _, test in splits])
         self._weights = self.rows.seen.relative_weights[held_out]
         self._units = rows.unit_numbers[held_out]
-        self._covariances: dict[int, Callable[[int], BasisCovariance]] = {}
+        self._measured: dict[int, _Measured] = {}
         n_held_out = np.cumsum([len(test) for _, test in splits])
         self._n_first = min(
             1 + int(n_held_out.searchsorted(ROWS_AT_A_GLANCE)), -(-len(splits) // 2)
@@ -146,9 +151,7 @@ class Folds:
                 rows, dense = self.rows.training.take(train), iterate.standardised_weights
                 curves = standardised(problem.curves(iterate.log_heights), rows)
                 columns, ridge = curves.weighted(rows), fitted.settings.shrinkage
-                weights = sparse_weights(
-                    columns, problem.widths, problem.n_nonzero, dense.cpu().numpy(), ridge
-                )
+                weights = sparse_weights(columns, problem.widths, problem.n_nonzero, dense, ridge)
                 held_out = self._adjustment.residuals(curves.at(self.rows.seen.cells))[test].T
                 embeddings.append(np.array([weights[s].T @ held_out[s] for s in spans]))
         weights = self.given.relative_weights[self._held_out]
@@ -160,7 +163,7 @@ class Folds:
             return []
         return list(map(Fold, self.splits, map(self.problem.curves, fitted.log_heights)))
 
-    def _iterates(self, settings: Settings, log_heights: Sequence[Tensor]) -> list[Iterate]:
+    def _iterates(self, settings: Settings, log_heights: Sequence[np.ndarray]) -> list[Iterate]:
         units = (self._units_of(settings.size, fold) for fold in range(len(log_heights)))
         pairs = zip(units, log_heights, strict=True)
         return [self.problem.objective(units, settings).at(each) for units, each in pairs]
@@ -185,7 +188,7 @@ class Folds:
         if self.given.basis is None:
             return 0.0
         standardised = [
-            columns.T * iterate.solution.cca.inverse_scale.cpu().numpy()
+            columns.T * iterate.solution.cca.inverse_scale
             for iterate, columns in zip(iterates, held_out, strict=True)
         ]
         columns = np.vstack(standardised)
@@ -200,22 +203,25 @@ class Folds:
         Covariates are adjusted for on all rows, since a level or a span of time may lie among the
         held-out ones alone. What that leaves of them is still orthogonal to the training residuals.
         """
-        heights, cells, test = iterate.heights, self.rows.seen.cells, self.splits[fold].test
-        evaluate = partial(
-            self.problem.grid.basis(heights.shape[1]).evaluate, heights.cpu().numpy()
-        )
-        if self.given.basis is not None:
-            return self._adjustment.residuals(evaluate(cells))[test].T
-        units = self._units_of(heights.shape[1], fold)
-        return (evaluate(cells[test]) - (units.means * heights).sum(1).cpu().numpy()).T
+        size, test = iterate.heights.shape[1], self.splits[fold].test
+        is_adjusted, cells = self.given.basis is not None, self.rows.seen.cells
+        if (key := None if is_adjusted else fold) not in (designs := self._of_size(size).designs):
+            basis = self.problem.grid.basis(size)
+            designs[key] = Design(basis, cells if is_adjusted else cells[test])
+        columns = designs[key].curves(iterate.heights, self._units_of(size, fold).means)
+        return self._adjustment.residuals(columns.T)[test].T if is_adjusted else columns
 
     def _units_of(self, size: int, fold: int) -> BasisCovariance:
-        if size not in self._covariances:
+        return self._of_size(size).covariance(fold)
+
+    def _of_size(self, size: int) -> _Measured:
+        if size not in self._measured:
             # The best size so far is kept beside the one that challenges it.
-            self._covariances = dict(list(self._covariances.items())[-1:])
+            self._measured = dict(list(self._measured.items())[-1:])
             parts = [train for train, _ in self.splits]
-            self._covariances[size] = self.problem.covariances_of(self.rows.training, size, parts)
-        return self._covariances[size](fold)
+            covariances = self.problem.covariances_of(self.rows.training, size, parts)
+            self._measured[size] = _Measured(covariances, {})
+        return self._measured[size]
 
     def _descend(
         self,

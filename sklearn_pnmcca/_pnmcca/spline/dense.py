@@ -1,207 +1,69 @@
 """The basis's covariance as one matrix: a step costs nothing per row, but the units cubed."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dposv
-from scipy.sparse import csr_array
-from torch import Tensor
 
-from ..._data.covariates import least_squares
-from ..._io.rows import Rows
 from ..linear import LinearCCA
-from . import _compiled
-from .basis import Basis
 from .loss import BasisCovariance, Iterate
-
-KERNEL_CELLS = 2**15  # per call, so that the basis values stay in the cache
-DEVICE_CELLS = 2**24
-
-
-class Moments(NamedTuple):
-    """`products[a, b]` sums the outer products of the B-splines of columns a <= b.
-
-    The B-splines of a column add up to 1, so their sums follow from it.
-    """
-
-    products: np.ndarray  # (n_columns, n_columns, n_splines, n_splines); 0 where a > b
-    weight: float  # summed over the rows
-    squared_weight: float
-    with_covariates: np.ndarray  # (n_basis, n_columns, n_splines); n_basis may be 0
-    covariate_gram: Any
-
-    @property
-    def n_rows(self) -> float:
-        """Kish's effective number, which the scale of the weights does not change."""
-        return self.weight**2 / self.squared_weight
-
-    def mean_and_covariance(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The I-splines' means, (n_columns, size), and their covariance, (n_ramps, n_ramps)."""
-        n_columns = len(self.products)
-        own = np.arange(n_columns)
-        means = self.products[own, own].sum(axis=2) / self.weight
-        covariance = np.empty((n_columns, size, n_columns, size))
-        for column, products in enumerate(self.products):
-            # Centring the small B-spline sums first keeps the digits of rare tails.
-            centred = (
-                products[column:] / self.weight - means[column, :, None] * means[column:, None]
-            )
-            isplines = to_isplines(to_isplines(centred, size).mT, size)
-            covariance[column:, :, column] = isplines
-            covariance[column, :, column:] = isplines.transpose(2, 0, 1)
-        return to_isplines(means, size), covariance.reshape(n_columns * size, -1)
-
-    def explained(self, size: int) -> np.ndarray:
-        """The part of the I-splines' covariance that the covariates explain."""
-        sums = to_isplines(self.with_covariates, size).reshape(len(self.with_covariates), -1)
-        # The first column of the basis is 1.
-        sums -= self.covariate_gram[:, [0]].toarray() * sums[0] / self.weight
-        return sums.T @ least_squares(self.covariate_gram)(sums) / self.weight
-
-
-def to_isplines(splines: np.ndarray, size: int) -> np.ndarray:
-    return splines[..., size:0:-1].cumsum(axis=-1)[..., ::-1]
-
-
-def measure(basis: Basis, rows: Rows, device: torch.device) -> Moments:
-    cells, weights = rows.cells, rows.relative_weights
-    roots = None if rows.weights is None else np.sqrt(weights)
-    n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
-    products = np.zeros((n_columns, n_columns, n_splines, n_splines))
-    gram = csr_array((0, 0)) if rows.basis is None else rows.basis.gram(weights).tocsr()
-    with_covariates = np.zeros((gram.shape[0], n_columns, n_splines))
-    is_cpu, step = device.type == "cpu", max(KERNEL_CELLS // n_columns, _compiled.TILE_ROWS)
-    for start in range(0, len(cells), step) if is_cpu or rows.basis else ():
-        tile = slice(start, start + step)
-        first, values = basis.values(cells[tile])
-        if rows.basis is not None:
-            splines = _sparse_splines(first, values * weights[tile, None], n_splines)
-            with_covariates += rows.basis[tile].sums(splines).reshape(with_covariates.shape)
-        if is_cpu:
-            scaled = values if roots is None else values * roots[tile, None]
-            _compiled.add_products(first, scaled, products)
-    if not is_cpu:
-        products = torch_products(basis, cells, device, roots)
-    return Moments(products, weights.sum(), weights @ weights, with_covariates, gram)
-
-
-def _sparse_splines(first: np.ndarray, values: np.ndarray, n_splines: int) -> csr_array:
-    """(n_rows, n_columns * n_splines), from `Basis.values`."""
-    n_columns, n_rows = first.shape
-    places = (first.T + n_splines * np.arange(n_columns))[..., None] + np.arange(4)
-    parts = values.swapaxes(0, 1).ravel(), places.ravel(), 4 * n_columns * np.arange(n_rows + 1)
-    return csr_array(parts, shape=(n_rows, n_columns * n_splines))
-
-
-def torch_products(
-    basis: Basis, rows: np.ndarray, device: torch.device, roots: np.ndarray | None = None
-) -> np.ndarray:
-    """For a GPU, where a dense product of a slab of rows is cheaper than scattered sums."""
-    knots, pieces = (torch.tensor(array, device=device) for array in (basis.knots, basis.pieces))
-    n_columns, n_splines = len(knots), knots.shape[1] + 2
-    total = knots.new_zeros(n_columns * n_splines, n_columns * n_splines)
-    step = max(DEVICE_CELLS // len(total), 1)
-    for start in range(0, len(rows), step):
-        slab = torch.tensor(rows[start : start + step], device=device)
-        design = knots.new_zeros(n_columns, len(slab), n_splines)
-        design.scatter_(2, *basis_values(slab, knots, pieces))
-        design = design.transpose(0, 1).flatten(1)
-        if roots is not None:
-            design *= design.new_tensor(roots[start : start + step, None])
-        total.addmm_(design.T, design)
-    products = total.view(n_columns, n_splines, n_columns, n_splines).permute(1, 3, 0, 2).triu()
-    return products.permute(2, 3, 0, 1).contiguous().cpu().numpy()
+from .moments import Moments
 
 
 class DenseCovariance(BasisCovariance):
     """Its `columns` are the covariances of the curves with the units, (curve, column, unit)."""
 
-    def __init__(
-        self, moments: Moments, size: int, widths: Sequence[int], device: torch.device
-    ) -> None:
-        means, gram = moments.mean_and_covariance(size)
+    def __init__(self, moments: Moments, size: int, widths: Sequence[int]) -> None:
         self.widths, self.n_rows = widths, moments.n_rows
-        self.means = torch.tensor(means.copy(), device=device)
+        self.means, gram = moments.mean_and_covariance(size)
         if moments.with_covariates.size:
             gram -= moments.explained(size)
-        self._gram = torch.from_numpy(gram).to(device)
-        self._same_view = torch.block_diag(*(self._gram.new_ones(w, w) for w in widths))
-        self._same_column = torch.eye(sum(widths), dtype=torch.float64, device=device)
+        self._strips = gram.reshape(len(self.means), size, -1)
+        views = np.arange(len(widths)).repeat(widths)
+        self._same_view = views == views[:, None]
 
-    def columns(self, heights: Tensor) -> Tensor:
-        n_columns, size = heights.shape
-        products = torch.bmm(heights[:, None], self._gram.view(n_columns, size, -1))
-        return products.view(n_columns, n_columns, size)
+    def columns(self, heights: np.ndarray) -> np.ndarray:
+        return (heights[:, None] @ self._strips).reshape(len(heights), *heights.shape)
 
-    def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA:
-        covariance = (columns * heights).sum(2)
-        return LinearCCA.from_covariance(covariance, heights.sum(1), self.widths)
+    def linear_cca(self, columns: np.ndarray, heights: np.ndarray, n_components: int) -> LinearCCA:
+        covariance = np.einsum("mnj,nj->mn", columns, heights)
+        return LinearCCA.from_covariance(covariance, heights.sum(axis=1), self.widths)
 
-    def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
+    def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
         within, laplacian = self._patterns(ridge)
-        weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues
-        scaled_weights = iterate.weights_over_eigenvalues
-        pairs = laplacian * (scaled_weights @ weights.T) - within * (
-            (scaled_weights * eigenvalues) @ weights.T
-        )
-        return iterate.heights * (iterate.columns * pairs[..., None]).sum(0)
+        weights, scaled_weights = iterate.solution.weights, iterate.weights_over_eigenvalues
+        pairs = laplacian * (scaled_weights @ weights.T) - within * (weights @ weights.T)
+        return iterate.heights * np.einsum("mnj,mn->nj", iterate.columns, pairs)
 
     def step_solver(
         self, iterate: Iterate, ridge: float, is_rough: bool
-    ) -> Callable[[Tensor, Tensor], Tensor | None]:
-        n_columns, size = iterate.heights.shape
-        laplacian, weights = self._patterns(ridge)[1], iterate.solution.weights
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
+        heights, solution = iterate.heights, iterate.solution
+        (n_columns, size), laplacian = heights.shape, self._patterns(ridge)[1]
+        per_unit = laplacian.repeat(size, axis=1)
         # What a change of B can make up for is no part of the curvature.
-        coupled = (iterate.columns * laplacian[..., None]).view(n_columns, -1)
-        absorbed = coupled.T @ iterate.solution.other_directions()
-        strips = self._gram.view(n_columns, size, -1) * _per_unit(laplacian, size)
-        matrix = strips.view(len(absorbed), -1).addmm_(absorbed, absorbed.T, alpha=-1)
-        strips.mul_(_per_unit(iterate.weights_over_eigenvalues @ weights.T, size))
+        coupled = solution.cca.to_axes(iterate.columns.reshape(n_columns, -1) * per_unit)
+        absorbed = solution.other_directions().T @ coupled
+        matrix = (self._strips * per_unit[:, None]).reshape(heights.size, -1)
+        # Only one triangle is kept up from here on.
+        matrix = dsyrk(-1.0, absorbed.T, 1.0, matrix.T, lower=True, overwrite_c=True).T
+        strips = matrix.reshape(self._strips.shape)
+        strips *= (iterate.weights_over_eigenvalues @ solution.weights.T).repeat(size, 1)[:, None]
         # The matrix is in the heights, not their logarithms, which spares two passes over it.
-        heights = iterate.heights
-        blocks = strips.view(n_columns, size, n_columns, size).diagonal(0, 0, 2).permute(2, 0, 1)
-        penalty = iterate.penalty.add_curvature(torch.zeros_like(blocks))
-        blocks.add_(penalty / (heights[:, :, None] * heights[:, None]))
-        undamped = matrix.diagonal().clone()
+        blocks = np.einsum("mimj->mij", strips.reshape(*heights.shape, *heights.shape))
+        blocks += iterate.penalty.curvature() / (heights[:, :, None] * heights[:, None])
+        undamped = matrix.diagonal().copy()
 
-        def solve(gradient: Tensor, damping: Tensor) -> Tensor | None:
-            matrix.diagonal().copy_(undamped + (damping / heights.square()).flatten())
-            solution = _solve_definite(matrix, (gradient / heights).view(-1, 1))
-            return None if solution is None else solution.view_as(heights) / heights
+        def solve(gradient: np.ndarray, damping: np.ndarray) -> np.ndarray | None:
+            np.fill_diagonal(matrix, undamped + (damping / heights**2).ravel())
+            _, step, has_failed = dposv(matrix.T, (gradient / heights).ravel(), lower=True)
+            return None if has_failed else step.reshape(heights.shape) / heights
 
         return solve
 
-    def _patterns(self, ridge: float) -> tuple[Tensor, Tensor]:
+    def _patterns(self, ridge: float) -> tuple[np.ndarray, np.ndarray]:
         """What each pair of columns' covariance is multiplied by in C_d, and in L."""
-        own = ridge * self._same_column
+        own = ridge * np.eye(len(self._same_view))
         within = self._same_view + own
         return within, len(self.widths) * within - own - 1
-
-
-def _per_unit(pairs: Tensor, size: int) -> Tensor:
-    return pairs[:, :, None].expand(-1, -1, size).reshape(len(pairs), 1, -1)
-
-
-def _solve_definite(matrix: Tensor, target: Tensor) -> Tensor | None:
-    if matrix.is_cpu:  # twice as fast as torch, which transposes and copies around LAPACK
-        _, solution, failed = dposv(matrix.numpy().T, target.numpy(), lower=True)
-        return None if failed else torch.from_numpy(solution)
-    factor, failed = torch.linalg.cholesky_ex(matrix)
-    return None if failed else torch.cholesky_solve(target, factor)
-
-
-def basis_values(X: Tensor, knots: Tensor, pieces: Tensor) -> tuple[Tensor, Tensor]:
-    """On any device: the indices and values, (n_columns, n_rows, 4), of the non-zero B-splines."""
-    cells = X.T.to(knots.dtype).contiguous()
-    first = torch.searchsorted(knots[:, 1:-1].contiguous(), cells, right=True)
-    left = knots.gather(1, first)
-    width = knots.gather(1, first + 1) - left
-    t = (cells - left) / width.where(width > 0, 1)  # close knots can coincide in float32
-    inside = t.clamp(0, 1)
-    past = t - inside
-    powers = [torch.ones_like(t), t, inside * (inside + 2 * past), inside**2 * (inside + 3 * past)]
-    columns = torch.arange(len(knots), device=knots.device)[:, None]
-    values = torch.einsum("mnjp,mnp->mnj", pieces[columns, first], torch.stack(powers, dim=2))
-    return first[..., None] + torch.arange(4, device=knots.device), values

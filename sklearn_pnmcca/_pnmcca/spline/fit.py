@@ -14,10 +14,10 @@ from ..network import PostNonlinearModule
 from ..spec import FitSpec
 from .basis import Basis
 from .curves import SplineCurves
-from .dense import measure
 from .knots import PRIORS
 from .loss import BasisCovariance
 from .model_selection import SIZES
+from .moments import measure
 from .training import SolverOptimizer, SplineLayer, SplineNet
 from .tuning import SplineChoice, tune
 
@@ -48,8 +48,10 @@ def train(
     with single_threaded():
         solver = problem.solver(units, settings, choice.start, spec.tol, len(PRIORS))
         start, terms = solver.iterate, data.reader.cleaning.terms
-        layer = SplineLayer(problem.grid.basis(settings.size), start.log_heights.cpu().numpy())
-        module = PostNonlinearModule(layer, problem.widths, start.solution.weights.clone(), terms)
+        layer = SplineLayer(problem.grid.basis(settings.size), start.log_heights)
+        module = PostNonlinearModule(
+            layer, problem.widths, torch.tensor(start.solution.weights), terms
+        )
         optimiser = {"optimizer": SolverOptimizer, "optimizer__solver": solver, "lr": 1.0}
         net = training.train(SplineNet, module, spec, data.summary.rows, validation, **optimiser)
         net.read_module()  # a callback may have restored earlier heights

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr, ndtri
 
-from ..._data.marginals import Marginal
+from ..._data.marginals import Marginal, values_at
 from ..._io.rows import Rows
 from ._compiled import frozen
 from .basis import Basis
@@ -29,11 +29,9 @@ class KnotGrid:
         self._marginals, self._is_linear = marginals, np.reshape(is_linear, (-1, 1))
         self.is_constant = np.array([len(each.values) < 2 for each in marginals])
         self.most_units = max(len(each.values) for each in marginals) - 1
-        self._values = [each.values for each in marginals]
-        self._scores = [ndtri(each.ranks) for each in marginals]
         n_observed = np.array([each.counts.sum() for each in marginals])
         self._reach = ndtri(1 - 2 / n_observed.clip(min=8))  # an outer interval needs two rows
-        self._ends = np.array([scores[[0, -1]] for scores in self._scores])
+        self._ends = np.array([(each.scores[0], each.scores[-1]) for each in marginals])
         self._ends[self.is_constant] = -1, 1
         self._bases: dict[int, Basis] = {}
         self._priors: dict[tuple[int, str], np.ndarray] = {}
@@ -77,7 +75,7 @@ class KnotGrid:
         return scores
 
     def _knots(self, scores: np.ndarray) -> np.ndarray:
-        knots = np.array(list(map(np.interp, scores, self._scores, self._values)))
+        knots = values_at(scores, self._marginals)
         # A constant column, or values that differ by rounding alone, would give equal knots.
         for column in np.flatnonzero((np.diff(knots) <= 0).any(axis=1)):
             unit = 4 * np.spacing(np.abs(knots[column]).max() or 1.0)

@@ -23,7 +23,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from torch import Tensor
+import numpy as np
 
 from ..linear import JITTER, LinearCCA, LinearSolution
 from .penalty import LocalPenalty, Penalty
@@ -35,23 +35,23 @@ RIGID_DAMPING = 1e20
 class Iterate:
     """The objective's state at some log heights."""
 
-    log_heights: Tensor
-    heights: Tensor
-    columns: Tensor  # the undistorted columns, in the form that their BasisCovariance keeps
+    log_heights: np.ndarray
+    heights: np.ndarray
+    columns: np.ndarray  # the undistorted columns, in the form that their BasisCovariance keeps
     solution: LinearSolution
     penalty: LocalPenalty
     loss: float
 
     @property
-    def weights_over_eigenvalues(self) -> Tensor:
+    def weights_over_eigenvalues(self) -> np.ndarray:
         """Each component's weights times the slope of the loss in its eigenvalue."""
         return self.solution.weights / self.solution.eigenvalues
 
     @property
-    def standardised_weights(self) -> Tensor:
+    def standardised_weights(self) -> np.ndarray:
         """The weights on the curves once those have unit variance."""
         inverse_scale = self.solution.cca.inverse_scale
-        return self.solution.weights / inverse_scale.where(inverse_scale > 0, 1.0)[:, None]
+        return self.solution.weights / np.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
 
 
 class BasisCovariance(ABC):
@@ -62,23 +62,25 @@ class BasisCovariance(ABC):
 
     widths: Sequence[int]
     n_rows: float  # the effective number, if they are weighted
-    means: Tensor  # (n_columns, size)
+    means: np.ndarray  # (n_columns, size)
 
     @abstractmethod
-    def columns(self, heights: Tensor) -> Tensor:
+    def columns(self, heights: np.ndarray) -> np.ndarray:
         """The curves with these heights, in a form for the other methods."""
 
     @abstractmethod
-    def linear_cca(self, columns: Tensor, heights: Tensor, n_components: int) -> LinearCCA: ...
+    def linear_cca(
+        self, columns: np.ndarray, heights: np.ndarray, n_components: int
+    ) -> LinearCCA: ...
 
     @abstractmethod
-    def gradient(self, iterate: Iterate, ridge: float) -> Tensor:
+    def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
         """Of the sum of the log eigenvalues, in the log heights."""
 
     @abstractmethod
     def step_solver(
         self, iterate: Iterate, ridge: float, is_rough: bool
-    ) -> Callable[[Tensor, Tensor], Tensor | None]:
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
         """A function of (gradient, each column's damping) that gives the Gauss-Newton step.
 
         It returns None if the damping is too low to make that matrix definite.
@@ -89,12 +91,12 @@ class BasisCovariance(ABC):
 class Objective:
     units: BasisCovariance
     n_components: int
-    prior: Tensor
+    prior: np.ndarray
     smoothing: float
     shrinkage: float
-    is_fixed: Tensor  # (n_columns, 1): the curves that stay at the prior
+    is_fixed: np.ndarray  # (n_columns, 1): the curves that stay at the prior
 
-    @property
+    @cached_property
     def is_rigid(self) -> bool:
         return (
             self.smoothing == float("inf") or self.prior.shape[1] == 1 or bool(self.is_fixed.all())
@@ -105,21 +107,21 @@ class Objective:
         smoothing = 0.0 if self.is_rigid else self.smoothing
         return Penalty(self.prior, smoothing, self.units.means, self.units.n_rows)
 
-    def at(self, log_heights: Tensor) -> Iterate:
-        log_heights = self.prior.where(self.is_fixed, log_heights)
-        heights, penalty = log_heights.exp(), self.penalty.at(log_heights)
+    def at(self, log_heights: np.ndarray) -> Iterate:
+        log_heights = np.where(self.is_fixed, self.prior, log_heights)
+        heights, penalty = np.exp(log_heights), self.penalty.at(log_heights)
         columns = self.units.columns(heights)
         problem = self.units.linear_cca(columns, heights, self.n_components)
         solution = problem.solve(self.n_components, self.shrinkage)
-        loss = solution.eigenvalues.log().sum().item() + penalty.value
+        loss = float(np.log(solution.eigenvalues).sum()) + penalty.value
         return Iterate(log_heights, heights, columns, solution, penalty, loss)
 
-    def gradient(self, iterate: Iterate) -> Tensor:
-        return iterate.penalty.add_gradient(self.units.gradient(iterate, self.shrinkage + JITTER))
+    def gradient(self, iterate: Iterate) -> np.ndarray:
+        return self.units.gradient(iterate, self.shrinkage + JITTER) + iterate.penalty.gradient()
 
     def step_solver(
         self, iterate: Iterate, is_rough: bool = False
-    ) -> Callable[[Tensor, float], Tensor | None]:
+    ) -> Callable[[np.ndarray, float], np.ndarray | None]:
         solve = self.units.step_solver(iterate, self.shrinkage + JITTER, is_rough)
-        rigidity = RIGID_DAMPING * self.is_fixed.double()
+        rigidity = RIGID_DAMPING * self.is_fixed
         return lambda gradient, damping: solve(gradient, damping + rigidity)

@@ -21,7 +21,7 @@ from .solver import LevenbergMarquardt
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
 SIZES = (8, 16, 32, 48)
-SMOOTHINGS = (np.inf, 30.0, 3.0)
+SMOOTHINGS = (np.inf, 10.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
 EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
 
@@ -129,13 +129,15 @@ class Search:
             best = _better(self.train(best.settings.but(prior=prior), None), best)
         if guess.smoothing == np.inf:
             return self.improve(best)
-        flexible = best.settings.but(smoothing=self.options.smoothing[-1])
-        may_stay_rigid, least = np.inf in self.options.smoothing, self.folds.problem.plan.least_gain
-        if may_stay_rigid and not self._promising(flexible, best, best, least):
-            return self._leap(best)
-        # Flexible curves show soonest what there is to gain, but a tie must go to the smooth ones.
-        bent = self.improve(self.train(best.settings.but(smoothing=guess.smoothing), best))
-        return self._leap(_better(bent, best) if may_stay_rigid else bent)
+        settings, least = (
+            best.settings.but(smoothing=guess.smoothing),
+            self.folds.problem.plan.least_gain,
+        )
+        if np.inf not in self.options.smoothing:
+            return self._leap(self.improve(self.train(settings, best)))
+        if bent := self.challenge(settings, best, best, least):
+            best = _better(self.improve(bent, may_be_rigid=False), best)
+        return self._leap(best)
 
     def _leap(self, best: Candidate) -> Candidate:
         """Try the settings of an exact fit all at once, where that is cheap.
@@ -155,10 +157,11 @@ class Search:
             return self.improve(leap)
         return best
 
-    def improve(self, best: Candidate) -> Candidate:
+    def improve(self, best: Candidate, may_be_rigid: bool = True) -> Candidate:
         """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
-        for name in ("smoothing", "size"):
-            if len(values := getattr(self.options, name)) > 1:
+        smoothings = [each for each in self.options.smoothing if may_be_rigid or each < np.inf]
+        for name, values in ("smoothing", smoothings), ("size", self.options.size):
+            if len(values) > 1:
                 best = walk(best, values, getattr(best.settings, name), partial(self._try, name))
         return best
 
@@ -176,28 +179,13 @@ class Search:
         n_steps: int = STEPS,
     ) -> Candidate | None:
         """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
-        begun = self._promising(settings, start, rival, least, FIRST_STEPS if start else n_steps)
-        return self.train(settings, start, n_steps, begun) if begun else None
-
-    def _promising(
-        self,
-        settings: Settings,
-        start: Candidate | None,
-        rival: Candidate,
-        least: float,
-        n_steps: int = FIRST_STEPS,
-    ) -> list[LevenbergMarquardt]:
-        """The first folds' solvers if they gain, and else none."""
-        glance, before = self.folds.glance(settings, start, n_steps), self.folds.at_a_glance(rival)
-        gain = before.loss - glance.verdict.loss
-        share = len(glance.solvers) / len(self.folds.splits)
-        # It would have to gain a standard error of all folds; but first curves have more to come.
-        is_first = rival.settings.smoothing == np.inf > settings.smoothing
-        if glance.verdict.beats(before, 0 if is_first else share**0.5, least):
-            return glance.solvers
+        glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
+        gain = self.folds.at_a_glance(rival).loss - glance.verdict.loss
+        if gain > least:
+            return self.train(settings, start, n_steps, glance.solvers)
         self.tick()
         self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
-        return []
+        return None
 
     def train(
         self,

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-from torch.nn.functional import pad
+import numpy as np
 
 # The roughness is scaled so that a smoothing means the same curve at any hidden size.
 REFERENCE_SIZE = 48
 ENTROPY_WEIGHT = 20.0  # without it, curves leap at one row and components collapse
+CORRECTIONS, TOUCHING = 2, 1e-4
 
 
 class Penalty:
@@ -18,63 +18,72 @@ class Penalty:
     the mean log of its slope, which is the Jacobian term of the likelihood.
     """
 
-    def __init__(self, prior: Tensor, smoothing: float, unit_means: Tensor, n_rows: float) -> None:
+    def __init__(
+        self, prior: np.ndarray, smoothing: float, unit_means: np.ndarray, n_rows: float
+    ) -> None:
         self.prior = prior
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
         self._root_weight = ENTROPY_WEIGHT**0.5 if smoothing else 0.0
         # A unit's mean is the share of rows above it, and sets its spread as it does a step's.
-        self._spreads = (unit_means * (1 - unit_means)).clamp(min=1e-12).sqrt()
-        above = pad(pad(unit_means, (1, 0), value=1.0), (0, 1))
-        under = (above[:, :-2] - above[:, 2:]).clamp(min=1e-12)
-        self._shares = under / under.sum(1, keepdim=True)
+        self._spreads = np.sqrt(np.maximum(unit_means * (1 - unit_means), 1e-12))
+        ones = np.ones((len(prior), 1))
+        above = np.concatenate([ones, unit_means, 0 * ones], axis=1)
+        under = np.maximum(above[:, :-2] - above[:, 2:], 1e-12)
+        self._shares = under / under.sum(axis=1, keepdims=True)
         self._allowed = self._negentropy(prior)[0]
 
-    def at(self, log_heights: Tensor) -> "LocalPenalty":
+    def at(self, log_heights: np.ndarray) -> "LocalPenalty":
         negentropy, slope = self._negentropy(log_heights)
-        excess = (negentropy - self._allowed).clamp(min=0) * self._root_weight
-        slope = slope * (excess > 0) * self._root_weight
-        return LocalPenalty(self.roughness, log_heights - self.prior, excess, slope)
+        excess = np.maximum(negentropy - self._allowed, 0) * self._root_weight
+        slope *= (excess > 0) * self._root_weight
+        deviation = log_heights - self.prior
+        return LocalPenalty(self.roughness, deviation[:, 1:] - deviation[:, :-1], excess, slope)
 
-    def _negentropy(self, log_heights: Tensor) -> tuple[Tensor, Tensor]:
+    def corrected(self, step: np.ndarray, start: np.ndarray, there: "LocalPenalty") -> np.ndarray:
+        """The step, pulled back to the excess that its linear model has promised.
+
+        The charge is a steep wall, which a step cannot see until a curve touches it. Without this
+        second-order correction, a descent takes twice as many trials.
+        """
+        if not self._root_weight:
+            return step
+        promised = there.excess + (there.slope * step).sum(axis=1, keepdims=True)
+        allowed = self._allowed + np.maximum(promised, 0) / self._root_weight + TOUCHING
+        for _ in range(CORRECTIONS):
+            negentropy, slope = self._negentropy(start + step)
+            squares = (slope * slope).sum(axis=1, keepdims=True) + TOUCHING
+            step = step - slope * (np.maximum(negentropy - allowed, 0) / squares)
+        return step
+
+    def _negentropy(self, log_heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of each curve, up to a constant; and its gradient."""
-        parts = log_heights.exp() * self._spreads
-        spread = parts.sum(1, keepdim=True)
-        mean_log_slope = (self._shares * log_heights).sum(1, keepdim=True)
-        return spread.log() - mean_log_slope, parts / spread - self._shares
+        parts = np.exp(log_heights) * self._spreads
+        spread = parts.sum(axis=1, keepdims=True)
+        mean_log_slope = (self._shares * log_heights).sum(axis=1, keepdims=True)
+        return np.log(spread) - mean_log_slope, parts / spread - self._shares
 
 
 @dataclass
 class LocalPenalty:
-    """The penalty around one point: roughness * |differences of deviation|² + |excess|²."""
+    """The penalty around one point: roughness * |differences|² + |excess|²."""
 
     roughness: float
-    deviation: Tensor  # (n_columns, size)
-    excess: Tensor  # (n_columns, 1)
-    slope: Tensor  # (n_columns, size): of the excess
+    differences: np.ndarray  # (n_columns, size - 1): of the departure from the prior
+    excess: np.ndarray  # (n_columns, 1)
+    slope: np.ndarray  # (n_columns, size): of the excess
 
     @property
     def value(self) -> float:
-        rough = self.deviation.diff().square().sum().item()
-        return self.roughness * rough + self.excess.square().sum().item()
+        rough = np.vdot(self.differences, self.differences)
+        return float(self.roughness * rough + np.vdot(self.excess, self.excess))
 
-    def add_gradient(self, total: Tensor) -> Tensor:
-        return self._add_roughness(total.addcmul_(self.slope, self.excess), self.deviation)
-
-    def add_curvature_times(self, total: Tensor, direction: Tensor) -> Tensor:
-        along = (self.slope * direction).sum(1, keepdim=True)
-        return self._add_roughness(total.addcmul_(self.slope, along), direction)
-
-    def add_curvature(self, blocks: Tensor) -> Tensor:
-        """Add the Gauss-Newton matrix of each column to `blocks`, (n_columns, size, size)."""
-        diagonal = blocks.diagonal(0, 1, 2)
-        diagonal[:, 1:].add_(self.roughness)
-        diagonal[:, :-1].add_(self.roughness)
-        blocks.diagonal(1, 1, 2).sub_(self.roughness)
-        blocks.diagonal(-1, 1, 2).sub_(self.roughness)
-        return blocks.addcmul_(self.slope[:, None], self.slope[..., None])
-
-    def _add_roughness(self, total: Tensor, values: Tensor) -> Tensor:
-        differences = values.diff()
-        total[:, 1:].add_(differences, alpha=self.roughness)
-        total[:, :-1].sub_(differences, alpha=self.roughness)
+    def gradient(self) -> np.ndarray:
+        total, pulls = self.slope * self.excess, self.roughness * self.differences
+        total[:, 1:] += pulls
+        total[:, :-1] -= pulls
         return total
+
+    def curvature(self) -> np.ndarray:
+        """Each column's Gauss-Newton matrix, (n_columns, size, size)."""
+        steps = np.diff(np.eye(self.slope.shape[1]))
+        return self.slope[:, None] * self.slope[..., None] + self.roughness * steps @ steps.T

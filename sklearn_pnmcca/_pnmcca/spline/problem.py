@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..._io.rows import Rows
 from ..._io.table import add_fields
@@ -15,10 +14,12 @@ from ..._linalg import distinct_rows
 from ..._plan import Plan
 from .basis import Basis
 from .curves import SplineCurves
-from .dense import DenseCovariance, Moments, measure
+from .dense import DenseCovariance
+from .design import Design, TorchDesign
 from .knots import PRIORS, KnotGrid
 from .loss import BasisCovariance, Objective
 from .matrix_free import MatrixFreeCovariance
+from .moments import Moments, measure
 from .solver import LevenbergMarquardt
 
 
@@ -47,19 +48,19 @@ class SplineProblem:
     is_fixed: np.ndarray  # the columns whose curves stay at the prior
     n_nonzero: Sequence[int] | None = None  # per view
 
-    def prior(self, settings: Settings) -> Tensor:
-        return torch.tensor(self.grid.prior(settings.size, settings.prior), device=self.device)
+    def prior(self, settings: Settings) -> np.ndarray:
+        return self.grid.prior(settings.size, settings.prior)
 
     def objective(self, units: BasisCovariance, settings: Settings) -> Objective:
-        prior, is_fixed = self.prior(settings), torch.tensor(self.is_fixed, device=self.device)
+        prior, is_fixed = self.prior(settings), self.is_fixed[:, None]
         penalties = settings.smoothing, settings.shrinkage
-        return Objective(units, self.n_components, prior, *penalties, is_fixed[:, None])
+        return Objective(units, self.n_components, prior, *penalties, is_fixed)
 
     def solver(
         self,
         units: BasisCovariance,
         settings: Settings,
-        start: Tensor,
+        start: np.ndarray,
         tol: float,
         n_restarts: int = 0,
     ) -> LevenbergMarquardt:
@@ -71,22 +72,23 @@ class SplineProblem:
         start = self._refit(start, self.grid.basis(settings.size))
         return LevenbergMarquardt(self.objective(units, settings), start, tol, restarts)
 
-    def with_grid(self, grid: KnotGrid, log_heights: Tensor) -> tuple[Self, Tensor]:
+    def with_grid(self, grid: KnotGrid, log_heights: np.ndarray) -> tuple[Self, np.ndarray]:
         """The problem on other knots, and about the same curves there."""
         moved = self._refit(log_heights, grid.basis(log_heights.shape[1]))
         return replace(self, grid=grid), moved
 
-    def _refit(self, log_heights: Tensor, basis: Basis) -> Tensor:
+    def _refit(self, log_heights: np.ndarray, basis: Basis) -> np.ndarray:
         """About the same curves, in another basis."""
-        present = self.grid.basis(log_heights.shape[1])
-        return torch.tensor(basis.refit(present, log_heights.cpu().numpy()), device=self.device)
+        return basis.refit(self.grid.basis(log_heights.shape[1]), log_heights)
 
     def basis_covariance(self, rows: Rows, size: int, is_rigid: bool = False) -> BasisCovariance:
         """Rigid curves take no steps, and so cannot repay the moments."""
         basis = self.grid.basis(size)
         if self.plan.is_dense(len(rows.cells), size) and not is_rigid:
             return self.dense_covariance(measure(basis, rows, self.device), size)
-        return MatrixFreeCovariance(basis, rows, self.widths, self.device, self.plan)
+        on_device = partial(TorchDesign, device=self.device)
+        design = (Design if self.device.type == "cpu" else on_device)(basis, rows.cells)
+        return MatrixFreeCovariance(design, rows, self.widths, self.plan)
 
     def covariances_of(
         self, rows: Rows, size: int, parts: Sequence[np.ndarray]
@@ -111,9 +113,9 @@ class SplineProblem:
         return covariance
 
     def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:
-        return DenseCovariance(moments, size, self.widths, self.device)
+        return DenseCovariance(moments, size, self.widths)
 
-    def curves(self, log_heights: Tensor) -> SplineCurves:
+    def curves(self, log_heights: np.ndarray) -> SplineCurves:
         """They are not standardised yet."""
-        curves = SplineCurves.of(self.grid.basis(log_heights.shape[1]), log_heights.cpu().numpy())
+        curves = SplineCurves.of(self.grid.basis(log_heights.shape[1]), log_heights)
         return curves.rescaled(curves.mean, 1.0 * ~self.grid.is_constant)

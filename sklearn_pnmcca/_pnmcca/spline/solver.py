@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from torch import Tensor
+import numpy as np
 
 from .loss import Iterate, Objective
 
-INITIAL_DAMPING = 1e-2
+INITIAL_DAMPING = 1e-3
 MIN_DAMPING = 1e-8
 MAX_TRIALS = 10
 NEGLIGIBLE_GAIN = 1e-12
@@ -26,9 +26,9 @@ class LevenbergMarquardt:
     def __init__(
         self,
         objective: Objective,
-        log_heights: Tensor,
+        log_heights: np.ndarray,
         tol: float,
-        restarts: Iterable[Tensor] = (),
+        restarts: Iterable[np.ndarray] = (),
     ) -> None:
         self.objective, self.tol, self.restarts = objective, tol, iter(restarts)
         self.iterate = objective.at(objective.prior if objective.is_rigid else log_heights)
@@ -42,10 +42,10 @@ class LevenbergMarquardt:
             self.step()
         return self.iterate
 
-    def move_to(self, log_heights: Tensor) -> None:
+    def move_to(self, log_heights: np.ndarray) -> None:
         self.iterate, self.has_converged = self.objective.at(log_heights), self.objective.is_rigid
 
-    def step(self, gradient: Tensor | None = None, rate: float = 1.0) -> None:
+    def step(self, gradient: np.ndarray | None = None, rate: float = 1.0) -> None:
         """One damped step times `rate`, against the objective's gradient or the one given."""
         if self.objective.is_rigid:
             return
@@ -54,7 +54,7 @@ class LevenbergMarquardt:
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
         if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
             self.escape()
-        worst = self.iterate.solution.eigenvalues[-1].item()
+        worst = self.iterate.solution.eigenvalues[-1]
         self.has_converged = loss - self.iterate.loss <= least_gain * (1 + FINE / worst)
 
     def escape(self) -> None:
@@ -64,21 +64,21 @@ class LevenbergMarquardt:
             if other.loss < self.iterate.loss:
                 self.iterate, self.damping = other, INITIAL_DAMPING
 
-    def _descend(self, gradient: Tensor, rate: float) -> None:
-        is_noisy = self.iterate.solution.eigenvalues[0].item() > 10 * EXACT
-        solve = self.objective.step_solver(self.iterate, self.tol >= ROUGH_TOL or is_noisy)
+    def _descend(self, gradient: np.ndarray, rate: float) -> None:
+        start, objective = self.iterate, self.objective
+        is_noisy = start.solution.eigenvalues[0] > 10 * EXACT
+        solve = objective.step_solver(start, self.tol >= ROUGH_TOL or is_noisy)
         for _ in range(MAX_TRIALS):
-            step = solve(gradient, self.damping)
-            if step is not None:
-                if (step * gradient).sum() < NEGLIGIBLE_GAIN:
+            if (step := solve(gradient, self.damping)) is not None:
+                if np.vdot(step, gradient) < NEGLIGIBLE_GAIN:
                     return
                 # Scaling keeps the direction; clipping entry by entry can stall the fit.
-                step /= max(step.abs().max().item(), 1.0)
-                trial = self.objective.at(self.iterate.log_heights - rate * step)
-                if trial.loss < self.iterate.loss:
+                step /= -max(np.abs(step).max(), 1.0)
+                step = objective.penalty.corrected(step, start.log_heights, start.penalty)
+                if (trial := objective.at(start.log_heights + rate * step)).loss < start.loss:
                     self.iterate, self.damping = trial, max(self.damping / 5, MIN_DAMPING)
                     return
-            self.damping = max(self.damping * 10, INITIAL_DAMPING / 10)
+            self.damping = max(self.damping * 10, INITIAL_DAMPING)
 
 
 def is_stuck(iterate: Iterate) -> bool:

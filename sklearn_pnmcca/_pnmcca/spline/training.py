@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..callbacks import warn_cannot_act
 from ..training import MultiviewNet
 from .basis import Basis
-from .dense import basis_values
+from .moments import basis_values
 from .solver import INITIAL_DAMPING, LevenbergMarquardt
 
 
@@ -55,8 +55,8 @@ class SolverOptimizer(torch.optim.Optimizer):
         _, log_heights = group["params"]
         self.solver.damping = group["damping"]
         if log_heights.grad is not None and group["lr"]:
-            self.solver.step(log_heights.grad / 2, group["lr"])
-        log_heights.data.copy_(self.solver.iterate.log_heights)
+            self.solver.step(log_heights.grad.cpu().numpy() / 2, group["lr"])
+        log_heights.data.copy_(torch.tensor(self.solver.iterate.log_heights))
         group["damping"] = self.solver.damping
 
 
@@ -88,7 +88,7 @@ class SplineNet(MultiviewNet):
         log_heights, solver = self.module_.curves.log_heights, self.solver
         log_heights.grad = None
         if log_heights.requires_grad and not solver.objective.is_rigid:
-            log_heights.grad = 2 * solver.objective.gradient(solver.iterate)
+            log_heights.grad = log_heights.new_tensor(2 * solver.objective.gradient(solver.iterate))
             named = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
@@ -101,15 +101,16 @@ class SplineNet(MultiviewNet):
         """Take up log heights that a callback has set, with this table's knots."""
         layer = self.module_.curves
         layer.load_state_dict(self._basis, strict=False)
-        if not torch.equal(layer.log_heights, self.solver.iterate.log_heights):
-            self.solver.move_to(layer.log_heights.detach().clone())
+        log_heights = layer.log_heights.numpy(force=True).copy()
+        if not np.array_equal(log_heights, self.solver.iterate.log_heights):
+            self.solver.move_to(log_heights)
 
     def _update_module(self) -> None:
         """Standardise the curves and set B, so that the module is the model so far."""
         layer, iterate = self.module_.curves, self.solver.iterate
-        layer.mean.copy_((self.solver.objective.units.means * iterate.heights).sum(1))
-        layer.inverse_scale.copy_(iterate.solution.cca.inverse_scale)
-        self.module_.weights.data.copy_(iterate.standardised_weights)
+        layer.mean.copy_(torch.tensor((self.solver.objective.units.means * iterate.heights).sum(1)))
+        layer.inverse_scale.copy_(torch.tensor(iterate.solution.cca.inverse_scale))
+        self.module_.weights.data.copy_(torch.tensor(iterate.standardised_weights))
 
     def has_converged(self) -> bool:
         return self.solver.has_converged

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from torch import Tensor
 
 from ..._inputs import TrainingSet
 from ..._novelty import clear_evidence
@@ -29,7 +28,7 @@ SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
 class SplineChoice(Choice):
     problem: SplineProblem
     settings: Settings
-    start: Tensor  # log heights
+    start: np.ndarray  # log heights
 
 
 def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
@@ -90,7 +89,7 @@ def _count_real(folds: Folds, best: Candidate, spec: FitSpec, n_classes: int) ->
 def _choice(
     problem: SplineProblem,
     settings: Settings,
-    start: Tensor,
+    start: np.ndarray,
     reweighting: Reweighting,
     options: Options,
     data: TrainingSet,

@@ -1,0 +1,93 @@
+"""The units at every cell of some rows, as a linear operator that is never written out."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import _cells, _compiled
+from .basis import Basis
+
+
+class Design:
+    """It holds each cell's interval and its position t in it.
+
+    Only `curves` takes cells beyond the knots. The arguments are those of `_cells.py`.
+    """
+
+    def __init__(self, basis: Basis, rows: np.ndarray) -> None:
+        self.basis, self.located = basis, _compiled.locate(_compiled.frozen(rows), basis.knots)
+
+    def curves(self, heights: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """(n_columns, n_rows): the curves with these heights, on units less their means."""
+        return _compiled.cubics(*self.located, _cells.to_cubics(self.basis.pieces, heights, means))
+
+    def embed(
+        self, heights: np.ndarray, means: np.ndarray, weights: np.ndarray, views: np.ndarray
+    ) -> np.ndarray:
+        """Each view's weighted sums of those curves."""
+        return self._embed(_cells.to_cubics(self.basis.pieces, heights, means), weights, views)
+
+    def pull_back(
+        self, residuals: np.ndarray, weights: np.ndarray, views: np.ndarray
+    ) -> np.ndarray:
+        """(n_columns, size): each unit times its column's weighted residuals, summed over rows."""
+        sums = self._power_sums(residuals, weights, views)
+        return _cells.to_units(self.basis.pieces, sums, self.basis.size)
+
+    def unit_sums(self, cells: np.ndarray) -> np.ndarray:
+        """The same with a row of `cells` for each column, or with one for all."""
+        return _cells.to_units(self.basis.pieces, self._own_sums(cells), self.basis.size)
+
+    def own_products(self, shares: np.ndarray) -> np.ndarray:
+        """(n_columns, size, size): weighted sums of the products of each column's own units."""
+        higher = np.square(np.square(self.located[1])) * shares
+        sums = np.dstack([self._own_sums(shares[None]), self._own_sums(higher)])
+        return _cells.own_products(self.basis.pieces, sums, self.basis.size)
+
+    def _own_sums(self, cells: np.ndarray) -> np.ndarray:
+        n_columns = len(self.basis.knots)
+        weights, views = np.ones((n_columns, 1)), np.arange(n_columns) % len(cells)
+        return self._power_sums(np.ascontiguousarray(cells[:, None]), weights, views)
+
+    @cached_property
+    def _by_interval(self) -> tuple[np.ndarray, np.ndarray]:
+        return _cells.by_interval(self.located[0], self.basis.pieces.shape[1])
+
+    def _embed(self, cubics: np.ndarray, weights: np.ndarray, views: np.ndarray) -> np.ndarray:
+        return _cells.embed_cubics(*self.located, cubics, weights, views)
+
+    def _power_sums(
+        self, residuals: np.ndarray, weights: np.ndarray, views: np.ndarray
+    ) -> np.ndarray:
+        return _cells.power_sums(*self._by_interval, self.located[1], residuals, weights, views)
+
+
+class TorchDesign(Design):
+    """For a GPU, which makes the two passes that every step of conjugate gradients repeats."""
+
+    def __init__(self, basis: Basis, rows: np.ndarray, device: torch.device) -> None:
+        super().__init__(basis, rows)
+        intervals, self._t = (torch.tensor(each, device=device) for each in self.located)
+        self._intervals = intervals.long()
+
+    def _embed(self, cubics: np.ndarray, weights: np.ndarray, views: np.ndarray) -> np.ndarray:
+        t, parts = self._t, self._t.new_tensor(cubics).unbind(2)
+        c0, c1, c2, c3 = (part.gather(1, self._intervals) for part in parts)
+        embeddings = self._by_view(weights, views).T @ (((c3 * t + c2) * t + c1) * t + c0)
+        return embeddings.view(-1, weights.shape[1], t.shape[1]).cpu().numpy()
+
+    def _power_sums(
+        self, residuals: np.ndarray, weights: np.ndarray, views: np.ndarray
+    ) -> np.ndarray:
+        t, index = self._t, torch.tensor(views, device=self._t.device)
+        pairs = zip(t.new_tensor(weights).T, t.new_tensor(residuals).unbind(1), strict=True)
+        cells = sum(weight[:, None] * residual[index] for weight, residual in pairs)
+        zeros = t.new_zeros(self.basis.pieces.shape[:2])
+        sums = [zeros.scatter_add(1, self._intervals, cells * t**power) for power in range(4)]
+        return torch.stack(sums, 2).cpu().numpy()
+
+    def _by_view(self, weights: np.ndarray, views: np.ndarray) -> Tensor:
+        is_in = views[:, None, None] == np.arange(views[-1] + 1)[:, None]
+        return self._t.new_tensor(is_in * weights[:, None]).flatten(1)

@@ -1,0 +1,126 @@
+"""One pass over the rows: the sums of the products of all pairs of B-splines."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from ..._data.covariates import least_squares
+from ..._io.rows import Rows
+from . import _compiled
+from .basis import Basis
+
+KERNEL_CELLS = 2**15  # per call, so that the basis values stay in the cache
+DEVICE_CELLS = 2**24
+
+
+class Moments(NamedTuple):
+    """`products[a, b]` sums the outer products of the B-splines of columns a <= b.
+
+    The B-splines of a column add up to 1, so their sums follow from it.
+    """
+
+    products: np.ndarray  # (n_columns, n_columns, n_splines, n_splines); 0 where a > b
+    weight: float  # summed over the rows
+    squared_weight: float
+    with_covariates: np.ndarray  # (n_basis, n_columns, n_splines); n_basis may be 0
+    covariate_gram: Any
+
+    @property
+    def n_rows(self) -> float:
+        """Kish's effective number, which the scale of the weights does not change."""
+        return self.weight**2 / self.squared_weight
+
+    def mean_and_covariance(self, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The I-splines' means, (n_columns, size), and their covariance, (n_ramps, n_ramps)."""
+        n_columns = len(self.products)
+        own = np.arange(n_columns)
+        means = self.products[own, own].sum(axis=2) / self.weight
+        covariance = np.empty((n_columns, size, n_columns, size))
+        for column, products in enumerate(self.products):
+            # Centring the small B-spline sums first keeps the digits of rare tails.
+            centred = (
+                products[column:] / self.weight - means[column, :, None] * means[column:, None]
+            )
+            isplines = to_isplines(to_isplines(centred, size).mT, size)
+            covariance[column:, :, column] = isplines
+            covariance[column, :, column:] = isplines.transpose(2, 0, 1)
+        return to_isplines(means, size).copy(), covariance.reshape(n_columns * size, -1)
+
+    def explained(self, size: int) -> np.ndarray:
+        """The part of the I-splines' covariance that the covariates explain."""
+        sums = to_isplines(self.with_covariates, size).reshape(len(self.with_covariates), -1)
+        # The first column of the basis is 1.
+        sums -= self.covariate_gram[:, [0]].toarray() * sums[0] / self.weight
+        return sums.T @ least_squares(self.covariate_gram)(sums) / self.weight
+
+
+def to_isplines(splines: np.ndarray, size: int) -> np.ndarray:
+    return splines[..., size:0:-1].cumsum(axis=-1)[..., ::-1]
+
+
+def measure(basis: Basis, rows: Rows, device: torch.device) -> Moments:
+    cells, weights = rows.cells, rows.relative_weights
+    roots = None if rows.weights is None else np.sqrt(weights)
+    n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
+    products = np.zeros((n_columns, n_columns, n_splines, n_splines))
+    gram = csr_array((0, 0)) if rows.basis is None else rows.basis.gram(weights).tocsr()
+    with_covariates = np.zeros((gram.shape[0], n_columns, n_splines))
+    is_cpu, step = device.type == "cpu", max(KERNEL_CELLS // n_columns, _compiled.TILE_ROWS)
+    for start in range(0, len(cells), step) if is_cpu or rows.basis else ():
+        tile = slice(start, start + step)
+        first, values = basis.values(cells[tile])
+        if rows.basis is not None:
+            splines = _sparse_splines(first, values * weights[tile, None], n_splines)
+            with_covariates += rows.basis[tile].sums(splines).reshape(with_covariates.shape)
+        if is_cpu:
+            scaled = values if roots is None else values * roots[tile, None]
+            _compiled.add_products(first, scaled, products)
+    if not is_cpu:
+        products = torch_products(basis, cells, device, roots)
+    return Moments(products, weights.sum(), weights @ weights, with_covariates, gram)
+
+
+def _sparse_splines(first: np.ndarray, values: np.ndarray, n_splines: int) -> csr_array:
+    """(n_rows, n_columns * n_splines), from `Basis.values`."""
+    n_columns, n_rows = first.shape
+    places = (first.T + n_splines * np.arange(n_columns))[..., None] + np.arange(4)
+    parts = values.swapaxes(0, 1).ravel(), places.ravel(), 4 * n_columns * np.arange(n_rows + 1)
+    return csr_array(parts, shape=(n_rows, n_columns * n_splines))
+
+
+def torch_products(
+    basis: Basis, rows: np.ndarray, device: torch.device, roots: np.ndarray | None = None
+) -> np.ndarray:
+    """For a GPU, where a dense product of a slab of rows is cheaper than scattered sums."""
+    knots, pieces = (torch.tensor(array, device=device) for array in (basis.knots, basis.pieces))
+    n_columns, n_splines = len(knots), knots.shape[1] + 2
+    total = knots.new_zeros(n_columns * n_splines, n_columns * n_splines)
+    step = max(DEVICE_CELLS // len(total), 1)
+    for start in range(0, len(rows), step):
+        slab = torch.tensor(rows[start : start + step], device=device)
+        design = knots.new_zeros(n_columns, len(slab), n_splines)
+        design.scatter_(2, *basis_values(slab, knots, pieces))
+        design = design.transpose(0, 1).flatten(1)
+        if roots is not None:
+            design *= design.new_tensor(roots[start : start + step, None])
+        total.addmm_(design.T, design)
+    products = total.view(n_columns, n_splines, n_columns, n_splines).permute(1, 3, 0, 2).triu()
+    return products.permute(2, 3, 0, 1).contiguous().cpu().numpy()
+
+
+def basis_values(X: Tensor, knots: Tensor, pieces: Tensor) -> tuple[Tensor, Tensor]:
+    """On any device: the indices and values, (n_columns, n_rows, 4), of the non-zero B-splines."""
+    cells = X.T.to(knots.dtype).contiguous()
+    first = torch.searchsorted(knots[:, 1:-1].contiguous(), cells, right=True)
+    left = knots.gather(1, first)
+    width = knots.gather(1, first + 1) - left
+    t = (cells - left) / width.where(width > 0, 1)  # close knots can coincide in float32
+    inside = t.clamp(0, 1)
+    past = t - inside
+    powers = [torch.ones_like(t), t, inside * (inside + 2 * past), inside**2 * (inside + 3 * past)]
+    columns = torch.arange(len(knots), device=knots.device)[:, None]
+    values = torch.einsum("mnjp,mnp->mnj", pieces[columns, first], torch.stack(powers, dim=2))
+    return first[..., None] + torch.arange(4, device=knots.device), values
