@@ -13,7 +13,7 @@ FEW_UNITS, MANY_UNITS = 500, 1300
 FEW_COLUMNS = 40  # these may be fitted exactly, which takes conjugate gradients many steps
 # A dense step costs the cube of the units, and a matrix-free one about this much per cell.
 COST_PER_CELL = 1000
-MAX_STREAMED_COLUMNS = 160  # the moments of a row cost its columns squared
+STREAMED_COLUMNS = 50  # the moments of a row cost its columns squared
 LEAP_UNITS = 800
 LEAST_GAIN, GAIN_PER_COLUMN = 5e-3, 2e-5
 LANDMARKS, ALL_LANDMARKS = 200, 1000  # per view, and for all views
@@ -40,7 +40,7 @@ class Plan:
     @property
     def most_axes(self) -> int:
         """Up to this many, a view's principal axes are all found; past it, only those needed."""
-        return MANY_COLUMNS
+        return MANY_COLUMNS * 4 // 5
 
     def is_dense(self, n_rows: int, size: int) -> bool:
         """Whether the units' covariance over so many rows is written out."""
@@ -49,9 +49,15 @@ class Plan:
         is_cheap = n_units <= most or n_units**3 <= COST_PER_CELL * n_rows * self.n_columns
         return self.n_columns <= n_rows and is_cheap
 
+    @property
+    def streamed_share(self) -> float:
+        """Of the rows of a long table, those that its curves can afford."""
+        return min(STREAMED_COLUMNS / self.n_columns, 1) ** 2
+
     def streams_moments(self, size: int) -> bool:
-        """Whether the curves of a long table are trained on all of it, and not on its sample."""
-        return self.n_columns <= MAX_STREAMED_COLUMNS and self.is_dense(self.n_rows, size)
+        """Whether the curves are trained on those, in a pass over the table, or on its sample."""
+        n_streamed = round(self.streamed_share * self.n_rows)
+        return n_streamed > self.n_sampled and self.is_dense(n_streamed, size)
 
     @property
     def most_cheap_units(self) -> int:

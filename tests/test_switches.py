@@ -40,13 +40,22 @@ def assert_agree(first, second, tolerance):
     [
         # Settings and errors then come from half the rows, so sampling noise sets the tolerance.
         (2000, 4, {}, {"SAMPLE_SCALE": 2800}, 0.08),
-        (2000, 4, {"SAMPLE_SCALE": 2800}, {"MAX_STREAMED_COLUMNS": 0}, 0.03),
+        (2000, 4, {"SAMPLE_SCALE": 2800}, {"STREAMED_COLUMNS": 0}, 0.03),
+        (2000, 4, {"SAMPLE_SCALE": 2800}, {"STREAMED_COLUMNS": 7}, 0.03),
         (400, 4, {}, {"MANY_UNITS": 0, "COST_PER_CELL": 0}, 0.02),
         (400, 4, {}, {"LEAP_UNITS": 0}, 0.02),
         (300, 90, {}, {"MANY_COLUMNS": 50}, 0.05),
         (1000, 30, {"SAMPLE_SCALE": 4000}, {"MANY_COLUMNS": 50}, 0.05),
     ],
-    ids=["sample", "streamed", "dense", "leap", "factors", "factors of a long table"],
+    ids=[
+        "sample",
+        "streamed",
+        "partly streamed",
+        "dense",
+        "leap",
+        "factors",
+        "factors of a long table",
+    ],
 )
 def test_both_sides_agree(monkeypatch, n_rows, width, always, other_side, tolerance, share_missing):
     X, found = study(n_rows, width, share_missing), []

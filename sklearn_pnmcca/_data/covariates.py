@@ -50,10 +50,14 @@ class CovariateBasis:
 
     def sums(self, columns: Any) -> np.ndarray:
         """(n_basis, n_columns): its products with columns that may be sparse."""
+        if not self.levels.shape[1]:  # sparse arrays are slow to make, even empty ones
+            return self.smooth.T @ columns
         return np.vstack([self.smooth.T @ columns, densified(self.levels.T @ columns)])
 
     def gram(self, weights: np.ndarray) -> csr_array:
         strip = self.sums(self.smooth * weights[:, None])
+        if not self.levels.shape[1]:
+            return csr_array(strip)
         own, cross = np.vsplit(strip, [self.smooth.shape[1]])
         by_level = self.levels.T @ (self.levels * weights[:, None])
         return block_array([[csr_array(own), csr_array(cross.T)], [csr_array(cross), by_level]])
@@ -61,8 +65,10 @@ class CovariateBasis:
 
 def least_squares(gram: csr_array) -> Callable[[np.ndarray], np.ndarray]:
     """From the basis's `gram`, the function that turns its `sums` with columns into effects."""
-    gram = csr_array(gram)
     sizes = gram.diagonal()
+    if len(sizes) == 1:  # the constant alone
+        return lambda sums: sums / (sizes[0] or np.inf)
+    gram = csr_array(gram)
     scale = np.where(sizes > 0, sizes, np.inf) ** -0.5
     # With the levels that meet the fewest others first, the factor stays about as sparse.
     order = np.argsort(np.diff(gram.indptr), stable=True)

@@ -15,9 +15,7 @@ from .._linalg import distinct_rows
 from .._persistence import saved
 
 MIN_RIDGE = 1e-9
-BATCH_CELLS = 2**22
 EM_STEPS, EM_TOL = 5, 0.02  # the latter of the columns' own variances
-NOTHING = np.zeros(0)
 
 
 @saved
@@ -55,7 +53,7 @@ class FullGaussian:
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
         """A copy with each NaN replaced by its mean given the rest of its row."""
-        return self.fill_with_spread(columns, None)[0]
+        return self._conditioned(columns)[0]
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """A copy with each NaN drawn given the rest of its row, from standard normal `noise`."""
@@ -64,20 +62,12 @@ class FullGaussian:
 
     def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of `columns @ weights`, given the cells that were seen."""
-        variances = np.zeros((len(columns), weights.shape[1]))
-        for rows, _, patterns, pattern_of_row in _group_by_pattern(np.isnan(columns)):
-            targets = weights[patterns].mT
-            solved = _solve_gaps(self.precision, patterns, np.arange(len(patterns)), targets)
-            variances[rows] = (solved * targets).sum(axis=2)[pattern_of_row]
-        return self.fill(columns) @ weights, variances
+        filled, variances, _ = self._conditioned(columns, weights)
+        return filled @ weights, variances
 
     def variances(self, missing: np.ndarray) -> np.ndarray:
         """Each gap's, given the cells that were seen in its row; 0 for those."""
-        variances = np.zeros(missing.shape)
-        for rows, gaps, patterns, pattern_of_row in _group_by_pattern(missing):
-            covariances = np.linalg.inv(self.precision[patterns[:, :, None], patterns[:, None, :]])
-            variances[rows[:, None], gaps] = covariances.diagonal(0, 1, 2)[pattern_of_row]
-        return variances
+        return self._conditioned(np.where(missing, np.nan, 0.0), np.eye(missing.shape[1]))[1]
 
     def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
         """Those of the columns in `span`, given the cells that were seen outside it."""
@@ -88,34 +78,46 @@ class FullGaussian:
 
     def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell in standard units, given the other cells seen in its row; and those units."""
-        precisions, missing = self.precision.diagonal(), np.isnan(columns)
-        if missing.any():
-            precisions = np.where(missing, np.nan, precisions)
-            for rows, _, patterns, pattern_of_row in _group_by_pattern(missing):
-                cross = self.precision[patterns]
-                solved = np.linalg.solve(np.take_along_axis(cross, patterns[:, None], 2), cross)
-                precisions[rows] -= (cross * solved).sum(axis=1)[pattern_of_row]
-            columns = self.fill(columns)
+        precisions = self.precision.diagonal()
+        if (missing := np.isnan(columns)).any():
+            columns, lost, _ = self._conditioned(columns, self.precision)
+            precisions = np.where(missing, np.nan, precisions - lost)
         deviations = precisions**-0.5
         return columns @ self.precision * deviations, deviations
 
     def fill_with_spread(
-        self, columns: np.ndarray, weights: np.ndarray | None
+        self, columns: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Also the conditional covariance, which the means lack, summed by any weights given."""
-        missing = np.isnan(columns)
-        filled = np.where(missing, 0.0, columns)
-        width = len(self.precision)
-        total = np.zeros((width if weights is not None else 0, width))
-        for rows, gaps, patterns, pattern_of_row in _group_by_pattern(missing):
-            pull = np.take_along_axis(filled[rows] @ self.precision, gaps, axis=1)
-            # Given the rest, the gaps have covariance inv(precision[gaps, gaps]).
-            shares = np.zeros(0) if weights is None else np.bincount(pattern_of_row, weights[rows])
-            solved = _solve_gaps(
-                self.precision, patterns, pattern_of_row, pull[:, None], shares, total
-            )
-            filled[rows[:, None], gaps] = -solved[:, 0]
-        return filled, total
+        """Also the conditional covariance, which the means lack, summed by the rows' shares."""
+        filled, _, upper = self._conditioned(columns, shares=shares)
+        return filled, upper + np.triu(upper, 1).T
+
+    def _conditioned(
+        self,
+        columns: np.ndarray,
+        weights: np.ndarray | None = None,
+        shares: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The filled columns, and what `condition` returns."""
+        missing, width = np.isnan(columns), columns.shape[1]
+        weights = np.zeros((width, 0)) if weights is None else weights
+        filled, variances = (
+            np.where(missing, 0.0, columns),
+            np.zeros((len(columns), weights.shape[1])),
+        )
+        if not len(rows := np.flatnonzero(missing.any(axis=1))):
+            return filled, variances, np.zeros((width, width))
+        from ._cholesky import condition  # numba is slow to import
+
+        gaps, seen = missing[rows], filled[rows]
+        kinds, pulls = distinct_rows(gaps)[1], seen @ self.precision
+        by_kind = np.zeros(0) if shares is None else np.bincount(kinds, shares[rows])
+        arrays = self.precision, gaps, kinds, pulls, weights, by_kind
+        variances[rows], total = condition(
+            *(np.require(each, requirements=["C", "W"]) for each in arrays)
+        )
+        filled[rows] = np.where(gaps, pulls, seen)
+        return filled, variances, total
 
 
 @saved
@@ -285,35 +287,3 @@ def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
         for _ in range(20):
             ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
     return max(float(ridge), MIN_RIDGE)
-
-
-def _solve_gaps(
-    precision: np.ndarray,
-    patterns: np.ndarray,
-    pattern_of_row: np.ndarray,
-    targets: np.ndarray,
-    shares: np.ndarray = NOTHING,
-    total: np.ndarray = NOTHING[:, None],
-) -> np.ndarray:
-    """Each row's `targets`, (n_rows, n_targets, n_gaps), times its inv(precision[gaps, gaps]).
-
-    With a share per pattern, those inverses are also added to their places in `total`.
-    """
-    from ._cholesky import solve_blocks  # numba is slow to import
-
-    order = np.argsort(pattern_of_row, stable=True)
-    arrays = precision, patterns, pattern_of_row, order, targets, shares
-    return solve_blocks(*(np.array(each, order="C", copy=None) for each in arrays), total)
-
-
-def _group_by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Batches of rows with equally many gaps: rows, their gaps, distinct patterns, and which."""
-    counts = missing.sum(axis=1)
-    for count in np.unique(counts[counts > 0]):
-        alike = np.flatnonzero(counts == count)
-        step = max(BATCH_CELLS // count**2, 1)
-        for start in range(0, len(alike), step):
-            rows = alike[start : start + step]
-            gaps = np.nonzero(missing[rows])[1].reshape(len(rows), count)
-            first, which = distinct_rows(missing[rows])
-            yield rows, gaps, gaps[first], which

@@ -58,12 +58,6 @@ class Marginal:
         step = np.spacing(np.abs(single if is_single else self.values).max())
         return bool(self.values[-1] / 2 - self.values[0] / 2 <= ROUNDING_STEPS / 2 * step)
 
-    def trimmed(self) -> "Marginal":
-        """Without the outermost values that together stand for less than half a row."""
-        below, above = self.counts.cumsum(), self.counts[::-1].cumsum()[::-1]
-        kept = np.minimum(below, above) >= 0.5
-        return Marginal(self.values[kept], self.counts[kept])
-
     def within(self, low: float, high: float) -> "Marginal":
         kept = (self.values >= low) & (self.values <= high)
         return Marginal(self.values[kept], self.counts[kept])
@@ -75,15 +69,25 @@ def values_at(scores: np.ndarray, marginals: Sequence[Marginal]) -> np.ndarray:
     return np.array([np.interp(own, each.scores, each.values) for own, each in columns])
 
 
-def marginals_of(cells: np.ndarray) -> list[Marginal]:
-    """Of every column, at once, since on a wide table the calls cost more than the sorting."""
-    ordered, is_new = np.sort(np.ascontiguousarray(cells.T)), np.ones(cells.T.shape, dtype=bool)
+def marginals_of(cells: np.ndarray, weights: np.ndarray | None = None) -> list[Marginal]:
+    """Of every column at once, since on a wide table the calls cost more than the sorting.
+
+    With weights, they lack the outermost values that together stand for less than half a row.
+    """
+    columns, is_new = np.ascontiguousarray(cells.T), np.ones(cells.T.shape, dtype=bool)
+    ordered = np.sort(columns)
     is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
     starts = np.flatnonzero(is_new)
     values, counts = ordered.take(starts), np.diff(starts, append=cells.size).astype(float)
-    if (gaps := np.isnan(values)).any():
-        starts, values, counts = starts[~gaps], values[~gaps], counts[~gaps]
-    ends = starts.searchsorted(len(cells) * np.arange(len(ordered) + 1)).tolist()
+    kept = ~np.isnan(values)
+    if weights is not None:
+        own = weights[columns.argsort()] * ~np.isnan(ordered)
+        counts = np.add.reduceat(own.ravel(), starts)
+        above = own[:, ::-1].cumsum(axis=1)[:, ::-1].take(starts)
+        kept &= np.minimum((own.cumsum(axis=1) - own).take(starts) + counts, above) >= 0.5
+    if not kept.all():
+        starts, values, counts = starts[kept], values[kept], counts[kept]
+    ends = starts.searchsorted(len(cells) * np.arange(len(columns) + 1)).tolist()
     return [Marginal(values[a:b], counts[a:b]) for a, b in pairwise(ends)]
 
 

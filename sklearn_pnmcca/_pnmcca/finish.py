@@ -93,7 +93,7 @@ class _Passes:
                 completed = reweighting.prepare(rows).training
         self.data, self.reweighting, self.ends = data, reweighting, curves.ends
         with single_threaded():
-            self.sample, self.discordant = reweighting.for_training(self.ends, data.summary.rows)
+            self.sample, self.discordant = reweighting.sample(self.ends, data.summary)
 
     def sum(self, function: Callable[[Rows], Any]) -> tuple[Any, list[int]]:
         """Of a function that gives a tuple of sums; and the discordant rows."""

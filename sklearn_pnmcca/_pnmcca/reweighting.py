@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._data.gaussian import fit_gaussian
-from .._data.summary import views_present
+from .._data.summary import DataSummary, views_present
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .._linalg import view_slices
@@ -34,9 +35,14 @@ class Completion:
         n_factors, completed = plan.n_factors(sum(widths)), earlier and curves.weighted(earlier)
         self.mean, self.whole = fit_gaussian(self.centred(rows), rows.shares, n_factors, completed)
         self.by_view = [self.whole.part(span) for span in self.spans]
-        order = np.argsort(rows.positions)
+        self._rows, order = rows, np.argsort(rows.positions)
         self.positions = rows.positions[order]
         self.noise = np.random.default_rng(0).standard_normal(rows.cells.shape)[order]
+
+    @cached_property
+    def of_own_rows(self) -> tuple[Rows, Rows]:
+        """Drawn, and expected."""
+        return self.drawn(self._rows), self.expected(self._rows)
 
     def centred(self, rows: Rows) -> np.ndarray:
         low, high = self.curves.ends
@@ -66,9 +72,9 @@ class Completion:
     def _bent_back(self, rows: Rows, centred: np.ndarray) -> Rows:
         gappy, filled = np.isnan(rows.cells).any(axis=1), rows.cells.copy()
         undistorted = centred[gappy] + self.mean + self.curves.effect(rows.take(gappy))
-        filled[gappy] = np.where(
-            np.isnan(filled[gappy]), self.curves.distort(undistorted), filled[gappy]
-        )
+        gaps = np.isnan(filled[gappy])
+        bent = self.curves.distort(np.where(gaps, undistorted, np.nan))  # a NaN costs nothing
+        filled[gappy] = np.where(gaps, bent, filled[gappy])
         return rows.with_cells(filled.clip(*self.curves.ends))
 
 
@@ -87,6 +93,7 @@ class Reweighting:
     completion: Completion | None = None  # if there are gaps
     components: np.ndarray | None = None  # (n_columns, n_components); without, all count alike
     typical: np.ndarray | None = None  # each component's median squared disagreement
+    disagreement: tuple[np.ndarray, ...] = ()  # in the rows that those were found on
     is_robust: bool = False
 
     @classmethod
@@ -102,29 +109,36 @@ class Reweighting:
 
     def with_components(self, components: np.ndarray, rows: Rows) -> Self:
         fitted = replace(self, components=components)
-        squares, blur, _ = fitted._disagreement(rows)
+        squares, blur, _ = disagreement = fitted._disagreement(rows)
         trust = rows.relative_weights
         for _ in range(4 if self.completion else 1):  # each depends on the other
             typical = np.quantile(squares, 0.5, 0, weights=trust, method="inverted_cdf") + 1e-12
             trust = rows.relative_weights * _trust(blur, typical)
-        return replace(fitted, typical=typical)
+        return replace(fitted, typical=typical, disagreement=disagreement)
 
     def prepare(self, rows: Rows) -> PreparedRows:
-        """For rows that have two views or more."""
+        """For the paired rows that it was fitted on."""
         if self.curves is None:
             return PreparedRows(rows, rows)
-        seen = self.completion.expected(rows) if self.completion else rows
-        weights, trust, discordant = self._weights(rows)
-        training = self._filled(rows).with_weights(weights)
-        return PreparedRows(training, seen.with_weights(trust), discordant)
+        training, seen = self.completion.of_own_rows if self.completion else (rows, rows)
+        weights, trust, discordant = self._weights(rows, self.disagreement)
+        return PreparedRows(training.with_weights(weights), seen.with_weights(trust), discordant)
 
-    def for_training(self, ends: np.ndarray, block: Rows) -> tuple[Rows, list[int]]:
+    def sample(self, ends: np.ndarray, summary: DataSummary) -> tuple[Rows, list[int]]:
+        """`_for_training` of the sample, from what is known of it already."""
+        if self.curves is None:
+            return summary.rows, []
+        training, _, discordant = self.prepare(summary.paired)
+        training = training.take(np.argsort(training.positions))
+        return training.with_cells(training.cells.clip(*ends)), sorted(discordant)
+
+    def _for_training(self, ends: np.ndarray, block: Rows) -> tuple[Rows, list[int]]:
         """The paired rows of any block, within the curves' ends, and the discordant ones."""
         if self.curves is None:
             return block, []
         paired = block.take(views_present(block.cells, self.widths).sum(axis=1) > 1)
         weights, _, discordant = self._weights(paired)
-        cells = self._filled(paired).cells.clip(*ends)
+        cells = (self.completion.drawn(paired) if self.completion else paired).cells.clip(*ends)
         return paired._replace(cells=cells, weights=weights), discordant
 
     def sum_over(
@@ -133,20 +147,19 @@ class Reweighting:
         """The total of a tuple of sums over the training rows, and the discordant ones."""
 
         def summarise(block: Rows) -> tuple[Any, list[int]]:
-            rows, discordant = self.for_training(ends, block)
+            rows, discordant = self._for_training(ends, block)
             return function(rows), discordant
 
         return table.reduce(summarise, lambda a, b: (add_fields(a[0], b[0]), a[1] + b[1]))
 
-    def _filled(self, rows: Rows) -> Rows:
-        return self.completion.drawn(rows) if self.completion else rows
-
-    def _weights(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    def _weights(
+        self, rows: Rows, known: tuple[np.ndarray, ...] = ()
+    ) -> tuple[np.ndarray, np.ndarray, list[int]]:
         """The weights for training, those for judging, and the discordant rows' positions."""
         given = rows.relative_weights
         if self.typical is None:
             return given, given, []
-        squares, blur, blur_with_absent = self._disagreement(rows)
+        squares, blur, blur_with_absent = known or self._disagreement(rows)
         concord = np.ones(len(given))
         if self.is_robust:
             limits = _limits(self.typical + blur)

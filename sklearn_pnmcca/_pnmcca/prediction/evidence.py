@@ -48,14 +48,11 @@ Tier = Callable[[], tuple[Sequence[Fold], np.ndarray]]  # some folds, and every 
 class Evidence:
     rows: Rows
     marginals: Sequence[Marginal]
-    table: NormalScores
     splitter: Splitter
     folds: Sequence[Fold]
     curves: Curves  # of the final fit
     n_landmarks: int = 0  # above 0 with interactions
-    only_adjusts: bool = (
-        False  # whether covariates are taken out of the columns, and predict nothing
-    )
+    only_adjusts: bool = False  # covariates are taken out of the columns, and predict nothing
 
     @classmethod
     def of(
@@ -64,7 +61,11 @@ class Evidence:
         """`trained` are the folds on which the network trained curves, if it did."""
         rows, splitter = training.summary.paired, training.splitter
         folds = trained or list(map(Fold, splitter.for_errors(rows)))
-        return cls(rows, summary.marginals, summary.normal_scores, splitter, folds, curves)
+        return cls(rows, summary.marginals, splitter, folds, curves)
+
+    @cached_property
+    def table(self) -> NormalScores:
+        return NormalScores.of(self.marginals)
 
     def for_means(self, seen: np.ndarray) -> list[Check]:
         """`seen` marks the targets, (n_rows, n_targets), that can be learnt from."""

@@ -121,7 +121,7 @@ def invert(
                 t = max(rise / c1, -FARTHEST)
             elif t > 1:
                 t = 1 + min((rise - c1 - c2 - c3) / abs(c1 + 2 * c2 + 3 * c3), FARTHEST)
-            else:
+            elif not np.isnan(t):
                 low, high = 0.0, 1.0
                 for _ in range(60):  # Newton's method, kept inside a shrinking bracket
                     error = ((c3 * t + c2) * t + c1) * t - rise

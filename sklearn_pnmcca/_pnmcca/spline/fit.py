@@ -1,7 +1,5 @@
 """The spline network: settings from a sample of rows, one pass for the moments, then the solver."""
 
-from functools import partial
-
 import numpy as np
 import torch
 
@@ -17,9 +15,11 @@ from .curves import SplineCurves
 from .knots import PRIORS
 from .loss import BasisCovariance
 from .model_selection import SIZES
-from .moments import measure
+from .moments import Moments, measure
 from .training import SolverOptimizer, SplineLayer, SplineNet
 from .tuning import SplineChoice, tune
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def check_size(spec: FitSpec, plan: Plan) -> None:
@@ -65,15 +65,20 @@ def to_module(curves: SplineCurves) -> SplineLayer:
 
 
 def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
-    """Their covariance over the whole table if the plan affords it, and else over its sample."""
+    """Their covariance over as many rows as the plan affords."""
     problem, size = choice.problem, choice.settings.size
     basis = problem.grid.basis(size)
     ends = basis.knots[:, [0, -1]].T
     is_rigid = choice.settings.smoothing == np.inf
     if not (data.summary.is_whole or is_rigid) and data.plan.streams_moments(size):
-        moments = partial(measure, basis, device=problem.device)
+
+        def moments(rows: Rows) -> Moments:
+            if (share := data.plan.streamed_share) < 1:  # evenly, and with no period of its own
+                rows = rows.take(rows.positions * GOLDEN_RATIO % 1 < share)
+            return measure(basis, rows, problem.device)
+
         total = choice.reweighting.sum_over(data.table, ends, moments)[0]
         return problem.dense_covariance(total, size)
     with single_threaded():
-        sample = choice.reweighting.for_training(ends, data.summary.rows)[0]
+        sample = choice.reweighting.sample(ends, data.summary)[0]
         return problem.basis_covariance(sample, size, is_rigid)

@@ -1,12 +1,13 @@
 """Where each column's knots go, and the prior curves on them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import ndtr, ndtri
 
-from ..._data.marginals import Marginal, values_at
+from ..._data.marginals import Marginal, marginals_of, values_at
 from ..._io.rows import Rows
 from ._compiled import frozen
 from .basis import Basis
@@ -29,18 +30,25 @@ class KnotGrid:
         self._marginals, self._is_linear = marginals, np.reshape(is_linear, (-1, 1))
         self.is_constant = np.array([len(each.values) < 2 for each in marginals])
         self.most_units = max(len(each.values) for each in marginals) - 1
-        n_observed = np.array([each.counts.sum() for each in marginals])
-        self._reach = ndtri(1 - 2 / n_observed.clip(min=8))  # an outer interval needs two rows
-        self._ends = np.array([(each.scores[0], each.scores[-1]) for each in marginals])
-        self._ends[self.is_constant] = -1, 1
         self._bases: dict[int, Basis] = {}
         self._priors: dict[tuple[int, str], np.ndarray] = {}
+
+    @cached_property
+    def _reach(self) -> np.ndarray:
+        """The score of the outermost inner knot, since an outer interval needs two rows."""
+        n_observed = np.array([each.counts.sum() for each in self._marginals])
+        return ndtri(1 - 2 / n_observed.clip(min=8))
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        ends = [(each.scores[0], each.scores[-1]) for each in self._marginals]
+        return np.where(self.is_constant[:, None], [-1, 1], ends)
 
     def over(self, rows: Rows) -> "KnotGrid":
         """The grid of the rows that count. Knots past them would pass guesses off as fitted."""
         weights = rows.relative_weights
         typical = np.quantile(weights, 0.5, weights=weights, method="inverted_cdf")
-        found = (Marginal.of(cells, weights / typical).trimmed() for cells in rows.cells.T)
+        found = marginals_of(rows.cells, weights / typical)
         marginals = [
             new if min(len(new.values), len(old.values)) > 1 else old
             for new, old in zip(found, self._marginals, strict=True)

@@ -21,8 +21,9 @@ from .solver import LevenbergMarquardt
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
 SIZES = (8, 16, 32, 48)
-SMOOTHINGS = (np.inf, 10.0, 3.0)
+SMOOTHINGS = (np.inf, 15.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
+PRIOR_MARGIN = 0.5  # standard errors; a prior is no more flexible than another
 EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
 
 
@@ -126,7 +127,8 @@ class Search:
             return self.train(guess, None)
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
-            best = _better(self.train(best.settings.but(prior=prior), None), best)
+            other = self.train(best.settings.but(prior=prior), None)
+            best = other if other.verdict.beats(best.verdict, PRIOR_MARGIN) else best
         if guess.smoothing == np.inf:
             return self.improve(best)
         settings, least = (
@@ -180,8 +182,12 @@ class Search:
     ) -> Candidate | None:
         """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
         glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
-        gain = self.folds.at_a_glance(rival).loss - glance.verdict.loss
-        if gain > least:
+        before = self.folds.at_a_glance(rival)
+        gain = before.loss - glance.verdict.loss
+        share = len(glance.solvers) / len(self.folds.splits)
+        # It would have to gain a standard error of all folds; but first curves have more to come.
+        is_first = rival.settings.smoothing == np.inf > settings.smoothing
+        if glance.verdict.beats(before, 0 if is_first else share**0.5, least):
             return self.train(settings, start, n_steps, glance.solvers)
         self.tick()
         self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
