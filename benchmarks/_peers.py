@@ -11,6 +11,7 @@ from cca_zoo.gam import GAMCCA
 from cca_zoo.linear import MCCA, RidgeCCA
 from cca_zoo.nonparametric import KCCA
 from cca_zoo.sparse import SpanCCA
+from scipy.linalg import block_diag, eigh
 from sklearn.cross_decomposition import CCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
@@ -62,6 +63,36 @@ def tuned_ridge(X: np.ndarray, widths: Sequence[int], k: int, transform: str) ->
 
     held = np.random.default_rng(0).permutation(len(X)) % 4 == 0
     return fit(X, min(RIDGES, key=lambda ridge: mismatch(fit(X[~held], ridge)(X[held]))))
+
+
+def lean_ridge(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:
+    """The same search on standardised columns, with one decomposition for all ridges."""
+
+    def for_any_ridge(rows: np.ndarray) -> Callable[[float], Embed]:
+        scaler = StandardScaler().fit(rows)
+        views = split_views(scaler.transform(rows) / len(rows) ** 0.5, widths)
+        parts = [np.linalg.svd(view, full_matrices=False) for view in views]
+        scores = np.hstack([part.U * part.S for part in parts])
+        sizes = [len(part.S) for part in parts]
+        cross = scores.T @ scores * (1 - block_diag(*(np.ones((n, n)) for n in sizes)))
+
+        def fit(ridge: float) -> Embed:
+            gain = ((1 - ridge) * (scores**2).sum(axis=0) + ridge) ** -0.5
+            top = len(gain) - k, len(gain) - 1
+            vectors = eigh(cross * np.outer(gain, gain), subset_by_index=top)[1].T * gain
+            maps = [
+                part.Vh.T @ own.T / np.linalg.norm(own * part.S, axis=1)
+                for part, own in zip(parts, split_views(vectors, sizes), strict=True)
+            ]
+            return lambda new: list(
+                map(np.matmul, split_views(scaler.transform(new), widths), maps)
+            )
+
+        return fit
+
+    held = np.random.default_rng(0).permutation(len(X)) % 4 == 0
+    inner = for_any_ridge(X[~held])
+    return for_any_ridge(X)(min(RIDGES, key=lambda ridge: mismatch(inner(ridge)(X[held]))))
 
 
 def nystroem(X: np.ndarray, widths: Sequence[int], k: int) -> Embed:

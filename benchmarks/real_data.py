@@ -16,6 +16,7 @@ TABLES = [
     *["landuse21", "nhanes", "patchseq_morph", "pollen_climate", "river_quality", "sarcos"],
     *["snareseq", "tcga", "tecator", "turbine"],
 ]
+METHODS = ["Ours", "Interactions", "Lean ridge", "Nyström", "GAMCCA"]
 FOLDS = range(5)
 MAX_GAM_COLUMNS = 120  # past which one fit takes most of a minute
 
@@ -41,12 +42,12 @@ def matching(arguments):
         ]
         gam = peer(_peers.gam) if table.X.shape[1] <= MAX_GAM_COLUMNS else [np.nan] * 2
         ridge = min(each[0] for each in ridges), np.mean([each[1] for each in ridges])
-        figures.append([ridge, *ours, peer(_peers.nystroem), gam])
+        figures.append([ridge, *ours, peer(_peers.lean_ridge), peer(_peers.nystroem), gam])
     for unit, found in zip(("%", "s"), np.moveaxis(figures, 2, 0), strict=True):
         ratios = found[:, 1:] / found[:, :1]
         rows = zip(arguments.tables, found[:, 0].round(2), *ratios.round(2).T, strict=True)
         means = ["Geometric mean", None, *np.exp(np.nanmean(np.log(ratios), axis=0)).round(3)]
-        headers = ["Table", f"Ridge, {unit}", "Ours", "Interactions", "Nyström", "GAMCCA"]
+        headers = ["Table", f"Ridge, {unit}", *METHODS]
         show(f"{'Mismatch' if unit == '%' else 'Time'} over ridge CCA's", headers, [*rows, means])
 
 

@@ -85,7 +85,7 @@ def _drawn_evidence(projection: Projection) -> Evidence:
     undistorted = projection.gaussian.draw(np.full(noise.shape, np.nan), noise)
     rows = Rows.of(np.vstack([curves.distort(undistorted).clip(*curves.ends), curves.ends]))
     marginals, folds = marginals_of(rows.cells), map(Fold, Splitter().for_errors(rows))
-    return Evidence(rows, marginals, Splitter(), list(folds), curves)
+    return Evidence(rows, marginals, NormalScores.of(marginals), Splitter(), list(folds), curves)
 
 
 def _converted(

@@ -139,5 +139,13 @@ def test_flexible_curves_do_not_collapse_onto_a_row_that_is_extreme_in_both_view
 def test_tails_that_are_truly_heavy_are_recovered():
     rng = np.random.default_rng(0)
     shared, *private = (rng.standard_t(3, (2000, size)) for size in (2, 3, 3))
-    X = np.arcsinh(np.hstack([np.c_[shared, own] @ rng.normal(size=(5, 5)) for own in private]))
-    assert PostNonlinearCCA(2, views=2).fit(X[:1000]).score(X[1000:], shared[1000:]) > -0.05
+    mixings = rng.normal(size=(2, 5, 5))
+    X = np.arcsinh(np.hstack([np.c_[shared, a] @ b for a, b in zip(private, mixings, strict=True)]))
+    model, new, truth = PostNonlinearCCA(2, views=2).fit(X[:1000]), X[1000:], shared[1000:]
+    clipped = new.clip(X[:1000].min(axis=0), X[:1000].max(axis=0))
+    inside = (new == clipped).all(axis=1)
+    assert model.score(new[inside], truth[inside]) > -0.01
+    # Past the training range a line stands in for a curve, and even the true one then errs.
+    true_curves = np.array(np.hsplit(np.sinh(clipped) + np.cosh(clipped) * (new - clipped), 2))
+    floors = [subspace_distance(a[:, :2], truth) for a in true_curves @ np.linalg.inv(mixings)]
+    assert -model.score(new, truth) < max(floors)

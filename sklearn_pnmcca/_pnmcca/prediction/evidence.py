@@ -48,6 +48,7 @@ Tier = Callable[[], tuple[Sequence[Fold], np.ndarray]]  # some folds, and every 
 class Evidence:
     rows: Rows
     marginals: Sequence[Marginal]
+    table: NormalScores
     splitter: Splitter
     folds: Sequence[Fold]
     curves: Curves  # of the final fit
@@ -61,11 +62,9 @@ class Evidence:
         """`trained` are the folds on which the network trained curves, if it did."""
         rows, splitter = training.summary.paired, training.splitter
         folds = trained or list(map(Fold, splitter.for_errors(rows)))
-        return cls(rows, summary.marginals, splitter, folds, curves)
-
-    @cached_property
-    def table(self) -> NormalScores:
-        return NormalScores.of(self.marginals)
+        screen = training.reader.cleaning.screen  # whose table a refit need not make anew
+        assert screen is not None
+        return cls(rows, summary.marginals, screen.table, splitter, folds, curves)
 
     def for_means(self, seen: np.ndarray) -> list[Check]:
         """`seen` marks the targets, (n_rows, n_targets), that can be learnt from."""
