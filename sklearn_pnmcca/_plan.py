@@ -39,8 +39,12 @@ class Plan:
 
     @property
     def most_axes(self) -> int:
-        """Up to this many, a view's principal axes are all found; past it, only those needed."""
-        return MANY_COLUMNS * 4 // 5
+        """Up to this rank a view is taken whole; past it, a subspace stands in for it."""
+        return MANY_COLUMNS
+
+    def n_krylov_axes(self, rank: int) -> int:
+        """Of that subspace. They taper, so that neither the answer nor its cost leaps."""
+        return round(self.most_axes / 2 * (self.most_axes / rank) ** 2)
 
     def is_dense(self, n_rows: int, size: int) -> bool:
         """Whether the units' covariance over so many rows is written out."""

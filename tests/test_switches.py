@@ -67,6 +67,28 @@ def test_both_sides_agree(monkeypatch, n_rows, width, always, other_side, tolera
     assert np.nanmean(np.abs(found[0][2] - found[1][2])) < tolerance / 10
 
 
+def test_few_paired_rows_among_many_all_train_the_curves(monkeypatch):
+    X = study(3000, 4).drop(columns="site").to_numpy(copy=True)
+    X[200:, 4:], curves = np.nan, []
+    monkeypatch.setattr(_plan, "SAMPLE_SCALE", 1400)
+    for n_streamed in 8, 4:
+        monkeypatch.setattr(_plan, "STREAMED_COLUMNS", n_streamed)
+        curves.append(PostNonlinearCCA(2, views=2, smoothing=3).fit(X).undistort(X[:200]))
+    np.testing.assert_allclose(*curves)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [500, 501])
+def test_a_signal_on_the_weakest_axes_is_found_on_both_sides_of_500(width):
+    rng = np.random.default_rng(0)
+    shared, noise = rng.normal(size=(2, 2500, 2))
+    mixing = np.linalg.qr(rng.normal(size=(width, width))).Q * np.logspace(0, -1.5, width)
+    X, y = np.c_[rng.normal(size=(2500, width - 2)), shared] @ mixing.T, shared + noise / 10
+    model = PostNonlinearCCA().fit(X[:1500], y[:1500])
+    assert model.n_components_ == 2
+    assert model.correlations(X[1500:], y[1500:]).min() > 0.95
+
+
 @pytest.mark.slow
 def test_one_more_column_changes_little_at_500():
     X = study(200, 251, 0.02).drop(columns="x501")

@@ -101,10 +101,8 @@ class FullGaussian:
         """The filled columns, and what `condition` returns."""
         missing, width = np.isnan(columns), columns.shape[1]
         weights = np.zeros((width, 0)) if weights is None else weights
-        filled, variances = (
-            np.where(missing, 0.0, columns),
-            np.zeros((len(columns), weights.shape[1])),
-        )
+        filled = np.where(missing, 0.0, columns)
+        variances = np.zeros((len(columns), weights.shape[1]))
         if not len(rows := np.flatnonzero(missing.any(axis=1))):
             return filled, variances, np.zeros((width, width))
         from ._cholesky import condition  # numba is slow to import

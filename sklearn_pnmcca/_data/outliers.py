@@ -32,17 +32,13 @@ class Break(NamedTuple):
 
 def find_breaks(column: int, marginal: Marginal, share: float) -> Iterator[Break]:
     """Those with at most `share` of the cells, or one, beyond them; innermost first."""
-    ranks, last = marginal.ranks, len(marginal.values) - 1
-    median, reach = (
-        np.interp(0.5, ranks, marginal.values),
-        max(share, 2 * ranks[0] / marginal.counts[0]),
-    )
-    low, high = ranks.searchsorted((reach, 1 - reach)).tolist()
-    for side, direction, inner in (0, 1, min(low + 1, last)), (1, -1, max(high - 2, 0)):
+    median = np.interp(0.5, marginal.ranks, marginal.values)
+    reach = max(share, 1 / marginal.counts.sum())
+    low, high = marginal.ranks.searchsorted((reach, 1 - reach)).tolist()
+    inside = marginal.values.take((low + 1, high - 2), mode="clip")
+    for side, direction in enumerate((1, -1)):
         values, counts = marginal.from_end(side)
-        if direction * (median - values[0]) <= SHORTEST_STEP * direction * (
-            median - marginal.values[inner]
-        ):
+        if direction * (median - values[0]) <= SHORTEST_STEP * direction * (median - inside[side]):
             continue  # the whole tail is shorter than one such step
         outside, distances = np.cumsum(counts), direction * (median - values)
         distances = distances[distances > 0]

@@ -121,7 +121,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         ``EarlyStopping()`` does, or scores held-out rows, every fifth row is held out for it.
         One that cannot act is named in a warning.
     device : str or torch.device, default="cpu"
-        Where to train. The fitted model holds NumPy arrays and needs no GPU.
+        Where training passes over the rows. The fitted model holds NumPy arrays and needs no GPU.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     random_state : int, RandomState instance or None, default=None

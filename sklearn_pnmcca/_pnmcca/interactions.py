@@ -46,7 +46,7 @@ class _Start(NamedTuple):
 
 @dataclass
 class _Features:
-    """Per view, its columns on their principal axes and then its kernel features."""
+    """Per view, its columns on orthonormal axes and then its kernel features."""
 
     values: np.ndarray  # adjusted for any covariates, and times the root of each row's share
     roots: np.ndarray

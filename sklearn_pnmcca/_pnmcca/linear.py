@@ -98,12 +98,12 @@ class LinearCCA:
 
     def to_axes(self, on_columns: np.ndarray) -> np.ndarray:
         """The transpose of `to_columns`."""
-        rest, parts = on_columns * self.inverse_scale[:, None], []
-        for axes, size in zip(self.axes, self.sizes, strict=False):
-            width = len(axes[0]) if axes else size
-            parts.append(_times(tuple(each.T for each in reversed(axes)), rest[:width]))
-            rest = rest[width:]
-        return np.concatenate([*parts, rest])
+        scaled = on_columns * self.inverse_scale[:, None]
+        if not self.axes:
+            return scaled
+        widths = [len(a[0]) if a else size for a, size in zip(self.axes, self.sizes, strict=True)]
+        views = zip(self.axes, view_slices(widths), strict=True)
+        return np.concatenate([reduce(np.matmul, axes, scaled[span].T).T for axes, span in views])
 
     def axes_of(self, view: int) -> np.ndarray:
         """(width, n_axes)"""
@@ -232,7 +232,7 @@ def _axes(
         block = _orthonormal_rows(scores @ others.T @ others @ view.T)
         scores = block @ view
     basis, all_scores = block, [scores]
-    for _ in range(KRYLOV_STEPS - 1):
+    for _ in range(max(plan.n_krylov_axes(min(view.shape)) // size, KRYLOV_STEPS) - 1):
         block = all_scores[-1] @ view.T
         for _ in range(2):  # once leaves rounding error where the subspace is exhausted
             block = _orthonormal_rows(block - block @ basis.T @ basis)

@@ -73,7 +73,7 @@ class Completion:
         gappy, filled = np.isnan(rows.cells).any(axis=1), rows.cells.copy()
         undistorted = centred[gappy] + self.mean + self.curves.effect(rows.take(gappy))
         gaps = np.isnan(filled[gappy])
-        bent = self.curves.distort(np.where(gaps, undistorted, np.nan))  # a NaN costs nothing
+        bent = self.curves.distort(np.where(gaps, undistorted, np.nan))  # which a spline skips
         filled[gappy] = np.where(gaps, bent, filled[gappy])
         return rows.with_cells(filled.clip(*self.curves.ends))
 

@@ -1,5 +1,7 @@
 """The spline network: settings from a sample of rows, one pass for the moments, then the solver."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -70,10 +72,11 @@ def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
     basis = problem.grid.basis(size)
     ends = basis.knots[:, [0, -1]].T
     is_rigid = choice.settings.smoothing == np.inf
-    if not (data.summary.is_whole or is_rigid) and data.plan.streams_moments(size):
+    plan = replace(data.plan, n_rows=data.summary.n_paired_rows)
+    if not is_rigid and plan.streams_moments(size):
 
         def moments(rows: Rows) -> Moments:
-            if (share := data.plan.streamed_share) < 1:  # evenly, and with no period of its own
+            if (share := plan.streamed_share) < 1:  # evenly, and with no period of its own
                 rows = rows.take(rows.positions * GOLDEN_RATIO % 1 < share)
             return measure(basis, rows, problem.device)
 

@@ -23,7 +23,6 @@ ROBUST_FIRST = ("rank", "normal", "linear")
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 15.0, 3.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-PRIOR_MARGIN = 0.5  # standard errors; a prior is no more flexible than another
 EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
 
 
@@ -128,16 +127,14 @@ class Search:
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
             other = self.train(best.settings.but(prior=prior), None)
-            best = other if other.verdict.beats(best.verdict, PRIOR_MARGIN) else best
+            margin = int(prior == "linear")  # the one that a long tail in new rows can upset
+            best = other if other.verdict.beats(best.verdict, margin) else best
         if guess.smoothing == np.inf:
             return self.improve(best)
-        settings, least = (
-            best.settings.but(smoothing=guess.smoothing),
-            self.folds.problem.plan.least_gain,
-        )
+        settings = best.settings.but(smoothing=guess.smoothing)
         if np.inf not in self.options.smoothing:
             return self._leap(self.improve(self.train(settings, best)))
-        if bent := self.challenge(settings, best, best, least):
+        if bent := self.challenge(settings, best, best, self.folds.problem.plan.least_gain):
             best = _better(self.improve(bent, may_be_rigid=False), best)
         return self._leap(best)
 
