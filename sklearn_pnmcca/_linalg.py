@@ -90,14 +90,20 @@ def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)[1:]
 
 
-def mid_ranks(columns: np.ndarray) -> np.ndarray:
-    """SciPy's `rankdata` along the rows, which takes four times as long for its stable sort."""
-    values = np.ascontiguousarray(columns.T)
-    order = values.argsort(axis=1) + values.shape[1] * np.arange(len(values))[:, None]
-    ordered, is_new = values.take(order), np.ones(values.shape, dtype=bool)
+def runs_of(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat position and the length of each run of equal values within a row."""
+    is_new = np.ones(ordered.shape, dtype=bool)
     is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
     starts = np.flatnonzero(is_new)
-    counts, ranks = np.diff(starts, append=values.size), np.empty(values.size)
+    return starts, np.diff(starts, append=ordered.size)
+
+
+def mid_ranks(columns: np.ndarray) -> np.ndarray:
+    """SciPy's `rankdata` along the rows, without the cost of its stable sort."""
+    values = np.ascontiguousarray(columns.T)
+    order = values.argsort(axis=1) + values.shape[1] * np.arange(len(values))[:, None]
+    starts, counts = runs_of(values.take(order))
+    ranks = np.empty(values.size)
     ranks[order.ravel()] = (starts % len(columns) + (counts + 1) / 2).repeat(counts)
     return ranks.reshape(values.shape).T
 

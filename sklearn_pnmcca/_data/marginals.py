@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
+from .._linalg import runs_of
 from .._persistence import saved
 
 MOST_KNOTS = 33
@@ -74,11 +75,10 @@ def marginals_of(cells: np.ndarray, weights: np.ndarray | None = None) -> list[M
 
     With weights, they lack the outermost values that together stand for less than half a row.
     """
-    columns, is_new = np.ascontiguousarray(cells.T), np.ones(cells.T.shape, dtype=bool)
+    columns = np.ascontiguousarray(cells.T)
     ordered = np.sort(columns)
-    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    starts = np.flatnonzero(is_new)
-    values, counts = ordered.take(starts), np.diff(starts, append=cells.size).astype(float)
+    starts, lengths = runs_of(ordered)
+    values, counts = ordered.take(starts), lengths.astype(float)
     kept = ~np.isnan(values)
     if weights is not None:
         own = weights[columns.argsort()] * ~np.isnan(ordered)

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from . import _cells, _compiled
 from .basis import Basis
@@ -75,7 +74,9 @@ class TorchDesign(Design):
     def _embed(self, cubics: np.ndarray, weights: np.ndarray, views: np.ndarray) -> np.ndarray:
         t, parts = self._t, self._t.new_tensor(cubics).unbind(2)
         c0, c1, c2, c3 = (part.gather(1, self._intervals) for part in parts)
-        embeddings = self._by_view(weights, views).T @ (((c3 * t + c2) * t + c1) * t + c0)
+        is_in = views[:, None, None] == np.arange(views[-1] + 1)[:, None]
+        by_view = t.new_tensor(is_in * weights[:, None]).flatten(1)
+        embeddings = by_view.T @ (((c3 * t + c2) * t + c1) * t + c0)
         return embeddings.view(-1, weights.shape[1], t.shape[1]).cpu().numpy()
 
     def _power_sums(
@@ -87,7 +88,3 @@ class TorchDesign(Design):
         zeros = t.new_zeros(self.basis.pieces.shape[:2])
         sums = [zeros.scatter_add(1, self._intervals, cells * t**power) for power in range(4)]
         return torch.stack(sums, 2).cpu().numpy()
-
-    def _by_view(self, weights: np.ndarray, views: np.ndarray) -> Tensor:
-        is_in = views[:, None, None] == np.arange(views[-1] + 1)[:, None]
-        return self._t.new_tensor(is_in * weights[:, None]).flatten(1)
