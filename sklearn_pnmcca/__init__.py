@@ -1,6 +1,6 @@
 """Nonlinear canonical correlation analysis for scikit-learn."""
 
-from . import datasets, inspection, metrics, plotting
+from . import datasets, exceptions, inspection, metrics, plotting
 from ._gradkcca.estimator import GradKCCA
 from ._io.stacking import stack_views
 from ._pnmcca.estimator import PostNonlinearCCA
@@ -14,6 +14,7 @@ __all__ = [
     "PostNonlinearClassifier",
     "PostNonlinearRegressor",
     "datasets",
+    "exceptions",
     "inspection",
     "metrics",
     "plotting",

@@ -14,6 +14,7 @@ from ._io.views import capitalised
 from ._linalg import mid_ranks, unit_columns
 from ._novelty import CLEAR_EVIDENCE
 from ._runtime import warn
+from .exceptions import WeakFitWarning
 
 TEST = "inspection.component_significance"
 FAR_BELOW = 0.3
@@ -37,7 +38,7 @@ def warn_of_overfitting(
     subject = f"With {n_columns} columns and only {n_rows} rows, training correlations mean nothing"
     if not pairs:
         if is_wide(n_rows, n_columns):
-            warn(f"{subject} here. Judge the fit on held-out rows, as {TEST} does.")
+            warn(f"{subject} here. Judge the fit on held-out rows, as {TEST} does.", WeakFitWarning)
         return
     found = np.sort(mean_over_pairs(pairs))[::-1]
     if (np.sort(training)[::-1] - found).max() > FAR_BELOW:
@@ -45,7 +46,8 @@ def warn_of_overfitting(
         warn(
             f"The views agree far less on held-out rows (correlations {found.round(2)}) than on "
             f"the training rows ({training.round(2)}). {verdict}. Fit fewer components, raise "
-            f"shrinkage, or add rows; {TEST} says which components are real."
+            f"shrinkage, or add rows; {TEST} says which components are real.",
+            WeakFitWarning,
         )
 
 
@@ -59,7 +61,8 @@ def warn_of_unrelated_views(held_out: HeldOut, labels: Sequence[str]) -> None:
     for view in sorted(set(range(len(labels))) - linked) if linked else ():
         warn(
             f"{capitalised(labels[view])} shows no agreement with the others on held-out rows, and "
-            "can blur what they share. Try the fit without it."
+            "can blur what they share. Try the fit without it.",
+            WeakFitWarning,
         )
 
 

@@ -19,7 +19,7 @@ from ._io.views import view_index
 from ._persistence import saved
 
 
-@saved
+@saved("Reader")
 class Reader:
     """What `fit` learnt of the columns. It turns X and y into a `Table` of clean blocks."""
 
@@ -85,7 +85,7 @@ class Embedder(Protocol):
 E = TypeVar("E", bound=Embedder)
 
 
-@saved
+@saved("FittedModel")
 class FittedModel(Generic[E]):
     reader: Reader
     projection: E

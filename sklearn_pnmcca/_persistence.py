@@ -1,5 +1,6 @@
 """Saved state: its form, its number, and the way from each earlier format to the next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeVar, dataclass_transform
 
@@ -10,14 +11,22 @@ FORMAT_VERSION = 3
 State = dict[str, Any]
 T = TypeVar("T")
 
-_KINDS: dict[str, type] = {}
+_CLASSES: dict[str, type] = {}
+_TAGS: dict[type, str] = {}
 
 
 @dataclass_transform(eq_default=False)
-def saved(cls: type[T]) -> type[T]:
-    """Make a dataclass that is part of a fitted model. Its name and its fields are the format."""
-    _KINDS[cls.__name__] = cls
-    return dataclass(eq=False)(cls)
+def saved(tag: str) -> Callable[[type[T]], type[T]]:
+    """Make a dataclass that is part of a fitted model.
+
+    The tag and the fields are the saved format, so the class itself may be renamed or moved.
+    """
+
+    def register(cls: type[T]) -> type[T]:
+        _CLASSES[tag], _TAGS[cls] = cls, tag
+        return dataclass(eq=False)(cls)
+
+    return register
 
 
 def to_state(value: Any) -> Any:
@@ -27,7 +36,7 @@ def to_state(value: Any) -> Any:
     if not is_dataclass(value):
         return value
     parts = {each.name: to_state(getattr(value, each.name)) for each in fields(value)}
-    return {"kind": type(value).__name__, **parts}
+    return {"kind": _TAGS[type(value)], **parts}
 
 
 def from_state(state: Any) -> Any:
@@ -36,7 +45,7 @@ def from_state(state: Any) -> Any:
     if type(state) is not dict or "kind" not in state:
         return state
     parts = {name: from_state(each) for name, each in state.items() if name != "kind"}
-    return _KINDS[state["kind"]](**parts)
+    return _CLASSES[state["kind"]](**parts)
 
 
 def with_format_version(state: State) -> State:

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ T = TypeVar("T")
 Tick = Callable[[], object]
 
 _BLAS_OWNER = threading.Lock()
+_SILENCED: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
 
 
 def check_memory(n_bytes: float, limit: float, problem: str, remedy: str) -> None:
@@ -69,7 +71,8 @@ def in_threads(function: Callable[[S], T], items: Sequence[S], n_cells: int) -> 
     with single_threaded():
         parallel = Parallel(n_threads, backend="threading", return_as="generator")
         # OpenMP has a limit per thread.
-        yield from parallel(map(delayed(single_threaded()(function)), items))
+        job = single_threaded()(function)
+        yield from parallel(delayed(copy_context().run)(job, item) for item in items)
 
 
 def _thread_pools() -> ThreadpoolController:
@@ -108,8 +111,23 @@ def listed_rows(rows: np.ndarray) -> str:
     return f"row{'s' * (len(rows) > 1)} {first}{' and more' * (len(rows) > ROWS_NAMED)}"
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+@contextmanager
+def silenced(category: type[Warning] = Warning) -> Iterator[None]:
+    """Drop this package's warnings of one class, in the calling thread and in its `in_threads`.
+
+    `warnings.catch_warnings` would change the filters of every thread, and can leave them changed.
+    """
+    token = _SILENCED.set((*_SILENCED.get(), category))
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
+
+
+def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first caller outside this package."""
+    if issubclass(category, _SILENCED.get()):
+        return
     package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

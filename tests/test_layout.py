@@ -13,6 +13,7 @@ import sklearn_pnmcca
 
 ROOT = Path(sklearn_pnmcca.__file__).parent
 LAYERS = [
+    ["exceptions"],
     ["_linalg", "_runtime", "_selection", "_plan", "_persistence"],
     ["_io", "_matching", "_interpolation", "_novelty"],
     ["_data", "_wrappers"],

@@ -7,6 +7,7 @@ from .._io.table import Table
 from .._io.views import capitalised
 from .._linalg import unit_columns, view_slices
 from .._runtime import listed_rows, warn
+from ..exceptions import DataWarning, ExtrapolationWarning
 from .summary import CELLS_NAMED, Cells, DataSummary
 
 
@@ -71,11 +72,15 @@ def most_components(table: Table, summary: DataSummary) -> int:
 def warn_of_summary(table: Table, summary: DataSummary) -> None:
     if empty := summary.census.empty:
         rows = listed_rows(table.row_number(np.array(empty)))
-        warn(f"{len(empty)} row(s) have no value in any view and are left out of the fit: {rows}.")
+        warn(
+            f"{len(empty)} row(s) have no value in any view and are left out of the fit: {rows}.",
+            DataWarning,
+        )
     if len(scant := np.flatnonzero(summary.is_scant)):
         listed = "; ".join(table.labels[column] for column in scant[:CELLS_NAMED])
         warn(
-            f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}."
+            f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}.",
+            DataWarning,
         )
     is_indicator = np.zeros(table.n_columns) if table.indicated is None else table.indicated >= 0
     shares = {
@@ -84,7 +89,8 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
     if rare := [table.labels[column] for column, share in shares.items() if share < 0.5]:
         warn(
             f"{len(rare)} level(s) have too few rows to learn from, and get weight 0: "
-            f"{'; '.join(rare[:CELLS_NAMED])}. Merge them with others if they matter."
+            f"{'; '.join(rare[:CELLS_NAMED])}. Merge them with others if they matter.",
+            DataWarning,
         )
     warn_of_outliers(summary.outliers, table)
 
@@ -97,7 +103,8 @@ def warn_of_outliers(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
             f"{cells.n_cells} extreme cell(s) are outliers or codes for a missing value, far "
-            f"outside the rest of their column: {_listed(cells, table)}. {_consequence(table)}"
+            f"outside the rest of their column: {_listed(cells, table)}. {_consequence(table)}",
+            DataWarning,
         )
 
 
@@ -105,7 +112,8 @@ def warn_of_contradictions(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
             f"{cells.n_cells} cell(s) are flatly contradicted by the rest of their view, as a code "
-            f"or a dead sensor would be: {_listed(cells, table)}. {_consequence(table)}"
+            f"or a dead sensor would be: {_listed(cells, table)}. {_consequence(table)}",
+            DataWarning,
         )
 
 
@@ -113,7 +121,8 @@ def warn_of_wild_cells(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
             f"{cells.n_cells} cell(s) lie far outside the training range, so their rows' "
-            f"predictions are guesses: {_listed(cells, table)}. Replace any fault with NaN."
+            f"predictions are guesses: {_listed(cells, table)}. Replace any fault with NaN.",
+            ExtrapolationWarning,
         )
 
 

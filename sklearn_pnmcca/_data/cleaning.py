@@ -18,7 +18,7 @@ from .summary import Cells
 Findings = tuple[Cells, Cells]  # the outliers, and the other cells that are contradicted
 
 
-@saved
+@saved("Cleaning")
 class Cleaning:
     bounds: np.ndarray  # (2, n_columns), with the outliers beyond them
     screen: Screen | None

@@ -15,7 +15,7 @@ from .outliers import HANDFUL, marks_a_class
 FEW_ROWS, RARE_SHARE = HANDFUL / 2, 0.05  # a level is rare below both
 
 
-@saved
+@saved("Constants")
 class Constants:
     """Columns with a handful of values, or only rounding error; and the indicators of rare levels.
 

@@ -24,7 +24,7 @@ PINNED = 1 / 3  # the deviation left in a column of which its view explains nine
 LEEWAY = 2.0  # past the training range, a cell may lie this many times as far out as the others
 
 
-@saved
+@saved("Screen")
 class Screen:
     widths: list[int]
     table: NormalScores

@@ -19,6 +19,7 @@ from .._io.rows import Rows
 from .._io.table import Table
 from .._linalg import distinct_rows, orthonormal_basis, principal_axes, view_slices
 from .._runtime import listed_rows, warn
+from ..exceptions import ExtrapolationWarning
 from .units import originals
 
 # Per covariate: its number of levels; the knots of its curve; or values that each have an effect.
@@ -215,7 +216,8 @@ def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> No
                 f"In {outside.sum()} row(s), the covariate in {label} lies outside its training "
                 f"range, {low:.4g} to {high:.4g}: {listed_rows(rows.positions[outside])}. They are "
                 "adjusted as at the end of that range, so any further effect can pass for "
-                "agreement. Refit with such rows."
+                "agreement. Refit with such rows.",
+                ExtrapolationWarning,
             )
 
 

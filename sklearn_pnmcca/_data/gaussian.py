@@ -18,7 +18,7 @@ MIN_RIDGE = 1e-9
 EM_STEPS, EM_TOL = 5, 0.02  # the latter of the columns' own variances
 
 
-@saved
+@saved("FullGaussian")
 class FullGaussian:
     covariance: np.ndarray
     ridge: float  # to add before conditioning on it
@@ -118,7 +118,7 @@ class FullGaussian:
         return filled, variances, total
 
 
-@saved
+@saved("FactorGaussian")
 class FactorGaussian:
     """The same methods, at a cost linear in the columns: factors @ factors.T, with a diagonal of 1.
 

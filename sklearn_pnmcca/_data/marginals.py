@@ -91,7 +91,7 @@ def marginals_of(cells: np.ndarray, weights: np.ndarray | None = None) -> list[M
     return [Marginal(values[a:b], counts[a:b]) for a, b in pairwise(ends)]
 
 
-@saved
+@saved("NormalScores")
 class NormalScores:
     """A broken line per column. Unlike a curve, it has seen no other column.
 

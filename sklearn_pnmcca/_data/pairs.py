@@ -8,6 +8,7 @@ import numpy as np
 
 from .._linalg import paired_correlations
 from .._runtime import warn
+from ..exceptions import ExtrapolationWarning
 
 WILD_DEVIATIONS = 50
 
@@ -68,5 +69,6 @@ def warn_of_wild_rows(embedding: np.ndarray, weights: np.ndarray | None, label: 
     if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
         warn(
             f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in {label}, "
-            "and dominates the result. If it holds an outlier, correct it or drop it."
+            "and dominates the result. If it holds an outlier, correct it or drop it.",
+            ExtrapolationWarning,
         )

@@ -10,6 +10,7 @@ from sklearn.model_selection import check_cv
 
 from .._io.rows import Rows
 from .._runtime import warn
+from ..exceptions import WeakFitWarning
 from .units import originals
 
 N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
@@ -101,7 +102,8 @@ class Splitter:
             kind, remedy = ("block", "Lower block_size") if self.is_series else (kind, remedy)
             warn(
                 f"All rows are in one {kind}, so none can be held out, and automatic settings "
-                f"keep their first guess. {remedy}."
+                f"keep their first guess. {remedy}.",
+                WeakFitWarning,
             )
         if self.n_classes:  # every row is held out once, as a small class has none to spare
             by_row = self._stratified(rows, max(count, 1), rng)

@@ -26,7 +26,7 @@ State = dict[str, Any]
 FARTHEST = 1e50  # in standard deviations; keeps every later product finite
 
 
-@saved
+@saved("KernelProjection")
 class KernelProjection:
     widths: Sequence[int]
     scalings: Sequence[State]

@@ -11,6 +11,7 @@ import numpy as np
 from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
 
 from .._runtime import warn
+from ..exceptions import ExtrapolationWarning
 from .containers import (
     column_label,
     column_names,
@@ -80,7 +81,10 @@ def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndar
         )
         if not levels.is_unordered:
             raise ValueError(f"{found} Refit with such rows, or leave them out.")
-        warn(f"{found} The {len(rows)} cell(s) with a new level there are read as gaps.")
+        warn(
+            f"{found} The {len(rows)} cell(s) with a new level there are read as gaps.",
+            ExtrapolationWarning,
+        )
     return numbers
 
 

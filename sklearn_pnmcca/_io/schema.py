@@ -15,7 +15,7 @@ from .containers import column_label, column_names, n_columns
 from .views import resolve_covariates, resolve_views, select, view_labels, view_names
 
 
-@saved
+@saved("Schema")
 class Schema:
     n_inputs: int  # the columns of X
     views: list[list[int]]  # each view's positions in X; those of y follow X's

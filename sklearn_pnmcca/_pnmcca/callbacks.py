@@ -12,6 +12,7 @@ from skorch.callbacks.scoring import ScoringBase
 from torch import Tensor
 
 from .._runtime import warn
+from ..exceptions import WeakFitWarning
 
 
 def usable_callbacks(given: Sequence[Any]) -> list[Any]:
@@ -30,7 +31,7 @@ def usable_callbacks(given: Sequence[Any]) -> list[Any]:
 
 
 def warn_cannot_act(callback: Any, reason: str) -> None:
-    warn(f"The callback {type(callback).__name__} cannot act: {reason}.")
+    warn(f"The callback {type(callback).__name__} cannot act: {reason}.", WeakFitWarning)
 
 
 def needs_validation_rows(callbacks: Sequence[Any]) -> bool:

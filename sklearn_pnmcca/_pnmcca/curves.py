@@ -11,7 +11,7 @@ from .._io.rows import Rows
 from .._persistence import saved
 
 
-@saved
+@saved("Curves")
 class Curves(ABC):
     effects: np.ndarray  # (n_basis, n_columns): of any covariates on the curves
 

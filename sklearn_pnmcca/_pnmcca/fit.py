@@ -11,6 +11,7 @@ from .._diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .._inputs import TrainingSet
 from .._io.rows import Rows
 from .._runtime import listed_rows, warn
+from ..exceptions import DataWarning, WeakFitWarning
 from .callbacks import needs_validation_rows
 from .finish import Finished, finish
 from .model import JointEmbedding, Model
@@ -96,13 +97,15 @@ def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Fin
     if not (spec.n_components or choice.n_real or finished.projection.interactions):
         warn(
             "With n_components='auto', no component agrees on held-out rows, so the views may "
-            "share nothing. One component is fitted all the same."
+            "share nothing. One component is fitted all the same.",
+            WeakFitWarning,
         )
     if len(rows := finished.discounted):
         warn(
             f"On {len(rows)} row(s) the views disagree grossly, so these count for less in the "
             f"fit: {listed_rows(rows)}; see discounted_rows_. Set outliers='keep' to give them "
-            "their full weight."
+            "their full weight.",
+            DataWarning,
         )
     if finished.held_out is not None:
         warn_of_unrelated_views(finished.held_out, data.table.view_labels)

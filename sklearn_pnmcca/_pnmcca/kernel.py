@@ -16,7 +16,7 @@ ROWS_PER_LANDMARK = 3
 FARTHEST = 1e6  # in deviations: keeps squares finite
 
 
-@saved
+@saved("Kernel")
 class Kernel:
     """A sum of a broad and a narrow RBF kernel. Far from all landmarks, its features are 0."""
 
@@ -55,7 +55,7 @@ class Kernel:
         return self.at(columns) @ self.whitener
 
 
-@saved
+@saved("Interaction")
 class Interaction:
     """What is added to the linear part of one view's embedding."""
 

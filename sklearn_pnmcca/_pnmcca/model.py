@@ -21,7 +21,7 @@ from .projection import Projection
 SHARED_VARIANCE = 0.5  # beside 1 for the views' own components, which hold the shared part too
 
 
-@saved
+@saved("JointEmbedding")
 class JointEmbedding:
     """The shared components by their reliability, then each view's leading principal ones.
 
@@ -81,7 +81,7 @@ def _hashed(keys: np.ndarray) -> np.ndarray:
     return murmurhash3_32(keys.astype(np.int32).ravel()).reshape(keys.shape)
 
 
-@saved
+@saved("Model")
 class Model(FittedModel[Projection]):
     """Many fits never predict, so the regressions wait until they are used or saved."""
 

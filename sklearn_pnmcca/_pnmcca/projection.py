@@ -21,7 +21,7 @@ FAR_OUTSIDE = 3.0
 FAR_WORSE = 10  # times the squared distance between the two views that agree best
 
 
-@saved
+@saved("Projection")
 class Projection:
     curves: Curves
     widths: list[int]

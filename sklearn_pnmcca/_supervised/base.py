@@ -1,6 +1,5 @@
 """What the classifier and the regressor share: the fit, the signature and the components."""
 
-import warnings
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
@@ -26,6 +25,8 @@ from .._model import FittedModel
 from .._plan import Plan
 from .._pnmcca.estimator import PostNonlinearCCA
 from .._pnmcca.prediction.evidence import Evidence, Fold
+from .._runtime import silenced
+from ..exceptions import WeakFitWarning
 from .probabilities import EvidenceOf
 from .signature import Candidates
 
@@ -197,7 +198,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         schema = replace(full, views=views, unordered=[a for a in full.unordered if a in used])
         table = data.table.cleaned(None).with_columns(np.isin(full.positions, list(used)))
         plan = replace(data.plan, n_columns=table.n_columns)
-        with warnings.catch_warnings(action="ignore"):  # the whole table has given them
+        with silenced():  # the whole table has given them
             return self._summarised(schema, table, data.splitter, plan, data.summary.block_size, 1)
 
     def _fit_components(self, spec: _Spec, data: TrainingSet) -> Evidence:
@@ -207,9 +208,8 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         count = resolved.n_components or (MOST_COMPONENTS if schema.n_classes else 0)
         count = min(count, most_components(data.table, data.summary))
         may_discount = resolved.may_discount and not schema.n_classes  # a wrong class is no fault
-        with warnings.catch_warnings():
-            # Predictions are judged on held-out rows, and no training correlation is shown.
-            warnings.filterwarnings("ignore", ".*component_significance")
+        # Predictions are judged on held-out rows, and no training correlation is shown.
+        with silenced(WeakFitWarning):
             cca._fit(replace(resolved, n_components=count or None, may_discount=may_discount), data)
         self._model = FittedModel(data.reader, cca._model.projection)
         self.n_components_, self.hidden_size_ = cca.n_components_, cca.hidden_size_

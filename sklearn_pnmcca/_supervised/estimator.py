@@ -25,13 +25,14 @@ from .._pnmcca.model import Model
 from .._pnmcca.prediction.predictor import Regressions
 from .._pnmcca.projection import Projection
 from .._runtime import listed_rows, warn
+from ..exceptions import DataWarning
 from .base import Supervised
 from .probabilities import EvidenceOf, Probabilities
 
 RARE_CLASS = 100  # rows in the sample
 
 
-@saved
+@saved("ClassifyingModel")
 class ClassifyingModel(FittedModel[Projection]):
     probabilities: Probabilities
 
@@ -380,7 +381,8 @@ def _or_else(
     if len(empty := np.flatnonzero(np.isnan(block.cells).all(axis=1))):
         warn(
             f"{len(empty)} row(s) have no value in any column that is read, and get what the "
-            f"outcome alone tells: {listed_rows(block.positions[empty])}."
+            f"outcome alone tells: {listed_rows(block.positions[empty])}.",
+            DataWarning,
         )
         predicted[empty] = marginal
     return predicted

@@ -26,6 +26,7 @@ from .._pnmcca.prediction.ridge import Penalties, Ridge
 from .._pnmcca.prediction.scales import Scales
 from .._pnmcca.projection import Projection
 from .._runtime import warn
+from ..exceptions import WeakFitWarning
 
 OWN_PENALTY, CROSS_PENALTY = 1.0, 30.0
 ENOUGH_ROWS = 10
@@ -35,7 +36,7 @@ T = TypeVar("T")
 EvidenceOf = Callable[[list[int]], Evidence]  # for the regressions on some of the views
 
 
-@saved
+@saved("Scorer")
 class Scorer:
     """The regressions of the classes on some views."""
 
@@ -70,7 +71,7 @@ class Scorer:
         return [ridge(joined(features, reads, slice(None))) for reads, ridge in pairs]
 
 
-@saved
+@saved("Softmax")
 class Softmax:
     """For rows that have these views."""
 
@@ -119,7 +120,7 @@ class Softmax:
         return sum(map(np.matmul, scores, self.slopes), self.intercept)
 
 
-@saved
+@saved("Probabilities")
 class Probabilities:
     table: NormalScores
     widths: list[int]  # of X's views
@@ -146,7 +147,8 @@ class Probabilities:
         ):
             warn(
                 "A fold of cv holds out mostly classes that it does not train on, which spoils the "
-                "probabilities. Use a stratified or a shuffled splitter."
+                "probabilities. Use a stratified or a shuffled splitter.",
+                WeakFitWarning,
             )
         for views in [every] + [[view] for view in every] * (len(every) > 1):
             scorer, scores = Scorer.fit(evidence_of(views), fitted._given(projection, views), views)

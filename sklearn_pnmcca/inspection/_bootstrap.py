@@ -1,6 +1,5 @@
 """How much of a fit would come out the same on another sample."""
 
-import warnings
 from itertools import combinations
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -17,10 +16,11 @@ from .._data.pairs import correlations_of, mean_over_pairs, paired_rows
 from .._inputs import Refits, fitted_model
 from .._io.rows import Rows, read_weights
 from .._linalg import unit_columns
-from .._runtime import own_generator, progress_bar, warn
+from .._runtime import own_generator, progress_bar, silenced, warn
 from .._supervised.base import Supervised
 from .._supervised.inspected import unwrap_cca, with_chosen_settings
 from .._wrappers import unwrap
+from ..exceptions import WeakFitWarning
 from ._resampling import check_rows, find_units, fit_clone
 from ._tables import loadings_table, weights_by_view
 
@@ -185,7 +185,7 @@ class _Refitter:
         if hasattr(model, "undistort") and not model.interaction_share_.any():
             template.set_params(interactions=False)
         self.weights = weights
-        with warnings.catch_warnings(action="ignore"):  # the full fit has given them
+        with silenced():  # the full fit has given them
             self.rows = fitted_model(model).reader.load_apart(X, y).with_weights(weights)
             if hasattr(model, "undistort"):
                 cells, undistorted = fitted_model(model).curves_at(X, y)
@@ -199,7 +199,7 @@ class _Refitter:
         self.embedding, self.curves = self._embedding(model, self.rows), self._curves(model)
 
     def refit(self, counts: np.ndarray, seed: int) -> _Refit:
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             model, left_out = self._fit(counts, seed)
             cca, rows = self._as_cca(model)
         likeness, curves = self._embedding(cca, rows).T @ self.embedding, self._curves(model)
@@ -243,7 +243,7 @@ class _SupervisedRefitter(_Refitter):
     def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
         self.X, self.y, self.weights = X, y, weights
         self.classes = [np.ravel(y) == each for each in getattr(model, "classes_", ())]
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             self.refits = Refits(with_chosen_settings(model), X, y, weights, groups)
             self.embedding = self._embedding(*self._as_cca(model))
 
@@ -269,7 +269,8 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
     if close := [f"{i} and {j}" for i, j in pairs if mixing[i, j] + mixing[j, i] > 2 * MIXED]:
         warn(
             f"Components {'; '.join(close)} are too close to be told apart: they rotate into each "
-            "other from one resample to the next. Interpret them together."
+            "other from one resample to the next. Interpret them together.",
+            WeakFitWarning,
         )
     return Bunch(
         table=loadings_table(estimator)

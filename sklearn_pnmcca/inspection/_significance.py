@@ -1,6 +1,5 @@
 """How many of a model's components are real."""
 
-import warnings
 from itertools import combinations
 from numbers import Integral, Real
 from typing import Any
@@ -15,8 +14,9 @@ from .._inputs import fitted_model
 from .._io.containers import take_rows
 from .._io.rows import read_weights
 from .._novelty import EMBEDDING_LIMIT
-from .._runtime import own_generator, progress_bar
+from .._runtime import own_generator, progress_bar, silenced
 from .._supervised.inspected import unwrap_cca
+from ..exceptions import WeakFitWarning
 from ._permutation import permutation_test
 from ._resampling import check_rows, find_units, fit_clone, hold_out
 
@@ -122,8 +122,7 @@ def component_significance(
     metadata = [None if each is None else each[train] for each in (groups, weights)]
     weights = np.ones(len(test)) if weights is None else weights[test]
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*component_significance")  # which is being run
+        with silenced(WeakFitWarning):  # the test itself says how weak the fit is
             fitted = fit_clone(
                 estimator, *_take(X, y, train), metadata[0], metadata[1], block_size, rng, verbose
             )

@@ -24,7 +24,7 @@ from .spread import Spread
 EVERY = slice(None)
 
 
-@saved
+@saved("Conditional")
 class Conditional:
     """One view's distribution given the others."""
 
@@ -47,7 +47,7 @@ class Conditional:
         return cls(means, spread, kernel), tuning.keeps_up
 
 
-@saved
+@saved("Regressions")
 class Regressions:
     table: NormalScores  # for the `Scales`, as is the next
     extended: bool

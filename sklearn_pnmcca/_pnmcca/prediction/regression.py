@@ -50,7 +50,7 @@ class Sample(NamedTuple):
         return self.undistorted if is_curved else self.targets
 
 
-@saved
+@saved("Regression")
 class Regression:
     """One of the `MODELS`. A mean is the sum of their predictions."""
 

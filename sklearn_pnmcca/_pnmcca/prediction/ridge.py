@@ -18,7 +18,7 @@ RIDGES = np.r_[np.logspace(3, -2, 11), np.logspace(-3, -8, 6)]  # for features o
 MOST_EM_STEPS = 20
 
 
-@saved
+@saved("Ridge")
 class Ridge:
     centre: np.ndarray
     slopes: list[np.ndarray]  # as a product, if that is smaller

@@ -18,7 +18,7 @@ JUDGED = (0.05, 0.95)  # the quantiles by which a scale is chosen
 ROUNDING = 1e-6  # of the range, as a mean is saved in float32
 
 
-@saved
+@saved("Spread")
 class Spread:
     """Of rows without gaps. Each column's errors are taken on one of the `lines` of `Scales`."""
 

@@ -17,7 +17,7 @@ Layers = dict[str, np.ndarray]
 BLOCK_CELLS = 2**21
 
 
-@saved
+@saved("ReluCurves")
 class ReluCurves(Curves):
     """The encoders read, and the decoders write, ``(x - centre) / scale``."""
 

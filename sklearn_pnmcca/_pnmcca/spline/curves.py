@@ -12,7 +12,7 @@ from ._compiled import frozen
 from .basis import Basis
 
 
-@saved
+@saved("SplineCurves")
 class SplineCurves(Curves):
     knots: np.ndarray  # (n_columns, n_intervals + 1)
     log_heights: np.ndarray  # (n_columns, R)
