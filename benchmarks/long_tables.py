@@ -11,10 +11,10 @@ from _common import in_new_process, memory_mib, run_sections, show, split_task, 
 from sklearn.cross_decomposition import CCA
 
 from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca._curves.spline.knots import KnotGrid
+from sklearn_pnmcca._curves.spline.moments import measure, torch_products
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
-from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
 
 
 def growth():

@@ -8,7 +8,7 @@ from _dense_baseline import DenseBaseline, DenseNetworks
 from _paper import fit_model, grid, option_parser, run_trials, show_frame
 from torch import Tensor
 
-from sklearn_pnmcca._pnmcca.relu.modules import sorted_lookup
+from sklearn_pnmcca._curves.relu.modules import sorted_lookup
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 

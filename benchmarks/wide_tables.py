@@ -11,7 +11,7 @@ from _common import in_new_process, load_table, memory_mib, show, timed
 from scipy import sparse
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._plan import Plan
+from sklearn_pnmcca._utils.plan import Plan
 
 PLANTED = [
     ("dense", 300, [2000, 10]),

@@ -23,7 +23,7 @@ from ._io.frames import labelled
 from ._io.reading import read_truth
 from ._io.rows import read_weights
 from ._io.views import view_index
-from ._runtime import listed_rows, warn
+from ._utils.runtime import listed_rows, warn
 from .exceptions import DataWarning
 from .metrics import subspace_distance
 
@@ -225,7 +225,8 @@ def fill_absent_rows(
         start = block_info[0]["array-location"][0][0] if block_info else 0
         rows = listed_rows(start + np.flatnonzero(absent))
         warn(
-            f"{absent.sum()} row(s) have no usable value in any view and are embedded at 0: {rows}.",
+            f"{absent.sum()} row(s) have no usable value in any view and are embedded at 0: "
+            f"{rows}.",
             DataWarning,
         )
     return np.where(absent[:, None], fill_value, embedding)

@@ -1,8 +1,7 @@
 """The steps that every estimator's fit takes before its own, and the state that it leaves."""
 
 from abc import ABCMeta, abstractmethod
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import chain
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -24,9 +23,10 @@ from ._data.covariates import (
     count_effects,
     with_basis,
 )
-from ._data.outliers import columns_with_rare_groups
+from ._data.reader import Reader
 from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
+from ._data.training_set import TrainingSet
 from ._io.alignment import check_indexes_match
 from ._io.containers import as_columns, header, is_lazy_frame, is_xarray
 from ._io.frames import labelled
@@ -34,43 +34,14 @@ from ._io.reading import read_table
 from ._io.rows import read_groups, read_weights
 from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
-from ._model import FittedModel, Reader
-from ._persistence import migrate, with_format_version
-from ._plan import Plan
+from ._model import FittedModel
+from ._utils.persistence import migrate, with_format_version
+from ._utils.plan import Plan
 
 BOTH_FORMS = (
     "Give the second view as y, as in fit(X, y), or put the views side by side in X and set "
     "`views`, as in views=[3, 2]."
 )
-
-
-@dataclass
-class TrainingSet:
-    """A table whose blocks come clean, and all that is known of it before any training."""
-
-    reader: Reader
-    table: Table
-    summary: DataSummary
-    splitter: Splitter
-    plan: Plan
-    whole: "TrainingSet | None" = None  # if this is a part of one
-
-    @cached_property
-    def has_rare_group(self) -> np.ndarray:
-        """The columns in which some rows lie far from the rest, as they do in another view."""
-        if self.whole is not None:
-            return self.whole.has_rare_group
-        return columns_with_rare_groups(self.summary.marginals, self.table, self.summary.sample)
-
-    def part(self, table: Table, n_components: int) -> Self:
-        """For some of the rows, or other weights. What was decided about the columns stands."""
-        cleaning, block_size = self.reader.cleaning, self.summary.block_size
-        masked = table.cleaned(cleaning.of_cells)
-        summary = summarise_table(masked, self.plan.n_sampled, True, block_size)
-        check_summary(table, summary, n_components)
-        summary.rows, summary.block_size = with_basis(cleaning.terms, summary.rows), block_size
-        splitter = replace(self.splitter, row_numbers=table.row_numbers)
-        return replace(self, table=table, summary=summary, splitter=splitter, whole=self)
 
 
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):

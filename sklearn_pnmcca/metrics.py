@@ -10,8 +10,8 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from ._data.pairs import held_by_both, paired_rows
 from ._io.rows import read_weights
-from ._linalg import orthonormal_basis, unit_columns
-from ._wrappers import unwrap
+from ._math.linalg import orthonormal_basis, unit_columns
+from ._utils.wrappers import unwrap
 
 __all__ = [
     "clustering_accuracy",
@@ -130,7 +130,7 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     >>> round(match_score(GradKCCA(kernel="linear").fit(X, X[:, 0]), X, X[:, 0]), 2)
     1.0
     """
-    from ._matching import partner_ranks  # numba is slow to import
+    from ._selection.matching import partner_ranks  # numba is slow to import
 
     model, X = unwrap(estimator, X)
     embeddings, ranks = model.transform_views(X, y, fill_value=np.nan), []

@@ -14,10 +14,13 @@ import sklearn_pnmcca
 ROOT = Path(sklearn_pnmcca.__file__).parent
 LAYERS = [
     ["exceptions"],
-    ["_linalg", "_runtime", "_selection", "_plan", "_persistence"],
-    ["_io", "_matching", "_interpolation", "_novelty"],
-    ["_data", "_wrappers"],
-    ["metrics", "datasets", "_model", "_diagnostics"],
+    ["_utils"],
+    ["_math"],
+    ["_io"],
+    ["_data"],
+    ["metrics", "datasets", "_model", "_selection"],
+    ["_curves"],
+    ["_heads"],
     ["_inputs"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.metrics import r2_score
 
-from sklearn_pnmcca import _persistence
+from sklearn_pnmcca._utils import persistence as _persistence
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.inspection import column_residuals
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 import sklearn_pnmcca
-from sklearn_pnmcca._runtime import single_threaded
+from sklearn_pnmcca._utils.runtime import single_threaded
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -22,7 +22,7 @@ from skorch.callbacks import EarlyStopping
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca._data.covariates import Adjustment, CovariateBasis
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca._wrappers import unwrap
+from sklearn_pnmcca._utils.wrappers import unwrap
 from sklearn_pnmcca.inspection import bootstrap_components, component_significance, loadings_table
 from sklearn_pnmcca.inspection._permutation import permutation_test
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
-from sklearn_pnmcca._data.gaussian import FactorGaussian, FullGaussian
+from sklearn_pnmcca._math.gaussian import FactorGaussian, FullGaussian
 from sklearn_pnmcca.inspection import bootstrap_components, column_residuals, component_significance
 from sklearn_pnmcca.plotting import (
     DistortionDisplay,

@@ -5,8 +5,8 @@ from scipy.sparse.csgraph import connected_components
 
 from .._io.table import Table
 from .._io.views import capitalised
-from .._linalg import unit_columns, view_slices
-from .._runtime import listed_rows, warn
+from .._math.linalg import unit_columns, view_slices
+from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning, ExtrapolationWarning
 from .summary import CELLS_NAMED, Cells, DataSummary
 

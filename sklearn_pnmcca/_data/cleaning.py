@@ -7,7 +7,7 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._io.table import Table
-from .._persistence import saved
+from .._utils.persistence import saved
 from .checks import warn_of_contradictions, warn_of_outliers, warn_of_wild_cells
 from .constants import Constants
 from .contradictions import Screen

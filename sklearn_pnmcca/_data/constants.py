@@ -8,7 +8,7 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._io.table import Table
-from .._persistence import saved
+from .._utils.persistence import saved
 from .marginals import Marginal
 from .outliers import HANDFUL, marks_a_class
 

@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from .._io.rows import Rows
-from .._linalg import view_slices
-from .._persistence import saved
-from .._plan import Plan
-from .gaussian import Gaussian, fit_gaussian
+from .._math.gaussian import Gaussian, fit_gaussian
+from .._math.linalg import view_slices
+from .._utils.persistence import saved
+from .._utils.plan import Plan
 from .marginals import TAIL_SCORE, TAIL_SHARE, NormalScores
 from .outliers import HANDFUL, OUTLIER_ODDS, SHORTEST_STEP
 

@@ -17,8 +17,8 @@ from scipy.stats import rankdata
 from .._io.containers import densified
 from .._io.rows import Rows
 from .._io.table import Table
-from .._linalg import distinct_rows, orthonormal_basis, principal_axes, view_slices
-from .._runtime import listed_rows, warn
+from .._math.linalg import distinct_rows, orthonormal_basis, principal_axes, view_slices
+from .._utils.runtime import listed_rows, warn
 from ..exceptions import ExtrapolationWarning
 from .units import originals
 

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from .._linalg import runs_of
-from .._persistence import saved
+from .._math.linalg import runs_of
+from .._utils.persistence import saved
 
 MOST_KNOTS = 33
 TAIL_SHARE = 0.1
@@ -116,7 +116,7 @@ class NormalScores:
 
     def at(self, cells: np.ndarray) -> np.ndarray:
         """The scores of cells within the range."""
-        from .._interpolation import interpolate  # numba is slow to import
+        from .._math.interpolation import interpolate  # numba is slow to import
 
         return interpolate(cells, self.values, self.scores)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._linalg import paired_correlations
-from .._runtime import warn
+from .._math.linalg import paired_correlations
+from .._utils.runtime import warn
 from ..exceptions import ExtrapolationWarning
 
 WILD_DEVIATIONS = 50

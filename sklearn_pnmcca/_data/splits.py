@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from .._io.rows import Rows
-from .._runtime import warn
+from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
 from .units import originals
 

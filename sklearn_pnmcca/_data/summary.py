@@ -10,7 +10,7 @@ import numpy as np
 
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
-from .._linalg import view_slices
+from .._math.linalg import view_slices
 from .constants import Constants
 from .marginals import Marginal, NormalScores, marginals_of
 from .outliers import HANDFUL, find_bounds, is_outlier, mask_outliers, no_bounds, plainly_regular

@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from .._io.rows import Rows
-from .._linalg import mid_ranks
+from .._math.linalg import mid_ranks
 from .outliers import HANDFUL
 
 CHANCE = 0.05  # a copy is a row that would be expected fewer times than this

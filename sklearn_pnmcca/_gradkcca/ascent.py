@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._linalg import view_slices
-from .._runtime import Tick
+from .._math.linalg import view_slices
+from .._utils.runtime import Tick
 from .domains import Domain, lengths
 
 MEMORY = 8

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._data.splits import Split
-from .._diagnostics import HeldOut
-from .._novelty import clearly_agree
-from .._selection import Verdict
+from .._selection.comparison import Verdict
+from .._selection.diagnostics import HeldOut
+from .._selection.rank import clearly_agree
 from . import projection
 from .objective import View, correlation
 from .settings import Pair

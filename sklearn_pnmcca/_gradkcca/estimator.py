@@ -8,13 +8,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._base import BaseMultiviewCCA
-from .._diagnostics import warn_of_overfitting
-from .._inputs import TrainingSet
+from .._data.training_set import TrainingSet
 from .._io.schema import Schema
-from .._linalg import view_slices
+from .._math.linalg import view_slices
 from .._model import FittedModel
-from .._plan import Plan
-from .._runtime import check_memory, own_generator, progress_bar, warn
+from .._selection.diagnostics import warn_of_overfitting
+from .._utils.plan import Plan
+from .._utils.runtime import check_memory, own_generator, progress_bar, warn
 from . import projection
 from .model_selection import Search
 from .settings import PER_VIEW_CONSTRAINTS, Pair, kernels_used, settings_by_view

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
-from .._linalg import LARGEST
+from .._math.linalg import LARGEST
 
 
 @dataclass(frozen=True)

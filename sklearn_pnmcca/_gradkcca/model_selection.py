@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.splits import Splitter
 from .._data.summary import DataSummary
-from .._selection import cv_results, walk
+from .._selection.comparison import cv_results, walk
 from .cross_validation import Candidate, Folds
 from .settings import MAX_DEGREE, Pair, Settings, kernels_used
 from .solver import Solver

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from .._io.rows import Rows
-from .._linalg import sign_of_largest, view_slices
-from .._persistence import saved
+from .._math.linalg import sign_of_largest, view_slices
+from .._utils.persistence import saved
 from .ascent import AscentResult
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel

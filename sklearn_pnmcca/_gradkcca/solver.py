@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from .._linalg import SCREEN_CELLS
-from .._runtime import Tick
+from .._math.linalg import SCREEN_CELLS
+from .._utils.runtime import Tick
 from . import preimage
 from .ascent import AscentResult, Schedule, ascend, highest
 from .domains import MAX_WHITENED_WIDTH, whiten

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._linalg import largest_products
+from .._math.linalg import largest_products
 from .domains import Whitened, ball_radius, lengths
 from .objective import View, centre
 

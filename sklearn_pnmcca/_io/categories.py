@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
 
-from .._runtime import warn
+from .._utils.runtime import warn
 from ..exceptions import ExtrapolationWarning
 from .containers import (
     column_label,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from .._linalg import view_slices
+from .._math.linalg import view_slices
 from .alignment import check_indexes_match, check_lengths_match
 from .categories import find_levels
 from .containers import as_columns, densified, is_lazy, n_columns

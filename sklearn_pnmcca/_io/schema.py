@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._persistence import saved
+from .._utils.persistence import saved
 from .categories import Levels, covariate_levels, find_levels
 from .containers import column_label, column_names, n_columns
 from .views import resolve_covariates, resolve_views, select, view_labels, view_names

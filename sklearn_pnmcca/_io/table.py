@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from .._linalg import view_slices
-from .._runtime import in_threads
+from .._math.linalg import view_slices
+from .._utils.runtime import in_threads
 from .containers import densified
 from .rows import Rows
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._linalg import view_slices
+from .._math.linalg import view_slices
 from .containers import column_label, column_names, header, n_columns
 
 

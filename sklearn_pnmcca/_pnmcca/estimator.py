@@ -15,12 +15,12 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from .._base import BaseMultiviewCCA
-from .._inputs import TrainingSet
+from .._data.training_set import TrainingSet
 from .._io.containers import is_lazy
 from .._io.frames import filled_input, in_memory, labelled, with_level_names
 from .._io.rows import Rows
 from .._io.schema import Schema
-from .._plan import Plan
+from .._utils.plan import Plan
 from .migration import from_format_2
 from .model import Model
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import torch
     from skorch.history import History
 
-    from .spec import FitSpec
+    from .._curves.spec import FitSpec
 
 
 class PostNonlinearCCA(BaseMultiviewCCA):
@@ -300,7 +300,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.verbose = verbose
 
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> "FitSpec":
-        from .fit import NETWORKS, FitSpec
+        from .._curves.fit import NETWORKS, FitSpec
 
         spec = FitSpec.of(self.get_params(deep=False), schema, X)
         NETWORKS[spec.network].check_size(spec, plan)
@@ -309,7 +309,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def _fit(self, spec: "FitSpec", data: TrainingSet) -> None:
         from .fit import fit_model
 
-        self._model, choice, self._history, finished = fit_model(spec, data)
+        self._model, (_, choice, _, self._history), finished = fit_model(spec, data)
         projection, varies = finished.projection, ~data.summary.is_constant
         self.correlations_ = finished.correlations
         self.components_, self.loadings_ = projection.components(), finished.loadings
@@ -512,7 +512,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     @property
     def module_(self) -> "torch.nn.Module":
         check_is_fitted(self)
-        from .fit import to_module
+        from .module import to_module
 
         return to_module(self._model)
 
@@ -547,6 +547,6 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def _bare_callbacks(self) -> Any:
         if not self.callbacks:
             return self.callbacks
-        from .callbacks import without_tensors
+        from .._curves.callbacks import without_tensors
 
         return without_tensors(self.callbacks)

@@ -5,16 +5,19 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 
+from .._curves.curves import Curves
+from .._curves.relu.curves import ReluCurves
+from .._curves.spline.curves import SplineCurves
 from .._data.contradictions import Screen
 from .._data.covariates import Terms
-from .._data.gaussian import FactorGaussian, FullGaussian, Gaussian
 from .._data.marginals import MOST_KNOTS, NormalScores, marginals_of
+from .._data.reader import Reader
 from .._data.splits import Splitter
-from .._interpolation import interpolate
+from .._heads.components.projection import Projection
 from .._io.rows import Rows
-from .._model import Reader
-from .._persistence import State
-from .curves import Curves
+from .._math.gaussian import FactorGaussian, FullGaussian, Gaussian
+from .._math.interpolation import interpolate
+from .._utils.persistence import State
 from .model import JointEmbedding, Model
 from .prediction.evidence import Evidence, Fold
 from .prediction.predictor import Conditional, Regressions
@@ -22,9 +25,6 @@ from .prediction.regression import Regression
 from .prediction.ridge import Ridge
 from .prediction.scales import UNDISTORTED, Scales
 from .prediction.spread import Spread
-from .projection import Projection
-from .relu.curves import ReluCurves
-from .spline.curves import SplineCurves
 
 N_DRAWN = 5000
 

@@ -9,14 +9,14 @@ from scipy.special import ndtri
 from sklearn.utils import murmurhash3_32
 
 from .._data.summary import views_present
+from .._heads.components.projection import Projection
 from .._io.rows import Rows
-from .._linalg import leading_axes, sign_of_largest
+from .._math.linalg import leading_axes, sign_of_largest
 from .._model import FittedModel
-from .._persistence import saved
-from .._plan import Plan
+from .._utils.persistence import saved
+from .._utils.plan import Plan
 from .prediction.evidence import Evidence
 from .prediction.predictor import Predictor, Regressions
-from .projection import Projection
 
 SHARED_VARIANCE = 0.5  # beside 1 for the views' own components, which hold the shared part too
 

@@ -15,17 +15,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base import fill_absent_rows
 from .._data.checks import most_components
-from .._inputs import TableEstimator, TrainingSet
+from .._data.training_set import TrainingSet
+from .._inputs import TableEstimator
 from .._io.alignment import check_indexes_match
 from .._io.containers import header
 from .._io.schema import Schema
 from .._io.views import resolve_counts, resolve_covariates, resolve_views, view_names
-from .._linalg import unit_columns, view_slices
+from .._math.linalg import unit_columns, view_slices
 from .._model import FittedModel
-from .._plan import Plan
 from .._pnmcca.estimator import PostNonlinearCCA
 from .._pnmcca.prediction.evidence import Evidence, Fold
-from .._runtime import silenced
+from .._utils.plan import Plan
+from .._utils.runtime import silenced
 from ..exceptions import WeakFitWarning
 from .probabilities import EvidenceOf
 from .signature import Candidates

@@ -14,17 +14,17 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from .._heads.components.projection import Projection
 from .._io.categories import factorized
 from .._io.containers import densified
 from .._io.rows import Rows
 from .._io.table import Table
 from .._model import FittedModel
-from .._persistence import saved
-from .._plan import Plan
 from .._pnmcca.model import Model
 from .._pnmcca.prediction.predictor import Regressions
-from .._pnmcca.projection import Projection
-from .._runtime import listed_rows, warn
+from .._utils.persistence import saved
+from .._utils.plan import Plan
+from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning
 from .base import Supervised
 from .probabilities import EvidenceOf, Probabilities

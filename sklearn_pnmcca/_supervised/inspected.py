@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 from .._pnmcca.estimator import PostNonlinearCCA
 from .._pnmcca.model import Model
-from .._wrappers import unwrap
+from .._utils.wrappers import unwrap
 from .base import Supervised
 
 

@@ -14,18 +14,18 @@ from scipy.special import log_softmax, softmax
 
 from .._data.marginals import NormalScores
 from .._data.summary import views_present
+from .._heads.components.projection import Projection
 from .._io.rows import Rows
-from .._linalg import distinct_rows
-from .._persistence import saved
-from .._pnmcca.kernel import Kernel
+from .._math.kernel import Kernel
+from .._math.linalg import distinct_rows
 from .._pnmcca.prediction.conditioning import Conditioning, Learning
 from .._pnmcca.prediction.evidence import Evidence
 from .._pnmcca.prediction.recalibration import garrote
 from .._pnmcca.prediction.regression import joined
 from .._pnmcca.prediction.ridge import Penalties, Ridge
 from .._pnmcca.prediction.scales import Scales
-from .._pnmcca.projection import Projection
-from .._runtime import warn
+from .._utils.persistence import saved
+from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
 
 OWN_PENALTY, CROSS_PENALTY = 1.0, 30.0

@@ -9,9 +9,9 @@ from scipy.special import ndtr
 
 from .._data.covariates import Adjustment
 from .._data.splits import Split
-from .._inputs import TrainingSet
+from .._data.training_set import TrainingSet
 from .._io.rows import Rows
-from .._linalg import unit_columns
+from .._math.linalg import unit_columns
 from .._pnmcca.prediction.evidence import Selected
 from .._pnmcca.prediction.ridge import RIDGES, Spectrum, Trial
 

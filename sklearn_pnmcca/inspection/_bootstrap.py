@@ -15,11 +15,11 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data.pairs import correlations_of, mean_over_pairs, paired_rows
 from .._inputs import Refits, fitted_model
 from .._io.rows import Rows, read_weights
-from .._linalg import unit_columns
-from .._runtime import own_generator, progress_bar, silenced, warn
+from .._math.linalg import unit_columns
 from .._supervised.base import Supervised
 from .._supervised.inspected import unwrap_cca, with_chosen_settings
-from .._wrappers import unwrap
+from .._utils.runtime import own_generator, progress_bar, silenced, warn
+from .._utils.wrappers import unwrap
 from ..exceptions import WeakFitWarning
 from ._resampling import check_rows, find_units, fit_clone
 from ._tables import loadings_table, weights_by_view

@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from .._data.covariates import Adjustment
-from .._novelty import Embedded, new_parts
-from .._runtime import Tick
+from .._selection.rank import Embedded, new_parts
+from .._utils.runtime import Tick
 
 TIE = 1e-9
 

@@ -13,9 +13,9 @@ from .._data.pairs import by_pair, correlations_of, mean_over_pairs, paired_rows
 from .._inputs import fitted_model
 from .._io.containers import take_rows
 from .._io.rows import read_weights
-from .._novelty import EMBEDDING_LIMIT
-from .._runtime import own_generator, progress_bar, silenced
+from .._selection.rank import EMBEDDING_LIMIT
 from .._supervised.inspected import unwrap_cca
+from .._utils.runtime import own_generator, progress_bar, silenced
 from ..exceptions import WeakFitWarning
 from ._permutation import permutation_test
 from ._resampling import check_rows, find_units, fit_clone, hold_out

@@ -7,7 +7,7 @@ import numpy as np
 from .._inputs import fitted_model
 from .._io.frames import labelled
 from .._supervised.inspected import unwrap_cca
-from .._wrappers import unwrap
+from .._utils.wrappers import unwrap
 
 
 def loadings_table(estimator: Any) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ from .._inputs import fitted_model
 from .._io.rows import Rows
 from .._io.views import view_names
 from .._supervised.inspected import unwrap_cca
-from .._wrappers import unwrap
+from .._utils.wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._io.views import view_index, view_names
-from .._linalg import paired_correlations
+from .._math.linalg import paired_correlations
 from .._supervised.inspected import unwrap_cca
 from ._common import (
     PLAIN_TEXT,

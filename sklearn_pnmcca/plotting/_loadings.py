@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from .._io.views import view_names
-from .._wrappers import unwrap
+from .._utils.wrappers import unwrap
 from ..inspection._tables import weights_by_view
 from ._common import (
     PLAIN_TEXT,

@@ -11,7 +11,7 @@ from sklearn.utils import check_scalar
 from .._inputs import fitted_model
 from .._io.views import view_names
 from .._supervised.inspected import columns_read, unwrap_cca, y_is_view
-from .._wrappers import unwrap
+from .._utils.wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,

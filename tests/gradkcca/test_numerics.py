@@ -171,7 +171,7 @@ def test_keep_largest_keeps_exactly_that_many_among_ties():
 
 @pytest.mark.parametrize("cells", [1, 10**6])
 def test_screening_finds_the_best_pairs_of_axes(cells, monkeypatch):
-    monkeypatch.setattr("sklearn_pnmcca._linalg.SCREEN_CELLS", cells)
+    monkeypatch.setattr("sklearn_pnmcca._math.linalg.SCREEN_CELLS", cells)
     X, Y = np.random.default_rng(4).normal(size=(2, 60, 5))
     u, v = starts.screened_starts(
         [make_view(X, Polynomial(3, 0.7)), make_view(Y, RadialBasis(0.3))], 4

@@ -6,7 +6,7 @@ from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._data.outliers import code_bound
 from sklearn_pnmcca._data.summary import summarise_table
 from sklearn_pnmcca._io.table import Source, Table
-from sklearn_pnmcca._plan import Plan
+from sklearn_pnmcca._utils.plan import Plan
 
 HONEST_COLUMNS = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.impute import SimpleImputer
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._data.gaussian import FullGaussian, estimate_by_em
+from sklearn_pnmcca._math.gaussian import FullGaussian, estimate_by_em
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import subspace_distance
 

@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import kneighbors_graph
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.kernel import Kernel
+from sklearn_pnmcca._math.kernel import Kernel
 from sklearn_pnmcca.inspection import bootstrap_components, component_significance
 from sklearn_pnmcca.plotting import DistortionDisplay
 

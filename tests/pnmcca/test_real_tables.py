@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._matching import partner_ranks
+from sklearn_pnmcca._selection.matching import partner_ranks
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
 

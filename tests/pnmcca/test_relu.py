@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from skorch.callbacks import Callback, EarlyStopping, GradientNormClipping, LRScheduler
 
 from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca._curves.relu.training import Alternation, SlackSolver
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca._pnmcca.relu.training import Alternation, SlackSolver
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.metrics import nonlinearity_residual, subspace_distance
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sklearn_pnmcca._pnmcca.relu import modules
-from sklearn_pnmcca._pnmcca.relu.modules import ColumnNetworks
+from sklearn_pnmcca._curves.relu import modules
+from sklearn_pnmcca._curves.relu.modules import ColumnNetworks
 
 
 @pytest.fixture(params=["compiled", "torch", "cuda"])

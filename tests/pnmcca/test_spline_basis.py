@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
+from sklearn_pnmcca._curves.spline.curves import SplineCurves
+from sklearn_pnmcca._curves.spline.design import Design, TorchDesign
+from sklearn_pnmcca._curves.spline.fit import to_module
+from sklearn_pnmcca._curves.spline.knots import KnotGrid
+from sklearn_pnmcca._curves.spline.moments import measure, torch_products
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._io.table import add_fields
-from sklearn_pnmcca._pnmcca.spline.curves import SplineCurves
-from sklearn_pnmcca._pnmcca.spline.design import Design, TorchDesign
-from sklearn_pnmcca._pnmcca.spline.fit import to_module
-from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
-from sklearn_pnmcca._pnmcca.spline.moments import measure, torch_products
 
 CPU = torch.device("cpu")
 seeds, sizes = st.integers(0, 1000), st.sampled_from([1, 2, 3, 4, 9, 40])

@@ -5,18 +5,18 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
+from sklearn_pnmcca._curves.spline import matrix_free
+from sklearn_pnmcca._curves.spline.design import Design
+from sklearn_pnmcca._curves.spline.knots import KnotGrid
+from sklearn_pnmcca._curves.spline.moments import measure
+from sklearn_pnmcca._curves.spline.problem import Settings, SplineProblem
+from sklearn_pnmcca._curves.spline.solver import is_stuck
+from sklearn_pnmcca._curves.spline.training import SplineLayer
 from sklearn_pnmcca._data.covariates import CovariateBasis
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
-from sklearn_pnmcca._plan import Plan
-from sklearn_pnmcca._pnmcca.linear import LinearCCA
-from sklearn_pnmcca._pnmcca.spline import matrix_free
-from sklearn_pnmcca._pnmcca.spline.design import Design
-from sklearn_pnmcca._pnmcca.spline.knots import KnotGrid
-from sklearn_pnmcca._pnmcca.spline.moments import measure
-from sklearn_pnmcca._pnmcca.spline.problem import Settings, SplineProblem
-from sklearn_pnmcca._pnmcca.spline.solver import is_stuck
-from sklearn_pnmcca._pnmcca.spline.training import SplineLayer
+from sklearn_pnmcca._math.cca import LinearCCA
+from sklearn_pnmcca._utils.plan import Plan
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
 CPU = torch.device("cpu")

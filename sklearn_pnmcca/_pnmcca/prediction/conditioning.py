@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from ..._curves.curves import Curves
 from ..._data.contradictions import LEEWAY
+from ..._heads.components.projection import FAR_OUTSIDE, Projection
 from ..._io.rows import Rows
-from ..curves import Curves
-from ..kernel import Kernel
-from ..projection import FAR_OUTSIDE, Projection
+from ..._math.kernel import Kernel
 from .evidence import Check, Evidence, Selected
 from .regression import Features, HeldOut, Sample
 from .scales import Scales

@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..._curves.curves import Curves, standardised
 from ..._data.marginals import Marginal, NormalScores
 from ..._data.splits import Split, Splitter
 from ..._data.summary import DataSummary
+from ..._data.training_set import TrainingSet
 from ..._data.units import with_units
-from ..._inputs import TrainingSet
 from ..._io.rows import Rows
-from ..curves import Curves, standardised
 
 LEAST_TRAINING = 0.2  # of a column's values; a fold with less would judge another model
 ENOUGH_VALUES = 20
@@ -57,11 +57,15 @@ class Evidence:
 
     @classmethod
     def of(
-        cls, summary: DataSummary, training: TrainingSet, trained: Sequence[Fold], curves: Curves
+        cls,
+        summary: DataSummary,
+        training: TrainingSet,
+        trained: Sequence[tuple[Split, Curves]],
+        curves: Curves,
     ) -> Self:
         """`trained` are the folds on which the network trained curves, if it did."""
         rows, splitter = training.summary.paired, training.splitter
-        folds = trained or list(map(Fold, splitter.for_errors(rows)))
+        folds = [Fold(*each) for each in trained] or list(map(Fold, splitter.for_errors(rows)))
         screen = training.reader.cleaning.screen  # whose table a refit need not make anew
         assert screen is not None
         return cls(rows, summary.marginals, screen.table, splitter, folds, curves)

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from ..._data.marginals import NormalScores
-from ..._interpolation import interpolate
+from ..._heads.components.projection import Projection
 from ..._io.rows import Rows
-from ..._linalg import LARGEST, with_products
-from ..._persistence import saved
-from ..._runtime import in_threads
-from ..kernel import Kernel
-from ..projection import Projection
+from ..._math.interpolation import interpolate
+from ..._math.kernel import Kernel
+from ..._math.linalg import LARGEST, with_products
+from ..._utils.persistence import saved
+from ..._utils.runtime import in_threads
 from .conditioning import Conditioning, Learning
 from .evidence import Evidence
 from .regression import Features, HeldOut, Regression, Sample, Tuning, cross_fitted, mean_of

@@ -12,7 +12,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
 from ..._data.outliers import HANDFUL
-from ..._interpolation import interpolate
+from ..._math.interpolation import interpolate
 
 STEEP = 2 / 3
 END_SHARE = 0.2  # of the rows, which set the slope past each end

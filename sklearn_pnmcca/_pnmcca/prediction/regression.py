@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..._interpolation import interpolate
-from ..._persistence import saved
+from ..._math.interpolation import interpolate
+from ..._utils.persistence import saved
 from .evidence import Check
 from .recalibration import Recalibration, garrote
 from .ridge import Penalties, Ridge, Spectrum, Trial

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import multi_dot
 
-from ..._linalg import principal_axes, range_of
-from ..._persistence import saved
+from ..._math.linalg import principal_axes, range_of
+from ..._utils.persistence import saved
 
 RIDGES = np.r_[np.logspace(3, -2, 11), np.logspace(-3, -8, 6)]  # for features of unit variance
 MOST_EM_STEPS = 20

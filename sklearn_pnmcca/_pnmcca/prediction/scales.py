@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._curves.curves import Curves
 from ..._data.marginals import TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores
 from ..._data.outliers import HANDFUL
-from ..._interpolation import interpolate
-from ..._linalg import LARGEST
-from ..curves import Curves
+from ..._math.interpolation import interpolate
+from ..._math.linalg import LARGEST
 from .regression import Features, Line
 
 STRAIGHT, NORMAL_SCORES, UNDISTORTED = range(3)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 from scipy.special import ndtr, ndtri
 
-from ..._interpolation import interpolate
+from ..._heads.components.projection import EXTRAPOLATION_ERROR
 from ..._io.rows import Rows
-from ..._persistence import saved
-from ..projection import EXTRAPOLATION_ERROR
+from ..._math.interpolation import interpolate
+from ..._utils.persistence import saved
 from .scales import NORMAL_SCORES, STRAIGHT, UNDISTORTED
 
 JUDGED = (0.05, 0.95)  # the quantiles by which a scale is chosen

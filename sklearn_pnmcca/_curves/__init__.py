@@ -1,0 +1,1 @@
+"""Fitting a curve per column, by either network."""

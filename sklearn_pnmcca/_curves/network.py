@@ -1,0 +1,85 @@
+"""What a fit asks of a network, and the torch module that both kinds train."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._data.covariates import Terms, with_basis
+from .._io.rows import Rows
+from .._selection.diagnostics import HeldOut
+from .curves import Fold
+from .reweighting import Reweighting
+
+
+@contextmanager
+def on_cpu_by_default() -> Iterator[None]:
+    """Undo `torch.set_default_device`, only where it was called, as a default slows every call."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
+
+
+@dataclass(kw_only=True)
+class Choice:
+    """What is settled before the final training, and what held-out rows showed on the way."""
+
+    n_components: int
+    n_real: int = 0  # those that are real and new on held-out rows; all, where that needs no test
+    ridge: float  # for B
+    reweighting: Reweighting
+    reported: dict[str, Any]  # the settings as the parameters that ask for them
+    cv_results: dict[str, Any] | None = None
+    held_out: HeldOut | None = None
+    folds: Sequence[Fold] = ()
+
+
+class PostNonlinearModule(nn.Module):
+    """A function per column, then a linear map per view.
+
+    Maps complete rows to the views' embeddings, of shape (n_views, n_rows, n_components). A row
+    has the used columns in view order, and then any covariates, with a level as its number.
+    """
+
+    effects: Tensor
+    offsets: Tensor
+
+    def __init__(
+        self, curves: nn.Module, widths: Sequence[int], weights: Tensor, terms: Terms
+    ) -> None:
+        super().__init__()
+        self.curves, self.widths, self.terms = curves, list(widths), terms
+        self.weights = nn.Parameter(weights)
+        self.interactions = nn.ModuleDict()  # by view
+        self.register_buffer("effects", weights.new_zeros(0, len(weights)), persistent=False)
+        self.register_buffer("offsets", weights.new_zeros(1, 1, 1), persistent=False)
+
+    def split(self, X: Tensor) -> tuple[Tensor, Rows]:
+        """The undistorted columns; and the rows with their covariates' basis."""
+        if X.shape[1] != len(self.weights) + len(self.terms):
+            raise ValueError(
+                f"The module takes the views' {len(self.weights)} columns and then "
+                f"{len(self.terms)} covariate(s), but X has {X.shape[1]} columns."
+            )
+        cells, known = X.tensor_split([len(self.weights)], dim=1)
+        rows = Rows.of(np.empty((len(X), 0)))
+        if self.terms:
+            rows = rows._replace(covariates=known.detach().cpu().double().numpy())
+        return self.curves(cells), with_basis(self.terms, rows)
+
+    def project(self, undistorted: Tensor) -> Tensor:
+        views = zip(undistorted.split(self.widths, 1), self.weights.split(self.widths), strict=True)
+        return torch.stack([columns @ weights for columns, weights in views]) - self.offsets
+
+    def forward(self, X: Tensor) -> Tensor:
+        undistorted, rows = self.split(X)
+        if len(self.effects) and self.terms:
+            effect = rows.basis @ self.effects.cpu().numpy()
+            undistorted = undistorted - undistorted.new_tensor(effect)
+        embeddings, views = list(self.project(undistorted)), undistorted.split(self.widths, 1)
+        for name, layer in self.interactions.items():
+            embeddings[int(name)] = embeddings[int(name)] + layer(views[int(name)], rows)
+        return torch.stack(embeddings)

@@ -1,0 +1,139 @@
+"""The ReLU networks on arrays. The look-up is compiled, as a torch call would cost more than it."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from ..._math.linalg import LARGEST
+from ..._utils.persistence import saved
+from ..._utils.runtime import compiled
+from ..curves import Curves
+
+# A network per column. The first and the output layer have shape (n_columns, R), and the output
+# bias (n_columns, 1). Further hidden layers, if any, are (n_layers - 1, n_columns, R, R or 1).
+Layers = dict[str, np.ndarray]
+
+BLOCK_CELLS = 2**21
+
+
+@saved("ReluCurves")
+class ReluCurves(Curves):
+    """The encoders read, and the decoders write, ``(x - centre) / scale``."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    range: np.ndarray
+    encoders: Layers
+    decoders: Layers
+
+    @property
+    def ends(self) -> np.ndarray:
+        return self.range
+
+    def at(self, cells: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return evaluate(self.encoders, ((cells - self.centre) / self.scale).T).T.copy()
+
+    def distort(self, undistorted: np.ndarray) -> np.ndarray:
+        largest = np.finfo(float).max
+        with np.errstate(over="ignore"):
+            cells = evaluate(self.decoders, undistorted.T).T * self.scale + self.centre
+        return cells.clip(-largest, largest)
+
+    def rescaled(self, shift: np.ndarray, gain: np.ndarray) -> Self:
+        out, back, shift, gain = self.encoders, self.decoders, shift[:, None], gain[:, None]
+        outputs = {
+            "output_weight": gain * out["output_weight"],
+            "output_bias": gain * (out["output_bias"] - shift),
+        }
+        inputs = {
+            "first_weight": back["first_weight"] / np.where(gain, gain, np.inf),
+            "first_bias": back["first_bias"] + back["first_weight"] * shift,
+        }
+        return replace(self, encoders=out | outputs, decoders=back | inputs)
+
+
+def evaluate(layers: Layers, x: np.ndarray) -> np.ndarray:
+    """At x of shape (n_columns, n_rows)."""
+    x = np.array(x.clip(-LARGEST, LARGEST), order="C")
+    w, b, v = (np.array(layers[a]) for a in ("first_weight", "first_bias", "output_weight"))
+    if "deep_weight" not in layers:
+        with np.errstate(all="ignore"):
+            breakpoints = np.nan_to_num(-b / w)
+        order = breakpoints.argsort(axis=1)
+        return look_up(x, w, b, v, breakpoints, order)[0] + layers["output_bias"]
+    step = max(BLOCK_CELLS // w.size, 64)
+    for start in range(0, x.shape[1], step):
+        hidden = w[..., None] * x[:, None, start : start + step] + b[..., None]
+        for weight, bias in zip(layers["deep_weight"], layers["deep_bias"], strict=True):
+            hidden = weight @ hidden.clip(min=0) + bias
+        x[:, start : start + step] = (v[:, None] @ hidden.clip(min=0))[:, 0]
+    return x + layers["output_bias"]
+
+
+@compiled
+def look_up(
+    x: np.ndarray,
+    w: np.ndarray,
+    b: np.ndarray,
+    v: np.ndarray,
+    breakpoints: np.ndarray,
+    order: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`modules.evaluate`, on the CPU."""
+    size = w.shape[1]
+    values, slope, piece = np.empty(x.shape), np.empty(x.shape), np.zeros(x.shape, np.uint32)
+    rising, slopes, intercepts = np.empty(size), np.empty(size + 1), np.empty(size + 1)
+    for m in range(len(x)):
+        slopes[0] = intercepts[0] = 0.0
+        for j in range(size):
+            if np.signbit(w[m, j]):
+                slopes[0] += v[m, j] * w[m, j]
+                intercepts[0] += v[m, j] * b[m, j]
+        for k in range(size):
+            j = order[m, k]
+            change = -v[m, j] if np.signbit(w[m, j]) else v[m, j]
+            rising[k] = breakpoints[m, j]
+            slopes[k + 1] = slopes[k] + change * w[m, j]
+            intercepts[k + 1] = intercepts[k] + change * b[m, j]
+        _count_below(rising, x[m], piece[m])
+        for i in range(x.shape[1]):
+            slope[m, i] = slopes[piece[m, i]]
+            values[m, i] = intercepts[piece[m, i]] + slope[m, i] * x[m, i]
+    return values, slope, piece
+
+
+@compiled
+def _count_below(rising: np.ndarray, x: np.ndarray, counts: np.ndarray) -> None:
+    """Bisect for all rows in step: with no branch to mispredict, it is several times faster."""
+    remaining = len(rising)
+    while remaining:
+        half = max(remaining // 2, 1)
+        ahead = rising[half - 1 :]
+        for i in range(len(x)):
+            counts[i] += np.uint32(half) * np.uint32(ahead[counts[i]] < x[i])
+        remaining -= half
+
+
+@compiled
+def sum_where_on(
+    gradient: np.ndarray, x: np.ndarray, w: np.ndarray, order: np.ndarray, piece: np.ndarray
+) -> np.ndarray:
+    """Its namesake in `modules`, on the CPU."""
+    size = w.shape[1]
+    sums, running = np.empty((2, len(w), size)), np.empty((size + 1, 2))
+    for m in range(len(x)):
+        running[:] = 0.0
+        for i in range(x.shape[1]):
+            running[piece[m, i], 0] += gradient[m, i] * x[m, i]
+            running[piece[m, i], 1] += gradient[m, i]
+        for k in range(size):
+            running[k + 1, 0] += running[k, 0]
+            running[k + 1, 1] += running[k, 1]
+        for k in range(size):
+            j = order[m, k]
+            for term in range(2):
+                left = running[k, term]
+                sums[term, m, j] = left if np.signbit(w[m, j]) else running[size, term] - left
+    return sums

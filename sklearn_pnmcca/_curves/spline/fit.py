@@ -1,0 +1,87 @@
+"""The spline network: settings from a sample of rows, one pass for the moments, then the solver."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..._data.training_set import TrainingSet
+from ..._io.rows import Rows
+from ..._utils.plan import Plan
+from ..._utils.runtime import GIB, check_memory, progress_bar, single_threaded
+from .. import training
+from ..network import PostNonlinearModule
+from ..spec import FitSpec
+from .basis import Basis
+from .curves import SplineCurves
+from .knots import PRIORS
+from .loss import BasisCovariance
+from .model_selection import SIZES
+from .moments import Moments, measure
+from .training import SolverOptimizer, SplineLayer, SplineNet
+from .tuning import SplineChoice, tune
+
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def check_size(spec: FitSpec, plan: Plan) -> None:
+    size = spec.hidden_size or SIZES[0]
+    is_size_to_blame = plan.spline_bytes(1) <= spec.memory_limit * GIB
+    effects = f", {sum(plan.n_effects):,} effects of covariates" * bool(plan.n_effects)
+    check_memory(
+        plan.spline_bytes(size) + spec.interactions * plan.kernel_bytes(spec.n_views),
+        spec.memory_limit,
+        f"A fit of {plan.n_rows:,} rows{effects} and {plan.n_columns:,} columns with "
+        f"hidden_size={size}",
+        f"Select fewer columns{' or levels' * bool(effects)}"
+        f"{', or lower hidden_size' * is_size_to_blame}.",
+    )
+
+
+def choose(spec: FitSpec, data: TrainingSet) -> SplineChoice:
+    with single_threaded(), progress_bar(spec.verbose, "Choosing settings") as tick:
+        return tune(spec, data, tick)
+
+
+def train(
+    spec: FitSpec, data: TrainingSet, choice: SplineChoice, validation: Rows | None
+) -> tuple[SplineCurves, training.History]:
+    problem, settings, units = choice.problem, choice.settings, _units(data, choice)
+    with single_threaded():
+        solver = problem.solver(units, settings, choice.start, spec.tol, len(PRIORS))
+        start, terms = solver.iterate, data.reader.cleaning.terms
+        layer = SplineLayer(problem.grid.basis(settings.size), start.log_heights)
+        module = PostNonlinearModule(
+            layer, problem.widths, torch.tensor(start.solution.weights), terms
+        )
+        optimiser = {"optimizer": SolverOptimizer, "optimizer__solver": solver, "lr": 1.0}
+        net = training.train(SplineNet, module, spec, data.summary.rows, validation, **optimiser)
+        net.read_module()  # a callback may have restored earlier heights
+    return problem.curves(solver.iterate.log_heights), net.plain_history()
+
+
+def to_module(curves: SplineCurves) -> SplineLayer:
+    layer = SplineLayer(Basis(curves.knots, curves.log_heights.shape[1]), curves.log_heights)
+    layer.mean, layer.inverse_scale = map(torch.tensor, (curves.mean, curves.inverse_scale))
+    return layer
+
+
+def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
+    """Their covariance over as many rows as the plan affords."""
+    problem, size = choice.problem, choice.settings.size
+    basis = problem.grid.basis(size)
+    ends = basis.knots[:, [0, -1]].T
+    is_rigid = choice.settings.smoothing == np.inf
+    plan = replace(data.plan, n_rows=data.summary.n_paired_rows)
+    if not is_rigid and plan.streams_moments(size):
+
+        def moments(rows: Rows) -> Moments:
+            if (share := plan.streamed_share) < 1:  # evenly, and with no period of its own
+                rows = rows.take(rows.positions * GOLDEN_RATIO % 1 < share)
+            return measure(basis, rows, problem.device)
+
+        total = choice.reweighting.sum_over(data.table, ends, moments)[0]
+        return problem.dense_covariance(total, size)
+    with single_threaded():
+        sample = choice.reweighting.sample(ends, data.summary)[0]
+        return problem.basis_covariance(sample, size, is_rigid)

@@ -1,0 +1,127 @@
+"""The loss, as a function of the log heights a alone: B is solved for.
+
+Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x). Let C be the covariance of the curves, with its
+diagonal times 1 + shrinkage; C_d its within-view blocks; and L = Q C_d - C for Q views. Then
+
+    L w_k = λ_k C_d w_k,   w_k' C_d w_k = 1,   for the D smallest λ_k,
+
+    loss(a) = Σ_k log λ_k + penalty(a).
+
+With two views, λ_k is 1 minus a canonical correlation. The logarithm has the same exact solution as
+the paper's sum, and gets there in far fewer steps. `penalty.py` writes out the second term.
+As w_k is stationary, its own change drops out of the gradient. With E_mn the factor of
+cov(f_m, f_n) in C_d, and F_mn that in L,
+
+    ∂ log λ_k / ∂ a_mj = 2 exp(a_mj) w_km / λ_k · Σ_n (F_mn - λ_k E_mn) w_kn cov(I_mj, f_n).
+
+So the rows enter only through the covariance of the units I. The gradients and curvatures in the
+code are half those of the loss.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..._math.cca import JITTER, LinearCCA, LinearSolution
+from .penalty import LocalPenalty, Penalty
+
+RIGID_DAMPING = 1e20
+
+
+@dataclass
+class Iterate:
+    """The objective's state at some log heights."""
+
+    log_heights: np.ndarray
+    heights: np.ndarray
+    columns: np.ndarray  # the undistorted columns, in the form that their BasisCovariance keeps
+    solution: LinearSolution
+    penalty: LocalPenalty
+    loss: float
+
+    @property
+    def weights_over_eigenvalues(self) -> np.ndarray:
+        """Each component's weights times the slope of the loss in its eigenvalue."""
+        return self.solution.weights / self.solution.eigenvalues
+
+    @property
+    def standardised_weights(self) -> np.ndarray:
+        """The weights on the curves once those have unit variance."""
+        inverse_scale = self.solution.cca.inverse_scale
+        return self.solution.weights / np.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
+
+
+class BasisCovariance(ABC):
+    """The units' covariance over some rows, known through its action on curves.
+
+    Any covariates are regressed out of the units first, which makes it a Schur complement.
+    """
+
+    widths: Sequence[int]
+    n_rows: float  # the effective number, if they are weighted
+    means: np.ndarray  # (n_columns, size)
+
+    @abstractmethod
+    def columns(self, heights: np.ndarray) -> np.ndarray:
+        """The curves with these heights, in a form for the other methods."""
+
+    @abstractmethod
+    def linear_cca(
+        self, columns: np.ndarray, heights: np.ndarray, n_components: int
+    ) -> LinearCCA: ...
+
+    @abstractmethod
+    def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
+        """Of the sum of the log eigenvalues, in the log heights."""
+
+    @abstractmethod
+    def step_solver(
+        self, iterate: Iterate, ridge: float, is_rough: bool
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
+        """A function of (gradient, each column's damping) that gives the Gauss-Newton step.
+
+        It returns None if the damping is too low to make that matrix definite.
+        """
+
+
+@dataclass
+class Objective:
+    units: BasisCovariance
+    n_components: int
+    prior: np.ndarray
+    smoothing: float
+    shrinkage: float
+    is_fixed: np.ndarray  # (n_columns, 1): the curves that stay at the prior
+
+    @cached_property
+    def is_rigid(self) -> bool:
+        return (
+            self.smoothing == float("inf") or self.prior.shape[1] == 1 or bool(self.is_fixed.all())
+        )
+
+    @cached_property
+    def penalty(self) -> Penalty:
+        smoothing = 0.0 if self.is_rigid else self.smoothing
+        return Penalty(self.prior, smoothing, self.units.means, self.units.n_rows)
+
+    def at(self, log_heights: np.ndarray) -> Iterate:
+        log_heights = np.where(self.is_fixed, self.prior, log_heights)
+        heights, penalty = np.exp(log_heights), self.penalty.at(log_heights)
+        columns = self.units.columns(heights)
+        problem = self.units.linear_cca(columns, heights, self.n_components)
+        solution = problem.solve(self.n_components, self.shrinkage)
+        loss = float(np.log(solution.eigenvalues).sum()) + penalty.value
+        return Iterate(log_heights, heights, columns, solution, penalty, loss)
+
+    def gradient(self, iterate: Iterate) -> np.ndarray:
+        return self.units.gradient(iterate, self.shrinkage + JITTER) + iterate.penalty.gradient()
+
+    def step_solver(
+        self, iterate: Iterate, is_rough: bool = False
+    ) -> Callable[[np.ndarray, float], np.ndarray | None]:
+        solve = self.units.step_solver(iterate, self.shrinkage + JITTER, is_rough)
+        rigidity = RIGID_DAMPING * self.is_fixed
+        return lambda gradient, damping: solve(gradient, damping + rigidity)

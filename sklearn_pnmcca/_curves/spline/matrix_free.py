@@ -1,0 +1,131 @@
+"""The basis's covariance, applied through the rows, with steps by conjugate gradients."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ..._data.covariates import Adjustment
+from ..._io.rows import Rows
+from ..._math.cca import LinearCCA
+from ..._utils.plan import Plan
+from ._cells import embed, products_with, solve_factored
+from .design import Design
+from .loss import BasisCovariance, Iterate
+
+MAX_CONJUGATE_STEPS, ROUGH_SHARE = 60, 5  # a rough step makes do with a fifth
+RESIDUAL_REDUCTION = 0.15
+
+
+class MatrixFreeCovariance(BasisCovariance):
+    """Its `columns` are the centred curves at the rows, times the root of each row's share."""
+
+    def __init__(self, design: Design, rows: Rows, widths: Sequence[int], plan: Plan) -> None:
+        self.widths, self._design, self._plan = widths, design, plan
+        self._views = np.arange(len(widths)).repeat(widths)
+        self._shares = shares = np.array(rows.shares)
+        self._roots, self.n_rows = np.sqrt(shares), 1 / (shares @ shares)
+        self.means = design.unit_sums(shares[None])
+        self._adjustment = rows.basis and Adjustment(rows)
+
+    def columns(self, heights: np.ndarray) -> np.ndarray:
+        return self._as_columns(self._design.curves(heights, self.means))
+
+    def linear_cca(self, columns: np.ndarray, heights: np.ndarray, n_components: int) -> LinearCCA:
+        ranges = heights.sum(axis=1)
+        return LinearCCA.from_columns(columns, ranges, self.widths, n_components, self._plan)
+
+    def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
+        weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues
+        scaled_weights, n_views = iterate.weights_over_eigenvalues, len(self.widths)
+        embeddings = embed(iterate.columns, weights, self._views)
+        residuals = (n_views - eigenvalues[:, None]) * embeddings - embeddings.sum(axis=0)
+        own = ridge * (scaled_weights * weights) @ (n_views - 1 - eigenvalues)
+        total = self._design.pull_back(residuals * self._roots, scaled_weights, self._views)
+        return iterate.heights * (total + own[:, None] * self._with_own_curves(iterate))
+
+    def step_solver(
+        self, iterate: Iterate, ridge: float, is_rough: bool
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
+        solution, heights, views = iterate.solution, iterate.heights, self._views
+        weights, scaled_weights = solution.weights, iterate.weights_over_eigenvalues
+        cca, others, n_views = solution.cca, solution.other_directions(), len(self.widths)
+        own = (n_views - 1) * ridge * heights * self._with_own_curves(iterate)
+        scaled = heights * np.sqrt((n_views - 1) * (scaled_weights * weights).sum(axis=1))[:, None]
+        within = self._own_covariances * scaled[:, None] * scaled[..., None]
+        local = iterate.penalty.curvature() + ridge * within
+
+        def disagreement(embeddings: np.ndarray) -> np.ndarray:
+            return n_views * embeddings - embeddings.sum(axis=0)
+
+        def curvature_times(direction: np.ndarray) -> np.ndarray:
+            change = self._design.embed(heights * direction, self.means, weights, views)
+            residuals = disagreement(self._as_columns(change))
+            # Take out what a change of B can make up for.
+            coupled = products_with(iterate.columns, residuals, views)
+            coupled += np.einsum("mj,mj->m", own, direction)[:, None] * weights
+            offset = cca.to_columns(others @ (others.T @ cca.to_axes(coupled)))
+            residuals -= disagreement(embed(iterate.columns, offset, views))
+            total = heights * self._design.pull_back(residuals * self._roots, scaled_weights, views)
+            total -= np.einsum("mk,mk->m", scaled_weights, offset)[:, None] * own
+            return total + np.einsum("mij,mj->mi", local, direction)
+
+        def solve(gradient: np.ndarray, damping: np.ndarray) -> np.ndarray | None:
+            # Each column's own block of the matrix serves as the preconditioner.
+            blocks = local + within
+            np.einsum("mii->mi", blocks)[...] += damping
+            try:
+                factors = np.linalg.cholesky(blocks)
+            except np.linalg.LinAlgError:
+                return None
+            return _conjugate_gradients(
+                lambda direction: curvature_times(direction) + damping * direction,
+                lambda residual: solve_factored(factors, residual),
+                gradient,
+                MAX_CONJUGATE_STEPS // (ROUGH_SHARE if is_rough else 1),
+            )
+
+        return solve
+
+    def _as_columns(self, values: np.ndarray) -> np.ndarray:
+        """Centred values with the rows last, adjusted and weighted in place."""
+        if self._adjustment is not None:
+            flat = values.reshape(-1, values.shape[-1])
+            values -= self._adjustment.fitted(flat.T).T.reshape(values.shape)
+        values *= self._roots
+        return values
+
+    def _with_own_curves(self, iterate: Iterate) -> np.ndarray:
+        """The covariance of each unit with its column's curve."""
+        if self._adjustment is None:
+            return np.einsum("mij,mj->mi", self._own_covariances, iterate.heights)
+        return self._design.unit_sums(iterate.columns * self._roots)
+
+    @cached_property
+    def _own_covariances(self) -> np.ndarray:
+        """They ignore any covariates, which only overstates the curvature of the ridge."""
+        return self._design.own_products(self._shares) - self.means[:, None] * self.means[..., None]
+
+
+def _conjugate_gradients(
+    multiply: Callable[[np.ndarray], np.ndarray],
+    precondition: Callable[[np.ndarray], np.ndarray],
+    target: np.ndarray,
+    n_steps: int,
+) -> np.ndarray:
+    """SciPy's would stop by the plain residual, and go on where the curvature is negative."""
+    solution, residual = np.zeros_like(target), np.array(target, order="C")
+    direction = precondition(residual)
+    size = initial = np.vdot(residual, direction)
+    for _ in range(n_steps):
+        product = multiply(direction)
+        if not (curvature := np.vdot(direction, product)) > 0:
+            break
+        solution += size / curvature * direction
+        residual -= size / curvature * product
+        preconditioned = precondition(residual)
+        previous, size = size, np.vdot(residual, preconditioned)
+        if size <= RESIDUAL_REDUCTION**2 * initial:
+            break
+        direction = preconditioned + size / previous * direction
+    return solution

@@ -1,0 +1,227 @@
+"""The choice of R, the prior, the smoothing and the shrinkage: what is tried, and what is taken."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._data.checks import most_components
+from ..._data.training_set import TrainingSet
+from ..._selection.comparison import NEGLIGIBLE, cv_results, walk
+from ..._selection.rank import CLEAR_EVIDENCE
+from ..._utils.runtime import GIB, Tick
+from ..spec import FitSpec
+from .cross_validation import FIRST_STEPS, STEPS, Candidate, Folds
+from .knots import KnotGrid
+from .problem import Settings
+from .solver import LevenbergMarquardt
+
+ROBUST_FIRST = ("rank", "normal", "linear")
+# From rigid to flexible.
+SIZES = (8, 16, 32, 48)
+SMOOTHINGS = (np.inf, 15.0, 3.0)
+SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
+EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
+
+
+@dataclass
+class Options:
+    """The values that each setting may take: one if the user has fixed it."""
+
+    size: Sequence[int]
+    prior: Sequence[str]
+    smoothing: Sequence[float]
+    shrinkage: Sequence[float]
+    n_components: Sequence[int]
+    for_counting: Settings  # whatever the user has fixed, so that a search over that compares alike
+
+    @classmethod
+    def of(cls, spec: FitSpec, grid: KnotGrid, data: TrainingSet) -> "Options":
+        def values(given: Any, automatic: Sequence[Any]) -> Sequence[Any]:
+            return automatic if given is None else (given,)
+
+        plan = data.plan
+        sizes = sorted({min(int(a), grid.most_units) for a in values(spec.hidden_size, SIZES)})
+        affordable = [size for size in sizes if plan.spline_bytes(size) <= spec.memory_limit * GIB]
+        columns_per_row = plan.n_columns / data.summary.n_independent
+        ridge = min(SHRINKAGES, key=lambda value: abs(value - columns_per_row))
+        most = spec.n_components or most_components(data.table, data.summary)
+        return cls(
+            affordable or sizes[:1],
+            values(spec.prior, ROBUST_FIRST),
+            values(spec.smoothing, SMOOTHINGS),
+            values(spec.shrinkage, SHRINKAGES),
+            values(spec.n_components, range(1, most + 1)),
+            Settings(min(SIZES[0], grid.most_units), "normal", np.inf, ridge),
+        )
+
+    @property
+    def leave_a_choice(self) -> bool:
+        return max(map(len, (self.size, self.prior, self.smoothing, self.shrinkage))) > 1
+
+    def first_guess(self) -> Settings:
+        # For a size past those of the search, the other settings are chosen with fewer units.
+        return Settings(
+            min(self.size[0], SIZES[-1]),
+            self.prior[0],
+            next(filter(np.isfinite, self.smoothing), np.inf),
+            min(self.shrinkage, key=lambda value: abs(value - self.for_counting.shrinkage)),
+        )
+
+    def held_at(self, guess: Settings) -> "Options":
+        held = [self.size[0]], [guess.prior], [guess.smoothing], [guess.shrinkage]
+        return Options(*held, self.n_components, self.for_counting)
+
+
+def _better(new: Candidate, old: Candidate) -> Candidate:
+    return new if new.beats(old) else old
+
+
+class Search:
+    """Moves one setting at a time, for as long as held-out rows gain."""
+
+    def __init__(self, folds: Folds, options: Options, tick: Tick) -> None:
+        self.folds, self.options, self.tick = folds, options, tick
+        self.losses: dict[Settings, float] = {}
+
+    def run(self, guess: Settings) -> Candidate:
+        """Components are counted on rigid curves, as curves trained for too many make them up.
+
+        Those that only the trained curves bring out are added afterwards.
+        """
+        counts = self.options.n_components
+        if len(counts) == 1:
+            return self._choose_settings(guess)
+        count = self.folds.count_components(self.options.for_counting, None, counts[-1])
+        self._ask_for(max(count.n_components, 1))
+        best = self._choose_settings(guess)
+        known = self.folds.problem.n_components
+        count = self.folds.count_components(best.settings, best, counts[-1], known)
+        self._ask_for(count.n_components)
+        if count.n_components > known:
+            return self._settled(self.train(best.settings, best))
+        while count.may_hide_one and best.settings.smoothing < np.inf:
+            self._ask_for(known + 1)
+            trial = self.folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
+            count = self.folds.count_components(trial.settings, trial, counts[-1], known)
+            if count.n_components == known:
+                self._ask_for(known)
+                break
+            best, known = self._settled(trial), known + 1
+        return best
+
+    def _ask_for(self, n_components: int) -> None:
+        self.folds.problem = replace(self.folds.problem, n_components=n_components)
+
+    def _settled(self, start: Candidate) -> Candidate:
+        """Losses with another number of components do not compare."""
+        self.losses = {start.settings: start.verdict.loss}
+        return self._leap(self.improve(start))
+
+    def _choose_settings(self, guess: Settings) -> Candidate:
+        """The prior is chosen with rigid curves, which need no training, and so on all folds."""
+        if not self.options.leave_a_choice:
+            return self.train(guess, None)
+        best = self.train(guess.but(smoothing=np.inf), None)
+        for prior in self.options.prior[1:]:
+            other = self.train(best.settings.but(prior=prior), None)
+            margin = int(prior == "linear")  # the one that a long tail in new rows can upset
+            best = other if other.verdict.beats(best.verdict, margin) else best
+        if guess.smoothing == np.inf:
+            return self.improve(best)
+        settings = best.settings.but(smoothing=guess.smoothing)
+        if np.inf not in self.options.smoothing:
+            return self._leap(self.improve(self.train(settings, best)))
+        if bent := self.challenge(settings, best, best, self.folds.problem.plan.least_gain):
+            best = _better(self.improve(bent, may_be_rigid=False), best)
+        return self._leap(best)
+
+    def _leap(self, best: Candidate) -> Candidate:
+        """Try the settings of an exact fit all at once, where that is cheap.
+
+        A nearly singular mixing needs many units and no ridge, and neither gains without the other.
+        """
+        options = self.options
+        size = min(options.size, key=lambda each: abs(each - EXACT_SIZE))
+        if best.is_exact or not self.folds.problem.plan.affords_leap(size):
+            return best
+        prior = "normal" if "normal" in options.prior else best.settings.prior
+        settings = Settings(
+            min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
+        )
+        leap = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
+        if leap and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
+            return self.improve(leap)
+        return best
+
+    def improve(self, best: Candidate, may_be_rigid: bool = True) -> Candidate:
+        """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
+        smoothings = [each for each in self.options.smoothing if may_be_rigid or each < np.inf]
+        for name, values in ("smoothing", smoothings), ("size", self.options.size):
+            if len(values) > 1:
+                best = walk(best, values, getattr(best.settings, name), partial(self._try, name))
+        return best
+
+    def _try(self, name: str, best: Candidate, value: float) -> Candidate:
+        least = self.folds.problem.plan.least_gain
+        latest = self.challenge(best.settings.but(**{name: value}), best, best, least)
+        return latest if latest and latest.verdict.beats(best.verdict, least=least) else best
+
+    def challenge(
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        rival: Candidate,
+        least: float,
+        n_steps: int = STEPS,
+    ) -> Candidate | None:
+        """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
+        glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
+        before = self.folds.at_a_glance(rival)
+        gain = before.loss - glance.verdict.loss
+        share = len(glance.solvers) / len(self.folds.splits)
+        # It would have to gain a standard error of all folds; but first curves have more to come.
+        is_first = rival.settings.smoothing == np.inf > settings.smoothing
+        if glance.verdict.beats(before, 0 if is_first else share**0.5, least):
+            return self.train(settings, start, n_steps, glance.solvers)
+        self.tick()
+        self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
+        return None
+
+    def train(
+        self,
+        settings: Settings,
+        start: Candidate | None,
+        n_steps: int = STEPS,
+        begun: Sequence[LevenbergMarquardt] = (),
+    ) -> Candidate:
+        """The shrinkage is chosen anew for any curves, since that needs no training."""
+        with_shrinkage = self.folds.train(settings, start, n_steps, begun)
+
+        def judge(shrinkage: float) -> Candidate:
+            candidate = with_shrinkage(shrinkage)
+            self.losses[candidate.settings] = candidate.verdict.loss
+            return candidate
+
+        def try_shrinkage(best: Candidate, shrinkage: float) -> Candidate:
+            latest = judge(shrinkage)
+            # A needless ridge would hide an exact fit from the stages to come.
+            is_no_worse = latest.verdict.loss < best.verdict.loss + NEGLIGIBLE
+            is_lower = shrinkage < best.settings.shrinkage
+            return latest if is_lower and is_no_worse else _better(latest, best)
+
+        self.tick()
+        trained = judge(settings.shrinkage)
+        moved = walk(trained, self.options.shrinkage, settings.shrinkage, try_shrinkage)
+        if settings.smoothing == np.inf or not moved.beats(trained):
+            return moved
+        # Curves adapt to the ridge, so the gain must hold once they are trained with it.
+        with_shrinkage = self.folds.train(moved.settings, moved)
+        return _better(judge(moved.settings.shrinkage), trained)
+
+    def results(self, asked_size: int | None) -> dict[str, Any]:
+        asked = {} if asked_size is None else {"hidden_size": asked_size}
+        params = [each.as_parameters() | asked for each in self.losses]
+        return cv_results(params, -np.array(list(self.losses.values())))

@@ -1,0 +1,121 @@
+"""What stays fixed during one spline fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ..._io.rows import Rows
+from ..._io.table import add_fields
+from ..._math.linalg import distinct_rows
+from ..._utils.plan import Plan
+from .basis import Basis
+from .curves import SplineCurves
+from .dense import DenseCovariance
+from .design import Design, TorchDesign
+from .knots import PRIORS, KnotGrid
+from .loss import BasisCovariance, Objective
+from .matrix_free import MatrixFreeCovariance
+from .moments import Moments, measure
+from .solver import LevenbergMarquardt
+
+
+@dataclass(frozen=True)
+class Settings:
+    size: int
+    prior: str
+    smoothing: float
+    shrinkage: float
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    def as_parameters(self) -> dict[str, Any]:
+        penalties = {"smoothing": float(self.smoothing), "shrinkage": float(self.shrinkage)}
+        return {"hidden_size": self.size, "prior": self.prior, **penalties}
+
+
+@dataclass
+class SplineProblem:
+    grid: KnotGrid
+    widths: Sequence[int]
+    n_components: int
+    device: torch.device
+    plan: Plan
+    is_fixed: np.ndarray  # the columns whose curves stay at the prior
+    n_nonzero: Sequence[int] | None = None  # per view
+
+    def prior(self, settings: Settings) -> np.ndarray:
+        return self.grid.prior(settings.size, settings.prior)
+
+    def objective(self, units: BasisCovariance, settings: Settings) -> Objective:
+        prior, is_fixed = self.prior(settings), self.is_fixed[:, None]
+        penalties = settings.smoothing, settings.shrinkage
+        return Objective(units, self.n_components, prior, *penalties, is_fixed)
+
+    def solver(
+        self,
+        units: BasisCovariance,
+        settings: Settings,
+        start: np.ndarray,
+        tol: float,
+        n_restarts: int = 0,
+    ) -> LevenbergMarquardt:
+        """A solver that starts from about the curves of `start`, which may have another size."""
+        is_cheap = settings.size <= self.plan.most_cheap_units
+        restarts = (
+            self.prior(settings.but(prior=name)) for name in PRIORS[: n_restarts * is_cheap]
+        )
+        start = self._refit(start, self.grid.basis(settings.size))
+        return LevenbergMarquardt(self.objective(units, settings), start, tol, restarts)
+
+    def with_grid(self, grid: KnotGrid, log_heights: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The problem on other knots, and about the same curves there."""
+        moved = self._refit(log_heights, grid.basis(log_heights.shape[1]))
+        return replace(self, grid=grid), moved
+
+    def _refit(self, log_heights: np.ndarray, basis: Basis) -> np.ndarray:
+        """About the same curves, in another basis."""
+        return basis.refit(self.grid.basis(log_heights.shape[1]), log_heights)
+
+    def basis_covariance(self, rows: Rows, size: int, is_rigid: bool = False) -> BasisCovariance:
+        """Rigid curves take no steps, and so cannot repay the moments."""
+        basis = self.grid.basis(size)
+        if self.plan.is_dense(len(rows.cells), size) and not is_rigid:
+            return self.dense_covariance(measure(basis, rows, self.device), size)
+        on_device = partial(TorchDesign, device=self.device)
+        design = (Design if self.device.type == "cpu" else on_device)(basis, rows.cells)
+        return MatrixFreeCovariance(design, rows, self.widths, self.plan)
+
+    def covariances_of(
+        self, rows: Rows, size: int, parts: Sequence[np.ndarray]
+    ) -> Callable[[int], BasisCovariance]:
+        """The basis's covariance over any of several sets of rows, once it is asked for."""
+        membership = np.zeros((len(rows.cells), len(parts)), dtype=bool)
+        for number, part in enumerate(parts):
+            membership[part, number] = True
+        first, kind = distinct_rows(membership)
+        if not self.plan.is_dense(len(rows.cells), size) or len(first) > 3 * len(parts):
+            return cache(lambda part: self.basis_covariance(rows.take(parts[part]), size))
+
+        @cache  # rows that are in the same sets are measured once for all of those
+        def moments(number: int) -> Moments:
+            return measure(self.grid.basis(size), rows.take(kind == number), self.device)
+
+        @cache
+        def covariance(part: int) -> BasisCovariance:
+            own = map(moments, np.flatnonzero(membership[first, part]).tolist())
+            return self.dense_covariance(reduce(add_fields, own), size)
+
+        return covariance
+
+    def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:
+        return DenseCovariance(moments, size, self.widths)
+
+    def curves(self, log_heights: np.ndarray) -> SplineCurves:
+        """They are not standardised yet."""
+        curves = SplineCurves.of(self.grid.basis(log_heights.shape[1]), log_heights)
+        return curves.rescaled(curves.mean, 1.0 * ~self.grid.is_constant)

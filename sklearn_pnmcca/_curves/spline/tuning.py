@@ -1,0 +1,158 @@
+"""All that is chosen on a sample before the final training: the settings and the rows' weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._data.training_set import TrainingSet
+from ..._selection.rank import clear_evidence
+from ..._utils.runtime import Tick
+from ..curves import standardised
+from ..network import Choice
+from ..reweighting import Reweighting, has_discordant_rows
+from ..spec import FitSpec
+from .cross_validation import Candidate, Folds
+from .knots import KnotGrid
+from .model_selection import Options, Search
+from .problem import Settings, SplineProblem
+
+MAX_REWEIGHTINGS, MAX_SEARCHES = 8, 3
+# Wrong rows cost a fit more than this share of its mismatch. Discounting a mere subgroup gains a
+# little too, and then feeds on itself.
+HARM = 0.03
+SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
+
+
+@dataclass(kw_only=True)
+class SplineChoice(Choice):
+    problem: SplineProblem
+    settings: Settings
+    start: np.ndarray  # log heights
+
+
+def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
+    summary, splitter, rows = data.summary, data.splitter, data.summary.paired
+    # Ranks would close the gap that sets a rare group apart.
+    grid = KnotGrid(summary.marginals, spec.is_linear | data.has_rare_group)
+    options = Options.of(spec, grid, data)
+    has_every_row = len(rows.cells) == summary.n_paired_rows
+    if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):
+        grid = grid.over(rows)
+    widths, count, guess = data.table.widths, options.n_components[0], options.first_guess()
+    problem = SplineProblem(
+        grid, widths, count, spec.device, data.plan, spec.is_linear, spec.n_nonzero
+    )
+    if splitter.holds_nothing_out and (len(options.n_components) > 1 or spec.interactions):
+        # A count needs folds.
+        splitter, options = replace(splitter, cv=None), options.held_at(guess)
+    reweighting = Reweighting(widths)
+    if summary.has_gaps:
+        scores = standardised(problem.curves(problem.prior(guess.but(prior="normal"))), rows)
+        reweighting = Reweighting.for_gaps(scores, widths, rows, data.plan)
+    if not (splits := splitter.folds(rows, count + 2)):
+        return _choice(problem, guess, problem.prior(guess), reweighting, options, data)
+
+    search = Search(Folds(problem, rows, reweighting, splits), options, tick)
+    best = search.run(guess)
+    is_suspect = spec.may_discount and any(map(has_discordant_rows, best.embeddings))
+    for _ in range(MAX_SEARCHES if summary.has_gaps or is_suspect else 0):
+        search, reweighted, has_gained = _reweight(search, best, spec.may_discount)
+        best = search.improve(reweighted) if has_gained else reweighted
+        if best is reweighted:
+            break
+
+    folds, settings = search.folds, best.settings if options.leave_a_choice else guess
+    problem, start = folds.problem, best.mean_log_heights
+    if has_every_row and folds.reweighting.typical is not None:
+        grid = problem.grid.over(rows.with_weights(folds.rows.training.weights))
+        problem, start = problem.with_grid(grid, start)
+    if not options.leave_a_choice and options.size[0] == guess.size:
+        start = problem.prior(guess)  # steps are cheap, so callbacks govern the whole descent
+    return replace(
+        _choice(problem, settings, start, folds.reweighting, options, data),
+        cv_results=search.results(spec.hidden_size) if options.leave_a_choice else None,
+        n_real=_count_real(folds, best, spec, splitter.n_classes),
+        held_out=folds.held_out(best),
+        folds=folds.with_curves(best),
+    )
+
+
+def _count_real(folds: Folds, best: Candidate, spec: FitSpec, n_classes: int) -> int:
+    if spec.n_components is None:
+        return folds.problem.n_components * folds.agree(best)
+    if not spec.interactions or n_classes:  # classes are distinct, even if they lie along a curve
+        return spec.n_components
+    return folds.count_components(best.settings, best, spec.n_components).n_components
+
+
+def _choice(
+    problem: SplineProblem,
+    settings: Settings,
+    start: np.ndarray,
+    reweighting: Reweighting,
+    options: Options,
+    data: TrainingSet,
+) -> SplineChoice:
+    """More rows than the sample has reach further into the tails, and afford finer curves."""
+    size = options.size[0] if len(options.size) == 1 else settings.size
+    if len(options.size) > 1 and settings.smoothing < np.inf:
+        growth = (data.summary.n_paired_rows / len(data.summary.sample)) ** SIZE_GROWTH
+        size = max(
+            size, min(round(size * growth), data.plan.most_cheap_units, problem.grid.most_units)
+        )
+    return SplineChoice(
+        n_components=problem.n_components,
+        ridge=settings.shrinkage,
+        reweighting=reweighting,
+        reported=settings.but(size=size).as_parameters(),
+        problem=problem,
+        settings=settings.but(size=size),
+        start=start,
+    )
+
+
+def _reweight(
+    search: Search, best: Candidate, may_discount: bool
+) -> tuple[Search, Candidate, bool]:
+    """Weigh the rows by the fit, for as long as held-out rows gain; and say whether they have.
+
+    An update of the weights is taken unless it loses. Robust ones must clearly gain.
+    """
+    for n_gains in range(MAX_REWEIGHTINGS):
+        folds, least = search.folds, search.folds.problem.plan.least_gain
+        for proposal in _proposals(folds, best, may_discount):
+            is_update = proposal.is_robust == folds.reweighting.is_robust
+            reweighted = Folds(folds.problem, folds.given, proposal, folds.splits)
+            if not (is_update or reweighted.rows.discordant):
+                return search, best, n_gains > 0
+            trial = Search(reweighted, search.options, search.tick)
+            needed = least if is_update else max(least, HARM)
+            latest = trial.challenge(best.settings, best, best, needed / 2)
+            before = reweighted.judge(best.embeddings, best.residue)
+            margin = 1 if is_update else clear_evidence(int((before.influence != 0).sum()))
+            if latest and latest.verdict.beats(before, margin, needed):
+                search, best = trial, latest
+                break
+            if is_update and not (latest and before.beats(latest.verdict)):
+                trial.losses = search.losses | trial.losses
+                search, best = trial, latest or replace(best, verdict=before)
+        else:
+            return search, best, n_gains > 0
+    return search, best, True
+
+
+def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
+    """The present kind of weights from a better fit; then robust ones, if they are not in use."""
+    problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
+    units = problem.basis_covariance(completed, best.settings.size, is_rigid=True)
+    iterate = problem.objective(units, best.settings).at(best.mean_log_heights)
+    curves = standardised(problem.curves(iterate.log_heights), completed)
+    fresh = Reweighting(problem.widths, curves)
+    if present.completion is not None:
+        fresh = Reweighting.for_gaps(curves, problem.widths, folds.given, problem.plan, completed)
+    fresh = fresh.with_components(iterate.solution.whitened_weights(standardised=True), folds.given)
+    if present.curves is not None:
+        yield replace(fresh, is_robust=present.is_robust)
+    if may_discount and not present.is_robust:
+        yield replace(fresh, is_robust=True)

@@ -1,0 +1,1 @@
+"""What is fitted on top of the curves: components, predictions of columns, and an outcome."""

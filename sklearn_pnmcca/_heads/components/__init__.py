@@ -1,0 +1,1 @@
+"""The components that several views share."""

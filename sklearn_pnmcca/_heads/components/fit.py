@@ -1,0 +1,262 @@
+"""From any curves to the projection: standardise and adjust, solve for B, and calibrate."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._curves.curves import Curves, CurveSums, standardised
+from ..._curves.fit import FittedCurves
+from ..._curves.network import Choice
+from ..._curves.reweighting import Reweighting
+from ..._curves.spec import FitSpec
+from ..._data.checks import is_wide
+from ..._data.pairs import mean_over_pairs
+from ..._data.training_set import TrainingSet
+from ..._io.rows import Rows
+from ..._math.cca import LinearCCA, components_held, whiten
+from ..._math.gaussian import FullGaussian, Gaussian
+from ..._math.linalg import leading_axes, sign_of_largest, unit_columns, view_slices
+from ..._math.sparse import sparse_weights
+from ..._math.subspace import Subspace
+from ..._selection.diagnostics import HeldOut
+from ..._utils.runtime import single_threaded
+from .interactions import with_interactions
+from .projection import Projection, view_shares
+
+FILLING_ROUNDS = 8  # of EM, for a network that has left its gaps as they are
+
+
+class Finished(NamedTuple):
+    projection: Projection
+    correlations: np.ndarray  # on the training rows
+    loadings: list[np.ndarray]
+    explained: list[np.ndarray]  # per view and component, in columns
+    sample: Rows  # complete and weighted, as B has seen it
+    discounted: np.ndarray  # the rows on which the views disagree grossly
+    held_out: HeldOut | None
+
+
+def finish(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Finished:
+    curves, choice, training, _ = fitted
+    passes = _Passes(training, choice.reweighting, curves)
+    n_factors = training.plan.n_factors(training.table.n_columns)
+    sums, discounted = passes.sum(partial(CurveSums.of, curves, in_pairs=n_factors is None))
+    curves, covariance = sums.standardise(curves)
+    with single_threaded():
+        weights = _solve(curves, covariance, choice, spec, passes)
+    gaussian: Gaussian
+    if covariance is not None:
+        gaussian = FullGaussian.of(covariance, sums.n_rows)
+    else:
+        subspace = passes.subspace(curves, weights, max(n_factors or 0, 2 * choice.n_components))
+        if spec.n_nonzero is None:
+            weights = subspace.best_weights(choice.n_components, choice.ridge)
+        gaussian = subspace.gaussian(weights, sums.n_rows)
+    weights = weights * ~data.summary.is_constant[:, None]
+    projection = _whitened(curves, list(data.table.widths), gaussian, weights, spec)
+    held_out = None
+    if spec.interactions:
+        with single_threaded():
+            projection, held_out = with_interactions(projection, choice, spec, training)
+    is_as_given = passes.reweighting.curves is None and data.table.weights is None
+    is_exact = training is data and is_as_given and not projection.interactions
+    projection, correlations = _calibrated(projection, data, passes.sample, is_exact)
+    covariances = _covariances(projection, passes.sample)
+    return Finished(
+        projection,
+        correlations,
+        [_loadings(*each) for each in covariances],
+        [_explained(*each) for each in covariances],
+        passes.sample,
+        training.table.row_number(np.array(discounted, dtype=int)),
+        held_out or choice.held_out,
+    )
+
+
+class _Passes:
+    """Sums over all the rows of a table, once they are completed and weighted."""
+
+    def __init__(self, data: TrainingSet, reweighting: Reweighting, curves: Curves) -> None:
+        if data.summary.has_gaps and reweighting.completion is None:
+            rows, completed = data.summary.paired, None
+            scaled = standardised(curves, rows)
+            for _ in range(FILLING_ROUNDS):
+                reweighting = Reweighting.for_gaps(
+                    scaled, data.table.widths, rows, data.plan, completed
+                )
+                completed = reweighting.prepare(rows).training
+        self.data, self.reweighting, self.ends = data, reweighting, curves.ends
+        with single_threaded():
+            self.sample, self.discordant = reweighting.sample(self.ends, data.summary)
+
+    def sum(self, function: Callable[[Rows], Any]) -> tuple[Any, list[int]]:
+        """Of a function that gives a tuple of sums; and the discordant rows."""
+        if self.data.summary.is_whole:
+            return function(self.sample), self.discordant
+        return self.reweighting.sum_over(self.data.table, self.ends, function)
+
+    def subspace(self, curves: Curves, weights: np.ndarray, n_axes: int) -> Subspace:
+        def times(bases: Sequence[np.ndarray]) -> np.ndarray:
+            if self.data.summary.is_whole:
+                return _products(columns, bases)
+            total, weight = self.sum(partial(_block_products, curves, bases))[0]
+            return total / weight
+
+        columns, most = curves.weighted(self.sample), self.data.plan.most_axes
+        views = (columns[:, span] for span in view_slices(self.data.table.widths))
+        return Subspace(times, [leading_axes(view, n_axes, most)[1] for view in views], weights)
+
+
+def _products(columns: np.ndarray, bases: Sequence[np.ndarray]) -> np.ndarray:
+    views = zip(view_slices([len(basis) for basis in bases]), bases, strict=True)
+    return columns.T @ np.hstack([columns[:, span] @ basis for span, basis in views])
+
+
+def _block_products(curves: Curves, bases: Sequence[np.ndarray], rows: Rows) -> tuple:
+    weight = rows.relative_weights.sum()
+    return weight * _products(curves.weighted(rows), bases), weight
+
+
+def _solve(
+    curves: Curves, covariance: np.ndarray | None, choice: Choice, spec: FitSpec, passes: _Passes
+) -> np.ndarray:
+    """B, from the covariance if there is one, and else from the sample."""
+    widths = passes.data.table.widths
+    if covariance is not None and len(covariance) <= len(passes.sample.cells):
+        cca = LinearCCA.from_covariance(covariance, 1.0, widths)
+    else:
+        columns = curves.weighted(passes.sample).T
+        cca = LinearCCA.from_columns(columns, 1.0, widths, choice.n_components, passes.data.plan)
+    dense = cca.solve(choice.n_components, choice.ridge).weights
+    if spec.n_nonzero is None:
+        return dense
+    return sparse_weights(
+        curves.weighted(passes.sample), widths, spec.n_nonzero, dense, choice.ridge
+    )
+
+
+def _whitened(
+    curves: Curves, widths: list[int], gaussian: Gaussian, weights: np.ndarray, spec: FitSpec
+) -> Projection:
+    maps = np.zeros((len(widths), *weights.shape))
+    strengths = np.zeros((len(widths), weights.shape[1]))
+    for view, span in enumerate(view_slices(widths)):
+        gram = weights[span].T @ gaussian.part(span).times(weights[span])
+        held = components_held(gram, len(widths))
+        if spec.n_nonzero is not None:  # whitening would mix the zeros away
+            gram = np.diag(np.diag(gram))
+        maps[view, span], strengths[view] = whiten(weights[span], gram, held)
+    products = np.einsum("acd,bcd->abd", maps, gaussian.times(maps))
+    shares = view_shares(products, (maps**2).sum(axis=1), strengths)
+    return Projection.uncalibrated(curves, widths, gaussian, maps.sum(axis=0), *shares)
+
+
+def _covariances(projection: Projection, sample: Rows) -> list[tuple[np.ndarray, ...]]:
+    """Per view, that of its components with its columns and with each other; the columns' own."""
+    found: list[tuple[np.ndarray, ...]] = []
+    for view, span in enumerate(projection.spans):
+        if projection.interactions:
+            columns = unit_columns(projection.curves.adjusted(sample)[:, span], sample.shares)
+            embedding = unit_columns(projection.embed_views([view], sample), sample.shares)
+            found.append(
+                (embedding.T @ columns, embedding.T @ embedding, np.ones(columns.shape[1]))
+            )
+        else:
+            gaussian, weights = projection.gaussian.part(span), projection.weights[span]
+            cross = gaussian.times(weights).T
+            found.append((cross, cross @ weights, gaussian.diagonal))
+    return found
+
+
+def _loadings(cross: np.ndarray, gram: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(np.outer(gram.diagonal(), variances))
+    return cross / np.where(scale > 0, scale, np.inf)
+
+
+def _explained(cross: np.ndarray, gram: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The columns' variance that each component explains beyond the earlier ones."""
+    gains = np.zeros(len(gram))
+    for k, least in enumerate(1e-12 * gram.diagonal()):
+        if gram[k, k] > least:
+            gains[k], slopes = cross[k] @ cross[k] / gram[k, k], gram[k] / gram[k, k]
+            cross, gram = cross - np.outer(slopes, cross[k]), gram - np.outer(slopes, gram[k])
+    return gains
+
+
+def _calibrated(
+    projection: Projection, data: TrainingSet, sample: Rows, is_exact: bool
+) -> tuple[Projection, np.ndarray]:
+    """With standardised, ordered and signed components; and their correlations.
+
+    `is_exact` says that its covariance is that of the table's rows as they are.
+    """
+    if is_exact:
+        sums = _exact_sums(projection)
+    else:
+        sums = data.table.reduce(partial(_pair_sums, projection), operator.add)
+    count, holds = sums[0].clip(min=1e-300), projection.holds
+    mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
+    scale = np.sqrt(np.where(variance > 0, variance, 1.0))
+    pairwise = (sums[3] / count - mean * mean.swapaxes(0, 1)) / (scale * scale.swapaxes(0, 1))
+    correlations = mean_over_pairs(
+        np.where(holds[i] & holds[j], pairwise[i, j], np.nan)
+        for i, j in combinations(range(len(holds)), 2)
+        if data.summary.census.n_together[i, j] > 2
+    ).clip(-1, 1)
+
+    order = np.argsort(-correlations, kind="stable")
+    if is_wide(data.summary.n_rows_used, data.table.n_columns):
+        order = np.arange(len(order))  # only the regularised order means anything here
+    by_view = np.array([sign_of_largest(_loadings(*a)) for a in _covariances(projection, sample)])
+    signs = by_view[holds.argmax(axis=0), np.arange(len(order))]
+    mean, scale = mean.diagonal().T * signs, scale.diagonal().T
+    parts = {
+        "weights": projection.weights * signs,
+        "view_mean": mean[:-1],
+        "view_scale": scale[:-1],
+        "view_share": projection.view_share,
+        "noise": projection.noise,
+        "consensus_mean": mean[-1],
+        "consensus_scale": scale[-1],
+    }
+    ordered: dict[str, Any] = {name: each.take(order, axis=-1) for name, each in parts.items()}
+    ordered["interactions"] = [
+        each and each.taken(order, signs) for each in projection.interactions
+    ]
+    return replace(projection, **ordered), correlations[order]
+
+
+def _exact_sums(projection: Projection) -> np.ndarray:
+    """What `_pair_sums` would give, as means, without a pass over the rows."""
+    weights, spans = projection.weights, projection.spans
+    maps = np.zeros((len(spans) + 1, *weights.shape))
+    for view, span in enumerate(spans):
+        maps[view, span] = weights[span]
+    maps[-1] = projection.mixture
+    products = np.einsum("ack,bck->abk", maps, projection.gaussian.times(maps))
+    squares = np.broadcast_to(products.diagonal().T[:, None], products.shape)
+    return np.array([np.ones_like(products), np.zeros_like(products), squares, products])
+
+
+def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
+    """Weighted sums of 1, a, a² and ab over the rows that have both embeddings, a and b."""
+    views = np.hsplit(
+        projection.embed_views(range(len(projection.spans)), block), len(projection.spans)
+    )
+    embeddings = np.array([embedding.T for embedding in (*views, projection.consensus(block))])
+    values = embeddings.transpose(1, 0, 2)  # (n_components, n_views + 1, n_rows)
+    present = ~np.isnan(values)
+    values, present = np.where(present, values, 0.0), present.astype(float)
+    counted = (present if block.weights is None else present * block.weights).mT
+    sums = [
+        present @ counted,
+        values @ counted,
+        values**2 @ counted,
+        values @ (values.mT * counted),
+    ]
+    return np.array(sums).transpose(0, 2, 3, 1)

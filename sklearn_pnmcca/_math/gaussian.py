@@ -1,0 +1,287 @@
+"""The one model of undistorted columns, for filling, drawing and residuals: a zero-mean Gaussian.
+
+Its covariance is held whole or, if the columns are many, as low rank plus diagonal.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky
+from sklearn.utils.extmath import randomized_svd
+
+from .._utils.persistence import saved
+from .linalg import distinct_rows
+
+MIN_RIDGE = 1e-9
+EM_STEPS, EM_TOL = 5, 0.02  # the latter of the columns' own variances
+
+
+@saved("FullGaussian")
+class FullGaussian:
+    covariance: np.ndarray
+    ridge: float  # to add before conditioning on it
+
+    @classmethod
+    def of(cls, covariance: np.ndarray, n_rows: float) -> "FullGaussian":
+        return cls(covariance, choose_ridge(covariance, n_rows))
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return np.diag(self.covariance)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        ridge = max(self.ridge, MIN_RIDGE) * np.eye(len(self.covariance))
+        return cholesky((self.covariance + ridge) / (1 + self.ridge))
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return cho_solve((self.root, False), np.eye(len(self.root)))
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.covariance @ weights
+
+    def part(self, columns: np.ndarray | slice) -> "FullGaussian":
+        return FullGaussian(self.covariance[columns][:, columns], self.ridge)
+
+    def with_unit_variances(self, least_ridge: float) -> "FullGaussian":
+        """What ties take from the variance of normal scores becomes each column's own."""
+        covariance = self.covariance + np.diag((1 - self.diagonal).clip(0))
+        return FullGaussian(covariance, max(self.ridge, least_ridge))
+
+    def fill(self, columns: np.ndarray) -> np.ndarray:
+        """A copy with each NaN replaced by its mean given the rest of its row."""
+        return self._conditioned(columns)[0]
+
+    def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """A copy with each NaN drawn given the rest of its row, from standard normal `noise`."""
+        free = noise @ self.root
+        return free + self.fill(columns - free)
+
+    def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of `columns @ weights`, given the cells that were seen."""
+        filled, variances, _ = self._conditioned(columns, weights)
+        return filled @ weights, variances
+
+    def variances(self, missing: np.ndarray) -> np.ndarray:
+        """Each gap's, given the cells that were seen in its row; 0 for those."""
+        return self._conditioned(np.where(missing, np.nan, 0.0), np.eye(missing.shape[1]))[1]
+
+    def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
+        """Those of the columns in `span`, given the cells that were seen outside it."""
+        own, others = np.linalg.inv(self.precision[span, span]), np.delete(self.root, span, axis=1)
+        slopes = np.delete(self.precision[:, span], span, axis=0) @ own
+        zeros = np.where(np.delete(missing, span, axis=1), np.nan, 0.0)
+        return own.diagonal() + FullGaussian(others.T @ others, 0).project(zeros, slopes)[1]
+
+    def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell in standard units, given the other cells seen in its row; and those units."""
+        precisions = self.precision.diagonal()
+        if (missing := np.isnan(columns)).any():
+            columns, lost, _ = self._conditioned(columns, self.precision)
+            precisions = np.where(missing, np.nan, precisions - lost)
+        deviations = precisions**-0.5
+        return columns @ self.precision * deviations, deviations
+
+    def fill_with_spread(
+        self, columns: np.ndarray, shares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Also the conditional covariance, which the means lack, summed by the rows' shares."""
+        filled, _, upper = self._conditioned(columns, shares=shares)
+        return filled, upper + np.triu(upper, 1).T
+
+    def _conditioned(
+        self,
+        columns: np.ndarray,
+        weights: np.ndarray | None = None,
+        shares: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The filled columns, and what `condition` returns."""
+        missing, width = np.isnan(columns), columns.shape[1]
+        weights = np.zeros((width, 0)) if weights is None else weights
+        filled = np.where(missing, 0.0, columns)
+        variances = np.zeros((len(columns), weights.shape[1]))
+        if not len(rows := np.flatnonzero(missing.any(axis=1))):
+            return filled, variances, np.zeros((width, width))
+        from ._cholesky import condition  # numba is slow to import
+
+        gaps, seen = missing[rows], filled[rows]
+        kinds, pulls = distinct_rows(gaps)[1], seen @ self.precision
+        by_kind = np.zeros(0) if shares is None else np.bincount(kinds, shares[rows])
+        arrays = self.precision, gaps, kinds, pulls, weights, by_kind
+        variances[rows], total = condition(
+            *(np.require(each, requirements=["C", "W"]) for each in arrays)
+        )
+        filled[rows] = np.where(gaps, pulls, seen)
+        return filled, variances, total
+
+
+@saved("FactorGaussian")
+class FactorGaussian:
+    """The same methods, at a cost linear in the columns: factors @ factors.T, with a diagonal of 1.
+
+    A fitted model's factors are exact on its components' weights, which is all that `times` is for.
+    """
+
+    factors: np.ndarray  # (n_columns, n_factors)
+    ridge: float  # the least variance that a column keeps for itself
+
+    @classmethod
+    def of(cls, factors: np.ndarray, n_rows: float) -> "FactorGaussian":
+        return cls(factors, min(factors.shape[1] / n_rows, 1))
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return np.ones(len(self.factors))
+
+    @cached_property
+    def own_variances(self) -> np.ndarray:
+        return (1 - (self.factors**2).sum(axis=1)).clip(min=self.ridge)
+
+    @cached_property
+    def _pulls(self) -> np.ndarray:
+        return self.factors / self.own_variances[:, None]
+
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        return np.eye(self.factors.shape[1]) + self.factors.T @ self._pulls
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.factors @ (self.factors.T @ weights)
+
+    def part(self, columns: np.ndarray | slice) -> "FactorGaussian":
+        return FactorGaussian(self.factors[columns], self.ridge)
+
+    def with_unit_variances(self, least_ridge: float) -> "FactorGaussian":
+        return FactorGaussian(self.factors, max(self.ridge, least_ridge))
+
+    def fill(self, columns: np.ndarray) -> np.ndarray:
+        filled = np.nan_to_num(columns)
+        for rows, gaps, spread in self._posteriors(np.isnan(columns)):
+            filled[np.ix_(rows, gaps)] = filled[rows] @ self._pulls @ spread @ self.factors[gaps].T
+        return filled
+
+    def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        # The factors borrow the noise of a few of the many columns.
+        free = (
+            noise * np.sqrt(self.own_variances) + noise[:, : len(self._precision)] @ self.factors.T
+        )
+        return free + self.fill(columns - free)
+
+    def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        variances = np.zeros((len(columns), weights.shape[1]))
+        for rows, gaps, spread in self._posteriors(np.isnan(columns)):
+            common = self.factors[gaps].T @ weights[gaps]
+            own = self.own_variances[gaps] @ weights[gaps] ** 2
+            variances[rows] = own + (common * (spread @ common)).sum(axis=0)
+        return self.fill(columns) @ weights, variances
+
+    def variances(self, missing: np.ndarray) -> np.ndarray:
+        variances = np.zeros(missing.shape)
+        for rows, gaps, spread in self._posteriors(missing):
+            common = (self.factors[gaps] @ spread * self.factors[gaps]).sum(axis=1)
+            variances[np.ix_(rows, gaps)] = self.own_variances[gaps] + common
+        return variances
+
+    def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
+        missing = missing.copy()
+        missing[:, span] = True
+        return self.variances(missing)[:, span]
+
+    def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (pulls, deviations), filled = np.empty((2, *columns.shape)), np.nan_to_num(columns)
+        whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
+        complete = whole_rows, None, np.linalg.inv(self._precision)
+        for rows, _, spread in chain([complete], self._posteriors(np.isnan(columns))):
+            explained = self._pulls @ spread
+            precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
+            common = filled[rows] @ explained @ self._pulls.T
+            pulls[rows] = columns[rows] / self.own_variances - common
+            deviations[rows] = np.abs(precisions) ** -0.5  # a gap's may be negative
+        return pulls * deviations, deviations
+
+    def _posteriors(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Per pattern of gaps: its rows, its gaps, and the factors' covariance given the rest."""
+        gappy = np.flatnonzero(missing.any(axis=1))
+        first, kinds = distinct_rows(missing[gappy])
+        for kind, row in enumerate(gappy[first]):
+            gaps = np.flatnonzero(missing[row])
+            precision = self._precision - self.factors[gaps].T @ self._pulls[gaps]
+            yield gappy[kinds == kind], gaps, np.linalg.inv(precision)
+
+
+Gaussian = FullGaussian | FactorGaussian
+
+
+def fit_gaussian(
+    columns: np.ndarray,
+    shares: np.ndarray,
+    n_factors: int | None,
+    completed: np.ndarray | None = None,
+) -> tuple[np.ndarray, Gaussian]:
+    """The mean of roughly standardised columns with gaps, and their model about it.
+
+    EM starts from any earlier guess at the `completed` columns, scaled by their rows' shares.
+    """
+    (n_rows, n_columns), own = columns.shape, np.zeros(columns.shape[1])
+    if n_factors is None:
+        if completed is None:  # gaps at 0 shrink the products, but keep them definite
+            completed = np.nan_to_num(columns) * np.sqrt(shares)[:, None]
+            own = (completed**2).sum(axis=0) * (1 / (shares @ ~np.isnan(columns)).clip(1e-9) - 1)
+        guess = completed.T @ completed + np.diag(own)
+        ridge = choose_ridge(guess, n_rows) if np.isnan(columns).any() else 0.0
+        mean, covariance = estimate_by_em(columns, ridge, guess, EM_STEPS, shares, EM_TOL)
+        return mean, FullGaussian.of(covariance, n_rows)
+    # Gaps at 0 shrink the factors by their share of the column, which is then undone.
+    seen, filled = shares @ ~np.isnan(columns), np.nan_to_num(columns)
+    weighted = np.sqrt(shares)[:, None] * filled
+    _, sizes, axes = randomized_svd(weighted, min(n_factors, n_rows), random_state=0)
+    factors = (axes.T * sizes) / np.sqrt(seen).clip(min=1e-6)[:, None]
+    return np.zeros(n_columns), FactorGaussian.of(factors, n_rows)
+
+
+def estimate_by_em(
+    columns: np.ndarray,
+    ridge: float,
+    start: np.ndarray | None = None,
+    max_iter: int = 30,
+    weights: np.ndarray | None = None,
+    tol: float = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of roughly standardised columns with gaps, by EM."""
+    seen = ~np.isnan(columns).all(axis=1)
+    columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
+    shares = weights / weights.sum()
+    mean = np.zeros(columns.shape[1])
+    covariance = np.eye(len(mean)) if start is None else start
+    has_gaps = np.isnan(columns).any()
+    for _ in range(max_iter):
+        least = 1e-6
+        filled, spread = columns - mean, np.zeros(())
+        if has_gaps:
+            model = FullGaussian(covariance, ridge)
+            filled, spread = model.fill_with_spread(filled, shares)
+            least = max(tol / model.precision.diagonal().max(), least)
+        shift = shares @ filled
+        filled = (filled - shift) * np.sqrt(shares)[:, None]
+        previous, covariance = covariance, filled.T @ filled + spread
+        mean = mean + shift
+        if not has_gaps or np.sqrt(np.mean((covariance - previous) ** 2)) < least:
+            break
+    return mean, covariance
+
+
+def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
+    """The ridge for regressing a standardised column on the others.
+
+    It is columns per row times the residual variance, so it vanishes where the columns
+    determine one another and grows where they outnumber the rows.
+    """
+    ridge = columns_per_row = len(covariance) / n_rows
+    if columns_per_row < 1:
+        spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
+        for _ in range(20):
+            ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)
+    return max(float(ridge), MIN_RIDGE)

@@ -1,0 +1,85 @@
+"""Weights on a few columns per view, for curves that are fixed: alternating hard thresholding."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from .cca import JITTER
+from .linalg import largest_products, principal_axes, view_slices
+
+N_SCREENED = 4  # starts from single columns, beside the one from the dense weights
+MAX_SWEEPS = 50
+
+
+def sparse_weights(
+    columns: np.ndarray,
+    widths: Sequence[int],
+    counts: Sequence[int],
+    dense: np.ndarray,
+    ridge: float,
+) -> np.ndarray:
+    """One component after another, each aimed at what the earlier ones have left.
+
+    `columns` are those of `Curves.weighted`. The problem has many local optima, and noise
+    can hide a few columns from the `dense` weights, so single columns are tried as starts too.
+    """
+    spans, weights = view_slices(widths), np.zeros_like(dense)
+    views = [
+        _View(columns[:, s], count, ridge + JITTER) for s, count in zip(spans, counts, strict=True)
+    ]
+    earlier = np.empty((len(columns), 0))  # orthonormal
+    for component in range(dense.shape[1]):
+        rest = columns - earlier @ (earlier.T @ columns)
+        starts = [rest @ dense[:, component], *rest[:, _most_correlated(rest, spans)].T]
+        _, parts = max((_alternate(views, start, earlier) for start in starts), key=lambda x: x[0])
+        weights[:, component] = np.concatenate(parts)
+        found = [view.columns @ part for view, part in zip(views, parts, strict=True)]
+        earlier = principal_axes(np.column_stack([earlier, *found]))[0]
+    return weights
+
+
+class _View:
+    def __init__(self, columns: np.ndarray, count: int, ridge: float) -> None:
+        self.columns, self.count, self.ridge = columns, count, ridge
+        self._all_axes = principal_axes(columns) if count == columns.shape[1] else None
+
+    def regress(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """A step of hard thresholding pursuit: choose the columns, then solve on them."""
+        pull = weights + (target - self.columns @ weights) @ self.columns
+        chosen = np.sort(np.argsort(-np.abs(pull), kind="stable")[: self.count])
+        scores, squares, axes = self._all_axes or principal_axes(self.columns[:, chosen])
+        weights = np.zeros_like(weights)
+        weights[chosen] = axes @ (target @ scores * np.sqrt(squares) / (squares + self.ridge))
+        return weights
+
+
+def _alternate(
+    views: Sequence[_View], start: np.ndarray, earlier: np.ndarray
+) -> tuple[float, list[np.ndarray]]:
+    """The best agreement that is met, as the ridge counts it, and each view's weights there."""
+    weights = [np.zeros(view.columns.shape[1]) for view in views]
+    embeddings, best, previous = np.tile(start, (len(views), 1)), (-np.inf, weights), np.inf
+    for _ in range(MAX_SWEEPS):
+        unit = []
+        for i, view in enumerate(views):
+            target = embeddings.sum(axis=0) - embeddings[i]
+            weights[i] = view.regress(target / (np.linalg.norm(target) or 1), weights[i])
+            embedding = view.columns @ weights[i]
+            size = np.sqrt(embedding @ embedding + view.ridge * weights[i] @ weights[i]) or 1
+            embeddings[i] = (embedding - earlier @ (embedding @ earlier)) / size
+            unit.append(weights[i] / size)
+        agreement = sum(first @ second for first, second in combinations(embeddings, 2))
+        best = max(best, (agreement, unit), key=lambda each: each[0])
+        if abs(agreement - previous) < 1e-9:
+            break
+        previous = agreement
+    return best
+
+
+def _most_correlated(columns: np.ndarray, spans: Sequence[slice]) -> np.ndarray:
+    """The columns that correlate most with some column of a later view."""
+    peaks = np.zeros(columns.shape[1])
+    for span in spans[:-1]:
+        peaks[span] = largest_products(columns[:, span].T, columns[:, span.stop :].T)
+    return np.argsort(-peaks, kind="stable")[:N_SCREENED]

@@ -1,0 +1,78 @@
+"""The best B for a table whose covariance is too large to form, in a few passes over it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.linalg import block_diag, orth
+
+from .cca import LinearCCA
+from .gaussian import FactorGaussian
+from .linalg import range_of, view_slices
+
+MAX_PASSES, LEAST_GAIN = 20, 1e-3
+
+Times = Callable[[Sequence[np.ndarray]], np.ndarray]  # the covariance times a basis per view
+
+
+class Subspace:
+    """An orthonormal basis per view, and the columns' covariance times each, which is never formed.
+
+    It starts from the sample's solution and leading principal axes, and grows by the residuals
+    (Davidson's method).
+    """
+
+    def __init__(self, times: Times, axes: Sequence[np.ndarray], weights: np.ndarray) -> None:
+        self.times, self.spans = times, view_slices([len(each) for each in axes])
+        self.axes = axes
+        self.bases = self._with(weights)
+        self.images = self._split(times(self.bases), self.bases)
+
+    def best_weights(self, n_components: int, shrinkage: float) -> np.ndarray:
+        loss = np.inf
+        for _ in range(MAX_PASSES):
+            bases, images = block_diag(*self.bases), np.hstack(self.images)
+            sizes = [basis.shape[1] for basis in self.bases]
+            cca = LinearCCA(bases.T @ images, sizes, np.ones(bases.shape[1]))
+            solution = cca.solve(n_components, shrinkage)
+            weights, eigenvalues = bases @ solution.weights, solution.eigenvalues
+            previous, loss = loss, np.log(eigenvalues).sum()
+            if previous - loss < LEAST_GAIN:
+                break
+            self._extend(self._residuals(weights, eigenvalues, shrinkage))
+        return weights
+
+    def gaussian(self, weights: np.ndarray, n_rows: float) -> FactorGaussian:
+        """Nyström's approximation, which is exact on the principal axes and on the weights."""
+        kept = self._with(weights)
+        images = np.hstack(self._images_of(kept))
+        variances, axes = range_of(block_diag(*kept).T @ images)
+        return FactorGaussian.of(images @ (axes / np.sqrt(variances)), n_rows)
+
+    def _with(self, weights: np.ndarray) -> list[np.ndarray]:
+        views = zip(self.axes, self.spans, strict=True)
+        return [orth(np.hstack([axes, weights[span]])) for axes, span in views]
+
+    def _images_of(self, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        views = zip(self.images, self.bases, parts, strict=True)
+        return [image @ (basis.T @ part) for image, basis, part in views]
+
+    def _residuals(
+        self, weights: np.ndarray, eigenvalues: np.ndarray, shrinkage: float
+    ) -> list[np.ndarray]:
+        images = self._images_of([weights[span] for span in self.spans])
+        total, agreement = np.sum(images, axis=0), len(images) - 1 - eigenvalues
+        return [
+            total[span] - own[span] - agreement * (own[span] + shrinkage * weights[span])
+            for span, own in zip(self.spans, images, strict=True)
+        ]
+
+    def _extend(self, directions: Sequence[np.ndarray]) -> None:
+        pairs = zip(self.bases, directions, strict=True)
+        new = [np.linalg.qr(np.hstack(pair)).Q[:, pair[0].shape[1] :] for pair in pairs]
+        self.bases = list(map(np.hstack, zip(self.bases, new, strict=True)))
+        images = self._split(self.times(new), new)
+        self.images = list(map(np.hstack, zip(self.images, images, strict=True)))
+
+    @staticmethod
+    def _split(images: np.ndarray, bases: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [images[:, span] for span in view_slices([basis.shape[1] for basis in bases])]

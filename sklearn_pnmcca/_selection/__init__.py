@@ -1,0 +1,1 @@
+"""Comparing models, and counting components, on held-out rows."""

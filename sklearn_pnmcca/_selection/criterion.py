@@ -1,0 +1,93 @@
+"""The one criterion for every automatic choice: how well held-out rows match across views.
+
+For each pair of views it is
+
+    log(mean rank of a row's partner among strangers) + SHARPNESS * Σ_k log(error_k),
+
+where error_k is the squared mean distance between partners on component k, over the variance that
+both views confirm: the mean of the smaller of their squares. A curve that flattens most rows, or a
+component that repeats another, does not lower the ranks. The second term sees what they cannot: a
+rare group, and the better of two fits in which every partner is the nearest.
+
+With covariates, `uneven_spread` is added. Where they do not act additively on the curves, they stay
+in the columns' spread. That would make partners match too, and so reward the worst adjustment.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from .._data.covariates import Adjustment
+from .._io.rows import Rows
+from .comparison import Verdict
+from .matching import N_STRANGERS, partner_ranks
+
+SHARPNESS = 0.1  # at 0.3, real tables match worse
+MOST_PAIRS = 15
+
+
+def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:
+    """Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
+
+    `weights` and `units` run over the rows of all folds.
+    """
+    loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
+    for first, second in _pairs(len(folds[0])):
+        masks = [_comparable(fold[first], fold[second]) for fold in folds]
+        pairs = [
+            (fold[first].compress(mask, 1), fold[second].compress(mask, 1))
+            for fold, mask in zip(folds, masks, strict=True)
+            if mask.any()
+        ]
+        if pairs:
+            rows = np.concatenate(masks)
+            weight = weights[rows].sum()
+            pair_loss, pair_influence = _judge_pair(pairs, weights[rows] / weight)
+            loss, total = loss + weight * pair_loss, total + weight
+            influence[rows] += weights[rows] * pair_influence
+    total = total or 1.0
+    return Verdict(loss / total, np.bincount(units, influence) / total)
+
+
+def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
+    """Minus the mean log of the share of the adjusted columns' sizes that covariates leave."""
+    centred = np.nan_to_num(Adjustment(rows._replace(basis=None)).residuals(np.abs(columns)))
+    explained = Adjustment(rows).fitted(centred)
+    shares = rows.shares @ explained**2 / (rows.shares @ centred**2 + 1e-12)
+    return -float(np.log(1 - shares + 1e-6).mean())
+
+
+def _pairs(n_views: int) -> list[tuple[int, int]]:
+    """All, of a few views; and of many, each with the next, which keeps the cost linear."""
+    pairs = combinations(range(n_views), 2)
+    by_step = sorted(pairs, key=lambda pair: min(pair[1] - pair[0], n_views + pair[0] - pair[1]))
+    return by_step[: max(n_views, MOST_PAIRS)]
+
+
+def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    both = ~np.isnan(first[0] + second[0])
+    return both & (both.sum() > 1)
+
+
+def _between_neighbours(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each row's mean distance from the rows on either side of its partner."""
+    ring = np.concatenate([second[:, -1:], second, second[:, :1]], axis=1)
+    return (np.abs(first - ring[:, :-2]) + np.abs(first - ring[:, 2:])) / 2
+
+
+def _judge_pair(
+    folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
+) -> tuple[float, np.ndarray]:
+    tiny = 1e-12
+    partners = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
+    strangers = np.hstack([_between_neighbours(a, b) for a, b in folds]) + tiny
+    # Each component counts by its reliability, r / (1 - r²), as most rows show it.
+    typical = (partners @ shares / (strangers @ shares)).clip(max=1 - tiny)[:, None] ** 2
+    scale = np.sqrt((1 - typical) / typical / (2 - typical))
+    ranks = np.concatenate([partner_ranks(a * scale, b * scale) for a, b in folds])
+    ranks += 0.5 / N_STRANGERS  # the least that so few strangers can show
+    confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
+    rank, errors = ranks @ shares, (partners @ shares) ** 2 / confirmed
+    held = confirmed > 2 * tiny  # a narrow view is 0 in the others
+    return np.log(rank) + SHARPNESS * np.log(errors[held]).sum(), ranks / rank - 1

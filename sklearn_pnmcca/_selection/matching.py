@@ -1,0 +1,39 @@
+"""How well rows find their partners in another view, at a cost linear in the rows."""
+
+import numpy as np
+
+from .._utils.runtime import compiled
+
+N_STRANGERS = 128  # a fixed number keeps the cost linear
+
+
+@compiled
+def partner_ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Per row, the share of the strangers around it that lie nearer than its partner.
+
+    The embeddings are (n_components, n_rows), with the rows in random order. A tie counts half.
+    """
+    n_components, n_rows = first.shape
+    n_strangers = min(N_STRANGERS, n_rows - 1)
+    own, distances, nearer = np.zeros(n_rows), np.empty(n_rows), np.zeros(n_rows)
+    for k in range(n_components):
+        for row in range(n_rows):
+            own[row] += (first[k, row] - second[k, row]) ** 2
+    for number in range(n_strangers):
+        shift = n_rows - 1 - number // 2 if number % 2 else 1 + number // 2
+        for start, stop, offset in (
+            (0, n_rows - shift, shift),
+            (n_rows - shift, n_rows, shift - n_rows),
+        ):
+            here, there = slice(start, stop), slice(start + offset, stop + offset)
+            squares = distances[: stop - start]
+            squares[:] = 0
+            for k in range(n_components):
+                a, b = first[k, here], second[k, there]
+                for i in range(len(squares)):
+                    squares[i] += (a[i] - b[i]) ** 2
+            for side in here, there:
+                counts, partner = nearer[side], own[side]
+                for i in range(len(squares)):
+                    counts[i] += 0.5 * (squares[i] < partner[i]) + 0.5 * (squares[i] <= partner[i])
+    return nearer / (2 * n_strangers)

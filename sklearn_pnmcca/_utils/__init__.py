@@ -1,0 +1,1 @@
+"""What every layer may use: saved state, size limits, threads and warnings."""
