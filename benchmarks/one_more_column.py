@@ -8,7 +8,7 @@ from _common import show, timed
 
 from sklearn_pnmcca import PostNonlinearCCA
 
-# Rows, the views' widths, mostly just before a switch of `_plan.py`, and the share of gaps.
+# Rows, the views' widths, mostly just before a switch of `plan.py`, and the share of gaps.
 CASES = [
     (1000, [12, 13], 0),
     (1000, [20, 20], 0),

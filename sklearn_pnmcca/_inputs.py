@@ -27,15 +27,16 @@ from ._data.reader import Reader
 from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
 from ._data.training_set import TrainingSet
-from ._io.alignment import check_indexes_match
+from ._io.alignment import check_indexes_match, is_renumbered
 from ._io.containers import as_columns, header, is_lazy_frame, is_xarray
 from ._io.frames import labelled
 from ._io.reading import read_table
 from ._io.rows import read_groups, read_weights
 from ._io.schema import Schema, describe_mismatch
 from ._io.table import Table
+from ._migrations import migrate
 from ._model import FittedModel
-from ._utils.persistence import migrate, with_format_version
+from ._utils.persistence import with_format_version
 from ._utils.plan import Plan
 
 BOTH_FORMS = (
@@ -75,9 +76,6 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _fit(self, spec: Any, data: TrainingSet) -> None:
         """Set `_model` and the fitted attributes."""
 
-    def _complete(self) -> None:
-        """Whatever a refit in the bootstrap can do without."""
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn what the views share.
 
@@ -103,7 +101,6 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         self._validate_params()
         draft = self._draft()
         draft._fit(*draft._prepare(X, y, sample_weight, groups))
-        draft._complete()
         self.__dict__ = draft.__dict__
         return self
 
@@ -112,34 +109,20 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         schema, table, splitter = self._read_training_table(X, y, sample_weight, groups)
         plan = Plan(table.n_rows, table.n_columns, tuple(filter(None, schema.n_levels)))
         spec = self._specify(schema, as_columns(X, "X"), plan)
-        data = self._summarised(
-            schema, table, splitter, plan, self.block_size, self._fewest_components
-        )
-        self.views_, self.n_samples_used_ = schema.views, data.summary.n_rows_used
-        self.block_size_ = 1 if splitter.is_given else data.summary.block_size
-        return spec, data
-
-    def _summarised(
-        self,
-        schema: Schema,
-        table: Table,
-        splitter: Splitter,
-        plan: Plan,
-        block_size: int | str,
-        n_components: int,
-    ) -> TrainingSet:
-        summary = summarise_table(table, plan.n_sampled, self.outliers == "keep", block_size)
-        cleaning = self._learn_cleaning(schema, table, summary, plan, n_components)
-        return TrainingSet(
+        summary = summarise_table(table, plan.n_sampled, self.outliers == "keep", self.block_size)
+        cleaning = self._learn_cleaning(schema, table, summary, plan, self._fewest_components)
+        self.views_, self.n_samples_used_ = schema.views, summary.n_rows_used
+        self.block_size_ = 1 if splitter.is_given else summary.block_size
+        return spec, TrainingSet(
             Reader(schema, cleaning, table.allow_nan),
             table.cleaned(cleaning.in_training),
             summary,
-            replace(splitter, block_size=summary.block_size, n_classes=schema.n_classes),
+            replace(splitter, block_size=summary.block_size),
             replace(plan, n_effects=count_effects(cleaning.terms)),
         )
 
-    def _schema_of(self, X: Any, y: Any) -> tuple[Schema, Any]:
-        """Of X as `as_columns` gives it; and y as it is then read."""
+    def _schema_of(self, X: Any, y: Any) -> Schema:
+        """Of X as `as_columns` gives it."""
         try:
             validate_data(self, header(X), y, skip_check_array=True)
         except ValueError as error:
@@ -147,21 +130,33 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
                 raise ValueError(f"{error} {BOTH_FORMS}") from error
             raise
         second = as_columns(y, "y", allow_1d=True) if self.views is None else None
-        return Schema.of(self.views, X, second, self.covariates), y
+        return Schema.of(self.views, X, second, self.covariates)
 
     def _read_training_table(
         self, X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> tuple[Schema, Table, Splitter]:
         columns = as_columns(X, "X", min_rows=2)
-        schema, y = self._schema_of(columns, y)
+        schema = self._schema_of(columns, y)
         table = read_table(schema, columns, y, allow_nan=get_tags(self).input_tags.allow_nan)
-        names = ["X", "sample_weight", "groups"]
-        check_indexes_match([X, sample_weight, groups], names, together=False)
-        n_rows, labels = table.n_rows, y if schema.n_classes or not schema.y_is_view else None
-        groups = read_groups(groups, n_rows)
-        table = replace(table, units=groups).weighted(read_weights(sample_weight, n_rows))
+        groups = read_groups(self._paired(X, groups, "groups"), table.n_rows)
+        weights = read_weights(self._paired(X, sample_weight, "sample_weight"), table.n_rows)
+        labels, given = None if schema.y_is_view else y, None if table.is_lazy else X
+        splitter = Splitter(self.cv, table.n_rows, groups, labels, X=given)
+        table, splitter = self._weighted(replace(table, units=groups), splitter, y, weights)
         check_shape(table, self._fewest_components)
-        return schema, table, Splitter(self.cv, n_rows, groups, labels, table.row_numbers)
+        return schema, table, replace(splitter, row_numbers=table.row_numbers)
+
+    def _paired(self, X: Any, other: Any, name: str) -> Any:
+        """Return what comes with the rows of X, unless its labels say that it has other rows."""
+        if not is_renumbered(X, other):
+            check_indexes_match([X, other], ["X", name], together=False)
+        return other
+
+    def _weighted(
+        self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
+    ) -> tuple[Table, Splitter]:
+        """Give the table its weights. A classifier or a regressor puts its outcome beside them."""
+        return table.weighted(weights), splitter
 
     def _learn_cleaning(
         self, schema: Schema, table: Table, summary: DataSummary, plan: Plan, n_components: int
@@ -191,7 +186,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     @property
     def categories_(self) -> dict[str, list[str]]:
         check_is_fitted(self)
-        views = enumerate(self._schema.views[: -1 if self._schema.n_classes else None])
+        views = enumerate(self._schema.views)
         named = (zip(self._schema.own_names(view), own, strict=True) for view, own in views)
         return {name: list(a) for name, at in chain(*named) if (a := self._schema.levels_at(at))}
 
@@ -250,13 +245,19 @@ def fitted_model(estimator: TableEstimator) -> Any:
 class Refits:
     """Fits of one estimator to the same table under other weights. It is read and cleaned once."""
 
-    def __init__(self, template: TableEstimator, X: Any, y: Any, weights: Any, groups: Any) -> None:
+    def __init__(
+        self, template: TableEstimator, X: Any, y: Any, weights: Any, groups: Any, **settled: Any
+    ) -> None:
+        """`settled` are fields of the estimator's spec that every refit is to have."""
         self.X, self.data = as_columns(X, "X"), template._prepare(X, y, weights, groups)[1]
-        self.template = template
+        self.template, self.settled = template, settled
 
-    def fit(self, weights: np.ndarray, **params: Any) -> Any:
-        draft, data = self.template._draft().set_params(**params), self.data
-        table = data.table.weighted(weights[data.table.row_number(slice(None))])
+    def fit(self, counts: np.ndarray, **params: Any) -> Any:
+        """Fit with each row's weight multiplied by its count."""
+        draft, data, table = self.template._draft().set_params(**params), self.data, self.data.table
+        given = 1.0 if table.weights is None else table.weights
+        table = table.weighted(given * counts[table.row_number(slice(None))])
         spec = draft._specify(data.reader.schema, self.X, data.plan)
+        spec = replace(spec, **self.settled) if self.settled else spec
         draft._fit(spec, data.part(table, draft._fewest_components))
         return draft

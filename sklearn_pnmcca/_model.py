@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -45,7 +45,11 @@ class FittedModel(Generic[E]):
         """What `transform` makes of a block."""
         return self.shared
 
+    def load_apart(self, X: Any, y: Any) -> Rows:
+        """Return new rows as one block, whose covariates have knots and levels of their own."""
+        return self.reader.load_apart(X, y)
+
     def embed_apart(self, rows: Rows) -> list[np.ndarray]:
-        """Each view's embedding of the rows that `Reader.load_apart` gives."""
+        """Each view's embedding of the rows that `load_apart` gives."""
         n_views = len(self.reader.schema.views)
         return np.hsplit(self.projection.embed_views(range(n_views), rows), n_views)

@@ -21,6 +21,7 @@ LAYERS = [
     ["_selection"],
     ["metrics", "datasets", "_model", "_curves"],
     ["_heads"],
+    ["_migrations"],
     ["_inputs"],
     ["_base"],
     ["_pnmcca", "_gradkcca"],

@@ -15,9 +15,11 @@ from sklearn.metrics import r2_score
 
 from sklearn_pnmcca._utils import persistence as _persistence
 from sklearn_pnmcca.datasets import make_post_nonlinear
-from sklearn_pnmcca.inspection import column_residuals
+from sklearn_pnmcca.inspection import column_contributions, column_residuals, loadings_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+PREDICTIONS = "predict_view", "predict_interval", "impute"
+ORDINARY_ROW = 6  # of those in the fixtures: complete, and within the training range
 
 
 def through_joblib(model):
@@ -57,10 +59,12 @@ def test_every_format_still_opens(version):
             found = getattr(model, method)(*arguments)
             if version == 1 and method in ("predict_view", "inverse_transform"):
                 continue  # its predictor is refitted, and has a test of its own
-            if version == 2 and method == "predict_view":
-                # A filled gap now goes through the curve and back, which a ReLU does only roughly.
-                assert_allclose(found[:3], expected[:3], rtol=0.05)
-                found, expected = found[3:], expected[3:]
+            if version < 4 and (method in PREDICTIONS or hasattr(model, "get_support")):
+                # Rows with gaps, or past the training range, are predicted by today's rules.
+                assert np.isfinite(found).all()
+                found, expected = (np.array(each) for each in (found, expected))
+                axis = int(method == "predict_interval")
+                found, expected = found.take(ORDINARY_ROW, axis), expected.take(ORDINARY_ROW, axis)
             assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
         if hasattr(type(model), "module_"):
             assert model.history_[:, "train_loss"] == model.loss_curve_
@@ -110,3 +114,23 @@ def test_format_2_with_covariates_categories_and_the_joint_embedding():
     assert_allclose(model.transform(X), saved["embedding"], atol=1e-9)
     assert_allclose(model.predict_view(X, "lab"), saved["predicted"], rtol=1e-5)
     assert_allclose(model.inverse_transform(saved["embedding"])[:, :6], saved["back"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("number", range(3), ids=["classifier", "regressor", "CCA"])
+def test_format_3_with_covariates_categories_and_a_signature(number):
+    """Saved by 0.3.0, with its answers for complete rows within the training range."""
+    saved = fixture_of("3_study")[number]
+    X = pd.DataFrame(saved["rows"])
+    for model in saved["model"], through_skops(saved["model"]):
+        for method, expected in saved["results"].items():
+            view = [1] if hasattr(model, "predict_view") and method != "transform" else []
+            found = np.array(getattr(model, method)(X, *view))
+            if found.dtype == float:
+                assert_allclose(found, expected, atol=1e-9)
+            else:
+                assert_array_equal(found, expected)
+        assert np.isfinite(column_residuals(model, X)).any()
+        if hasattr(model, "get_support"):
+            answer = getattr(model, "decision_function", model.predict)(X)
+            assert_allclose(column_contributions(model, X).sum(axis=1), answer, atol=1e-8)
+            assert len(loadings_table(model)["column"])

@@ -129,8 +129,10 @@ def test_a_batch_is_no_signature_and_predicts_nothing(kind):
     model = kind(n_nonzero=1, covariates=["batch"]).fit(X.assign(batch=batch.astype(str)), y)
     assert_array_equal(model.get_support(indices=True), [0, 4])
     predict = getattr(model, "predict_proba", model.predict)
-    by_batch = pd.DataFrame(predict(X.assign(batch=batch.astype(str)))).groupby(batch).mean()
-    assert_allclose(by_batch.iloc[0], by_batch.iloc[1], atol=0.06)
+    # Rows with the same outcome get the same prediction in either batch.
+    predicted = pd.DataFrame(predict(X.assign(batch=batch.astype(str))))
+    by_batch = predicted.groupby([batch, y]).mean()
+    assert_allclose(by_batch.loc[0], by_batch.loc[1], atol=0.06)
 
 
 def test_classes_that_only_an_interaction_with_a_category_parts():
@@ -302,7 +304,7 @@ def test_a_row_or_a_view_with_no_value(table):
     assert_allclose(
         np.ravel(found), [y.mean(), *np.quantile(y, [0.25, 0.75])], atol=0.1 * y.std()
     )  # quantiles lie on a broken line
-    with pytest.raises(ValueError, match="view 'view1' is constant or missing"):
+    with pytest.raises(ValueError, match="view 1 is constant or missing"):
         model.fit(X * [1, 1, np.nan, np.nan], y)
 
 

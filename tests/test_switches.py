@@ -1,10 +1,11 @@
-"""One table on both sides of every switch in `_plan.py`."""
+"""One table on both sides of every switch in `_utils/plan.py`."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from sklearn_pnmcca import PostNonlinearCCA, _plan
+from sklearn_pnmcca import PostNonlinearCCA
+from sklearn_pnmcca._utils import plan as _plan
 from sklearn_pnmcca.metrics import subspace_distance
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

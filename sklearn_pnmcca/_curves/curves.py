@@ -33,6 +33,10 @@ class Curves(ABC):
     def rescaled(self, shift: np.ndarray, gain: np.ndarray) -> Self:
         """(f - shift) * gain"""
 
+    @abstractmethod
+    def take(self, columns: np.ndarray) -> Self:
+        """Return the curves of some columns."""
+
     def effect(self, rows: Rows) -> np.ndarray | float:
         return 0.0 if rows.basis is None else rows.basis @ self.effects
 

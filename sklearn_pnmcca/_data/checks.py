@@ -13,6 +13,8 @@ from .summary import CELLS_NAMED, Cells, DataSummary
 
 def check_shape(table: Table, n_components: int) -> None:
     """The checks that need no cell of the table."""
+    if table.outcome is not None:
+        return _check_row_count(table.n_rows, 1, "The table has")
     second = int(np.argsort(table.widths, stable=True)[-2])
     if n_components > (width := table.widths[second]):
         raise ValueError(
@@ -24,6 +26,14 @@ def check_shape(table: Table, n_components: int) -> None:
 
 def check_summary(table: Table, summary: DataSummary, n_components: int) -> None:
     together, labels = summary.census.n_together, table.view_labels
+    if table.outcome is not None:  # then the views need not agree, or even meet
+        for label, span in zip(labels, view_slices(table.widths), strict=True):
+            if summary.is_constant[span].all():
+                raise ValueError(
+                    f"Every column of {label} is constant or missing. Drop that view, or check "
+                    "that `views` selects the right columns."
+                )
+        return
     for view, span in enumerate(view_slices(table.widths)):
         if summary.is_scant[span].all():
             raise ValueError(

@@ -33,6 +33,10 @@ class Cleaning:
     def screens(self) -> bool:
         return self.screen is not None and bool(self.screen.models)
 
+    def take(self, is_kept: np.ndarray) -> "Cleaning":
+        screen = self.screen and self.screen.take(is_kept)
+        return Cleaning(self.bounds[:, is_kept], screen, self.terms, self.constants.take(is_kept))
+
     def of_cells(self, block: Rows) -> Rows:
         return self.constants.applied(mask_outliers(self.bounds, block))
 

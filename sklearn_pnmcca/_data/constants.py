@@ -10,7 +10,7 @@ from .._io.rows import Rows
 from .._io.table import Table
 from .._utils.persistence import saved
 from .marginals import Marginal
-from .outliers import HANDFUL, marks_a_class
+from .outliers import HANDFUL
 
 FEW_ROWS, RARE_SHARE = HANDFUL / 2, 0.05  # a level is rare below both
 
@@ -32,31 +32,32 @@ class Constants:
         marginals: Mapping[int, Marginal],
         is_scant: np.ndarray,
         table: Table,
-        sample: np.ndarray,
     ) -> Self:
         found = cls()
         for column, marginal in marginals.items():
             if is_scant[column] or marginal.is_rounding_error:
                 found.values[column] = float(np.r_[marginal.values, 0.0][0])
-        if table.indicated is None:
+        indicated = table.indicated
+        # A regression of an outcome shrinks a rare level's effect, where a CCA would seize on it.
+        if indicated is None or table.outcome is not None:
             return found
-        indicated, classes = (
-            table.indicated[: -table.n_classes or None],
-            sample[:, table.n_columns - table.n_classes :],
-        )
-        for first in np.flatnonzero((indicated == 0) & ~is_scant[: len(indicated)]).tolist():
+        for first in np.flatnonzero((indicated == 0) & ~is_scant).tolist():
             n_levels = np.argmin(np.r_[indicated[first + 1 :] > 0, False]) + 1
             levels = [marginals[first + level] for level in range(n_levels)]
             counts = np.array([each.values @ each.counts for each in levels])
             is_rare = counts < min(FEW_ROWS, RARE_SHARE * counts.sum())
-            is_rare &= [
-                not marks_a_class(sample[:, first + a] == 1, classes) for a in range(n_levels)
-            ]
             if counts[is_rare].any():
                 found.means[first] = counts * ~is_rare / max(counts @ ~is_rare, 1)
                 constant = np.flatnonzero(is_rare | (found.means[first] == 1)).tolist()
                 found.values |= {first + a: float(counts[a] / counts.sum()) for a in constant}
         return found
+
+    def take(self, is_kept: np.ndarray) -> "Constants":
+        places = (is_kept.cumsum() - 1).tolist()
+        return Constants(
+            {places[a]: value for a, value in self.values.items() if is_kept[a]},
+            {places[a]: means for a, means in self.means.items() if is_kept[a]},
+        )
 
     def applied(self, rows: Rows) -> Rows:
         """Gaps stay gaps."""

@@ -54,6 +54,12 @@ class Screen:
     def spans(self) -> list[slice]:
         return view_slices(self.widths)
 
+    def take(self, is_kept: np.ndarray) -> "Screen":
+        views = [np.flatnonzero(is_kept[span]) for span in self.spans]
+        models = [a.part(b) for a, b in zip(self.models, views, strict=False) if len(b)]
+        parts = self.table.take(is_kept), self.reach[:, is_kept], self.step[:, is_kept]
+        return Screen([len(a) for a in views if len(a)], *parts, models, self.limits[is_kept])
+
     def wild(self, cells: np.ndarray) -> np.ndarray:
         """Which cells lie further past the training range than their column's tail explains."""
         return np.abs(np.add(*self._scores_of(cells, slice(None))[:2])) > FLATLY

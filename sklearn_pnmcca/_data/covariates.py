@@ -17,7 +17,13 @@ from scipy.stats import rankdata
 from .._io.containers import densified
 from .._io.rows import Rows
 from .._io.table import Table
-from .._math.linalg import distinct_rows, orthonormal_basis, principal_axes, view_slices
+from .._math.linalg import (
+    distinct_rows,
+    observed_means,
+    orthonormal_basis,
+    principal_axes,
+    view_slices,
+)
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import ExtrapolationWarning
 from .units import originals
@@ -106,8 +112,7 @@ class Adjustment:
         """Without covariates, that is each column's mean."""
         if self.basis is not None:
             return self.basis @ self.effects(columns)
-        seen = self.weights @ ~np.isnan(columns)
-        return self.weights @ np.nan_to_num(columns) / np.where(seen > 0, seen, 1)
+        return observed_means(columns, self.weights)
 
     def residuals(self, columns: np.ndarray) -> np.ndarray:
         return columns - self.fitted(columns)

@@ -114,6 +114,9 @@ class NormalScores:
         """(2, n_columns): the training range."""
         return self.values[:, [0, -1]].T
 
+    def take(self, columns: np.ndarray | slice) -> "NormalScores":
+        return NormalScores(self.values[columns], self.scores[columns])
+
     def at(self, cells: np.ndarray) -> np.ndarray:
         """The scores of cells within the range."""
         from .._math.interpolation import interpolate  # numba is slow to import

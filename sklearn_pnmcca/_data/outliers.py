@@ -108,18 +108,7 @@ def find_bounds(marginals: Mapping[int, Marginal], table: Table, sample: np.ndar
             codes.extend(each.beyond.values[each.beyond.counts > 1])
     if codes:
         _bound_codes(bounds, codes, sample)
-    for side, column in np.argwhere(np.isfinite(bounds)) if table.n_classes else ():
-        outward = 2 * side - 1
-        is_beyond = outward * sample[:, column] > outward * bounds[side, column]
-        if marks_a_class(is_beyond, sample[:, -table.n_classes :]):
-            bounds[side, column] = outward * np.inf
     return bounds
-
-
-def marks_a_class(is_marked: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether these rows hold most of one class, which makes them signal however few they are."""
-    counts = is_marked @ classes
-    return bool(((counts > 1) & (2 * counts > classes.sum(axis=0))).any())
 
 
 def code_bound(marginal: Marginal, side: int) -> float:

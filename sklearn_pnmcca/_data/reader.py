@@ -26,6 +26,10 @@ class Reader:
     cleaning: Cleaning
     allows_nan: bool
 
+    def take(self, is_kept: np.ndarray) -> "Reader":
+        """Return a reader that needs only the marked ones of the views' columns."""
+        return Reader(self.schema.take(is_kept), self.cleaning.take(is_kept), self.allows_nan)
+
     def as_given(self, X: Any, y: Any = None, skip: int | None = None) -> Table:
         return read_table(self.schema, X, y, allow_nan=self.allows_nan, skip=skip)
 

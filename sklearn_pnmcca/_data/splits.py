@@ -1,21 +1,24 @@
 """The one source of held-out rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.model_selection import check_cv
 
 from .._io.rows import Rows
 from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
-from .units import originals
 
 N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
 MANY_FOLDS, FEW_ROWS = 10, 100
 ENOUGH_UNITS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
+LEAST_TRAINING = 0.2  # of a target's values
+ENOUGH_JUDGED = 20  # held-out values of a target
 N_SPANS = 12  # of a series
 
 
@@ -24,6 +27,16 @@ class Split(NamedTuple):
 
     train: np.ndarray
     test: np.ndarray
+
+    @classmethod
+    def of_all(cls, is_used: np.ndarray) -> "Split":
+        """Return the split of a final fit, which holds nothing out."""
+        return cls(np.flatnonzero(is_used), np.arange(0))
+
+
+def can_judge(seen: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Say which targets have enough training values. With fewer, another model would be judged."""
+    return seen[train].sum(axis=0) >= LEAST_TRAINING * seen.sum(axis=0)
 
 
 @dataclass
@@ -36,7 +49,8 @@ class Splitter:
     labels: Any = None  # for a stratified splitter
     row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
     block_size: int = 1  # above 1, the units are blocks, numbered in time
-    n_classes: int = 0  # if the last columns indicate classes, which the folds then share out
+    X: Any = None  # as the user gave it, since a splitter may read it
+    strata: np.ndarray | None = None  # a number per row, which the folds then share out evenly
 
     def __post_init__(self) -> None:
         if isinstance(self.cv, Iterator):  # several stages ask for the folds
@@ -57,7 +71,7 @@ class Splitter:
 
     @property
     def goes_forward(self) -> bool:
-        return self.is_series and not (self.is_given or self.n_classes)
+        return self.is_series and not self.is_given and self.strata is None
 
     def folds(self, rows: Rows, min_rows: int) -> list[Split]:
         """Those on which settings are judged; none if the rows are too few."""
@@ -76,18 +90,41 @@ class Splitter:
         cv = self.cv or None
         if len(rows.cells) < FEW_ROWS and not self.is_series:
             cv = min(MANY_FOLDS, rows.unit_numbers.max() + 1)
-        return Splitter(cv, block_size=self.block_size, n_classes=self.n_classes).folds(rows, 1)
+        return replace(self, cv=cv).folds(rows, 1)
+
+    def judging(
+        self, splits: Sequence[Split], rows: Rows, seen: np.ndarray
+    ) -> list[tuple[Split, np.ndarray]]:
+        """Return the splits of the rows that have a target, and the targets that each judges.
+
+        `seen` is (n_rows, n_targets). A target whose values lie nearly all in one unit can only be
+        judged by folds of single rows, which are added for it.
+        """
+        found = _usable(splits, seen)
+        n_judged = sum(
+            (seen[split.test].sum(axis=0) * a for split, a in found), np.zeros(seen.shape[1])
+        )
+        is_served = (n_judged >= np.minimum(seen.sum(axis=0) / 2, ENOUGH_JUDGED)) | (
+            self.is_given & (n_judged > 0)
+        )
+        found = [(split, judges & is_served) for split, judges in found]
+        if not is_served.all():
+            single = replace(self, cv=None, block_size=1).for_errors(
+                rows._replace(units=rows.first_copies)
+            )
+            found += [(split, judges & ~is_served) for split, judges in _usable(single, seen)]
+        return [(split, judges) for split, judges in found if seen[split.test][:, judges].any()]
+
+    def judging_all(self, rows: Rows) -> list[tuple[Split, np.ndarray]]:
+        """Return `judging` for the rows' outcome."""
+        assert rows.outcome is not None
+        return self.judging(self.for_errors(rows), rows, ~np.isnan(rows.outcome))
 
     def later_spans(self, rows: Rows) -> list[Split]:
         """The spans of a series, each with the rows before it. Each lies within one fold."""
         span = _spans(rows.unit_numbers, self.cv or 0)
         later = range(max((span.max() + 1) // 4, 1), span.max() + 1)
         return [Split(np.flatnonzero(span < each), np.flatnonzero(span == each)) for each in later]
-
-    def halves(self, rows: Rows) -> np.ndarray:
-        """Whether each row is in the second of two halves that keep units and spans whole."""
-        units = rows.unit_numbers
-        return (_spans(units, 0) if self.is_series else units) % 2 == 1
 
     def _own(self, rows: Rows, min_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
         units = rows.unit_numbers
@@ -105,7 +142,9 @@ class Splitter:
                 f"keep their first guess. {remedy}.",
                 WeakFitWarning,
             )
-        if self.n_classes:  # every row is held out once, as a small class has none to spare
+        if (
+            self.strata is not None
+        ):  # every row is held out once, as a small class has none to spare
             by_row = self._stratified(rows, max(count, 1), rng)
             masks = [np.array([by_row != each, by_row == each]) for each in np.unique(by_row)]
             return [each for each in masks if each[0].sum() >= min_rows]
@@ -113,7 +152,9 @@ class Splitter:
             fold = _spans(np.arange(units.max() + 1), count) % max(count, 1)
         else:
             fold = rng.permutation(units.max() + 1) % max(count, 1)
-        if self.cv is None:  # among many units, fewer folds than would cover them
+        if (
+            self.cv is None and rows.outcome is None
+        ):  # among many units, fewer folds than would cover them
             n_units = np.bincount(fold).cumsum()
             seen = [(~np.isnan(rows.cells[fold[units] == each])).sum(0) for each in range(count)]
             n_values = np.cumsum(seen, axis=0).min(axis=1) if seen else 0
@@ -125,26 +166,33 @@ class Splitter:
 
     def _stratified(self, rows: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
         """Each row's fold. A series is cut within each class, as a block may hold all of one."""
-        indicators, units = rows.cells[:, -self.n_classes :], rows.unit_numbers
+        assert self.strata is not None
+        strata, units = self.strata[self._numbers(rows)], rows.unit_numbers
         if self.is_series:
-            order, classes = np.argsort(rows.positions), indicators.argmax(axis=1)
-            before = (indicators[order].cumsum(axis=0) - 1)[np.argsort(order), classes]
-            fold = before * count // indicators.sum(axis=0)[classes]
-            return fold.astype(int)[originals(rows.cells.T)]
-        classes = np.array([np.bincount(units, each) for each in indicators.T]).argmax(axis=0)
-        return (np.argsort(np.lexsort([rng.permutation(len(classes)), classes])) % count)[units]
+            sizes, places = np.bincount(strata), np.argsort(np.lexsort([rows.positions, strata]))
+            before = places - (sizes.cumsum() - sizes)[strata]
+            return (before * count // sizes[strata])[rows.first_copies]
+        commonest = csr_array((np.ones(len(units)), (units, strata))).argmax(axis=1)
+        return (np.argsort(np.lexsort([rng.permutation(len(commonest)), commonest])) % count)[units]
 
-    def _given(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
-        numbers = rows.positions if self.row_numbers is None else self.row_numbers[rows.positions]
-        masks, original = [], originals(rows.cells.T)
-        for parts in check_cv(self.cv).split(np.zeros((self.n_rows, 1)), self.labels, self.groups):
-            chosen = np.zeros((2, self.n_rows), dtype=bool)
+    def _numbers(self, rows: Rows) -> np.ndarray:
+        """Return where the rows stand in the user's data."""
+        return rows.positions if self.row_numbers is None else self.row_numbers[rows.positions]
+
+    @cached_property
+    def _given_masks(self) -> list[np.ndarray]:
+        masks, X = [], np.zeros((self.n_rows, 1)) if self.X is None else self.X
+        for parts in check_cv(self.cv).split(X, self.labels, self.groups):
+            masks.append(np.zeros((2, self.n_rows), dtype=bool))
             try:
-                chosen[0, parts[0]] = chosen[1, parts[1]] = True
+                masks[-1][0, parts[0]] = masks[-1][1, parts[1]] = True
             except IndexError as error:
                 raise ValueError(f"cv does not fit the {self.n_rows} rows: {error}.") from error
-            if chosen[1, numbers].any():
-                masks.append(chosen[:, numbers])
+        return masks
+
+    def _given(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
+        numbers, original = self._numbers(rows), rows.first_copies
+        masks = [each[:, numbers] for each in self._given_masks if each[1, numbers].any()]
         masks = _merged(masks)
         for train, test in masks:
             train &= test | ~np.isin(original, original[test])
@@ -154,6 +202,12 @@ class Splitter:
                 "Use larger folds."
             )
         return masks
+
+
+def _usable(splits: Sequence[Split], seen: np.ndarray) -> list[tuple[Split, np.ndarray]]:
+    is_used = seen.sum(axis=1) > 0
+    splits = [Split._make(part[is_used[part]] for part in split) for split in splits]
+    return [(split, can_judge(seen, split.train)) for split in splits]
 
 
 def _spans(units: np.ndarray, n_folds: int) -> np.ndarray:

@@ -38,7 +38,7 @@ class Census(NamedTuple):
     n_observed: np.ndarray  # per column
     n_together: np.ndarray  # (n_views, n_views): the rows that have both
     empty: list[int]  # the positions of the rows that have no value
-    unpaired: list[np.ndarray]  # the positions of the rows that have fewer than two views
+    unpaired: list[np.ndarray]  # the positions of the rows that are not `is_paired`
 
     @classmethod
     def of(cls, widths: Sequence[int], rows: Rows) -> "Census":
@@ -52,7 +52,7 @@ class Census(NamedTuple):
             (~np.isnan(block)).sum(axis=0),
             (present.T @ present).astype(int),
             rows.positions[n_views == 0].tolist(),
-            [rows.positions[n_views < 2]],
+            [rows.positions[~is_paired(rows, widths)]],
         )
 
     def is_scant(self, n_rows: int) -> np.ndarray:
@@ -77,6 +77,11 @@ def views_present(block: np.ndarray, widths: Sequence[int]) -> np.ndarray:
     """(n_rows, n_views): whether the row has any value in the view."""
     missing = np.isnan(block)
     return np.column_stack([~missing[:, span].all(axis=1) for span in view_slices(widths)])
+
+
+def is_paired(rows: Rows, widths: Sequence[int]) -> np.ndarray:
+    """Which rows have two views, or else one view and an outcome."""
+    return views_present(rows.cells, widths).sum(axis=1) + (rows.outcome is not None) > 1
 
 
 @dataclass
@@ -111,12 +116,12 @@ class DataSummary:
 
     @cached_property
     def paired(self) -> Rows:
-        """The rows that folds are made of: those with two views or more, ordered by content.
+        """The rows that folds are made of: those that are `is_paired`, ordered by content.
 
         Single rows are numbered in that order, so the folds do not depend on the table's.
         """
-        rows = self.rows.take(views_present(self.sample, self.widths).sum(axis=1) > 1)
-        rows = rows.take(by_content(rows.cells[:, ~self.is_constant]))
+        rows = self.rows.take(is_paired(self.rows, self.widths))
+        rows = rows.take(by_content(rows.cells[:, ~self.is_constant], rows.outcome))
         if self.has_groups or self.block_size > 1:
             return rows
         _, first, units = np.unique(rows.unit_numbers, True, True)
@@ -194,7 +199,7 @@ def summarise_table(
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
         positions = paired[_draw(len(paired), min(size, len(paired)))]
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
-    constants = Constants.of(marginals, census.is_scant(table.n_rows), table, sample)
+    constants = Constants.of(marginals, census.is_scant(table.n_rows), table)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
     rows, size = with_units(constants.applied(mask_outliers(bounds, rows)), block_size)

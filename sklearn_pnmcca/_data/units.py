@@ -33,12 +33,26 @@ def with_units(rows: Rows, block_size: int | str) -> tuple[Rows, int]:
         return rows, 1
     original = originals(rows.cells.T)
     if rows.units is not None:
-        return rows._replace(units=linked(rows.units, original)), 1
-    if block_size == "auto":
+        block_size = 1
+    elif block_size == "auto":
         first = rows.take(np.unique(original))
         spacing = (np.ptp(first.positions) + 1) / len(first.cells)  # in a sample, or between copies
         block_size = int(size * spacing) if (size := block_size_of(first.cells)) > 1 else 1
-    return rows._replace(units=rows.positions[original] // block_size), int(block_size)
+    return with_known_copies(rows, original, int(block_size)), int(block_size)
+
+
+def with_known_copies(rows: Rows, original: np.ndarray, block_size: int) -> Rows:
+    """Give each row its unit. `original` holds the first of these rows that each one copies."""
+    first = rows.positions[original]
+    units = first // block_size if rows.units is None else linked(rows.units, original)
+    return rows._replace(units=units, original=first)
+
+
+def row_hashes(cells: np.ndarray) -> np.ndarray:
+    """Return a whole number per row, as a float, which only its copies are likely to share."""
+    bits = np.where(np.isnan(cells), np.inf, cells + 0.0).view(np.uint64)
+    factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64)
+    return (((bits ^ bits >> 32) @ (2 * factors + 1)) >> 11).astype(float)
 
 
 def originals(columns: Iterable[Any]) -> np.ndarray:
@@ -57,10 +71,11 @@ def originals(columns: Iterable[Any]) -> np.ndarray:
     return np.where(is_copy, first[kind], np.arange(len(kind)))
 
 
-def by_content(cells: np.ndarray) -> np.ndarray:
+def by_content(cells: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarray:
     """An order that, like the folds drawn in it, ignores the rows' order and the columns' units."""
     sizes = np.abs(_centred_ranks(cells))
-    return np.argsort(np.einsum("ij,ij,ij->i", sizes, sizes, sizes), kind="stable")
+    ties = () if outcome is None else (*outcome.T, *cells.T[:1])
+    return np.lexsort([*ties, np.einsum("ij,ij,ij->i", sizes, sizes, sizes)])
 
 
 def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:

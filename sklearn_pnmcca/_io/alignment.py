@@ -51,6 +51,17 @@ def check_indexes_match(
             )
 
 
+def is_renumbered(X: Any, other: Any) -> bool:
+    """Whether X has only pandas' default index, and the other's labels are not those in any order.
+
+    A step of a Pipeline numbers the rows anew, so the two are then paired by position.
+    """
+    own, labels = row_labels(X), row_labels(other)
+    if own is None or labels is None:
+        return False
+    return np.array_equal(own, np.arange(len(own))) and not np.all(own.isin(labels))
+
+
 def _with_lazy_labels(
     tables: dict[str, Any], labels: dict[str, Any], together: bool
 ) -> dict[str, Any]:

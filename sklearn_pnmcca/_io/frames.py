@@ -19,7 +19,9 @@ def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> An
     if not as_frame:
         return values
     if _is_polars(like):
-        return nw.from_numpy(np.asarray(values), list(names), backend="polars").to_native()
+        return nw.from_numpy(
+            np.asarray(values), list(map(str, names)), backend="polars"
+        ).to_native()
     import pandas as pd
 
     index = row_labels(like)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.utils import check_array
 
 from .._math.linalg import view_slices
 from .alignment import check_indexes_match, check_lengths_match
 from .categories import find_levels
-from .containers import as_columns, densified, is_lazy, n_columns
+from .containers import as_columns, densified, is_lazy, n_columns, unmasked
 from .numeric import numeric_columns
 from .schema import Schema, describe_mismatch
 from .table import Source, Table
@@ -90,9 +91,19 @@ def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table
 
         kind = DaskTable
     labels, indicated = schema.describe_columns(), schema.indicated if schema.unordered else None
-    return kind(
-        sources, schema.widths, labels, schema.view_labels, allow_nan, indicated, schema.n_classes
-    )
+    return kind(sources, schema.widths, labels, schema.view_labels, allow_nan, indicated)
+
+
+def read_outcome(y: Any, classes: np.ndarray | None) -> np.ndarray:
+    """Return y as a table of floats, with NaN in a gap. A label is its place among the classes."""
+    if classes is not None:
+        numbers = {label: number for number, label in enumerate(classes.tolist())}
+        return np.array([numbers.get(a, np.nan) for a in np.asarray(y).ravel().tolist()], float)[
+            :, None
+        ]
+    options = {"ensure_2d": False, "ensure_all_finite": "allow-nan", "input_name": "y"}
+    values = check_array(unmasked(densified(y)), dtype=float, **options)
+    return values.reshape(len(values), -1)
 
 
 def read_truth(y: Any, n_components: int) -> np.ndarray:

@@ -14,6 +14,8 @@ class Rows(NamedTuple):
     covariates: np.ndarray | None = None
     units: np.ndarray | None = None  # rows that depend on each other have the same
     basis: Any = None  # the covariates' `CovariateBasis`, once the rows are cleaned
+    outcome: np.ndarray | None = None  # (n_rows, n_targets), for a classifier or a regressor
+    original: np.ndarray | None = None  # the position of the first row that each one copies
 
     @classmethod
     def of(cls, cells: np.ndarray, weights: np.ndarray | None = None) -> "Rows":
@@ -37,6 +39,14 @@ class Rows(NamedTuple):
     def unit_numbers(self) -> np.ndarray:
         """The units of these rows, renumbered from 0 up in the same order."""
         return np.unique(self.positions if self.units is None else self.units, False, True)[1]
+
+    @property
+    def first_copies(self) -> np.ndarray:
+        """For each row, the first of these that it copies, or itself."""
+        _, first, kinds = np.unique(
+            self.positions if self.original is None else self.original, True, True
+        )
+        return first[kinds]
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows._make(None if each is None else each[rows] for each in self)

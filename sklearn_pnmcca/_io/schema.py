@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -27,24 +27,18 @@ class Schema:
     x_levels: dict[int, list[str]] = field(default_factory=dict)  # by the column's position
     y_levels: dict[int, list[str]] = field(default_factory=dict)
     unordered: list[int] = field(default_factory=list)  # the views' columns that become indicators
-    n_classes: int = 0  # if y is a classifier's labels, whose indicators then come last
 
     @classmethod
-    def of(
-        cls, views: Any, X: Any, y: Any, covariates: Any = None, first: list[int] | None = None
-    ) -> Self:
-        """From an estimator's parameters, and X and y as `as_columns` gives them.
-
-        With `views=None`, the `first` view is all of X unless its columns are given.
-        """
+    def of(cls, views: Any, X: Any, y: Any, covariates: Any = None, least_views: int = 2) -> Self:
+        """From an estimator's parameters, and X and y as `as_columns` gives them."""
         adjusted, n_inputs = resolve_covariates(covariates, X), n_columns(X)
         if views is None:
-            in_x = first or [column for column in range(n_inputs) if column not in adjusted]
+            in_x = [column for column in range(n_inputs) if column not in adjusted]
             if not in_x:
                 raise ValueError("Every column of X is a covariate, so the first view is empty.")
             resolved = [in_x, [n_inputs + column for column in range(n_columns(y))]]
         else:
-            resolved = resolve_views(views, X, adjusted)
+            resolved = resolve_views(views, X, adjusted, least_views)
             in_x = list(chain(*resolved))
         of_x, of_y = (
             find_levels(X, in_x, "X"),
@@ -63,6 +57,18 @@ class Schema:
             {column: each.names for column, each in of_y.items()},
             [position for position, levels in by_position.items() if levels.is_unordered],
         )
+
+    def take(self, is_kept: np.ndarray) -> Self:
+        """Keep only the marked ones of the views' columns, and the views that have any of them."""
+        kept = set(self.positions[is_kept].tolist())
+        views = {
+            a: [*filter(kept.__contains__, b)]
+            for a, b in zip(self.view_names, self.views, strict=True)
+        }
+        views = {name: columns for name, columns in views.items() if columns}
+        names = list(views) if self.given_names or len(views) < len(self.views) else None
+        unordered = [each for each in self.unordered if each in kept]
+        return replace(self, views=list(views.values()), given_names=names, unordered=unordered)
 
     def levels_at(self, position: int) -> list[str] | None:
         """Of a column of X, or then of y."""

@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import compress
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from .._math.linalg import view_slices
 from .._utils.runtime import in_threads
 from .containers import densified
 from .rows import Rows
@@ -68,9 +66,9 @@ class Table:
     view_labels: Sequence[str] = ()  # and each view
     allow_nan: bool = True
     indicated: np.ndarray | None = None  # per column, the level that it indicates, or NaN
-    n_classes: int = 0  # the last indicators, of which none is too rare to keep
     weights: np.ndarray | None = None
     units: np.ndarray | None = None
+    outcome: np.ndarray | None = None
     row_numbers: np.ndarray | None = None  # in the user's data, if rows were left out
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
     clean: Callable[[Rows], Rows] | None = None  # applied to each block that is read
@@ -106,15 +104,6 @@ class Table:
         ]
         return replace(self, sources=sources, row_numbers=self.row_number(rows), **self._of(rows))
 
-    def with_columns(self, kept: np.ndarray) -> Self:
-        """Only those of the views' columns that are marked, and the covariates."""
-        widths = [int(kept[span].sum()) for span in view_slices(self.widths)]
-        indicated = None if self.indicated is None else self.indicated[kept]
-        kept = np.pad(kept, (0, len(self.labels) - len(kept)), constant_values=True)
-        places, labels = kept.cumsum() - 1, list(compress(self.labels, kept))
-        sources = [Source(a, b[kept[at]], places[at[kept[at]]]) for a, b, at in self.sources]
-        return replace(self, sources=sources, widths=widths, labels=labels, indicated=indicated)
-
     def load(self) -> Rows:
         """All rows as one block."""
         return self._read(0, self.n_rows)
@@ -136,7 +125,7 @@ class Table:
 
     def _of(self, rows: np.ndarray) -> dict[str, Any]:
         """What comes with these rows."""
-        given = {"weights": self.weights, "units": self.units}
+        given = {"weights": self.weights, "units": self.units, "outcome": self.outcome}
         return {name: None if each is None else each[rows] for name, each in given.items()}
 
     def _visit(self, function: Callable[[Rows], T]) -> Iterator[T]:

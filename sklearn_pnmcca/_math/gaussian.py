@@ -165,9 +165,8 @@ class FactorGaussian:
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
         # The factors borrow the noise of a few of the many columns.
-        free = (
-            noise * np.sqrt(self.own_variances) + noise[:, : len(self._precision)] @ self.factors.T
-        )
+        borrowed = noise[:, np.arange(len(self._precision)) % noise.shape[1]]
+        free = noise * np.sqrt(self.own_variances) + borrowed @ self.factors.T
         return free + self.fill(columns - free)
 
     def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

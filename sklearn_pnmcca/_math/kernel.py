@@ -1,16 +1,21 @@
 """Smooth functions of several undistorted columns: Nyström features."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import euclidean_distances
 
 from .._utils.persistence import saved
 from .linalg import range_of
 
-GAMMA = 1 / 3  # over the columns' total variance; the kernel adds one that is four times as high
+GAMMA = 1 / 3  # over the columns' total variance
+NARROWNESS = (1, 4)  # the factors on gamma, which `Kernel.at` applies by squaring
 ROWS_PER_LANDMARK = 3
+N_MIXED = 10  # rows in a landmark
+N_TYPICAL = 100  # landmarks that stand in for the rows, where a mean over those is needed
 FARTHEST = 1e6  # in deviations: keeps squares finite
 
 
@@ -19,23 +24,30 @@ class Kernel:
     """A sum of a broad and a narrow RBF kernel. Far from all landmarks, its features are 0."""
 
     landmarks: np.ndarray  # (n_landmarks, n_columns)
-    gamma: float
+    gamma: float | np.ndarray  # for all columns, or for each
     whitener: np.ndarray  # (n_landmarks, n_features), so that a ridge is on the kernel's own norm
 
     @classmethod
-    def fit(cls, columns: np.ndarray, most: int) -> Self:
-        """A landmark is the mean of a few distinct neighbours, and so no training row."""
-        mixed = columns @ np.sqrt(np.arange(2, 2 + columns.shape[1]))
-        distinct = columns[np.sort(np.unique(mixed.round(9), return_index=True)[1])]
-        count = max(min(most, len(columns) // ROWS_PER_LANDMARK, len(distinct)), 1)
-        distinct = distinct[:: max(len(distinct) // (10 * count), 1)]
-        seeds = distinct[np.linspace(0, len(distinct) - 1, count).round().astype(int)]
-        size = min(ROWS_PER_LANDMARK, len(distinct))
-        nearest = euclidean_distances(seeds, distinct, squared=True).argpartition(size - 1)[
-            :, :size
-        ]
-        landmarks = distinct[nearest].mean(axis=1)
-        kernel = cls(landmarks, GAMMA / (columns.var(axis=0).sum() or 1), np.empty(0))
+    def fit(
+        cls, columns: np.ndarray, units: np.ndarray, most: int, scales: np.ndarray | float = 1.0
+    ) -> Self:
+        """Draw the landmarks where the rows lie. `scales` say how much each column counts.
+
+        A landmark is a random mixture of neighbouring rows from ten different `units`, with their
+        mean and covariance. So it is no training row, and resembles no one subject.
+        """
+        rng, count = np.random.default_rng(0), max(min(most, len(columns) // ROWS_PER_LANDMARK), 1)
+        pool = rng.permutation(len(columns))[: N_MIXED * count]
+        rows, units = columns[pool], np.unique(units[pool], return_inverse=True)[1]
+        parts = (units if units.max() > 1 else np.arange(len(pool))) % N_MIXED
+        distances = euclidean_distances(rows[:count] * scales, rows * scales, squared=True)
+        members = (np.flatnonzero(parts == each) for each in np.unique(parts))
+        nearest = np.array([each[distances[:, each].argmin(axis=1)] for each in members])
+        signs = rng.choice([-1, 1], nearest.shape) / np.sqrt(len(nearest))
+        mixture = signs - signs.mean(axis=0) + 1 / len(nearest)
+        landmarks = np.einsum("ml,mlc->lc", mixture, rows[nearest])
+        gamma = GAMMA * np.square(scales) / ((rows * scales).var(axis=0).sum() or 1)
+        kernel = cls(landmarks, gamma, np.empty(0))
         values, vectors = range_of(kernel.at(landmarks))
         kept = values > 1e-7 * values[0]
         return replace(kernel, whitener=vectors[:, kept] / np.sqrt(values[kept]))
@@ -43,11 +55,23 @@ class Kernel:
     def at(self, columns: np.ndarray) -> np.ndarray:
         """(n_rows, n_landmarks); NaN for a row with a gap."""
         columns, landmarks = columns.clip(-FARTHEST, FARTHEST), self.landmarks
-        broad = columns @ (2 * self.gamma * landmarks.T)
-        broad -= self.gamma * np.einsum("ij,ij->i", columns, columns)[:, None]
-        broad -= self.gamma * np.einsum("ij,ij->i", landmarks, landmarks)
+        broad = (scaled := self.gamma * columns) @ (2 * landmarks.T)
+        broad -= np.einsum("ij,ij->i", scaled, columns)[:, None]
+        broad -= np.einsum("ij,ij->i", self.gamma * landmarks, landmarks)
         narrow = np.square(np.exp(broad, out=broad))
         return np.add(broad, np.square(narrow, out=narrow), out=broad)
+
+    def main_effects(self, columns: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield, per column, how far it alone moves `at` from its mean over typical rows."""
+        typical, gammas = self.landmarks[:N_TYPICAL], np.broadcast_to(self.gamma, columns.shape[1])
+        whole = cdist(typical, self.landmarks, "sqeuclidean", w=gammas)
+        means = [np.exp(-each * whole).mean(axis=0) for each in NARROWNESS]
+        for column, gamma in enumerate(gammas):
+            at = self.landmarks[:, column]
+            own = gamma * (columns[:, [column]] - at) ** 2
+            rest = whole - gamma * (typical[:, [column]] - at) ** 2
+            parts = [np.exp(-a * own) * np.exp(-a * rest).mean(axis=0) for a in NARROWNESS]
+            yield np.add(*parts) - np.add(*means)
 
     def features(self, columns: np.ndarray) -> np.ndarray:
         return self.at(columns) @ self.whitener

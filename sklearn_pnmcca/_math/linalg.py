@@ -15,6 +15,18 @@ def view_slices(widths: Sequence[int]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(accumulate(map(int, widths), initial=0))]
 
 
+def observed_means(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Return each column's weighted mean over the cells that it has; 0 if it has none."""
+    weights = np.ones(len(columns)) if weights is None else weights
+    seen = weights @ ~np.isnan(columns)
+    return weights @ np.nan_to_num(columns) / np.where(seen > 0, seen, 1)
+
+
+def centred(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Subtract the `observed_means`, and put 0 in the gaps."""
+    return np.nan_to_num(columns - observed_means(columns, weights))
+
+
 def unit_columns(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Centre the columns and scale them to length 1; constant ones become 0.
 

@@ -21,7 +21,6 @@ from .._io.frames import filled_input, in_memory, labelled, with_level_names
 from .._io.rows import Rows
 from .._io.schema import Schema
 from .._utils.plan import Plan
-from .migration import from_format_2
 from .model import Model
 
 if TYPE_CHECKING:
@@ -370,7 +369,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
                 "components. Pass an embedding, as from transform."
             )
-        columns = self._model.predictor.from_embedding(embedding)
+        columns = self._model.predictor.from_embedding(embedding, self.n_components_)
         schema = self._schema
         result = labelled(schema.as_input(columns, False), schema.input_names, Z, as_frame)
         return with_level_names(result, schema) if as_frame else result
@@ -532,11 +531,6 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         if hasattr(self, "_model"):
             self._model.settle()
         return {**super().__getstate__(), "callbacks": self._bare_callbacks()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if state["_format_version"] <= 2 and "views_" in state:
-            self._model = from_format_2(self._model.reader, self.__dict__)
 
     def __sklearn_clone__(self) -> Self:
         fresh = super().__sklearn_clone__()

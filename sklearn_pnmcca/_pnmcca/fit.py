@@ -6,12 +6,15 @@ from .._curves.fit import FittedCurves, fit_curves
 from .._curves.network import Choice
 from .._curves.spec import FitSpec
 from .._data.training_set import TrainingSet
+from .._heads.columns import ColumnsSample
 from .._heads.components.fit import Finished, finish
+from .._heads.components.projection import Projection
+from .._heads.regression.column_model import ColumnModel
+from .._heads.regression.design import Layout
 from .._selection.diagnostics import warn_of_overfitting, warn_of_unrelated_views
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning, WeakFitWarning
 from .model import JointEmbedding, Model
-from .prediction.evidence import Evidence
 
 
 class Fit(NamedTuple):
@@ -23,13 +26,32 @@ class Fit(NamedTuple):
 def fit_model(spec: FitSpec, data: TrainingSet) -> Fit:
     fitted = fit_curves(spec, data)
     finished = finish(fitted, spec, data)
-    evidence = Evidence.of(
-        data.summary, fitted.training, fitted.choice.folds, finished.projection.curves
-    )
-    evidence.n_landmarks = data.plan.n_landmarks() * spec.interactions
-    model = Model(data.reader, finished.projection, _joint(spec, data, finished), evidence)
+    projection, joint = finished.projection, _joint(spec, data, finished)
+    model = Model(data.reader, projection, joint, _columns_sample(spec, data, fitted, projection))
     _warn_of_fit(spec, data, fitted.choice, finished)
     return Fit(model, fitted, finished)
+
+
+def _columns_sample(
+    spec: FitSpec, data: TrainingSet, fitted: FittedCurves, projection: Projection
+) -> ColumnsSample:
+    screen = data.reader.cleaning.screen  # whose table a refit need not make anew
+    assert screen is not None
+    rows, splitter, trained = (
+        fitted.training.summary.paired,
+        fitted.training.splitter,
+        fitted.choice.folds,
+    )
+    return ColumnsSample(
+        rows,
+        data.summary.marginals,
+        ColumnModel(projection.curves, screen.table, projection.gaussian),
+        Layout.of(data.reader.schema, data.summary),
+        splitter,
+        [each.split for each in trained] or splitter.for_errors(rows),
+        trained,
+        data.plan.n_landmarks() * spec.interactions,
+    )
 
 
 def _joint(spec: FitSpec, data: TrainingSet, finished: Finished) -> JointEmbedding | None:

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
 from sklearn.utils import murmurhash3_32
 
 from .._data.summary import views_present
+from .._heads.columns import ColumnsHead, ColumnsSample, ViewRegressions
 from .._heads.components.projection import Projection
+from .._heads.model import CurveModel
+from .._heads.regression.column_model import ColumnModel
 from .._io.rows import Rows
 from .._math.linalg import leading_axes, sign_of_largest
 from .._model import FittedModel
 from .._utils.persistence import saved
 from .._utils.plan import Plan
-from .prediction.evidence import Evidence
-from .prediction.predictor import Predictor, Regressions
 
 SHARED_VARIANCE = 0.5  # beside 1 for the views' own components, which hold the shared part too
 
@@ -82,11 +83,11 @@ def _hashed(keys: np.ndarray) -> np.ndarray:
 
 
 @saved("Model")
-class Model(FittedModel[Projection]):
+class Model(CurveModel[Projection]):
     """Many fits never predict, so the regressions wait until they are used or saved."""
 
     joint: JointEmbedding | None
-    regressions: Regressions | Evidence | None  # None in a model that is only inspected
+    regressions: ViewRegressions | ColumnsSample
 
     @property
     def embedding(self) -> Callable[[Rows], np.ndarray]:
@@ -95,15 +96,19 @@ class Model(FittedModel[Projection]):
         return partial(self.joint.embed, self.projection, self.shared)
 
     @cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.projection, self.settle(), self.reader.schema.categories)
+    def predictor(self) -> ColumnsHead:
+        fitted, projection = self.settle(), self.projection
+        model = ColumnModel(projection.curves, fitted.table, projection.gaussian)
+        return ColumnsHead(fitted, model, projection.widths, self.reader.schema.categories)
 
-    def settle(self) -> Regressions:
-        """Fit the regressions, and let go of the training rows."""
-        if isinstance(regressions := self.regressions, Evidence):
-            regressions = Regressions.fit(self.projection, regressions, self.embedding)
+    def settle(self) -> ViewRegressions:
+        """Fit the regressions, and let go of the training rows.
+
+        Threads that get here together each fit the same regressions, and so need no lock.
+        """
+        if isinstance(regressions := self.regressions, ColumnsSample):
+            regressions = regressions.fit(self.embedding, self.projection.weights.shape[1])
             self.regressions = regressions
-        assert regressions is not None
         return regressions
 
     def embed_apart(self, rows: Rows) -> list[np.ndarray]:
@@ -114,27 +119,6 @@ class Model(FittedModel[Projection]):
         """
         return FittedModel(self.reader, self.projection.readjusted(rows)).embed_apart(rows)
 
-    def residuals(self, block: Rows) -> np.ndarray:
-        """An indicator's is given the other columns, as its own category would give it away."""
-        columns, gaussian = self.projection.undistort(block)[0], self.projection.gaussian
-        residuals = gaussian.given_rest(columns)[0]
-        for span in self.reader.schema.categories:
-            others = columns.copy()
-            others[:, span] = np.nan
-            errors = (columns - gaussian.fill(others))[:, span]
-            residuals[:, span] = errors / np.sqrt(gaussian.variances(np.isnan(others))[:, span])
-        return residuals
-
-    def whole_effect(self, rows: Rows, column: int, values: np.ndarray) -> np.ndarray:
-        """(n_rows, n_values, n_components): its view's embedding, with the column at each value."""
+    def embedding_with(self, column: int) -> Callable[[Rows], np.ndarray]:
         view = int(np.cumsum(self.projection.widths).searchsorted(column, side="right"))
-        varied = rows.take(np.arange(len(rows.cells)).repeat(len(values)))
-        varied.cells[:, column] = np.tile(values, len(rows.cells))
-        return self.projection.embed_views([view], varied).reshape(len(rows.cells), len(values), -1)
-
-    def curves_at(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The columns of the views given, in view order: as they are, and undistorted."""
-        table, schema = self.reader.as_given(X, y), self.reader.schema
-        given = slice(len(schema.input_order(with_y=y is not None)))
-        clean = self.reader.cleaning.unscreened.of(table).load().cells
-        return table.load().cells[:, given], self.projection.curves.at(clean)[:, given]
+        return partial(self.projection.embed_views, [view])

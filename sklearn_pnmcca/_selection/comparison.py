@@ -1,10 +1,11 @@
-"""Comparing settings on held-out rows, as both estimators do."""
+"""Comparing settings on held-out rows, with one rule for when one is clearly better."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
 NEGLIGIBLE = 1e-3
 
@@ -14,15 +15,36 @@ V = TypeVar("V")
 
 @dataclass
 class Verdict:
-    loss: float  # on a logarithmic scale
+    """A held-out loss, and what its standard error needs. Both may have a last axis of targets."""
+
+    loss: Any  # on a logarithmic scale
     influence: np.ndarray  # each independent unit's part in it, to first order
+
+    @classmethod
+    def of(cls, losses: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Self:
+        """Summarise the rows' losses, (n_rows, n_targets), which are NaN where none was judged."""
+        by_unit = csr_array((weights, (units, np.arange(len(units)))))
+        sums, counts = by_unit @ np.nan_to_num(losses), by_unit @ ~np.isnan(losses)
+        total, count = sums.sum(axis=0) + 1e-300, counts.sum(axis=0) + 1e-300
+        return cls(np.log(total / count), sums / total - counts / count)
+
+    def lead_over(self, other: "Verdict", n_standard_errors: float = 1) -> Any:
+        """Return how much lower this loss is, less some standard errors of that difference."""
+        error = np.linalg.norm(self.influence - other.influence, axis=0)
+        return other.loss - self.loss - n_standard_errors * error
 
     def beats(
         self, other: "Verdict", n_standard_errors: float = 1, least: float = NEGLIGIBLE
-    ) -> bool:
-        """By a margin, as the best of many noisy scores does worse than a sound guess."""
-        margin = n_standard_errors * np.linalg.norm(self.influence - other.influence)
-        return bool(self.loss + margin + least < other.loss)
+    ) -> Any:
+        """Say whether it is clearly lower. The best of many noisy scores is a poor choice."""
+        return self.lead_over(other, n_standard_errors) > least
+
+
+def clearly_best(candidates: Iterable[Verdict], default: int) -> np.ndarray:
+    """Return, per target, the candidate with the largest lead over the default, if any has one."""
+    verdicts = list(candidates)
+    leads = np.array([each.lead_over(verdicts[default]) for each in verdicts])
+    return np.where(leads.max(axis=0) > 0, leads.argmax(axis=0), default)
 
 
 def walk(first: T, values: Sequence[V], start: V, step: Callable[[T, V], T]) -> T:

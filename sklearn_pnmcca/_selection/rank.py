@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 from scipy.stats import rankdata
 
-from .._math.linalg import principal_axes, with_products
+from .._math.linalg import with_products
+from .._math.ridge import LeastSquares, RidgePath
 
 CLEAR_EVIDENCE = 3  # standard errors
 EMBEDDING_LIMIT = 5.0  # in training deviations. One wild row would otherwise decide alone.
@@ -164,12 +165,10 @@ def _residuals(
     terms: np.ndarray, target: np.ndarray, weights: np.ndarray, train: np.ndarray
 ) -> np.ndarray:
     """(n_rows, n_ridges): of all rows, from the regressions on the training ones."""
-    shares = weights[train] / weights[train].sum()
-    terms = (terms - shares @ terms[train]) / np.maximum(terms.std(axis=0), 1e-8)
-    target, roots = target - shares @ target[train], np.sqrt(shares)
-    scores, squares, axes = principal_axes(roots[:, None] * terms[train])
-    along = np.sqrt(squares) * ((roots * target[train]) @ scores)
-    return target[:, None] - terms @ (axes @ (along[:, None] / (squares[:, None] + RIDGES)))
+    targets = np.tile(target[:, None], len(RIDGES))
+    problem = LeastSquares.of(terms[train], targets[train], weights[train])
+    variances = 1 / (problem.n_rows[0] * np.maximum(terms.var(axis=0), 1e-16))
+    return targets - RidgePath(problem, variances).predict(terms, RIDGES)
 
 
 def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,40 +1,27 @@
 """PostNonlinearClassifier and PostNonlinearRegressor: their parameters and their predictions."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import ndtri
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_array, check_scalar, column_or_1d
+from sklearn.utils import Tags, check_scalar, column_or_1d
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._heads.components.projection import Projection
+from .._data.splits import Splitter
+from .._heads.outcome.probabilities import decision_scores
 from .._io.categories import factorized
-from .._io.containers import densified
-from .._io.rows import Rows
+from .._io.containers import column_names
+from .._io.frames import labelled
+from .._io.reading import read_outcome
 from .._io.table import Table
-from .._model import FittedModel
-from .._pnmcca.model import Model
-from .._pnmcca.prediction.predictor import Regressions
-from .._utils.persistence import saved
-from .._utils.plan import Plan
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning
-from .base import Supervised
-from .probabilities import EvidenceOf, Probabilities
-
-RARE_CLASS = 100  # rows in the sample
-
-
-@saved("ClassifyingModel")
-class ClassifyingModel(FittedModel[Projection]):
-    probabilities: Probabilities
+from .base import Supervised, read_for_prediction
 
 
 class PostNonlinearClassifier(ClassifierMixin, Supervised):
@@ -108,7 +95,6 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         **Supervised._parameter_constraints,
         "class_weight": [None, dict, StrOptions({"balanced"})],
     }
-    _model: ClassifyingModel
 
     def __init__(
         self,
@@ -139,8 +125,26 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         self.memory_limit = memory_limit
         self.verbose = verbose
 
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's probability, given the views that a row has.
+    def predict_proba(self, X: Any, *, as_frame: bool = False) -> Any:
+        """Each class's probability, given the cells that a row has.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw. Those outside the signature may be NaN.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and a column per class.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of ``classes_``. A row with no value gets the classes' shares, with a
+            warning. Dask input gives a lazy array.
+        """
+        return labelled(np.exp(self.predict_log_proba(X)), self.classes_.tolist(), X, as_frame)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithms of :meth:`predict_proba`, which stay finite where that rounds to 0.
 
         Parameters
         ----------
@@ -150,14 +154,12 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``. A row with no value gets the classes' shares. Dask input
-            gives a lazy array.
+            In the order of ``classes_``.
         """
-        table, model = self._reader_of(X).read_for_prediction(X, 1)[1], self._model
-        return table.map(partial(model.probabilities.of, model.projection), len(self.classes_))
+        return read_for_prediction(self, X).map(self._model.log_probabilities, len(self.classes_))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's likeliest class.
+    def decision_function(self, X: Any) -> Any:
+        """The scores behind the probabilities, as in logistic regression.
 
         Parameters
         ----------
@@ -166,26 +168,32 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
 
         Returns
         -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes, the log odds of the second. For more, the log probabilities less
+            their mean over the classes.
+        """
+        return decision_scores(self.predict_log_proba(X))
+
+    def predict(self, X: Any, *, as_frame: bool = False) -> Any:
+        """Each row's likeliest class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The columns that `fit` saw. Those outside the signature may be NaN.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the name of ``y``.
+
+        Returns
+        -------
         ndarray of shape (n_samples,)
             The labels.
         """
-        likeliest = np.asarray(self.predict_proba(X).argmax(axis=1))
-        return self.classes_[likeliest]
+        likeliest = np.asarray(self.predict_log_proba(X).argmax(axis=1))
+        labels = self.classes_[likeliest]
+        return labelled(labels[:, None], self._target_names, X, True) if as_frame else labels
 
-    def _read_training_table(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
-        schema, table, splitter = super()._read_training_table(X, y, sample_weight, groups)
-        numbers = splitter.labels[table.row_number(slice(None)), 0]
-        totals = np.bincount(numbers, table.weights, len(self.classes_))
-        if np.count_nonzero(totals) < 2:
-            raise ValueError(
-                "Only one class has rows with a weight. A classifier needs two or more."
-            )
-        if self.class_weight == "balanced":
-            self._class_weights = 1 / np.where(totals > 0, totals, np.inf)
-        table = _with_rare_classes_whole(table, numbers)
-        return schema, table, replace(splitter, row_numbers=table.row_numbers)
-
-    def _outcome(self, y: Any) -> tuple[np.ndarray, int]:
+    def _learn_outcome(self, y: Any) -> None:
         labels = column_or_1d(np.asarray(y), warn=True)
         if len(missing := np.flatnonzero(factorized(labels[:, None], 0)[0] < 0)):
             raise ValueError(
@@ -193,30 +201,34 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
                 f"{len(missing)} row(s) without a label."
             )
         check_classification_targets(labels)
-        self.classes_, numbers = np.unique(labels, return_inverse=True)
+        self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {labels[0]}. A classifier needs two or more.")
-        self._class_weights = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=labels
-        )
-        return numbers[:, None], len(self.classes_)
+        self._n_targets, self._target_names = len(self.classes_), _names_of(y, 1)
 
-    def _with_predictor(self, model: FittedModel, evidence_of: EvidenceOf) -> ClassifyingModel:
-        parts = model.projection, evidence_of, self._kept_widths, self._class_weights
-        return ClassifyingModel(model.reader, model.projection, Probabilities.fit(*parts))
-
-
-def _with_rare_classes_whole(table: Table, classes: np.ndarray) -> Table:
-    """A long table's sample could miss them. Common classes are then thinned, and weigh more."""
-    counts, n_sampled = np.bincount(classes), Plan(table.n_rows, table.n_columns).n_sampled
-    if (
-        n_sampled == table.n_rows
-        or counts[counts > 0].min() * n_sampled / table.n_rows > RARE_CLASS
-    ):
-        return table
-    shares = (n_sampled // len(counts) / counts.clip(min=1)).clip(max=1)[classes]
-    is_kept = np.random.default_rng(0).random(len(classes)) < shares
-    return table.weighted(is_kept / shares * (1 if table.weights is None else table.weights))
+    def _weighted(
+        self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
+    ) -> tuple[Table, Splitter]:
+        """A class's weight multiplies those of its rows."""
+        outcome = read_outcome(y, self.classes_)
+        table, numbers = self._with_outcome(table, outcome), outcome[:, 0].astype(int)
+        weights = np.ones(len(numbers)) if weights is None else weights
+        totals = np.bincount(numbers, weights)
+        if self.class_weight == "balanced":
+            by_class = 1 / np.where(totals > 0, totals, np.inf)
+        else:
+            by_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=self.classes_[numbers]
+            )
+        if not (np.isfinite(by_class) & (by_class >= 0)).all():
+            raise ValueError(
+                f"class_weight={self.class_weight!r}, but weights must be finite and not negative."
+            )
+        if np.count_nonzero(totals * by_class) < 2:
+            raise ValueError(
+                "Only one class has rows with a weight. A classifier needs two or more."
+            )
+        return table.weighted(weights * by_class[numbers]), replace(splitter, strata=numbers)
 
 
 class PostNonlinearRegressor(RegressorMixin, Supervised):
@@ -282,8 +294,6 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
     (array([0, 1]), 1.0)
     """
 
-    _model: Model
-
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -311,13 +321,15 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         self.memory_limit = memory_limit
         self.verbose = verbose
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, as_frame: bool = False) -> Any:
         """The expected outcome.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             The columns that `fit` saw. Those outside the signature may be NaN.
+        as_frame : bool, default=False
+            Whether to return a data frame, with the index of the input and the names of ``y``.
 
         Returns
         -------
@@ -325,11 +337,13 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
             As ``y`` was in `fit`. A row with no value gets the mean, with a warning. Dask input
             gives a lazy array.
         """
-        table = self._reader_of(X).read_for_prediction(X, 1)[1]
-        predict = partial(_or_else, self._mean, partial(self._model.predictor.mean, 1))
-        return self._as_y(table.map(predict, len(self._mean)))
+        return self._as_y(
+            read_for_prediction(self, X).map(self._model.mean, self._n_targets), X, as_frame
+        )
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, as_frame: bool = False
+    ) -> tuple[Any, Any]:
         """Intervals for the outcome, from the errors on held-out rows, groups or later spans.
 
         Parameters
@@ -338,51 +352,56 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
             The columns that `fit` saw. Those outside the signature may be NaN.
         coverage : float, default=0.9
             The share of outcomes that should lie inside.
+        as_frame : bool, default=False
+            Whether to return data frames, with the index of the input and the names of ``y``.
 
         Returns
         -------
         low, high : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            Gaps widen them.
+            They are wider in rows like those that had larger errors, and in rows with gaps.
         """
         check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
-        table, width = self._reader_of(X).read_for_prediction(X, 1)[1], self._schema.widths[1]
-        predictor, score = self._model.predictor, float(ndtri((1 + coverage) / 2))
-        marginal = predictor.fitted.table.quantiles(-score, score)[:, -width:].ravel()
-        ends = table.map(
-            partial(_or_else, marginal, partial(predictor.interval, 1, coverage)), 2 * width
-        )
-        return self._as_y(ends[:, :width]), self._as_y(ends[:, width:])
+        table, width = read_for_prediction(self, X), self._n_targets
+        ends = table.map(partial(self._model.interval, coverage), 2 * width)
+        return self._as_y(ends[:, :width], X, as_frame), self._as_y(ends[:, width:], X, as_frame)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _as_y(self, values: Any) -> Any:
-        return values[:, 0] if self._is_flat else values
+    def _as_y(self, values: Any, X: Any, as_frame: bool) -> Any:
+        if self._is_flat and not as_frame:
+            return values[:, 0]
+        return labelled(values, self._target_names, X, as_frame)
 
-    def _outcome(self, y: Any) -> tuple[np.ndarray, int]:
-        values = check_array(np.asarray(densified(y)), dtype=float, ensure_2d=False, input_name="y")
-        self._is_flat = values.ndim == 1
-        return values.reshape(len(values), -1), 0
+    def _learn_outcome(self, y: Any) -> None:
+        self._n_targets, self._is_flat = read_outcome(y, None).shape[1], np.asarray(y).ndim == 1
+        self._target_names = _names_of(y, self._n_targets)
 
-    def _with_predictor(self, model: FittedModel, evidence_of: EvidenceOf) -> Model:
-        evidence = evidence_of(list(range(len(self.views_))))
-        outcome = np.ma.masked_invalid(evidence.rows.cells[:, model.projection.spans[1]])
-        self._mean = np.ma.filled(np.ma.average(outcome, 0, evidence.rows.weights), 0.0)
-        regressions = Regressions.fit(model.projection, evidence, None)
-        return Model(model.reader, model.projection, None, regressions)
+    def _weighted(
+        self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
+    ) -> tuple[Table, Splitter]:
+        """A row with no outcome gets the weight 0."""
+        outcome = read_outcome(y, None)
+        table, seen = self._with_outcome(table, outcome), ~np.isnan(outcome)
+        weights = np.ones(len(seen)) if weights is None else weights
+        counts = seen[weights > 0].sum(axis=0)
+        if counts.min() < 3 <= np.count_nonzero(weights):
+            raise ValueError(
+                f"Input y contains NaN in all but {counts.min()} row(s) of the target "
+                f"{self._target_names[counts.argmin()]!r}, and a fit needs 3. Drop that target."
+            )
+        if len(rows := np.flatnonzero(~seen.any(axis=1) & (weights > 0))):
+            warn(
+                f"{len(rows)} row(s) have no outcome and are left out of the fit: "
+                f"{listed_rows(rows)}.",
+                DataWarning,
+            )
+        return table.weighted(weights * seen.any(axis=1)), splitter
 
 
-def _or_else(
-    marginal: np.ndarray, predict: Callable[[Rows], np.ndarray], block: Rows
-) -> np.ndarray:
-    predicted = predict(block)
-    if len(empty := np.flatnonzero(np.isnan(block.cells).all(axis=1))):
-        warn(
-            f"{len(empty)} row(s) have no value in any column that is read, and get what the "
-            f"outcome alone tells: {listed_rows(block.positions[empty])}.",
-            DataWarning,
-        )
-        predicted[empty] = marginal
-    return predicted
+def _names_of(y: Any, n_targets: int) -> list[Any]:
+    """Return the names of y's columns, or of y itself; or else y0, y1 and so on."""
+    names = column_names(y) if np.asarray(y).ndim == 2 else [getattr(y, "name", None) or "y"]
+    return list(names or (f"y{each}" for each in range(n_targets)))

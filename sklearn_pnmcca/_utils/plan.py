@@ -18,6 +18,7 @@ LEAP_UNITS = 800
 LEAST_GAIN, GAIN_PER_COLUMN = 5e-3, 2e-5
 LANDMARKS, ALL_LANDMARKS = 200, 1000  # per view, and for all views
 PREDICTING_LANDMARKS = 300
+MANY_FEATURES = 2500
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,20 @@ class Plan:
         if n_views == 1:  # what a prediction reads
             return PREDICTING_LANDMARKS
         return min(LANDMARKS, max(ALL_LANDMARKS // n_views, 10))
+
+    def affords_sums(self, n_features: int) -> bool:
+        """Whether the products of so many features are summed over a long table."""
+        return n_features <= MANY_FEATURES
+
+    def outcome_bytes(self, n_features: int, n_targets: int) -> float:
+        """An estimate, for the sample's features and each fold's matrices."""
+        is_summed = self.n_sampled < self.n_rows and self.affords_sums(n_features)
+        order = n_features if is_summed else min(n_features, self.n_sampled)
+        return (
+            8.0
+            * (n_features + 4 * n_targets)
+            * (12 * self.n_sampled + 20 * order * (order == n_features))
+        )
 
     def kernel_bytes(self, n_views: int) -> float:
         n_features = n_views * self.n_landmarks(n_views) + min(

@@ -2,6 +2,12 @@
 
 from ._bootstrap import bootstrap_components
 from ._significance import component_significance
-from ._tables import column_residuals, loadings_table
+from ._tables import column_contributions, column_residuals, loadings_table
 
-__all__ = ["bootstrap_components", "column_residuals", "component_significance", "loadings_table"]
+__all__ = [
+    "bootstrap_components",
+    "column_contributions",
+    "column_residuals",
+    "component_significance",
+    "loadings_table",
+]

@@ -17,12 +17,12 @@ from .._inputs import Refits, fitted_model
 from .._io.rows import Rows, read_weights
 from .._math.linalg import unit_columns
 from .._supervised.base import Supervised
-from .._supervised.inspected import unwrap_cca, with_chosen_settings
 from .._utils.runtime import own_generator, progress_bar, silenced, warn
 from .._utils.wrappers import unwrap
 from ..exceptions import WeakFitWarning
+from ._access import is_used
 from ._resampling import check_rows, find_units, fit_clone
-from ._tables import loadings_table, weights_by_view
+from ._tables import loadings_table
 
 # The settings that a fit may have chosen, and that its refits keep.
 CHOSEN = (
@@ -186,7 +186,7 @@ class _Refitter:
             template.set_params(interactions=False)
         self.weights = weights
         with silenced():  # the full fit has given them
-            self.rows = fitted_model(model).reader.load_apart(X, y).with_weights(weights)
+            self.rows = fitted_model(model).load_apart(X, y).with_weights(weights)
             if hasattr(model, "undistort"):
                 cells, undistorted = fitted_model(model).curves_at(X, y)
                 cells = np.where(np.isnan(undistorted), np.nan, cells)[weights > 0]
@@ -201,35 +201,33 @@ class _Refitter:
     def refit(self, counts: np.ndarray, seed: int) -> _Refit:
         with silenced():
             model, left_out = self._fit(counts, seed)
-            cca, rows = self._as_cca(model)
-        likeness, curves = self._embedding(cca, rows).T @ self.embedding, self._curves(model)
+            rows = self._rows_for(model)
+        likeness, curves = self._embedding(model, rows).T @ self.embedding, self._curves(model)
         correlations = np.full(model.n_components_, np.nan)
         if len(kept := np.flatnonzero(left_out * self.weights)) > 2:
-            views = fitted_model(cca).embed_apart(rows.take(kept))
+            views = fitted_model(model).embed_apart(rows.take(kept))
             pairs = paired_rows(views, 3, self.weights[kept])
             correlations = mean_over_pairs(map(correlations_of, pairs.values()))
-        loadings, weights = np.hstack(model.loadings_), np.hstack(weights_by_view(model))
+        loadings, used = np.hstack(model.loadings_), is_used(model)
         lacking = 0, len(likeness.T) - len(likeness)  # a refit's signature may be narrower
-        likeness, loadings, weights = (
-            np.pad(a, (lacking, (0, 0))) for a in (likeness, loadings, weights)
+        likeness, loadings, used = (
+            np.pad(a, (lacking, (0, 0))) for a in (likeness, loadings, used)
         )
         correlations = np.pad(correlations, lacking)
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
         likeness = signs * likeness[order]
-        return _Refit(
-            signs * loadings[order], weights[order] != 0, correlations[order], likeness, curves
-        )
+        return _Refit(signs * loadings[order], used[order], correlations[order], likeness, curves)
 
     def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
         """Also the rows that it has left out."""
-        return self.refits.fit(self.weights * counts, random_state=seed), counts == 0
+        return self.refits.fit(counts, random_state=seed), counts == 0
 
-    def _as_cca(self, model: Any) -> tuple[Any, Rows]:
-        return model, self.rows
+    def _rows_for(self, model: Any) -> Rows:
+        return self.rows
 
-    def _embedding(self, cca: Any, rows: Rows) -> np.ndarray:
-        return unit_columns(np.nansum(fitted_model(cca).embed_apart(rows), axis=0), self.weights)
+    def _embedding(self, model: Any, rows: Rows) -> np.ndarray:
+        return unit_columns(np.nansum(fitted_model(model).embed_apart(rows), axis=0), self.weights)
 
     def _curves(self, model: Any) -> np.ndarray | None:
         if self.points is None:
@@ -244,17 +242,19 @@ class _SupervisedRefitter(_Refitter):
         self.X, self.y, self.weights = X, y, weights
         self.classes = [np.ravel(y) == each for each in getattr(model, "classes_", ())]
         with silenced():
-            self.refits = Refits(with_chosen_settings(model), X, y, weights, groups)
-            self.embedding = self._embedding(*self._as_cca(model))
+            template = clone(model).set_params(block_size=model.block_size_, verbose=0)
+            settled = {"n_components": model.n_components_, "counts": model.n_nonzero_}
+            settled["factors"] = fitted_model(model).factors
+            self.refits = Refits(template, X, y, weights, groups, **settled)
+            self.embedding = self._embedding(model, self._rows_for(model))
 
     def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
         for rows in self.classes:  # a component may need the one class that was not drawn
             counts[rows] += not (self.weights * counts)[rows].any()
-        return self.refits.fit(self.weights * counts), counts == 0
+        return self.refits.fit(counts), counts == 0
 
-    def _as_cca(self, model: Any) -> tuple[Any, Rows]:
-        cca, X, y = unwrap_cca(model, self.X, self.y)
-        return cca, fitted_model(cca).reader.load_apart(X, y).with_weights(self.weights)
+    def _rows_for(self, model: Any) -> Rows:
+        return fitted_model(model).load_apart(self.X, self.y).with_weights(self.weights)
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:

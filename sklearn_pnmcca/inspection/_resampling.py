@@ -17,8 +17,8 @@ from .._io.frames import in_memory
 from .._io.reading import read_numbers
 from .._io.rows import read_groups
 from .._io.views import resolve_covariates, resolve_views
-from .._supervised.inspected import y_is_view
 from .._utils.wrappers import innermost
+from ._access import y_is_view
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
 COLUMNS_READ = 100  # of each table, to see a series in

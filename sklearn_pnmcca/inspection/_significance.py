@@ -14,8 +14,8 @@ from .._inputs import fitted_model
 from .._io.containers import take_rows
 from .._io.rows import read_weights
 from .._selection.rank import EMBEDDING_LIMIT
-from .._supervised.inspected import unwrap_cca
 from .._utils.runtime import own_generator, progress_bar, silenced
+from .._utils.wrappers import unwrap
 from ..exceptions import WeakFitWarning
 from ._permutation import permutation_test
 from ._resampling import check_rows, find_units, fit_clone, hold_out
@@ -126,7 +126,8 @@ def component_significance(
             fitted = fit_clone(
                 estimator, *_take(X, y, train), metadata[0], metadata[1], block_size, rng, verbose
             )
-        model, X_test, y_test = unwrap_cca(fitted, *_take(X, y, test))
+        X_test, y_test = _take(X, y, test)
+        model, X_test = unwrap(fitted, X_test)
         embeddings, adjustment = _embed(model, X_test, y_test, weights)
         pairs = paired_rows(embeddings, 3, weights)
     except ValueError as error:
@@ -164,10 +165,10 @@ def _embed(
 ) -> tuple[list[np.ndarray], Adjustment | None]:
     """Each view's embedding, NaN where it is absent; and how these rows were adjusted."""
     model = fitted_model(estimator)
-    if not model.reader.schema.covariates:
+    if not model.reader.schema.covariates and hasattr(estimator, "transform_views"):
         return list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan))), None
-    rows = model.reader.load_apart(X, y).with_weights(weights)
-    return model.embed_apart(rows), Adjustment(rows)
+    rows = model.load_apart(X, y).with_weights(weights)
+    return model.embed_apart(rows), None if rows.basis is None else Adjustment(rows)
 
 
 def _take(X: Any, y: Any, rows: np.ndarray) -> tuple[Any, Any]:

@@ -1,13 +1,18 @@
-"""Tables of a fitted model: its loadings, and each cell's residual."""
+"""Tables of a fitted model: its loadings, each cell's residual, and each cell's contribution."""
 
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from .._heads.outcome.contributions import contributions
+from .._heads.outcome.model import OutcomeModel
 from .._inputs import fitted_model
 from .._io.frames import labelled
-from .._supervised.inspected import unwrap_cca
+from .._supervised.base import output_names, read_for_prediction
 from .._utils.wrappers import unwrap
+from ._access import has_curves, weights_by_view
 
 
 def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
@@ -22,6 +27,7 @@ def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
     -------
     dict of ndarray
         Columns for a data frame: ``view``, ``column``, ``component``, ``loading`` and ``weight``.
+        A classifier's also has ``highest_in``, the class in which the column is highest.
         Its rows go view by view, within that by column, and within that by component.
 
     Examples
@@ -41,17 +47,16 @@ def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
     model = unwrap(estimator, None)[0]
     names, n_components = model.feature_names_by_view_, model.n_components_
     columns = np.concatenate(names)
-    return {
+    table = {
         "view": np.repeat(model.view_names_, [n_components * len(each) for each in names]),
         "column": columns.repeat(n_components),
         "component": np.tile(np.arange(n_components), len(columns)),
         "loading": np.hstack(model.loadings_).T.ravel(),
         "weight": np.hstack(weights_by_view(model)).T.ravel(),
     }
-
-
-def weights_by_view(model: Any) -> list[np.ndarray]:
-    return getattr(model, "components_", None) or [model.x_weights_.T, model.y_weights_.T]
+    if hasattr(model, "classes_"):
+        table["highest_in"] = model.classes_[fitted_model(model).highest_in].repeat(n_components)
+    return table
 
 
 def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
@@ -89,11 +94,68 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
     >>> int(column_residuals(model, readings[:, :4] + [0, 0, 1, 0]).mean(axis=0).argmax())
     2
     """
-    model, reached, y = unwrap_cca(estimator, X, y)
-    if not hasattr(model, "undistort"):
+    model, reached = unwrap(estimator, X)
+    if not has_curves(model):
         raise TypeError(
             f"{type(model).__name__} has no model of single columns. Use PostNonlinearCCA."
         )
     fitted = fitted_model(model)
     residuals, names = fitted.reader.by_column(fitted.residuals, reached, y)
     return labelled(residuals, names, X, as_frame)
+
+
+def column_contributions(model: Any, X: Any, as_frame: bool = False) -> Any:
+    """Split each row's prediction into a term per column, one for interactions, and a baseline.
+
+    The terms add up to a regressor's ``predict``, or to a classifier's ``decision_function``. A
+    column's term is its own effect, U-shapes included, relative to an average training row. A gap's
+    term is that of the value with which it is filled. Covariates, and columns outside the
+    signature, get 0. The terms describe the model: columns that resemble each other share an effect
+    in a way that is partly chance.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier or regressor of this package, a search over one, or a Pipeline that
+        ends in one. The columns are those that reach its last step.
+    X : array-like of shape (n_samples, n_features)
+        The columns that ``fit`` saw in ``X``.
+    as_frame : bool, default=False
+        Whether to return a data frame, with the index of the input. With several targets or
+        classes, its columns are pairs of a term and a target or class.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_features + 2) or (n_samples, n_features + 2, n_outputs)
+        The columns' terms, then ``interactions``, then ``baseline``. The last axis is there for
+        several targets, or for more than two classes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_pnmcca import PostNonlinearRegressor
+    >>> from sklearn_pnmcca.inspection import column_contributions
+    >>> X = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> model = PostNonlinearRegressor().fit(X, 10 + 3 * X[:, 0] - X[:, 1])
+    >>> column_contributions(model, [[1.0, 2.0]], as_frame=True).round().abs()
+        x0   x1  interactions  baseline
+    0  3.0  2.0           0.0      10.0
+    """
+    estimator, reached = unwrap(model, X)
+    if not isinstance(fitted := fitted_model(estimator), OutcomeModel):
+        raise TypeError(
+            f"{type(estimator).__name__} predicts no outcome. Use PostNonlinearClassifier or "
+            "PostNonlinearRegressor."
+        )
+    names, outputs = (
+        [*fitted.reader.schema.input_names, "interactions", "baseline"],
+        output_names(estimator),
+    )
+    terms = read_for_prediction(estimator, reached).map(
+        partial(contributions, fitted), len(names) * len(outputs)
+    )
+    if len(outputs) == 1:
+        return labelled(terms, names, X, as_frame)
+    if as_frame:
+        return labelled(terms, list(product(names, outputs)), X, as_frame)
+    return terms.reshape(-1, len(names), len(outputs))

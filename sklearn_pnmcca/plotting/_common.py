@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._io.alignment import check_indexes_match
-from ..inspection._tables import weights_by_view
+from ..inspection._access import is_used
 
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
 LONGEST_NAME = 28
@@ -90,7 +90,9 @@ def selected_columns(model: Any) -> list[np.ndarray] | None:
     """Per view, those that `n_nonzero` has kept; None if it is not set."""
     if model.n_nonzero is None:
         return None
-    return [np.abs(each).sum(axis=0) > 0 for each in weights_by_view(model)]
+    return np.split(
+        is_used(model).any(axis=0), np.cumsum([a.shape[1] for a in model.loadings_])[:-1]
+    )
 
 
 def _colour_classes(ax: Any, labels: np.ndarray) -> np.ndarray:

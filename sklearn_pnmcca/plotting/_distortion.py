@@ -12,9 +12,8 @@ from .._data.marginals import Marginal
 from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
 from .._inputs import fitted_model
 from .._io.rows import Rows
-from .._io.views import view_names
-from .._supervised.inspected import unwrap_cca
 from .._utils.wrappers import unwrap
+from ..inspection._access import columns_read, has_curves, y_is_view
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
@@ -137,8 +136,10 @@ class DistortionDisplay:
             The drawn display.
         """
         pyplot()
-        model, X, y = unwrap_cca(estimator, X, y)
-        n_views = 1 if model.views is None and y is None else len(model.views_)
+        model, X = unwrap(estimator, X)
+        n_views = (
+            1 if y_is_view(model) and y is None else len(fitted_model(model).reader.schema.views)
+        )
         shown, labels = _choose_columns(model, n_views, columns, max_columns)
         cells, undistorted = fitted_model(model).curves_at(X, y)
         if component is not None:
@@ -256,7 +257,7 @@ def _choose_columns(
 ) -> tuple[list[int], dict[str, Any]]:
     """The columns to draw, counted in view order; and the display's arguments that label them."""
     check_scalar(max_columns, "max_columns", Integral, min_val=1)
-    if not hasattr(model, "undistort"):
+    if not has_curves(model):
         raise TypeError(
             f"{type(model).__name__} learns no curve per column. To see which columns carry "
             "its components, use LoadingsDisplay with kind='weights'."
@@ -267,7 +268,7 @@ def _choose_columns(
     if columns is None:
         shown: list[int] = []
         kind = "loadings" if sizes is None else "effects"
-        loadings = np.hstack(model.loadings_) if sizes is None else sizes
+        loadings = np.hstack(model.loadings_)[:, columns_read(model)] if sizes is None else sizes
         for own in (np.flatnonzero((views == view) & has_curve) for view in range(n_views)):
             shown += own[strongest(loadings[:, own], max_columns)].tolist() if len(own) else []
         if not shown:
@@ -277,7 +278,7 @@ def _choose_columns(
     else:
         shown = _find_columns(columns, names, schema.positions[: len(views)].tolist())
     labels = {"names": [names[i] for i in shown], "views": views[shown].tolist(), "title": title}
-    return shown, labels | {"view_names": view_names(model.views)}
+    return shown, labels | {"view_names": schema.given_names}
 
 
 def _some_rows(model: Any, X: Any, y: Any) -> Rows:

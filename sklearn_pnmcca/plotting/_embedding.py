@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
+from .._inputs import fitted_model
 from .._io.views import view_index, view_names
 from .._math.linalg import paired_correlations
-from .._supervised.inspected import unwrap_cca
+from .._utils.wrappers import unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
@@ -109,14 +110,19 @@ class EmbeddingDisplay:
         """
         pyplot()
         given = X
-        model, X, y = unwrap_cca(estimator, X, y)
+        model, X = unwrap(estimator, X)
+        has_views = hasattr(model, "transform_views")  # or else its columns face its outcome
+        names = view_names(model.views) if has_views else ["X", "y"]
         check_scalar(component, "component", Integral, min_val=0, max_val=model.n_components_ - 1)
         if np.shape(views) != (2,):
             raise ValueError(f"views must be a pair of view indices, as (0, 1); got {views!r}.")
-        first, second = (view_index(view, model.view_names_) for view in views)
+        first, second = (view_index(view, names or model.view_names_) for view in views)
         if model.views is None and y is None:
             raise ValueError("With views=None the views are X and y, so this display needs y too.")
-        by_view = model.transform_views(X, y, fill_value=np.nan)
+        if has_views:
+            by_view = model.transform_views(X, y, fill_value=np.nan)
+        else:
+            by_view = fitted_model(model).embed_apart(fitted_model(model).load_apart(X, y))
         embeddings = np.column_stack(
             [np.asarray(by_view[view])[:, component] for view in (first, second)]
         )
@@ -129,7 +135,7 @@ class EmbeddingDisplay:
             views=(first, second),
             component=component,
             labels=None if labels is None else labels[both],
-            view_names=view_names(model.views),
+            view_names=names,
         )
         return display.plot(ax, **scatter_kw)
 

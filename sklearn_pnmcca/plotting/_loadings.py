@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 
 from .._io.views import view_names
 from .._utils.wrappers import unwrap
-from ..inspection._tables import weights_by_view
+from ..inspection._access import weights_by_view
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 
 from .._inputs import fitted_model
 from .._io.alignment import row_labels
-from .._supervised.inspected import unwrap_cca
+from .._utils.wrappers import unwrap
 from ..inspection import column_residuals
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
 
@@ -95,7 +95,7 @@ class ResidualDisplay:
         """
         pyplot()
         residuals = np.asarray(column_residuals(estimator, X, y))
-        model, index, times = unwrap_cca(estimator)[0], row_labels(X), None
+        model, index, times = unwrap(estimator, None)[0], row_labels(X), None
         schema = fitted_model(model).reader.schema
         names = np.array(schema.column_names)[schema.input_order()]
         if index is not None and index.dtype.kind == "M":

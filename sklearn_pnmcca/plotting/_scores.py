@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._supervised.inspected import y_is_view
 from .._utils.wrappers import unwrap
+from ..inspection._access import y_is_view
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,

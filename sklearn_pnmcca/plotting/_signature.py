@@ -10,8 +10,8 @@ from sklearn.utils import check_scalar
 
 from .._inputs import fitted_model
 from .._io.views import view_names
-from .._supervised.inspected import columns_read, unwrap_cca, y_is_view
 from .._utils.wrappers import unwrap
+from ..inspection._access import columns_read, has_curves, y_is_view
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
@@ -107,13 +107,13 @@ class SignatureDisplay:
         """
         pyplot()
         check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        model, (cca, reached, _) = unwrap(estimator, None)[0], unwrap_cca(estimator, X)
-        if not hasattr(cca, "undistort"):
+        model, reached = unwrap(estimator, X)
+        if not has_curves(model):
             raise TypeError(
                 f"{type(model).__name__} has no undistorted columns. Use LoadingsDisplay."
             )
         second, labels = (y, None) if y_is_view(model) or np.shape(y)[1:] > (1,) else (None, y)
-        fitted, second = fitted_model(cca), second if y_is_view(model) else None
+        fitted, second = fitted_model(model), second if y_is_view(model) else None
         rows = fitted.reader.cleaning.unscreened.of(fitted.reader.as_given(reached, second)).load()
         values, scores = fitted.projection.curves.adjusted(rows), fitted.shared(rows)[:, 0]
         shown = _strongest_kept(model, 1 if y_is_view(model) and y is None else None, max_columns)

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.prediction.predictor import Regressions
+from sklearn_pnmcca._heads.columns import ColumnsSample
 from sklearn_pnmcca.inspection import bootstrap_components, column_residuals
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -102,7 +102,7 @@ def test_saved_models_predict_without_torch(table):
 def test_regressions_wait_for_their_first_use_and_keep_no_row(table, monkeypatch):
     expected = PostNonlinearCCA(2, views=[4, 3]).fit(table).predict_view(table, 1)
     with monkeypatch.context() as patch:
-        patch.delattr(Regressions, "fit")
+        patch.delattr(ColumnsSample, "fit")
         model = PostNonlinearCCA(2, views=[4, 3]).fit(given := table.copy())
         model.score(table)
     given[:] = 0

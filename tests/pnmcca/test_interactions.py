@@ -38,7 +38,7 @@ def model_of(n_components=1, **params):
 
 def test_the_features_reproduce_the_kernel_and_no_landmark_is_a_row():
     rows = np.random.default_rng(0).normal(size=(200, 2)).repeat(3, axis=0)
-    kernel = Kernel.fit(rows, 150)
+    kernel = Kernel.fit(rows, np.arange(200).repeat(3), 150)
     exact = sum(rbf_kernel(rows, gamma=each * kernel.gamma) for each in (1, 4))
     assert np.abs(kernel.features(rows) @ kernel.features(rows).T - exact).mean() < 1e-3
     assert cdist(kernel.landmarks, rows).min() > 1e-4

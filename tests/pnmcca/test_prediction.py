@@ -5,13 +5,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 from scipy.special import expit
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold
-from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._pnmcca.prediction.ridge import RIDGES, Spectrum, Trial
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -35,32 +33,6 @@ def test_on_linear_data_nothing_is_lost_to_least_squares():
     ours = PostNonlinearCCA().fit(X[:2000], y[:2000]).predict_view(X[2000:], 1)
     best = LinearRegression().fit(X[:2000], y[:2000]).predict(X[2000:])
     assert (r2_score(best, ours, multioutput="raw_values") > 0.99).all()
-
-
-@pytest.mark.parametrize("n_features", [5, 60])
-def test_the_ridge_is_that_of_scikit_learn(n_features):
-    rng = np.random.default_rng(0)
-    X, weights = rng.normal(size=(40, n_features)), rng.uniform(1, 3, 40)
-    y = X[:, :3] + rng.normal(size=(40, 3)) * [0.3, 1, 3]
-    spectrum = Spectrum(X[10:], weights[10:])
-    trial = Trial(spectrum.regress(y[10:]), spectrum.project(X[:10]), y[:10], weights[:10])
-    X = StandardScaler().fit(X[10:], sample_weight=weights[10:]).transform(X)
-    for ridge, errors in zip(RIDGES, trial.squared_errors(), strict=True):
-        expected = (
-            Ridge(ridge * weights[10:].sum()).fit(X[10:], y[10:], weights[10:]).predict(X[:10])
-        )
-        assert_allclose(trial.predict(ridge), expected, atol=1e-6)
-        assert_allclose(errors, weights[:10] @ (expected - y[:10]) ** 2, rtol=1e-6)
-
-
-def test_a_target_with_gaps_is_regressed_on_the_rows_that_have_it():
-    rng = np.random.default_rng(0)
-    X, seen = rng.normal(size=(2000, 3)), rng.random(2000) < 0.6
-    y = X @ [[1], [2], [3]] + rng.normal(size=(2000, 1))
-    spectrum = Spectrum(X, np.ones(2000))
-    path = spectrum.regress(np.where(seen[:, None], y, np.nan))
-    expected = LinearRegression().fit(X[seen], y[seen]).coef_.T
-    assert_allclose(spectrum.slopes(path.on_axes(0)), expected, rtol=0.01)
 
 
 @both_networks
@@ -178,12 +150,15 @@ def test_an_episode_past_the_training_range_is_followed(draw, bend):
     assert covered(model, X[800:], X[800:, 4:]) > 0.85
 
 
-def test_one_burst_among_sparse_counts_does_not_run_away():
+def test_a_burst_that_is_kept_is_followed_with_a_far_wider_interval():
     rng = np.random.default_rng(0)
     level = rng.normal(size=(400, 1))
     genes, y = rng.poisson(np.exp(level / 2 - 3), (400, 80)), level + rng.normal(0, 0.3, (400, 1))
-    model, genes[0, 5] = PostNonlinearCCA(1, outliers="keep").fit(genes, y), 300
-    assert model.predict_view(genes[:1], 1) < y.max()
+    model, rows = PostNonlinearCCA(1, outliers="keep").fit(genes, y), genes[[0, 0, 0]]
+    rows[:, 5] = 1, 30, 300
+    assert (np.diff(model.predict_view(rows, 1).ravel()) > 0).all()
+    widths = np.diff(model.predict_interval(rows, 1), axis=0).ravel()
+    assert widths[2] > 4 * widths[0]
 
 
 def test_a_few_wide_spectra_calibrate_as_with_pls():

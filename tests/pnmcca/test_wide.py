@@ -11,8 +11,9 @@ from scipy import sparse
 from scipy.linalg import block_diag, eigh
 from sklearn.metrics import r2_score
 
-from sklearn_pnmcca import PostNonlinearCCA, _plan, stack_views
+from sklearn_pnmcca import PostNonlinearCCA, stack_views
 from sklearn_pnmcca._math.gaussian import FactorGaussian, FullGaussian
+from sklearn_pnmcca._utils import plan as _plan
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
 

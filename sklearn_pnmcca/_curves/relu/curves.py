@@ -41,6 +41,14 @@ class ReluCurves(Curves):
             cells = evaluate(self.decoders, undistorted.T).T * self.scale + self.centre
         return cells.clip(-largest, largest)
 
+    def take(self, columns: np.ndarray) -> Self:
+        layers = (
+            {name: each.take(columns, axis=int("deep" in name)) for name, each in own.items()}
+            for own in (self.encoders, self.decoders)
+        )
+        scaling = self.centre[columns], self.scale[columns], self.range[:, columns]
+        return type(self)(self.effects[:, columns], *scaling, *layers)
+
     def rescaled(self, shift: np.ndarray, gain: np.ndarray) -> Self:
         out, back, shift, gain = self.encoders, self.decoders, shift[:, None], gain[:, None]
         outputs = {

@@ -39,6 +39,10 @@ class SplineCurves(Curves):
         largest = np.finfo(float).max
         return np.where(self.inverse_scale > 0, result.clip(-largest, largest), self.knots[:, 0])
 
+    def take(self, columns: np.ndarray) -> Self:
+        parts = self.knots, self.log_heights, self.mean, self.inverse_scale, self.pieces
+        return type(self)(self.effects[:, columns], *(each[columns] for each in parts))
+
     def rescaled(self, shift: np.ndarray, gain: np.ndarray) -> Self:
         pieces = (self.pieces - shift[:, None, None] * [1, 0, 0, 0]) * gain[:, None, None]
         mean = self.mean + shift / np.where(self.inverse_scale > 0, self.inverse_scale, np.inf)

@@ -72,16 +72,16 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     return replace(
         _choice(problem, settings, start, folds.reweighting, options, data),
         cv_results=search.results(spec.hidden_size) if options.leave_a_choice else None,
-        n_real=_count_real(folds, best, spec, splitter.n_classes),
+        n_real=_count_real(folds, best, spec),
         held_out=folds.held_out(best),
         folds=folds.with_curves(best),
     )
 
 
-def _count_real(folds: Folds, best: Candidate, spec: FitSpec, n_classes: int) -> int:
+def _count_real(folds: Folds, best: Candidate, spec: FitSpec) -> int:
     if spec.n_components is None:
         return folds.problem.n_components * folds.agree(best)
-    if not spec.interactions or n_classes:  # classes are distinct, even if they lie along a curve
+    if not spec.interactions:
         return spec.n_components
     return folds.count_components(best.settings, best, spec.n_components).n_components
 

@@ -111,7 +111,9 @@ class _Problem:
             # components do, as it estimates a bend through their noise.
             size = min(CLEARING_LANDMARKS * count, len(values) // (3 * len(self.spans)))
             earlier = [values[:, span] @ start.weights[span] / roots for span in self.spans]
-            terms = np.hstack(earlier + [Kernel.fit(a, size).features(a) for a in earlier])
+            terms = np.hstack(
+                earlier + [Kernel.fit(a, self.train, size).features(a) for a in earlier]
+            )
             white = principal_axes(unit_columns(terms, roots[:, 0] ** 2))[0]
             cleared = values.T @ white / np.sqrt(self.weight)
         proposal = self._cca([PROPOSING_RIDGE] * len(self.spans), 1, cleared)
@@ -190,9 +192,10 @@ class _Folds:
             folds = zip(self.problems, starts, strict=True)
             predicted = self.embed([a.regressed(start, a.whiteners(ridges)) for a, start in folds])
             errors.append(np.abs(np.concatenate(predicted, axis=2) - targets).sum(axis=1))
-        gains = np.nan_to_num(errors[0] - errors[1]) * np.concatenate(self.weights)
-        by_unit = np.array([np.bincount(np.concatenate(self.units), each) for each in gains])
-        return by_unit.sum(axis=1) > np.sqrt(by_unit.shape[1]) * by_unit.std(axis=1)
+        is_judged = ~np.isnan(errors[0])
+        rows = np.concatenate(self.weights), np.concatenate(self.units)
+        without, with_kernel = (Verdict.of(np.where(is_judged, a, np.nan).T, *rows) for a in errors)
+        return with_kernel.beats(without, least=0)
 
 
 class _Recipe(NamedTuple):
@@ -288,7 +291,9 @@ def _views(projection: Projection, rows: Rows, spec: FitSpec, data: TrainingSet)
     for span, own in zip(projection.spans, axes, strict=True):
         own = own * ~data.summary.is_constant[span, None]
         read = np.flatnonzero(own.any(axis=1))
-        kernel = Kernel.fit(columns[:, span][:, read], plan.n_landmarks(len(axes)))
+        kernel = Kernel.fit(
+            columns[:, span][:, read], rows.unit_numbers, plan.n_landmarks(len(axes))
+        )
         views.append(_View(own, read, kernel))
     return views
 

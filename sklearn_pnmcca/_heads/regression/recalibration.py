@@ -22,6 +22,7 @@ class Recalibration(NamedTuple):
     knots: np.ndarray  # (n_columns, n_knots)
     values: np.ndarray
     keeps_up: np.ndarray  # (2, n_columns): the ends at which a column clearly does not level off
+    leverage: np.ndarray  # per column, the mean share of a row's value that its result takes up
 
     @classmethod
     def fit(cls, predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Self:
@@ -37,6 +38,10 @@ class Recalibration(NamedTuple):
         )
         knots = sums / totals
         values = _rising(knots + garrote(bias, noise) / totals, totals)
+        # By Stein's lemma, the degrees of freedom are the garrote's slopes.
+        freedom = ((bias**2 > noise) * (1 + noise / np.maximum(bias**2, noise + 1e-300))).sum(
+            axis=1
+        )
         size = max(round(END_SHARE * len(predicted)), HANDFUL)
         ends = slice(size), slice(-size, None)
         tilt, noise = np.stack([_tilt(levels[:, a], errors[:, a], weights[:, a]) for a in ends], 1)
@@ -46,6 +51,7 @@ class Recalibration(NamedTuple):
             np.column_stack([knots[:, 0] - 1, knots, knots[:, -1] + 1]),
             np.column_stack([values[:, 0] - low, values, values[:, -1] + high]),
             1 + tilt - doubt > STEEP,
+            freedom / (~np.isnan(observed)).sum(axis=0).clip(min=1),
         )
 
     def __call__(self, predicted: np.ndarray) -> np.ndarray:

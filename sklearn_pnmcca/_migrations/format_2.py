@@ -1,4 +1,4 @@
-"""Today's model, from the arrays of one that was saved in format 2, or brought up to it."""
+"""From format 2 to format 3. Parts that format 4 has kept are made as today's objects."""
 
 from dataclasses import replace
 
@@ -13,23 +13,48 @@ from .._data.covariates import Terms
 from .._data.marginals import MOST_KNOTS, NormalScores, marginals_of
 from .._data.reader import Reader
 from .._data.splits import Splitter
+from .._heads.columns import ColumnsSample
 from .._heads.components.projection import Projection
+from .._heads.regression.column_model import ColumnModel
+from .._heads.regression.design import Layout
+from .._heads.regression.scales import UNDISTORTED, Scales
+from .._heads.regression.spread import Spread
 from .._io.rows import Rows
 from .._math.gaussian import FactorGaussian, FullGaussian, Gaussian
 from .._math.interpolation import interpolate
-from .._utils.persistence import State
-from .model import JointEmbedding, Model
-from .prediction.evidence import Evidence, Fold
-from .prediction.predictor import Conditional, Regressions
-from .prediction.regression import Regression
-from .prediction.ridge import Ridge
-from .prediction.scales import UNDISTORTED, Scales
-from .prediction.spread import Spread
+from .._math.ridge import Ridge
+from .._utils.persistence import State, from_state, to_state
 
 N_DRAWN = 5000
 
 
-def from_format_2(reader: Reader, state: State) -> Model:
+def upgrade(state: State) -> None:
+    state.update({"block_size": "auto"} | ({"interactions": False} if "network" in state else {}))
+    for name, default in {"degree": 2, "coef0": 1.0}.items():  # set, they now imply their kernel
+        if name in state and np.array_equal(state[name], default):
+            state[name] = None
+    if "views_" not in state:
+        return
+    schema = {"kind": "Schema", "n_inputs": state["n_features_in_"], **state.pop("_schema_state")}
+    cleaning = {"bounds": state.pop("_outlier_bounds"), "terms": state.pop("_covariate_terms")}
+    reader: State = {"schema": schema, "cleaning": {"kind": "Cleaning", "screen": None, **cleaning}}
+    reader |= {"kind": "Reader", "allows_nan": "network" in state}
+    projection = None
+    if "_view_states" in state:
+        projection = {
+            "kind": "KernelProjection",
+            "widths": list(map(len, state["views_"])),
+            "scalings": state.pop("_scalings"),
+            "states": state.pop("_view_states"),
+            "consensus_scale": state.pop("_consensus_scale"),
+        }
+    state["block_size_"] = 1
+    state["_model"] = {"kind": "FittedModel", "reader": reader, "projection": projection}
+    if "network" in state:
+        state["_model"] = _curve_model(from_state(reader), state)
+
+
+def _curve_model(reader: Reader, state: State) -> State:
     """What it converts is taken out of the estimator's `state`."""
     widths, linear = reader.schema.widths, dict(state.pop("_projection_state"))
     order = _todays_order(reader.cleaning.terms)
@@ -46,9 +71,11 @@ def from_format_2(reader: Reader, state: State) -> Model:
     state.pop("_format_1_predictor_state", None)
     is_ordered = np.array([bool(reader.schema.levels_at(at)) for at in reader.schema.positions])
     regressions = (
-        _converted(projection, saved, order, is_ordered) if saved else _drawn_evidence(projection)
+        _converted(projection, saved, order, is_ordered) if saved else _drawn_sample(projection)
     )
-    return Model(reader, projection, joint and JointEmbedding(**joint, draws=False), regressions)
+    joint = joint and {"kind": "JointEmbedding", "draws": False, **joint}
+    parts = {"projection": projection, "joint": joint, "regressions": regressions}
+    return {"kind": "Model", "reader": to_state(reader), **parts}
 
 
 def _todays_order(terms: Terms) -> np.ndarray:
@@ -78,23 +105,28 @@ def _stand_in_scores(curves: Curves) -> NormalScores:
     return NormalScores(values.T, np.outer(ends[1] > ends[0], np.linspace(-3, 3, MOST_KNOTS)))
 
 
-def _drawn_evidence(projection: Projection) -> Evidence:
+def _drawn_sample(projection: Projection) -> ColumnsSample:
     """Format 1 predicted through the components. Rows drawn from the model teach better."""
     curves = projection.curves
     noise = np.random.default_rng(0).standard_normal((N_DRAWN, curves.ends.shape[1]))
     undistorted = projection.gaussian.draw(np.full(noise.shape, np.nan), noise)
     rows = Rows.of(np.vstack([curves.distort(undistorted).clip(*curves.ends), curves.ends]))
-    marginals, folds = marginals_of(rows.cells), map(Fold, Splitter().for_errors(rows))
-    return Evidence(rows, marginals, NormalScores.of(marginals), Splitter(), list(folds), curves)
+    marginals, views = (
+        marginals_of(rows.cells),
+        np.arange(len(projection.widths)).repeat(projection.widths),
+    )
+    model = ColumnModel(curves, NormalScores.of(marginals), projection.gaussian)
+    layout, splitter = Layout(views, np.full(len(views), -1), views < 0), Splitter()
+    return ColumnsSample(rows, marginals, model, layout, splitter, splitter.for_errors(rows), [], 0)
 
 
 def _converted(
     projection: Projection, saved: State, order: np.ndarray, is_ordered: np.ndarray
-) -> Regressions:
+) -> State:
     """Its regressions are a special case of today's, so complete rows are predicted as before."""
     table = _stand_in_scores(projection.curves)
     table = replace(table, values=_within(table.values, saved))
-    scales = Scales(projection.curves, table)
+    scales = ColumnModel(projection.curves, table, projection.gaussian).scales
     means, spreads, factors = [], [], getattr(projection.gaussian, "factors", None)
     for span, state in zip(projection.spans, saved["by_view"], strict=True):
         if factors is None or len(factors) - (span.stop - span.start) <= 500:
@@ -103,14 +135,20 @@ def _converted(
             n_known = len(state["centre"]) - factors.shape[1]
             mixing = block_diag(np.delete(factors, span, axis=0), np.eye(n_known))
             means.append(_models(state, ("curved", "known"), [mixing]))
-        spreads.append(_spread(state, scales, span))
+        spreads.append(_spread(state, scales.take(span)))
     low, high = saved["range"]
     by_sign = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
     limits, inverse = np.where(low < high, by_sign, low), _models(saved["inverse"], ("curved",), [])
     known, steps = np.eye(len(order))[order], 1.0 * is_ordered
-    return Regressions(
-        table, False, known, limits, steps, list(map(Conditional, means, spreads)), inverse
-    )
+    views = [{"means": a, "spread": b, "kernel": None} for a, b in zip(means, spreads, strict=True)]
+    return {
+        "table": table,
+        "known": known,
+        "limits": limits,
+        "steps": steps,
+        "views": views,
+        "inverse": inverse,
+    }
 
 
 def _within(values: np.ndarray, saved: State) -> np.ndarray:
@@ -119,7 +157,7 @@ def _within(values: np.ndarray, saved: State) -> np.ndarray:
     return np.hstack([low, values[:, 1:-1].clip(low, high), high])
 
 
-def _models(state: State, reads: tuple[str, ...], mixing: list[np.ndarray]) -> list[Regression]:
+def _models(state: State, reads: tuple[str, ...], mixing: list[np.ndarray]) -> list[State]:
     """One regression of the targets as they are; and one undistorted, with its binned means."""
     state = {name: each.astype(float) for name, each in state.items()}
     share, levels = state["direct_share"][:, None], state["levels"]
@@ -132,18 +170,24 @@ def _models(state: State, reads: tuple[str, ...], mixing: list[np.ndarray]) -> l
     ]
     intercepts = np.split(state["intercept"] - state["centre"] @ state["slopes"], 2)
     return [
-        Regression(
-            reads, False, Ridge(np.zeros(1), [*mixing, slopes.copy()], intercept), knots, values
-        )
+        {
+            "reads": reads,
+            "is_curved": False,
+            "ridge": Ridge(
+                np.zeros(len((mixing or [slopes])[0])), [*mixing, slopes.copy()], intercept
+            ),
+            "knots": knots,
+            "values": values,
+        }
         for (knots, values), slopes, intercept in zip(
             lines, np.hsplit(state["slopes"], 2), intercepts, strict=True
         )
     ]
 
 
-def _spread(state: State, scales: Scales, span: slice) -> Spread:
+def _spread(state: State, scales: Scales) -> Spread:
     """The saved errors lay around the undistorted prediction; today's lie around the mean."""
-    knots, _, levels = scales.lines(span)
+    knots, _, levels = scales.lines
     shift = np.median(state["levels"] - interpolate(state["means"].T, knots, levels).T, axis=1)
     density = np.exp(-(state["scores"] ** 2) / 2)
     variances = np.average(state["quantiles"].astype(float) ** 2, 1, density) + 1e-24

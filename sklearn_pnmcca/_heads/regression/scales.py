@@ -1,79 +1,62 @@
-"""The scales on which predictions read a column, and the values that it can take."""
+"""The scales on which a regression reads a column, and the values that the column can take."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from ..._curves.curves import Curves
 from ..._data.marginals import TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores
 from ..._data.outliers import HANDFUL
 from ..._math.interpolation import interpolate
 from ..._math.linalg import LARGEST
-from .regression import Features, Line
+from ..._utils.persistence import saved
 
-STRAIGHT, NORMAL_SCORES, UNDISTORTED = range(3)
+RAW, NORMAL_SCORES, UNDISTORTED = range(3)
 CROWDED = 3  # times the density of evenly spread values
 NEAR_ZERO = 0.01  # of its least value, which is as far as a positive column goes
 
 
+@saved("Scales")
 class Scales:
-    """Straight values are shares of the training range.
+    """Three scales per column, as broken lines. Raw values are shares of the training range.
 
     Past that range, every scale follows the chord of its outer tenth, as its last slope rests on a
-    row or two. If the curves are not `extended`, only straight features go on.
+    row or two.
     """
 
-    def __init__(self, curves: Curves, table: NormalScores, extended: bool = True) -> None:
-        self.curves, (self.low, self.high) = curves, table.ends
-        knots = self.straight(table.values.T).T
+    low: np.ndarray
+    high: np.ndarray
+    lines: np.ndarray  # (3, n_columns, n_knots): each scale's values at the same knots
+
+    @classmethod
+    def of(cls, table: NormalScores, undistorted: np.ndarray) -> Self:
+        """`undistorted` holds each column's curve at the knots of the table."""
+        scales = cls(table.ends[0], table.ends[1], np.empty(0))
+        knots, inner, lines = scales.raw(table.values.T).T, scales.inner_ends(table), []
         # A ReLU network need not rise.
-        levels = np.maximum.accumulate(curves.at(np.array(table.values.T)).T, axis=1)
-        inner = self.straight(table.quantiles(-TAIL_SCORE, TAIL_SCORE)).clip(1e-9, 1 - 1e-9)
-        self._lines, self._slopes = [], []
-        for line in knots, table.scores, levels:
+        for line in knots, table.scores, np.maximum.accumulate(undistorted, axis=1):
             slopes = (line[:, [0, -1]].T - interpolate(inner, knots, line)) / ([[0], [1]] - inner)
-            self._lines.append(np.c_[line[:, 0] - slopes[0], line, line[:, -1] + slopes[1]])
-            self._slopes.append(extended * slopes)
+            lines.append(np.c_[line[:, 0] - slopes[0], line, line[:, -1] + slopes[1]])
+        return cls(scales.low, scales.high, np.array(lines))
 
-    def lines(self, columns: slice) -> list[np.ndarray]:
-        """Each scale's values at the same knots, which are the straight one's."""
-        return [line[columns] for line in self._lines]
+    def inner_ends(self, table: NormalScores) -> np.ndarray:
+        """Return the raw values at which the two outer tenths begin."""
+        return self.raw(table.quantiles(-TAIL_SCORE, TAIL_SCORE)).clip(1e-9, 1 - 1e-9)
 
-    def bend(self, columns: slice) -> Line:
-        """From the undistorted scale to the straight one."""
-        return self._lines[UNDISTORTED][columns], self._lines[STRAIGHT][columns]
+    def take(self, columns: np.ndarray | slice) -> "Scales":
+        return Scales(self.low[columns], self.high[columns], self.lines[:, columns])
 
-    def straight(self, cells: np.ndarray) -> np.ndarray:
+    def raw(self, cells: np.ndarray) -> np.ndarray:
         extent = np.where(self.high > self.low, self.high - self.low, np.inf)
         with np.errstate(over="ignore"):
             return ((cells - self.low) / extent).clip(-(LARGEST**0.5), LARGEST**0.5)
 
-    def original(self, straight: np.ndarray, columns: slice) -> np.ndarray:
-        return self.low[columns] + straight * (self.high - self.low)[columns]
+    def original(self, raw: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return self.low + raw * (self.high - self.low)
 
-    def undistorted(self, cells: np.ndarray) -> np.ndarray:
-        """Flat past the training range."""
-        return self.curves.at(cells.clip(self.low, self.high))
-
-    def distorted(self, undistorted: np.ndarray) -> np.ndarray:
-        """Within the training range."""
-        return self.curves.distort(np.nan_to_num(undistorted)).clip(self.low, self.high)
-
-    def features(self, cells: np.ndarray) -> Features:
-        straight, (knots, scores, _) = self.straight(cells), self.lines(slice(None))
-        return {
-            "straight": straight,
-            "scores": interpolate(straight, knots, scores),
-            "curved": self.undistorted(cells) + _beyond(straight, self._slopes[UNDISTORTED]),
-        }
-
-    def scores_beyond(self, cells: np.ndarray) -> np.ndarray:
-        """How many normal scores each cell lies past the training range."""
-        return _beyond(self.straight(cells), self._slopes[NORMAL_SCORES])
-
-
-def _beyond(straight: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    return slopes[0] * straight.clip(max=0) + slopes[1] * (straight - 1).clip(min=0)
+    def converted(self, values: np.ndarray, source: int, target: int) -> np.ndarray:
+        return interpolate(values, self.lines[source], self.lines[target])
 
 
 def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:

@@ -1,0 +1,18 @@
+"""Curves that are not trained: each column's normal scores, smoothed. They need no torch."""
+
+import numpy as np
+
+from .._data.summary import DataSummary
+from .._io.rows import Rows
+from .curves import Curves, standardised
+from .spline.curves import SplineCurves
+from .spline.knots import KnotGrid
+
+SIZE = 16
+
+
+def prior_curves(summary: DataSummary, rows: Rows, is_linear: np.ndarray) -> Curves:
+    """Standardise them on these rows. The columns that are marked `is_linear` stay straight."""
+    grid = KnotGrid(summary.marginals, is_linear)
+    size = min(SIZE, grid.most_units)
+    return standardised(SplineCurves.of(grid.basis(size), grid.prior(size, "normal")), rows)

@@ -1,0 +1,56 @@
+"""Fitting a classifier's probabilities: from all views, and from each view alone."""
+
+import numpy as np
+
+from ..._data.outliers import HANDFUL
+from ..._utils.runtime import Tick, warn
+from ...exceptions import WeakFitWarning
+from ..regression.cross_validation import CrossValidated, held_out_rows
+from .absent_views import ViewClassifiers
+from .folds import Folds
+from .probabilities import Probabilities
+from .training import Training
+
+
+def fit_probabilities(folds: Folds, fitted: CrossValidated) -> tuple[Probabilities, np.ndarray]:
+    """Also return each row's held-out log probabilities; NaN if no fold judges it."""
+    (*by_fold, logistic), final = folds.logistic(fitted), folds.final
+    logits = [
+        ridge(fold.features[fold.split.test, : len(ridge.centre)])
+        for ridge, fold in zip(by_fold, folds.folds, strict=True)
+    ]
+    predicted = np.hstack([np.vstack(fitted.held_out), np.vstack(logits)])
+    # A fold that never saw a row's class says nothing of how the final fit would do on that row.
+    is_known = np.hstack(
+        [a.targets[a.split.test] @ a.targets[a.split.train].any(axis=0) for a in folds.folds]
+    )
+    if is_known.mean() < 1 / 2:
+        warn(
+            "Most held-out rows are of classes that their fold does not train on, which spoils the "
+            "probabilities. If you gave cv, use a stratified or a shuffled splitter.",
+            WeakFitWarning,
+        )
+    rows, logs = held_out_rows(folds.folds), np.full(final.targets.shape, np.nan)
+    ridge, shares = fitted.ridge.beside(logistic), fitted.ridge.intercept.clip(min=0)
+    probabilities, logs[rows] = Probabilities.fit(
+        folds.design, ridge, folds.rows.take(rows), predicted, is_known, shares
+    )
+    return probabilities, logs
+
+
+def fit_view_classifiers(training: Training, folds: Folds, tick: Tick) -> ViewClassifiers | None:
+    """The result is None unless several views are read, and have a handful of rows each."""
+    views, seen = training.layout.views[folds.readings[-1].columns], ~np.isnan(folds.rows.cells)
+    enough = min(HANDFUL, len(seen))
+    numbers = [a for a in np.unique(views) if seen[:, views == a].any(axis=1).sum() >= enough]
+    if len(numbers) < 2:
+        return None
+    classifiers, logs = [], []
+    for view in numbers:
+        own = training.folds_of_view(view, folds)
+        fitted = own.least_squares(training.data.plan, False, None, tick)
+        classifier, held_out = fit_probabilities(own, fitted)
+        classifiers.append(classifier)
+        logs.append(held_out)
+    columns = [np.flatnonzero(views == each) for each in numbers]
+    return ViewClassifiers.fit(columns, classifiers, logs, training.targets, folds.rows)

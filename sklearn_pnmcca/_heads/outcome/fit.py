@@ -1,0 +1,133 @@
+"""Fitting the outcome head: one ridge regression, with a penalty per view and kind of feature."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._data.marginals import marginals_of
+from ..._data.training_set import TrainingSet
+from ..._math.linalg import observed_means, sign_of_largest, unit_columns
+from ..._utils.runtime import Tick, warn
+from ...exceptions import WeakFitWarning
+from ..regression.conditional import Conditional
+from ..regression.cross_validation import CrossValidated, Fold, held_out_rows, held_out_targets
+from ..regression.design import shapes_per_column
+from ..regression.numbers import Means
+from .classes import fit_probabilities, fit_view_classifiers
+from .components import OutcomeComponents, agree, linear_part, principal_contrasts, standardised
+from .folds import Folds
+from .model import OutcomeModel
+from .probabilities import Probabilities
+from .targets import Numbers
+from .training import OutcomeSpec, Training
+
+MOST_COMPONENTS = 20  # with "auto"
+
+
+class OutcomeFit(NamedTuple):
+    model: OutcomeModel
+    weights: np.ndarray  # (n_components, n_columns), of all the table's columns; as are the next
+    loadings: np.ndarray
+    interaction_share: np.ndarray
+    counts: list[int]
+    n_shapes: int
+
+
+def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
+    training = Training(spec, data)
+    folds = training.folds()
+    fitted = folds.least_squares(data.plan, not spec.has_classes, spec.factors, tick)
+    predictor: Conditional | Probabilities | None = None
+    by_view = None
+    if spec.factors is None and isinstance(training.kind, Numbers):
+        predictor = _conditional(training, training.kind, folds, fitted)
+    elif spec.factors is None:
+        predictor = fit_probabilities(folds, fitted)[0]
+        by_view = fit_view_classifiers(training, folds, tick)
+
+    rows, reading, final = training.rows, folds.readings[-1], folds.final
+    columns = np.nan_to_num(training.curves_for(final.split).adjusted(rows))
+    components = _components(training, folds, fitted)
+    components, loadings = _oriented(training, components, final.features, columns)
+    weights = np.zeros(loadings.shape)
+    weights[:, reading.columns], share = linear_part(components, folds.rows, final.features)
+    highest_in = None
+    if spec.has_classes:
+        shares = training.targets * rows.shares[:, None]
+        highest_in = (columns.T @ shares / shares.sum(axis=0).clip(min=1e-300)).argmax(axis=1)
+
+    schema, is_read = data.reader.schema, np.isin(np.arange(columns.shape[1]), reading.columns)
+    reader = data.reader.take(is_read)
+    model = OutcomeModel(
+        reader, components, training.kind, predictor, is_read, fitted.factors, highest_in, by_view
+    )
+    counts = [len({*view} & {*schema.positions[is_read]}) for view in schema.views]
+    n_shapes = spec.n_shapes or shapes_per_column(len(reading.columns))
+    return OutcomeFit(model, weights, loadings, share, counts, n_shapes)
+
+
+def _conditional(
+    training: Training, kind: Numbers, folds: Folds, fitted: CrossValidated
+) -> Conditional:
+    means = Means(folds.folds, [kind.scales] * len(folds.folds), fitted, folds.rows)
+    marginals, splitter = marginals_of(training.outcome), training.data.splitter
+    return Conditional.fit(means, folds.design, folds.final, kind.scales, marginals, splitter, True)
+
+
+def _components(training: Training, folds: Folds, fitted: CrossValidated) -> OutcomeComponents:
+    spec, shares, targets = training.spec, training.rows.shares, training.undistorted
+    (read, design), features = folds.readings[-1], folds.final.features
+    n_targets = targets.shape[1]
+    ridge = fitted.ridge.then(np.eye(training.targets.shape[1])[:, -n_targets:])
+    count = min(spec.n_components or MOST_COMPONENTS, n_targets - spec.has_classes, len(read))
+    contrasts = principal_contrasts(ridge(features), targets, shares, count, spec.has_classes)
+    if fitted.held_out:
+        n_clear = _count_clear(training, folds.folds, fitted, contrasts.slopes[0])
+        if not (spec.n_components or spec.has_classes):
+            contrasts = contrasts.then(np.eye(count, max(n_clear, 1)))
+    return OutcomeComponents(
+        design.model,
+        design.terms,
+        design.adjusts,
+        standardised(ridge.then(contrasts.slopes[0]), features, shares),
+        standardised(contrasts, targets, shares),
+    )
+
+
+def _count_clear(
+    training: Training, folds: Sequence[Fold], fitted: CrossValidated, axes: np.ndarray
+) -> int:
+    """Count the leading contrasts that held-out rows bear out, and warn if they show no skill."""
+    rows, targets = training.rows, training.undistorted
+    held_out, last = rows.take(held_out_rows(folds)), slice(-targets.shape[1], None)
+    # Predictions are taken about each fold's own mean, which is low where its held-out one is high.
+    means = [observed_means(targets[a.split.train], rows.shares[a.split.train]) for a in folds]
+    predicted = np.vstack([a[:, last] - b for a, b in zip(fitted.held_out, means, strict=True)])
+    observed = held_out_targets(folds)[:, last] - observed_means(targets, rows.shares)
+    observed = np.nan_to_num(observed)
+    if axes.any() and not agree(predicted, observed, held_out):
+        warn(
+            "Held-out rows show no clear skill at predicting y. The training rows will look far "
+            "better in plots and scores than new rows do, and a signature may be chance.",
+            WeakFitWarning,
+        )
+    agrees = [agree(predicted @ a[:, None], observed @ a[:, None], held_out) for a in axes.T]
+    return [*agrees, False].index(False)
+
+
+def _oriented(
+    training: Training, components: OutcomeComponents, features: np.ndarray, columns: np.ndarray
+) -> tuple[OutcomeComponents, np.ndarray]:
+    """Fix the components' signs. Also return their correlations with the columns.
+
+    The first rises with the first target, or with the last class.
+    """
+    shares, embedding = training.rows.shares, components.ridge(features)
+    loadings = unit_columns(embedding, shares).T @ unit_columns(columns, shares)
+    target = training.undistorted[:, -1 if training.spec.has_classes else 0]
+    signs = np.diag(sign_of_largest(loadings))
+    signs[0, 0] = -1 if np.ma.cov(np.ma.masked_invalid(target), embedding[:, 0])[0, 1] < 0 else 1
+    ridge, of_outcome = components.ridge.then(signs), components.of_outcome.then(signs)
+    return replace(components, ridge=ridge, of_outcome=of_outcome), signs @ loadings

@@ -1,0 +1,83 @@
+"""The outcome's regressions on some columns, in each fold and in the final fit."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._data.splits import Split
+from ..._io.rows import Rows
+from ..._math.ridge import Blocks, Ridge, RidgePath
+from ..._utils.plan import Plan
+from ..._utils.runtime import Tick
+from ..regression.cross_validation import CrossValidated, Fold, cross_validate
+from ..regression.design import Layout
+from ..regression.refinement import Objective, logistic_loss, loss_sums, refined, squared_loss
+from .long_tables import LongTable, Reading
+
+
+class Folds:
+    """`readings` and `judging` have an entry for each fold, and a last one for the final fit."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        targets: np.ndarray,
+        readings: Sequence[Reading],
+        judging: Sequence[tuple[Split, Any]],
+        layout: Layout,
+        long: LongTable | None = None,
+    ) -> None:
+        self.readings, self.long, self.design = readings, long, readings[-1].design
+        self.rows = readings[-1].of(rows)
+        # Without covariates or a signature, all folds share one reading and its features.
+        distinct = {each.design: each for each in readings}
+        features = {design: design.features(each.of(rows)) for design, each in distinct.items()}
+        *self.folds, self.final = (
+            Fold(
+                split,
+                features[design],
+                design.blocks(layout.take(read)),
+                targets,
+                np.resize(judges, targets.shape[1]),
+            )
+            for (split, judges), (read, design) in zip(judging, readings, strict=True)
+        )
+
+    def least_squares(
+        self, plan: Plan, per_target: bool, factors: np.ndarray | None, tick: Tick
+    ) -> CrossValidated:
+        """Regress the targets on all features. A long table's sums stand in for its sample."""
+        final, refine = self.final, None
+        is_narrow = plan.affords_sums(final.features.shape[1] + final.targets.shape[1])
+        if self.long and is_narrow and not self.long.outcome_has_gaps:
+            for fold, sums in zip([*self.folds, final], self.long.sums(self.readings), strict=True):
+                fold.sums = sums
+        elif self.long:
+            refine = partial(self.long.refine, self.readings, squared_loss)
+        return cross_validate(self.folds, final, self.rows, per_target, refine, factors, tick)
+
+    def logistic(self, fitted: CrossValidated) -> list[Ridge]:
+        """Regress the classes on the linear features, which come first, under the logistic loss."""
+        readings = [Reading(read, design.linear_part) for read, design in self.readings]
+        paths, parts = [], []
+        for path, fold, (_, design) in zip(
+            fitted.paths, [*self.folds, self.final], readings, strict=True
+        ):
+            count, train = len(design.sources), fold.split.train
+            if count < len(path.variances):
+                blocks = Blocks._make(each[:count] for each in fold.blocks)
+                path = RidgePath.fit(path.problem.on_first(count), blocks)
+            paths.append(path)
+            weights = self.rows.relative_weights[train]
+            parts.append((fold.features[train, :count], fold.targets[train], weights))
+        if self.long:
+            return self.long.refine(readings, logistic_loss, paths, fitted.factors)
+
+        def sums_of(ridges: Sequence[Ridge]) -> list[np.ndarray]:
+            return [loss_sums(logistic_loss, a, *b) for a, b in zip(ridges, parts, strict=True)]
+
+        pairs = zip(paths, parts, strict=True)
+        objectives = [Objective.of(logistic_loss, a, fitted.factors, b[-1]) for a, b in pairs]
+        return refined(objectives, sums_of)

@@ -1,0 +1,174 @@
+"""Learning an outcome from every row of a table that is longer than its sample.
+
+The regressions are fitted from sums over blocks of rows. Only what held-out rows decide, such as
+the calibration, rests on a sample.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._data.splits import Split
+from ..._data.training_set import TrainingSet
+from ..._data.units import row_hashes, with_known_copies
+from ..._io.rows import Rows
+from ..._io.table import add_fields
+from ..._math.linalg import centred, distinct_rows
+from ..._math.ridge import LeastSquares, Ridge, RidgePath
+from ..regression.design import Design
+from ..regression.refinement import Loss, Objective, loss_sums, refined
+from .targets import Classes, Outcome
+
+
+class Reading(NamedTuple):
+    """The columns of the table that one fold reads, and its features of them."""
+
+    columns: np.ndarray
+    design: Design
+
+    def of(self, rows: Rows) -> Rows:
+        return rows.with_cells(rows.cells[:, self.columns])
+
+
+class LongTable:
+    """The folds of all the rows, and a sample of them. The last fold is the final fit."""
+
+    def __init__(self, data: TrainingSet, kind: Outcome, with_folds: bool) -> None:
+        self.table, self.kind = data.table, kind
+        rows = _without_cells(data)
+        self.outcome_has_gaps = bool(np.isnan(rows.cells).any())
+        splits = [a for a, _ in data.splitter.judging_all(rows)] if with_folds else []
+        masks = np.zeros((2, len(splits) + 1, self.table.n_rows), dtype=bool)
+        for fold, split in enumerate([*splits, Split.of_all(rows.positions >= 0)]):
+            for side, part in enumerate(split):
+                masks[side, fold, rows.positions[part]] = True
+        chosen = _priority_sample(rows, kind, data.plan.n_sampled)
+        loaded = self.table.take(chosen.positions).load()
+        self.sample = chosen._replace(
+            cells=loaded.cells, covariates=loaded.covariates, basis=loaded.basis
+        )
+        is_kept = masks[:, :-1, chosen.positions].any(axis=2).all(axis=0)
+        self.trains = masks[0, np.r_[is_kept, True]]
+        sampled = masks[:, :-1, chosen.positions][:, is_kept].swapaxes(0, 1)
+        self.splits = [Split._make(map(np.flatnonzero, each)) for each in sampled]
+        self.weights = np.zeros(self.table.n_rows)
+        self.weights[rows.positions] = rows.relative_weights
+
+    def sums(self, readings: Sequence[Reading]) -> list[LeastSquares]:
+        """Return each fold's problem, from one pass. The targets must have no gap."""
+        totals = self.table.reduce(
+            partial(_block_sums, readings, self.trains, self.kind), add_fields
+        )
+        assert self.sample.outcome is not None
+        n_targets = self.kind.targets(self.sample.outcome[:1]).shape[1]
+        return [LeastSquares.from_sums(each, n_targets) for each in totals]
+
+    def refine(
+        self,
+        readings: Sequence[Reading],
+        loss: Loss,
+        paths: Sequence[RidgePath],
+        factors: np.ndarray,
+    ) -> list[Ridge]:
+        """Minimise each fold's loss on all its rows, in a few passes."""
+
+        def sums_of(ridges: Sequence[Ridge]) -> tuple:
+            job = partial(_block_losses, readings, self.trains, self.kind, loss, ridges)
+            return self.table.reduce(job, add_fields)
+
+        pairs = zip(paths, self.trains, strict=True)
+        return refined([Objective.of(loss, a, factors, self.weights[b]) for a, b in pairs], sums_of)
+
+
+def _without_cells(data: TrainingSet) -> Rows:
+    """Return every row that has a value, with its unit, and with its outcome in place of cells."""
+    table, summary = data.table, data.summary
+    assert table.outcome is not None
+    rows = Rows(
+        table.outcome,
+        np.arange(table.n_rows),
+        table.weights,
+        units=table.units,
+        outcome=table.outcome,
+    )
+    first = rows.positions
+    if (summary.rows.first_copies != np.arange(len(summary.sample))).any():
+        hashes = np.asarray(table.map(lambda block: row_hashes(block.cells)[:, None], 1))[:, 0]
+        _, index, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+        first = index[inverse]
+    rows = with_known_copies(rows, first, summary.block_size)
+    return rows.take(np.delete(rows.positions, summary.census.empty))
+
+
+def _priority_sample(rows: Rows, kind: Outcome, size: int) -> Rows:
+    """Favour heavy rows, rare classes and large values, and weigh the sample so as to undo that.
+
+    This is the priority sampling of Duffield, Lund and Thorup.
+    """
+    if isinstance(kind, Classes):
+        leverage = 1 / (len(kind.mean) * kind.mean[rows.cells[:, 0].astype(int)])
+    else:
+        squares = centred(kind.scales.raw(rows.cells), rows.weights) ** 2
+        leverage = (squares / (rows.shares @ squares + 1e-300)).mean(axis=1)
+    sizes = rows.relative_weights * (1 + leverage)
+    priorities = sizes / (1 - np.random.default_rng(0).random(len(sizes)))
+    threshold = np.partition(priorities, -size - 1)[-size - 1] if size < len(sizes) else 0.0
+    weights = rows.relative_weights * np.maximum(threshold / sizes, 1)
+    return rows.with_weights(weights).take(priorities > threshold)
+
+
+def _by_reading(
+    readings: Sequence[Reading],
+    block: Rows,
+    function: Callable[[list[int], Rows, np.ndarray], list],
+) -> tuple:
+    """Add up, per fold, what a function gives for the folds that share some features."""
+    totals: list = [0] * len(readings)
+    for design in dict.fromkeys(each.design for each in readings):
+        folds = [fold for fold, each in enumerate(readings) if each.design is design]
+        for rows in design.batches(readings[folds[0]].of(block)):
+            for fold, value in zip(
+                folds, function(folds, rows, design.features(rows)), strict=True
+            ):
+                totals[fold] += value
+    return tuple(totals)
+
+
+def _block_sums(
+    readings: Sequence[Reading], trains: np.ndarray, kind: Outcome, block: Rows
+) -> tuple:
+    def sums(folds: list[int], rows: Rows, features: np.ndarray) -> list:
+        assert rows.outcome is not None
+        masks, parts = (
+            trains[:, rows.positions][folds],
+            (features, kind.targets(rows.outcome), rows.relative_weights),
+        )
+        # Each row is multiplied out once, however many folds train on it.
+        first, kinds = distinct_rows(masks.T)
+        by_kind = [
+            LeastSquares.sums_of(*(a[kinds == each] for a in parts)) for each in range(len(first))
+        ]
+        return list(np.tensordot(masks[:, first], by_kind, 1))
+
+    return _by_reading(readings, block, sums)
+
+
+def _block_losses(
+    readings: Sequence[Reading],
+    trains: np.ndarray,
+    kind: Outcome,
+    loss: Loss,
+    ridges: Sequence[Ridge],
+    block: Rows,
+) -> tuple:
+    def sums(folds: list[int], rows: Rows, features: np.ndarray) -> list:
+        assert rows.outcome is not None
+        targets, weights = (
+            kind.targets(rows.outcome),
+            rows.relative_weights * trains[:, rows.positions],
+        )
+        return [loss_sums(loss, ridges[a], features, targets, weights[a]) for a in folds]
+
+    return _by_reading(readings, block, sums)

@@ -1,0 +1,114 @@
+"""A fitted classifier or regressor: how it reads rows, predicts and embeds them."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..._data.covariates import Adjustment
+from ..._io.alignment import check_lengths_match
+from ..._io.reading import read_outcome
+from ..._io.rows import Rows
+from ..._utils.persistence import saved
+from ..._utils.runtime import listed_rows, warn
+from ...exceptions import DataWarning
+from ..model import CurveModel
+from ..regression.conditional import Conditional, Predictor
+from ..regression.design import Design
+from .absent_views import ViewClassifiers
+from .components import OutcomeComponents
+from .probabilities import Probabilities
+from .targets import Numbers, Outcome, undistorted
+
+
+@saved("OutcomeModel")
+class OutcomeModel(CurveModel[OutcomeComponents]):
+    """Its reader knows only the columns of the signature."""
+
+    outcome: Outcome
+    fitted: Conditional | Probabilities | None  # None in a refit that is only inspected
+    is_read: np.ndarray  # per column of the views, whether it is in the signature
+    factors: np.ndarray  # on the penalties, as held-out rows chose them
+    highest_in: np.ndarray | None  # per column of the views, the class in which it is highest
+    by_view: ViewClassifiers | None = None  # for classes, if several views are read
+
+    @cached_property
+    def design(self) -> Design:
+        assert self.fitted is not None
+        return Design(self.projection.columns, self.fitted.terms, adjusts=True)
+
+    @cached_property
+    def view_designs(self) -> list[Design]:
+        assert self.by_view is not None
+        pairs = zip(self.by_view.columns, self.by_view.classifiers, strict=True)
+        return [Design(self.design.model.take(a), b.terms, adjusts=True) for a, b in pairs]
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        assert isinstance(self.fitted, Conditional)
+        assert isinstance(self.outcome, Numbers)
+        return Predictor(self.fitted, self.design, self.outcome.scales)
+
+    def mean(self, block: Rows) -> np.ndarray:
+        return _or_else(self.outcome.mean, self.predictor.mean, block)
+
+    def interval(self, coverage: float, block: Rows) -> np.ndarray:
+        """Return the low ends, and then the high ones."""
+        assert isinstance(self.outcome, Numbers)
+        score = float(ndtri((1 + coverage) / 2))
+        marginal = self.outcome.table.quantiles(-score, score).ravel()
+        return _or_else(marginal, partial(self.predictor.interval, coverage), block)
+
+    def log_probabilities(self, block: Rows) -> np.ndarray:
+        assert isinstance(self.fitted, Probabilities)
+        logs = partial(self.fitted.logs, self.design)
+        if self.by_view:
+            logs = partial(self.by_view.logs, self.fitted, [*self.view_designs, self.design])
+        return _or_else(np.log(self.outcome.mean + 1e-300), logs, block)
+
+    def load_apart(self, X: Any, y: Any) -> Rows:
+        if y is None:
+            raise ValueError("The components are compared with the outcome, so y is needed too.")
+        rows, outcome = (
+            self.reader.load_apart(X, None),
+            read_outcome(y, getattr(self.outcome, "labels", None)),
+        )
+        check_lengths_match([rows.cells, outcome], ["X", "y"])
+        return rows._replace(outcome=outcome)
+
+    def embed_apart(self, rows: Rows) -> list[np.ndarray]:
+        """Return the embedding of the columns, and that of the outcome.
+
+        Covariates are adjusted for on these rows alone, and in the outcome too.
+        """
+        assert rows.outcome is not None
+        components, targets = self.projection, undistorted(self.outcome, rows.outcome)
+        of_outcome = components.of_outcome(
+            np.where(np.isnan(targets), components.of_outcome.centre, targets)
+        )
+        of_outcome[np.isnan(targets).all(axis=1)] = np.nan
+        if rows.basis is None:
+            return [components.consensus(rows), of_outcome]
+        of_columns = components.readjusted(rows).consensus(
+            rows if components.adjusts else rows._replace(basis=None)
+        )
+        return list(map(Adjustment(rows).residuals, (of_columns, of_outcome)))
+
+    def embedding_with(self, column: int) -> Callable[[Rows], np.ndarray]:
+        return self.projection.consensus
+
+
+def _or_else(
+    marginal: np.ndarray, predict: Callable[[Rows], np.ndarray], block: Rows
+) -> np.ndarray:
+    predicted = predict(block)
+    if len(empty := np.flatnonzero(np.isnan(block.cells).all(axis=1))):
+        warn(
+            f"{len(empty)} row(s) have no value in any column that is read, and get what the "
+            f"outcome alone tells: {listed_rows(block.positions[empty])}.",
+            DataWarning,
+        )
+        predicted[empty] = marginal
+    return predicted

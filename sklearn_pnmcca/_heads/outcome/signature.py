@@ -1,0 +1,116 @@
+"""A few columns that predict the outcome: forward selection under a ridge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..._curves.curves import Curves
+from ..._data.splits import Split
+from ..._io.rows import Rows
+from ..._math.linalg import centred, unit_columns
+from ..._math.ridge import LeastSquares, RidgePath
+from ..._selection.comparison import Verdict
+from ..regression.cross_validation import FACTORS
+from ..regression.design import Layout, shapes_of
+
+RIDGE = 0.3  # so that a column still counts beside one that resembles it
+SHAPE_SCALE = 0.5  # a U-shape is less likely than a trend, so it must show more clearly
+SIZES = np.unique(np.geomspace(1, 200, 20).round().astype(int))  # for "auto"
+
+
+@dataclass
+class Candidates:
+    """Features of all the columns: undistorted, the indicators of their gaps, and their shapes."""
+
+    features: np.ndarray  # 0 in a gap
+    scales: np.ndarray
+    sources: np.ndarray  # each feature's column of X, which the indicators of a category share
+    views: np.ndarray
+    targets: np.ndarray  # centred and scaled, and 0 in a gap
+    rows: Rows
+
+    @classmethod
+    def of(
+        cls,
+        curves: Curves,
+        rows: Rows,
+        targets: np.ndarray,
+        layout: Layout,
+        positions: np.ndarray,
+        with_shapes: bool,
+    ) -> Self:
+        """`positions` say from which column of X each column of the table comes."""
+        columns, every = curves.adjusted(rows), np.arange(len(positions))
+        gappy, bent = every[layout.has_gaps], every[(layout.categories < 0) & with_shapes]
+        shapes = shapes_of(columns[:, bent], 2).reshape(len(columns), -1)
+        features = [
+            np.nan_to_num(columns),
+            np.isnan(columns[:, gappy]),
+            centred(shapes),
+        ]
+        owners = np.r_[every, gappy, bent.repeat(2)]
+        scales = np.r_[
+            np.ones(len(every) + len(gappy)), np.tile([SHAPE_SCALE, SHAPE_SCALE**2], len(bent))
+        ]
+        filled = (
+            unit_columns(centred(targets, rows.weights), rows.shares)
+            / np.sqrt(rows.shares)[:, None]
+        )
+        return cls(
+            np.hstack(features), scales, positions[owners], layout.views[owners], filled, rows
+        )
+
+    def select(self, rows: np.ndarray, counts: Sequence[int], most: int = 0) -> list[int]:
+        """Return columns of X, best first: so many per view, or the `most` best of those."""
+        weights = self.rows.relative_weights[rows]
+        features = unit_columns(self.features[rows], weights) * self.scales
+        left = features.T @ unit_columns(self.targets[rows], weights)
+        variances, factor = self.scales**2 + RIDGE, np.empty((0, len(left)))
+        room, is_open = np.array(counts), np.array(counts)[self.views] > 0
+        chosen: list[int] = []
+        while is_open.any() and len(chosen) < (most or sum(counts)):
+            best = np.where(is_open, (left**2).sum(axis=1) / variances, -1).argmax()
+            chosen.append(int(self.sources[best]))
+            room[self.views[best]] -= 1
+            is_open &= (self.sources != chosen[-1]) & (room[self.views] > 0)
+            for each in np.flatnonzero(self.sources == chosen[-1]):  # a step of Cholesky's
+                root = np.sqrt(variances[each])
+                step = (features[:, each] @ features - factor[:, each] @ factor) / root
+                left = left - np.outer(step, left[each] / root)
+                variances, factor = (variances - step**2).clip(min=RIDGE), np.vstack([factor, step])
+        return chosen
+
+    def errors(self, split: Split, widths: Sequence[int]) -> np.ndarray:
+        """Return held-out squared errors, (n_sizes, n_factors, n_rows), for the `sizes_below`."""
+        (train, test), order = split, self.select(split.train, widths, SIZES[-1])
+        weights, errors = self.rows.relative_weights[train], []
+        for size in sizes_below(sum(widths)):
+            kept = np.isin(self.sources, order[:size]) | (size == sum(widths))
+            problem = LeastSquares.of(self.features[train][:, kept], self.targets[train], weights)
+            spread = problem.feature_squares / problem.n_rows.max()
+            variances = self.scales[kept] ** 2 / np.where(spread > 1e-12, size * spread, np.inf)
+            path, features = RidgePath(problem, variances), self.features[test][:, kept]
+            errors.append(
+                [((path.predict(features, a) - self.targets[test]) ** 2).sum(1) for a in FACTORS]
+            )
+        return np.array(errors)
+
+
+def sizes_below(n_columns: int) -> list[int]:
+    """Return the numbers of columns that "auto" tries. The last is all of them."""
+    return [*SIZES[n_columns > SIZES].tolist(), n_columns]
+
+
+def fewest_columns(errors: np.ndarray, held_out: Rows, n_columns: int) -> int:
+    """Return the fewest whose held-out error is within a standard error of the best."""
+    weights = held_out.relative_weights
+    by_size = errors[range(len(errors)), (errors @ weights).argmin(axis=1)]
+    verdict = Verdict.of(by_size.T, weights, held_out.unit_numbers)
+    best = verdict.loss.argmin()
+    # Beside a loss with no error of its own, the margin is the best one's standard error.
+    is_worse = Verdict(verdict.loss[best], verdict.influence[:, [best]]).beats(
+        Verdict(verdict.loss, np.zeros(1)), least=0
+    )
+    return sizes_below(n_columns)[np.argmin(is_worse)]

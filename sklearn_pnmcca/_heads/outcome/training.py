@@ -1,0 +1,147 @@
+"""The rows and the folds of the outcome head, and what each fold learns before its regression."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..._curves.curves import Curves
+from ..._curves.prior import prior_curves
+from ..._data.splits import Split
+from ..._data.training_set import TrainingSet
+from ..._math.gaussian import fit_gaussian
+from ..regression.column_model import ColumnModel
+from ..regression.design import Design, Layout, shapes_per_column
+from .covariates import with_effects_beside
+from .folds import Folds
+from .long_tables import LongTable, Reading
+from .signature import Candidates, fewest_columns
+from .targets import Classes, Numbers, Outcome, undistorted
+
+
+@dataclass(frozen=True)
+class OutcomeSpec:
+    """The parameters, resolved against the table's columns. None stands for "auto"."""
+
+    classes: np.ndarray | None  # None for numbers
+    counts: list[int] | None  # of each view's columns to keep
+    interactions: bool
+    n_shapes: int | None
+    n_components: int | None
+    factors: np.ndarray | None = None  # on the penalties; if given, only components are fitted
+
+    @property
+    def has_classes(self) -> bool:
+        return self.classes is not None
+
+
+class Training:
+    """Its `splits` are those of the folds, and last that of the final fit."""
+
+    def __init__(self, spec: OutcomeSpec, data: TrainingSet) -> None:
+        self.spec, self.data, table = spec, data, data.table
+        assert table.outcome is not None
+        self.outcome = table.outcome
+        self.kind: Outcome = (
+            Numbers.of(table.outcome, table.weights)
+            if spec.classes is None
+            else Classes.of(table.outcome, table.weights, spec.classes)
+        )
+        with_folds = spec.factors is None
+        self.long = None if data.summary.is_whole else LongTable(data, self.kind, with_folds)
+        self.rows = self.long.sample if self.long else data.summary.paired
+        assert self.rows.outcome is not None
+        self.targets = self.kind.targets(self.rows.outcome)
+        self.undistorted = undistorted(self.kind, self.rows.outcome)
+        judging: list[tuple[Split, Any]] = []
+        if self.long:
+            judging = [(each, True) for each in self.long.splits]
+        elif with_folds:
+            judging = data.splitter.judging_all(self.rows)
+        judging.append((Split.of_all(self.rows.positions >= 0), True))
+        self._judging, self.splits = judging, [split for split, _ in judging]
+
+        self.layout = Layout.of(data.reader.schema, data.summary)
+        self._curves = prior_curves(data.summary, self.rows, self.layout.categories >= 0)
+        self._curves_by_rows: dict[bytes, Curves] = {}
+        self._candidates = cache(self._candidates_for)
+        self._widths = list(map(len, data.reader.schema.views))
+
+    def folds(self) -> Folds:
+        """Return the folds on all views."""
+        counts, reading_of = self.spec.counts, cache(self._reading_of)
+        n_kept = self._fewest_columns() if counts is None else sum(counts)
+        readings = [reading_of(self.curves_for(a), self._kept(a, n_kept)) for a in self.splits]
+        return Folds(self.rows, self.targets, readings, self._judging, self.layout, self.long)
+
+    def folds_of_view(self, view: int, whole: Folds) -> Folds:
+        """Return the folds on one view, over the rows of the sample that have it."""
+        final, n_views = whole.readings[-1], len(self._widths)
+
+        @cache
+        def reading_of(design: Design, columns: tuple[int, ...]) -> Reading:
+            own = np.flatnonzero(self.layout.views[list(columns)] == view)
+            if not len(own):  # this fold's signature lacks the view
+                return reading_of(final.design, tuple(final.columns))
+            return self._reading(design.model.take(own), np.take(columns, own), n_views)
+
+        readings = [reading_of(design, tuple(columns)) for columns, design in whole.readings]
+        seen = ~np.isnan(readings[-1].of(self.rows).cells).all(axis=1)
+        judging = self.data.splitter.judging(self.splits[:-1], self.rows, seen[:, None])
+        judging.append((Split.of_all(seen), np.ones(1, dtype=bool)))
+        # Each of these folds takes the first reading that has not seen its held-out rows.
+        is_unseen = [
+            [not np.isin(a.test, b.train).any() for b in self.splits] for a, _ in judging[:-1]
+        ]
+        readings = [readings[[*each[:-1], True].index(True)] for each in is_unseen] + readings[-1:]
+        return Folds(self.rows, self.targets, readings, judging, self.layout)
+
+    def curves_for(self, split: Split) -> Curves:
+        """Return the curves, with any covariates' effects as the training rows give them."""
+        train, table = (
+            (self.splits[-1].train, self.data.table) if self.long else (split.train, None)
+        )
+        if (key := train.tobytes()) not in self._curves_by_rows:
+            rows = self.rows.take(train)
+            self._curves_by_rows[key] = with_effects_beside(self._curves, self.kind, rows, table)
+        return self._curves_by_rows[key]
+
+    def _kept(self, split: Split, count: int) -> frozenset[int]:
+        """Each fold selects its own signature, or its errors would be far too small."""
+        if count == sum(self._widths):
+            return frozenset(self.data.reader.schema.positions.tolist())
+        candidates = self._candidates(self.curves_for(split))
+        return frozenset(candidates.select(split.train, self.spec.counts or self._widths, count))
+
+    def _reading_of(self, curves: Curves, kept: frozenset[int]) -> Reading:
+        read = np.flatnonzero(np.isin(self.data.reader.schema.positions, list(kept)))
+        curves, n_factors = curves.take(read), self.data.plan.n_factors(len(read))
+        columns = curves.adjusted(self.rows.with_cells(self.rows.cells[:, read]))
+        gaussian = fit_gaussian(columns, self.rows.shares, n_factors)[1]
+        return self._reading(
+            ColumnModel(curves, self.data.summary.normal_scores.take(read), gaussian), read
+        )
+
+    def _reading(self, model: ColumnModel, read: np.ndarray, n_views: int = 1) -> Reading:
+        """`n_views` is the number of such readings, which share out the landmarks."""
+        layout, rows = self.layout.take(read), self.rows.with_cells(self.rows.cells[:, read])
+        design = Design.linear(model, layout, ["raw", "undistorted"], adjusts=True)
+        if self.spec.interactions:
+            n_shapes = self.spec.n_shapes or shapes_per_column(len(read) * n_views)
+            n_landmarks = self.data.plan.n_landmarks(n_views)
+            rows = rows.take(~np.isnan(rows.cells).all(axis=1))
+            design.terms += design.nonlinear_terms(layout, rows, n_shapes, n_landmarks)
+        return Reading(read, design)
+
+    def _candidates_for(self, curves: Curves) -> Candidates:
+        positions = self.data.reader.schema.positions
+        return Candidates.of(
+            curves, self.rows, self.undistorted, self.layout, positions, self.spec.interactions
+        )
+
+    def _fewest_columns(self) -> int:
+        splits = self.splits[:-1]
+        errors = [self._candidates(self.curves_for(a)).errors(a, self._widths) for a in splits]
+        held_out = self.rows.take(np.concatenate([each.test for each in splits]))
+        return fewest_columns(np.concatenate(errors, axis=2), held_out, sum(self._widths))

@@ -1,0 +1,1 @@
+"""The regression that the outcome head and the columns head share."""

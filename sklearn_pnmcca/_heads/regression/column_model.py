@@ -1,0 +1,73 @@
+"""What is known of some columns on their own: their curves, their spread and their covariance."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..._curves.curves import Curves
+from ..._data.marginals import NormalScores
+from ..._io.rows import Rows
+from ..._math.gaussian import Gaussian
+from ..._utils.persistence import saved
+from .scales import Scales
+
+N_DRAWS = 16
+
+
+@saved("ColumnModel")
+class ColumnModel:
+    """It fills gaps, draws them, and takes the covariates' effects out of the cells."""
+
+    curves: Curves
+    table: NormalScores
+    gaussian: Gaussian  # of the undistorted, adjusted columns
+
+    def take(self, columns: np.ndarray) -> "ColumnModel":
+        parts = self.curves.take(columns), self.table.take(columns), self.gaussian.part(columns)
+        return ColumnModel(*parts)
+
+    @cached_property
+    def scales(self) -> Scales:
+        return Scales.of(self.table, self.curves.at(np.array(self.table.values.T)).T)
+
+    def undistorted(self, cells: np.ndarray) -> np.ndarray:
+        """Return f(x), which is flat past the training range here."""
+        return self.curves.at(cells.clip(self.scales.low, self.scales.high))
+
+    def distorted(self, undistorted: np.ndarray) -> np.ndarray:
+        """Return the cells, within the training range, that have these values of f(x)."""
+        return self.curves.distort(undistorted).clip(self.scales.low, self.scales.high)
+
+    def completed(self, rows: Rows) -> Rows:
+        """Fill each gap with its mean, on the undistorted scale, given the rest of its row."""
+        if not (gaps := np.isnan(rows.cells)).any():
+            return rows
+        effect = self.curves.effect(rows)
+        filled = self.gaussian.fill(self.undistorted(rows.cells) - effect) + effect
+        filled = self.distorted(np.where(gaps, filled, np.nan))  # a spline skips a NaN
+        return rows.with_cells(np.where(gaps, filled, rows.cells))
+
+    def adjusted(self, rows: Rows) -> Rows:
+        """Return complete rows as they would be at the covariates' average effect."""
+        if rows.basis is None:
+            return rows
+        undistorted = self.undistorted(rows.cells)
+        shift = self.distorted(undistorted - self.curves.effect(rows)) - self.distorted(undistorted)
+        return rows._replace(cells=rows.cells + shift, basis=None)
+
+    def gap_errors(self, gaps: np.ndarray) -> np.ndarray:
+        """Draw how far the undistorted gaps lie from their means: (N_DRAWS, n_rows, n_columns).
+
+        Every row has the same noise, so that its result does not depend on the other rows.
+        """
+        zeros = np.where(gaps, np.nan, 0.0)[:, None].repeat(len(self._noise), axis=1)
+        errors = self.gaussian.draw(np.concatenate(zeros), np.tile(self._noise, (len(gaps), 1)))
+        errors = errors.reshape(zeros.shape).swapaxes(0, 1) * gaps
+        return np.concatenate([errors, -errors])
+
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        noise = np.random.default_rng(0).standard_normal((N_DRAWS // 2, len(self.table.values)))
+        left, _, right = np.linalg.svd(noise, full_matrices=False)
+        noise = left @ right  # so few columns have exactly their covariance
+        return noise / np.sqrt(np.mean(noise**2, axis=0))

@@ -1,0 +1,164 @@
+"""Some numeric targets given some columns: the mean and the quantiles, in original units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ..._data.marginals import Marginal, NormalScores
+from ..._data.splits import ENOUGH_JUDGED, Splitter
+from ..._io.rows import Rows
+from ..._math.linalg import observed_means
+from ..._math.ridge import Ridge
+from ..._selection.comparison import Verdict
+from ..._utils.persistence import saved
+from .cross_validation import Fold, cross_validate
+from .design import Design, Term
+from .numbers import HeldOutMeans, Means, Regression, mean_of
+from .scales import Scales, crowded_ends, limits_of, short_tails
+from .spread import Spread
+
+ERROR_FLOOR = 0.01  # of the mean size of an error, which is added before its logarithm is taken
+WIDEST = 5.0  # bounds the logarithm of a width, far past the training range
+
+
+@saved("Conditional")
+class Conditional:
+    terms: list[Term]
+    means: list[Regression]
+    spread: Spread
+    limits: np.ndarray  # (2, n_targets): the values that the targets can take
+    least_gap_variance: np.ndarray | float = 0.0  # in a training row; the spread holds it already
+    log_width: Ridge | None = None  # of a row's errors, if that clearly depends on the row
+
+    @classmethod
+    def fit(
+        cls,
+        means: Means,
+        design: Design,
+        final: Fold,
+        scales: Scales,
+        marginals: Sequence[Marginal],
+        splitter: Splitter,
+        fits_width: bool,
+    ) -> Self:
+        """The `marginals` and `scales` are the targets', and `design` gave the final features."""
+        rows, table = means.rows, NormalScores.of(marginals)
+        # Evenly spread values, as of a calibration, have short tails and yet no bound.
+        is_bound = short_tails(table) & ~means.lines[0].keeps_up | crowded_ends(marginals)
+        is_binary = np.array([len(each.values) == 2 for each in marginals])
+        limits = limits_of(table.ends, is_bound | is_binary)
+        means.match_total(final.features, scales.raw(limits))
+        regressions, checked = means.regressions(), means.held_out
+        if splitter.goes_forward:
+            checked = _where_enough(means.of_later_spans(splitter.later_spans(rows)), checked)
+        gap_variances = _gap_variances(design, regressions, rows)
+        least = gap_variances.min(axis=0)
+        judged = rows.take(checked.rows).with_cells(checked.observed)
+        predicted = checked.means.clip(*scales.raw(limits))
+        fit_spread = partial(
+            Spread.fit,
+            scales,
+            predicted,
+            judged,
+            (gap_variances - least)[checked.rows],
+            is_bound & ~is_binary,
+        )
+        spread, log_width = fit_spread(), None
+        if fits_width and (
+            found := _fit_width(means, final, scales, spread, gap_variances - least)
+        ):
+            spread, log_width = fit_spread(spread.scale, np.exp(found[1][checked.rows])), found[0]
+        return cls(design.terms, regressions, spread, limits, least, log_width)
+
+
+@dataclass
+class Predictor:
+    """A `Conditional`, with what it reads of the columns and the scales of its targets."""
+
+    fitted: Conditional
+    design: Design
+    scales: Scales
+
+    def mean(self, rows: Rows) -> np.ndarray:
+        return self.summary([], rows)[0]
+
+    def interval(self, coverage: float, rows: Rows) -> np.ndarray:
+        return around_mean(*self.summary(central_levels(coverage), rows))
+
+    def summary(self, levels: Sequence[float], rows: Rows) -> np.ndarray:
+        """Return the mean and then the quantiles: (1 + n_levels, n_rows, n_targets)."""
+        parts = map(partial(self._raw_summary, levels), self.design.batches(rows))
+        return self.scales.original(np.concatenate(list(parts), axis=1)).clip(*self.fitted.limits)
+
+    def _raw_summary(self, levels: Sequence[float], rows: Rows) -> np.ndarray:
+        fitted, features = self.fitted, self.design.features(rows)
+        mean = mean_of(fitted.means, features, self.scales).clip(*self.scales.raw(fitted.limits))
+        if not levels:
+            return mean[None]
+        extra = _gap_variances(self.design, fitted.means, rows) - fitted.least_gap_variance
+        logs = 0.0 if fitted.log_width is None else fitted.log_width(features)
+        width = np.exp(np.clip(logs, -WIDEST, WIDEST))
+        quantiles = fitted.spread.quantiles(self.scales, mean, extra.clip(min=0), width, levels)
+        return np.array([mean, *quantiles])
+
+
+def central_levels(coverage: float) -> list[float]:
+    return [(1 - coverage) / 2, (1 + coverage) / 2]
+
+
+def around_mean(mean: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the low ends, then the high ones. They hold the mean, even if that is in a tail."""
+    return np.hstack([np.minimum(low, mean), np.maximum(high, mean)])
+
+
+def _gap_variances(design: Design, means: Sequence[Regression], rows: Rows) -> np.ndarray:
+    """Return the variance that each row's gaps add to the undistorted errors."""
+    ridge = means[-1].ridge  # of the undistorted targets
+    variances = np.zeros((len(rows.cells), len(ridge.intercept)))
+    if len(gappy := np.flatnonzero(np.isnan(rows.cells).any(axis=1))):
+        variances[gappy] = design.map(
+            lambda batch: design.gap_errors(ridge, batch).var(axis=0),
+            rows.take(gappy),
+            len(ridge.intercept),
+        )
+    return variances
+
+
+def _where_enough(preferred: HeldOutMeans, fallback: HeldOutMeans) -> HeldOutMeans:
+    """Judge each target by the preferred rows, unless those hold too few of its values."""
+    counts = [(~np.isnan(each.observed)).sum(axis=0) for each in (preferred, fallback)]
+    if (is_enough := counts[0] >= np.minimum(counts[1] / 2, ENOUGH_JUDGED)).all():
+        return preferred
+    preferred = preferred._replace(observed=np.where(is_enough, preferred.observed, np.nan))
+    fallback = fallback._replace(observed=np.where(is_enough, np.nan, fallback.observed))
+    return HeldOutMeans._make(map(np.concatenate, zip(preferred, fallback, strict=True)))
+
+
+def _fit_width(
+    means: Means, final: Fold, scales: Scales, spread: Spread, gap_variances: np.ndarray
+) -> tuple[Ridge, np.ndarray] | None:
+    """Regress the logarithm of the errors' sizes. Also return each row's held-out prediction.
+
+    The result is None unless that clearly predicts them for some target.
+    """
+    rows, (held, predicted, observed) = means.rows, means.held_out
+    sizes = np.full((len(rows.cells), observed.shape[1]), np.nan)
+    found = np.abs(spread.errors_of(scales, predicted, observed, gap_variances[held]))
+    np.fmax.at(sizes, held, found)
+    logs = np.log(sizes / (observed_means(sizes, rows.weights) + 1e-300) + ERROR_FLOOR)
+    logs -= observed_means(logs, rows.weights)
+    *folds, final = (
+        replace(a, targets=logs, judges=True, sums=None) for a in [*means.folds, final]
+    )
+    fitted, held_out = cross_validate(folds, final, rows, per_target=True), np.zeros(logs.shape)
+    held_out[held] = np.vstack(fitted.held_out)
+    regressed, constant = (
+        Verdict.of(each**2, rows.relative_weights, rows.unit_numbers)
+        for each in (logs - held_out, logs)
+    )
+    if not (gains := regressed.beats(constant)).any():
+        return None
+    return fitted.ridge.then(np.diag(1.0 * gains)), (held_out * gains).clip(-WIDEST, WIDEST)

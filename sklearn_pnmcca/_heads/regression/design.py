@@ -1,0 +1,285 @@
+"""The features that a regression reads of some columns, whose cells may be missing or far out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy.special import ndtr, softmax
+from sklearn.utils import gen_batches
+
+from ..._data.summary import DataSummary
+from ..._io.rows import Rows
+from ..._io.schema import Schema
+from ..._io.table import BLOCK_CELLS
+from ..._math.kernel import Kernel
+from ..._math.linalg import view_slices
+from ..._math.ridge import Blocks, Ridge
+from ..._utils.persistence import saved
+from .column_model import N_DRAWS, ColumnModel
+from .scales import NORMAL_SCORES, RAW, UNDISTORTED
+
+SCALES = {"raw": RAW, "scores": NORMAL_SCORES, "undistorted": UNDISTORTED}
+NONLINEAR = ("shapes", "kernel")
+MOST_SHAPES, ALL_SHAPES = 8, 300  # per column, and for all columns together
+
+
+@saved("Term")
+class Term:
+    """One family of features of some columns.
+
+    The families are the `SCALES`; "gaps", for the indicators of missing cells; "shapes", for waves
+    along each column; "kernel", for functions of all of them; and "covariates", for their effects.
+    """
+
+    family: str
+    columns: np.ndarray
+    detail: Any = None  # the number of shapes, the kernel, or the effects on the covariates' basis
+
+    @property
+    def sources(self) -> np.ndarray:
+        """The column from which each feature comes; -1 if it is no single one."""
+        if self.family == "kernel":
+            return np.full(self.detail.whitener.shape[1], -1)
+        if self.family == "covariates":
+            return np.full(self.detail.shape[1], -1)
+        return self.columns.repeat(self.detail or 1)
+
+
+def shapes_of(undistorted: np.ndarray, count: int) -> np.ndarray:
+    """Return cosines along each column, on a last axis. The first is a U, and the rest swing more.
+
+    Their argument lies between the normal score and the rank, so they resolve tails and middle.
+    """
+    return chebvander(np.cos(np.pi * ndtr(undistorted / np.sqrt(2))), count + 1)[..., 2:]
+
+
+def shapes_per_column(n_columns: int) -> int:
+    return int(np.clip(ALL_SHAPES // max(n_columns, 1), 1, MOST_SHAPES))
+
+
+class Layout(NamedTuple):
+    """What the features of some columns depend on. Each field has an entry per column."""
+
+    views: np.ndarray
+    categories: np.ndarray  # a number that the indicators of one category share; else -1
+    has_gaps: np.ndarray
+
+    @classmethod
+    def of(cls, schema: Schema, summary: DataSummary) -> "Layout":
+        views = np.arange(len(schema.widths)).repeat(schema.widths)
+        categories = np.where(np.isnan(schema.indicated), -1, schema.positions)
+        return cls(views, categories, summary.census.n_observed < summary.n_rows_used)
+
+    def take(self, columns: np.ndarray) -> "Layout":
+        return Layout._make(each[columns] for each in self)
+
+
+class _Inputs(NamedTuple):
+    rows: Rows  # complete, and adjusted if the covariates only adjust
+    gaps: np.ndarray
+    raw: np.ndarray
+    undistorted: np.ndarray  # flat past the training range
+    adjusted: np.ndarray  # the same, without the covariates' effects
+
+
+@dataclass(eq=False)
+class Design:
+    """The map from rows to features.
+
+    A gap is filled from the rest of its row, and the nonlinear features are averaged over draws of
+    it. Past the training range, each column's features go on in straight lines, and the kernel's
+    stay as they are at its edge.
+    """
+
+    model: ColumnModel
+    terms: list[Term]
+    adjusts: bool  # whether the covariates are taken out of the columns, and predict nothing
+
+    @classmethod
+    def linear(
+        cls, model: ColumnModel, layout: Layout, scales: Sequence[str], adjusts: bool
+    ) -> "Design":
+        """Read each column on the given scales, and its gaps. An indicator needs only one scale."""
+        low, high = model.curves.ends
+        varies, is_number = low < high, layout.categories < 0
+        terms = [Term(a, np.flatnonzero(varies & (is_number | (a == "raw")))) for a in scales]
+        return cls(model, [*terms, Term("gaps", np.flatnonzero(layout.has_gaps))], adjusts)
+
+    def nonlinear_terms(
+        self, layout: Layout, rows: Rows, n_shapes: int, n_landmarks: int
+    ) -> list[Term]:
+        """Return the terms for U-shapes and interactions, with landmarks from among these rows."""
+        model, is_number = self.model, layout.categories < 0
+        low, high = model.curves.ends
+        terms = [Term("shapes", np.flatnonzero((low < high) & is_number), n_shapes)]
+        if len(read := np.flatnonzero(low < high)) > 1:
+            # A whole category counts as about one column, and each view as much as any other.
+            jumps = np.diff(model.curves.at(np.array([low, high])), axis=0)[0]
+            variances, views = np.where(is_number, 1, jumps)[read] ** -2.0, layout.views[read]
+            scales = np.sqrt(variances / np.bincount(views, variances)[views])
+            columns = self._inputs(rows).adjusted[:, read]
+            kernel = Kernel.fit(columns, rows.unit_numbers, n_landmarks, scales)
+            terms.append(Term("kernel", read, kernel))
+        return terms
+
+    def blocks(self, layout: Layout) -> Blocks:
+        """Give a penalty to each kind of feature in each view, and to each category."""
+        parts, n_owners = [], layout.views.max() + layout.categories.max() + 2
+        for number, term in enumerate(self.terms):
+            column, category = term.sources, layout.categories[term.sources]
+            owner, scale = layout.views[column], np.full(len(column), np.nan)
+            if term.family == "raw":
+                owner = np.where(category < 0, owner, layout.views.max() + 1 + category)
+                column, scale = np.where(category < 0, column, 0), np.where(category < 0, np.nan, 1)
+            elif term.family == "gaps":
+                scale[:] = 1
+            elif term.family == "shapes":
+                scale = np.resize(np.arange(2.0, term.detail + 2) ** -2.0, len(column))
+            elif term.family == "kernel":  # its features go from smooth to rough, here by octaves
+                column, scale[:] = np.log2(np.arange(len(column)) + 1).astype(int), 1
+            parts.append((number * n_owners + owner * (term.sources >= 0), column, scale))
+        return Blocks._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    @cached_property
+    def linear_part(self) -> "Design":
+        return replace(self, terms=[each for each in self.terms if each.family not in NONLINEAR])
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        return np.concatenate([term.sources for term in self.terms])
+
+    @cached_property
+    def is_nonlinear(self) -> np.ndarray:
+        return np.concatenate([np.full(len(a.sources), a.family in NONLINEAR) for a in self.terms])
+
+    def batches(self, rows: Rows, width: int = 0) -> Iterator[Rows]:
+        """Split rows so that their features, or `width` numbers each, take bounded memory."""
+        n_cells = (len(self.sources) + width) * (N_DRAWS if np.isnan(rows.cells).any() else 1)
+        size = max(2 * BLOCK_CELLS // n_cells, N_DRAWS)
+        if len(rows.cells) <= size:
+            return iter([rows])
+        return map(rows.take, gen_batches(len(rows.cells), size))
+
+    def map(self, function: Callable[[Rows], np.ndarray], rows: Rows, width: int = 0) -> np.ndarray:
+        return np.concatenate(list(map(function, self.batches(rows, width))))
+
+    def features(self, rows: Rows) -> np.ndarray:
+        """Return the features, (n_rows, n_features)."""
+        return self.map(self._features, rows)
+
+    def adjusted(self, rows: Rows) -> np.ndarray:
+        """Return the undistorted columns, with their gaps filled and no covariate's effect."""
+        return self._inputs(rows).adjusted
+
+    def gap_errors(self, ridge: Ridge, rows: Rows) -> np.ndarray:
+        """Draw how far a regression lies from its value without gaps: (N_DRAWS, n_rows, n_outputs).
+
+        So few draws would misjudge the variance of its linear part, so that is computed exactly.
+        """
+        inputs, slopes = self._inputs(rows), ridge.slopes[0]
+        errors, weights = self.model.gap_errors(inputs.gaps), self.linear_weights(slopes)
+        variances = self.model.gaussian.project(np.where(inputs.gaps, np.nan, 0.0), weights)[1]
+        found = errors @ weights
+        found *= np.sqrt(variances.clip(min=0) / (found.var(axis=0) + 1e-300))
+        for term, span in zip(self.terms, self._spans, strict=True):
+            if term.family in NONLINEAR and slopes[span].any():
+                values = self._nonlinear(term, inputs.adjusted + errors, slopes[span])
+                found += values - values.mean(axis=0)
+        return reduce(np.matmul, ridge.slopes[1:], found)
+
+    def main_effects(self, slopes: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return each column's own part in the kernel's: (n_rows, n_columns, n_outputs)."""
+        adjusted = self.adjusted(rows)
+        effects = np.zeros((*adjusted.shape, slopes.shape[1]))
+        for term, span in zip(self.terms, self._spans, strict=True):
+            if term.family == "kernel" and slopes[span].any():
+                weights = term.detail.whitener @ slopes[span]
+                by_column = term.detail.main_effects(adjusted[:, term.columns])
+                effects[:, term.columns] += np.stack([each @ weights for each in by_column], axis=1)
+        return effects
+
+    def linear_weights(self, slopes: np.ndarray) -> np.ndarray:
+        """Return the weights on the undistorted columns that best match the terms of `SCALES`."""
+        weights = np.zeros((len(self._gains[RAW]), slopes.shape[1]))
+        for term, span in zip(self.terms, self._spans, strict=True):
+            if term.family in SCALES:
+                gains = self._gains[SCALES[term.family], term.columns]
+                weights[term.columns] += gains[:, None] * slopes[span]
+        return weights
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return view_slices([len(term.sources) for term in self.terms])
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """The slope of each scale's regression on the undistorted one."""
+        lines = self.model.scales.lines[..., 1:-1]
+        density = softmax(-(self.model.table.scores**2) / 2, axis=1)
+        centred = lines - (lines * density).sum(axis=2, keepdims=True)
+        products = (centred * centred[UNDISTORTED] * density).sum(axis=2)
+        return products / (products[UNDISTORTED] + 1e-300)
+
+    def _inputs(self, given: Rows) -> _Inputs:
+        model = self.model
+        rows = model.adjusted(model.completed(given)) if self.adjusts else model.completed(given)
+        undistorted, raw = model.undistorted(rows.cells), model.scales.raw(rows.cells)
+        adjusted = undistorted - model.curves.effect(rows)
+        return _Inputs(rows, np.isnan(given.cells), raw, undistorted, adjusted)
+
+    def _features(self, rows: Rows) -> np.ndarray:
+        inputs = self._inputs(rows)
+        gappy = np.flatnonzero(inputs.gaps.any(axis=1) & self.is_nonlinear.any())
+        if len(gappy):
+            draws = inputs.adjusted[gappy] + self.model.gap_errors(inputs.gaps[gappy])
+        features = np.empty((len(rows.cells), len(self.sources)))
+        for term, span in zip(self.terms, self._spans, strict=True):
+            features[:, span] = self._of_term(term, inputs)
+            if term.family in NONLINEAR and len(gappy):
+                features[gappy, span] = self._nonlinear(term, draws).mean(axis=0)
+            if term.family in ("undistorted", "shapes"):
+                self._extend(term, inputs.raw[:, term.columns], features[:, span])
+        return features
+
+    def _of_term(self, term: Term, inputs: _Inputs) -> np.ndarray | float:
+        if term.family == "covariates":
+            return 0.0 if inputs.rows.basis is None else inputs.rows.basis @ term.detail
+        if term.family in NONLINEAR:
+            return self._nonlinear(term, inputs.adjusted)
+        if term.family == "scores":
+            return self.model.scales.converted(inputs.raw, RAW, NORMAL_SCORES)[:, term.columns]
+        return getattr(inputs, term.family)[:, term.columns]
+
+    def _nonlinear(
+        self, term: Term, adjusted: np.ndarray, slopes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return a term's features, or their products with slopes, for columns on the last axis."""
+        columns = adjusted.reshape(-1, adjusted.shape[-1])[:, term.columns]
+        if term.family == "shapes":
+            values = shapes_of(columns, term.detail).reshape(len(columns), -1)
+            values = values if slopes is None else values @ slopes
+        else:
+            whitener = term.detail.whitener
+            values = term.detail.at(columns) @ (whitener if slopes is None else whitener @ slopes)
+        return values.reshape(*adjusted.shape[:-1], values.shape[1])
+
+    def _extend(self, term: Term, raw: np.ndarray, features: np.ndarray) -> None:
+        """Continue the features of cells past the range along the chords of the outer tenths."""
+        beyond = raw - raw.clip(0, 1)
+        if not beyond.any():
+            return
+        rows, places = np.nonzero(beyond)
+        excess, columns, scales = beyond[rows, places], term.columns[places], self.model.scales
+        side = (excess > 0).astype(int)
+        inner = scales.inner_ends(self.model.table)
+        ends = (
+            scales.converted(a, RAW, UNDISTORTED)[side, columns]
+            for a in (np.indices(inner.shape)[0], inner)
+        )
+        outer, within = (shapes_of(a, term.detail) if term.detail else a[:, None] for a in ends)
+        steps = (outer - within) * (excess / (side - inner[side, columns]))[:, None]
+        own = places[:, None] * steps.shape[1] + np.arange(steps.shape[1])
+        features[rows[:, None], own] += steps

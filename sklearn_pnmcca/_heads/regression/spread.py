@@ -1,0 +1,168 @@
+"""The distribution around a predicted mean: held-out errors, on the scale that evens them out."""
+
+from collections.abc import Sequence
+from math import isqrt
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.special import ndtr, ndtri
+
+from ..._io.rows import Rows
+from ..._math.interpolation import interpolate
+from ..._selection.comparison import Verdict, clearly_best
+from ..._utils.persistence import saved
+from .scales import NORMAL_SCORES, RAW, UNDISTORTED, Scales
+
+JUDGED = (0.05, 0.95)  # the quantiles by which a scale is chosen
+ROUNDING = 1e-6  # of the range, as a mean is saved in float32
+# The part of a mean that lies past the training range is taken to be wrong by this share of itself.
+EXTRAPOLATION_ERROR = 0.3
+
+
+@saved("Spread")
+class Spread:
+    """The quantiles of the errors, for a row that has no gap and a width of 1.
+
+    In its methods, means and observed values are on the raw scale, and `gap_variances` are what
+    each row's gaps add to the variance of its undistorted errors.
+    """
+
+    scale: np.ndarray  # per target, the one of `Scales` on which its errors are taken
+    scores: np.ndarray  # the normal ones, at which all targets have
+    errors: np.ndarray  # these quantiles
+    variances: np.ndarray  # of the undistorted errors
+
+    @classmethod
+    def fit(
+        cls,
+        scales: Scales,
+        predicted: np.ndarray,
+        rows: Rows,
+        gap_variances: np.ndarray,
+        is_bound: np.ndarray,
+        scale: np.ndarray | None = None,
+        width: np.ndarray | float = 1.0,
+    ) -> Self:
+        """The cells of `rows` are observed. `is_bound` marks the ends that censor them."""
+        observed, weights, units = rows.cells, rows.relative_weights, rows.unit_numbers
+        undistorted = np.subtract(
+            *(scales.converted(a, RAW, UNDISTORTED) for a in (observed, predicted))
+        )
+        variances, scores = (
+            _variances(undistorted, weights, gap_variances),
+            _even_scores(len(weights)),
+        )
+        by_unit = coo_array((weights, (units, np.arange(len(weights))))).tocsr()
+        n_independent, candidates, verdicts = _effective_rows(undistorted, by_unit), [], []
+        censoring = np.sign(1 * (observed >= 1) * is_bound[1] - (observed <= 0) * is_bound[0])
+        for each in np.indices(scales.lines.shape[:2])[0] if scale is None else [scale]:
+            spread = cls(each, scores, np.empty(0), variances)
+            errors = spread.errors_of(scales, predicted, observed, gap_variances) / width
+            extents = np.ptp(spread._lines(scales)[:, 1:-1], axis=1)
+            spread.errors = _quantiles(errors, censoring, extents, weights, n_independent, scores)
+            ends = spread.quantiles(scales, predicted, gap_variances, width, JUDGED)
+            ends = ends.clip(*np.where(is_bound, [[0], [1]], [[-np.inf], [np.inf]]))
+            candidates.append(spread.errors)
+            losses = np.add(*map(_pinball, JUDGED, observed - ends))
+            verdicts.append(Verdict.of(losses, weights, units))
+        best = clearly_best(verdicts, NORMAL_SCORES if scale is None else 0)
+        chosen = np.array(candidates, np.float32)[best, np.arange(len(best))]
+        return cls(best if scale is None else scale, scores, chosen, variances)
+
+    def errors_of(
+        self, scales: Scales, predicted: np.ndarray, observed: np.ndarray, gap_variances: np.ndarray
+    ) -> np.ndarray:
+        """Return the errors on each target's own scale, as large as they would be without gaps."""
+        lines = scales.lines[RAW], self._lines(scales)
+        errors = interpolate(observed, *lines) - interpolate(predicted, *lines)
+        return errors / np.sqrt(1 + gap_variances / self.variances)
+
+    def quantiles(
+        self,
+        scales: Scales,
+        mean: np.ndarray,
+        gap_variances: np.ndarray,
+        width: np.ndarray | float,
+        levels: Sequence[float],
+    ) -> np.ndarray:
+        """Return the quantiles, (n_levels, n_rows, n_targets)."""
+        knots, line, table = scales.lines[RAW], self._lines(scales), self.errors
+        wanted = ndtri(levels)[:, None].repeat(len(table), axis=1)
+        errors = interpolate(wanted, np.broadcast_to(self.scores, table.shape), table)
+        centre = interpolate(mean, knots, line)
+        widening = width * np.sqrt(1 + gap_variances / self.variances)
+        ends = np.array([interpolate(centre + widening * e, line, knots) for e in errors])
+        # No held-out row has tried the part of a mean that lies past the training range.
+        doubt = ROUNDING + EXTRAPOLATION_ERROR * np.abs(mean - mean.clip(0, 1))
+        return ends + wanted[:, None] * doubt
+
+    def _lines(self, scales: Scales) -> np.ndarray:
+        return scales.lines[self.scale, np.arange(len(self.scale))]
+
+
+def _variances(errors: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Those at which the squared errors match their variance plus that of the gaps, on average."""
+    squares, total = np.nan_to_num(errors**2), weights @ ~np.isnan(errors) + 1e-300
+    variances = weights @ squares / total + 1e-24
+    for _ in range(10 if gaps.any() else 0):
+        variances = weights @ (squares / (1 + gaps / variances)) / total + 1e-24
+    return variances
+
+
+def _even_scores(n_rows: int) -> np.ndarray:
+    """From the least of so many errors to the greatest, and then twice as far."""
+    reach = -ndtri(1 / (max(n_rows, 2) + 1))
+    return reach * np.r_[-2, np.linspace(-1, 1, isqrt(n_rows) // 2 * 2 + 3), 2]
+
+
+def _effective_rows(errors: np.ndarray, by_unit: csr_array) -> np.ndarray:
+    """Per column, as many independent rows as would fix its median error equally well."""
+    seen = ~np.isnan(errors)
+    signs = np.sign(np.nan_to_num(errors - np.ma.median(np.ma.masked_invalid(errors), 0).data))
+    alone = (by_unit.power(2) @ seen).sum(axis=0)
+    # One design effect serves all columns, as each one's own is noisy.
+    effect = ((by_unit @ signs) ** 2).sum() / ((by_unit.power(2) @ signs**2).sum() + 1e-300)
+    return (by_unit @ seen).sum(axis=0) ** 2 / (alone * max(effect, 1) + 1e-300)
+
+
+def _quantiles(
+    errors: np.ndarray,
+    censoring: np.ndarray,
+    extents: np.ndarray,
+    weights: np.ndarray,
+    n_independent: np.ndarray,
+    scores: np.ndarray,
+) -> np.ndarray:
+    """Estimate each tail as Kaplan and Meier do, as a value at a floor or a cap censors its error.
+
+    A quantile that the censored errors hide is put at the target's whole extent, so that the
+    interval reaches that floor or cap.
+    """
+    order = np.ascontiguousarray(errors.T).argsort()  # NaN sorts last
+    errors, censoring = (np.take_along_axis(each.T, order, 1) for each in (errors, censoring))
+    shares = np.where(np.isnan(errors), 0, weights[order])
+    shares /= shares.sum(axis=1, keepdims=True) + 1e-300
+    above = _survival(shares, censoring > 0)
+    below = _survival(shares[:, ::-1], censoring[:, ::-1] < 0)[:, ::-1]
+    below = np.maximum.accumulate(below + 1 - above - shares.cumsum(axis=1) + shares / 2, axis=1)
+    hidden = np.array([below[:, 0] - shares[:, 0] / 2, above[:, -1] - shares[:, -1] / 2]).T - 1e-9
+    # The k-th of n errors stands at k / (n + 1), which is the share of new errors below it.
+    below = (below * n_independent[:, None] + 1 / 2) / (n_independent[:, None] + 1)
+    errors, levels = np.nan_to_num(np.fmax.accumulate(errors, axis=1)), ndtr(scores[1:-1])
+    inner = np.array([np.interp(levels, *each) for each in zip(below, errors, strict=True)])
+    inner -= extents[:, None] * (1 * (levels < hidden[:, :1]) - (1 - levels < hidden[:, 1:]))
+    median = inner[:, inner.shape[1] // 2]
+    return np.column_stack([2 * inner[:, 0] - median, inner, 2 * inner[:, -1] - median])
+
+
+def _survival(shares: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
+    """Return the share of each row's sorted errors that lies beyond the middle of each."""
+    at_risk = shares[:, ::-1].cumsum(axis=1)[:, ::-1] + 1e-300
+    hazards = shares * ~is_censored / at_risk
+    after = np.cumprod(1 - hazards, axis=1)
+    return (after + np.c_[np.ones(len(after)), after[:, :-1]]) / 2
+
+
+def _pinball(level: float, errors: np.ndarray) -> np.ndarray:
+    return np.maximum(level * errors, (level - 1) * errors)
