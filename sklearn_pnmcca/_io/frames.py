@@ -29,7 +29,7 @@ def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> An
         from .lazy import indexes, shuffles
 
         index = indexes([like])[0] if like.known_divisions or not shuffles(like) else None
-    return pd.DataFrame(np.asarray(values), index=index, columns=list(names))
+    return pd.DataFrame(np.asarray(values), index=index, columns=pd.Index(list(names)))
 
 
 def in_memory(**tables: Any) -> list[Any]:

@@ -98,9 +98,8 @@ def read_outcome(y: Any, classes: np.ndarray | None) -> np.ndarray:
     """Return y as a table of floats, with NaN in a gap. A label is its place among the classes."""
     if classes is not None:
         numbers = {label: number for number, label in enumerate(classes.tolist())}
-        return np.array([numbers.get(a, np.nan) for a in np.asarray(y).ravel().tolist()], float)[
-            :, None
-        ]
+        labels = np.asarray(y).ravel().tolist()
+        return np.array([numbers.get(each, np.nan) for each in labels], float)[:, None]
     options = {"ensure_2d": False, "ensure_all_finite": "allow-nan", "input_name": "y"}
     values = check_array(unmasked(densified(y)), dtype=float, **options)
     return values.reshape(len(values), -1)

@@ -29,6 +29,7 @@ from .._utils.plan import Plan
 from .._utils.runtime import check_memory, progress_bar
 
 AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
+MOST_UNITS = 32  # further waves along a column would be penalised to nothing
 
 
 class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
@@ -154,9 +155,8 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
                 f"{'target(s)' if classes is None else 'classes'}. The largest n_components that "
                 f"works is {most}."
             )
-        n_shapes, n_components = (
-            None if isinstance(a, str) else a for a in (self.hidden_size, self.n_components)
-        )
+        n_components = None if isinstance(self.n_components, str) else self.n_components
+        n_shapes = None if isinstance(self.hidden_size, str) else min(self.hidden_size, MOST_UNITS)
         per_column = 2 + self.interactions * (n_shapes or shapes_per_column(plan.n_columns))
         check_memory(
             plan.outcome_bytes(per_column * plan.n_columns + plan.n_landmarks(), self._n_targets),

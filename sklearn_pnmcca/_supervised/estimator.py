@@ -27,13 +27,14 @@ from .base import Supervised, read_for_prediction
 class PostNonlinearClassifier(ClassifierMixin, Supervised):
     """Predict a class from one view or several, whose columns are bent in unknown ways.
 
-    Ridge regressions on the undistorted columns, of each view and of all, are mixed into
-    probabilities that are calibrated on held-out rows. Rows may have gaps, or lack whole views.
+    It reads each column undistorted and as it comes, with its gaps, U-shapes and interactions. Each
+    view and kind of feature has its own ridge penalty, and the probabilities are calibrated on
+    held-out rows. Rows may have gaps, or lack whole views.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The components of :meth:`transform`, for which the curves are trained. ``"auto"`` is one
+        The components of :meth:`transform`; they do not change the predictions. ``"auto"`` is one
         fewer than the classes, up to 20.
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into views, as for :class:`PostNonlinearCCA`. ``None`` is one view.
@@ -41,21 +42,23 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         The columns to keep from each view: one number, or one per view. ``"auto"`` keeps the fewest
         that predict about as well as all, and ``None`` keeps all. No method reads the others.
     interactions : bool, default=True
-        Whether to use U-shapes and products of columns, where held-out rows gain.
+        Whether to use U-shapes and products of columns, as far as the rows support them.
     covariates : column selector, default=None
         Columns of ``X`` for which the others are adjusted, so that a signature is no batch effect.
-        They do not predict ``y`` themselves.
+        Their effects are estimated beside the outcome's, so a site that goes with ``y`` leaves the
+        signal in the columns. They do not predict ``y`` themselves.
     class_weight : dict, "balanced" or None, default=None
-        Each class's weight, as in scikit-learn. The probabilities are then those of a population
-        in which the classes are that much more common.
+        Each class's weight, which multiplies those of its rows, also in choosing a signature. The
+        probabilities are then those of a population in which it is that much more common.
     hidden_size : int or "auto", default="auto"
-        The hidden units of each column's curve.
+        The number of waves, up to 32, that make up each column's U-shape or peaks. ``"auto"``
+        is 8, and fewer among many columns. It acts only with ``interactions``.
     cv : int, cross-validation generator or iterable, default=None
         The folds behind all that is chosen or calibrated, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out.
     outliers : {"auto", "keep"}, default="auto"
-        Whether wild cells and codes are read as missing, as for :class:`PostNonlinearCCA`.
+        Whether wild cells and codes in ``X`` are read as missing, as for :class:`PostNonlinearCCA`.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     verbose : int, default=0
@@ -72,8 +75,10 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         The share of each component that is not that linear part.
     n_nonzero_ : list of int
         The columns that were kept from each view.
-    n_components_, hidden_size_, block_size_, n_samples_used_ : int
-        As for :class:`PostNonlinearCCA`.
+    n_components_, hidden_size_, block_size_ : int
+        The values that were used.
+    n_samples_used_ : int
+        The rows that took part in the fit.
     views_, view_names_, feature_names_by_view_ : list
         Each view's columns, its name, and its columns' names.
     n_features_in_ : int
@@ -234,32 +239,35 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
 class PostNonlinearRegressor(RegressorMixin, Supervised):
     """Predict numbers from one view or several, whose columns are bent in unknown ways.
 
-    It is :meth:`PostNonlinearCCA.predict_view` with the outcome as the view to predict. Rows may
-    have gaps, or lack whole views.
+    It reads each column undistorted and as it comes, with its gaps, U-shapes and interactions. Each
+    view and kind of feature has its own ridge penalty. Rows may have gaps, or lack whole views. The
+    outcome is always believed: it may be skewed, pile up at 0 or at a cap, or have gaps.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The components of :meth:`transform`, for which the curves are trained. ``"auto"`` takes
-        those that agree on held-out rows.
+        The components of :meth:`transform`; they do not change the predictions. ``"auto"`` takes
+        the combinations of the targets that held-out rows show to be predicted.
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into views, as for :class:`PostNonlinearCCA`. ``None`` is one view.
     n_nonzero : int, list, dict, "auto" or None, default=None
         The columns to keep from each view: one number, or one per view. ``"auto"`` keeps the fewest
         that predict about as well as all, and ``None`` keeps all. No method reads the others.
     interactions : bool, default=True
-        Whether to use U-shapes and products of columns, where held-out rows gain.
+        Whether to use U-shapes and products of columns, as far as the rows support them.
     covariates : column selector, default=None
         Columns of ``X`` for which the others are adjusted, so that a signature is no batch effect.
-        They do not predict ``y`` themselves.
+        Their effects are estimated beside the outcome's, so a site that goes with ``y`` leaves the
+        signal in the columns. They do not predict ``y`` themselves.
     hidden_size : int or "auto", default="auto"
-        The hidden units of each column's curve.
+        The number of waves, up to 32, that make up each column's U-shape or peaks. ``"auto"``
+        is 8, and fewer among many columns. It acts only with ``interactions``.
     cv : int, cross-validation generator or iterable, default=None
         The folds behind all that is chosen or calibrated, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out.
     outliers : {"auto", "keep"}, default="auto"
-        Whether wild cells and codes are read as missing, as for :class:`PostNonlinearCCA`.
+        Whether wild cells and codes in ``X`` are read as missing, as for :class:`PostNonlinearCCA`.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     verbose : int, default=0
@@ -274,8 +282,10 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         The share of each component that is not that linear part.
     n_nonzero_ : list of int
         The columns that were kept from each view.
-    n_components_, hidden_size_, block_size_, n_samples_used_ : int
-        As for :class:`PostNonlinearCCA`.
+    n_components_, hidden_size_, block_size_ : int
+        The values that were used.
+    n_samples_used_ : int
+        The rows that took part in the fit.
     views_, view_names_, feature_names_by_view_ : list
         Each view's columns, its name, and its columns' names.
     n_features_in_ : int
