@@ -90,6 +90,19 @@ def outliers():
     show("Outliers", HEADERS, rows)
 
 
+def heavy_tails():
+    """Student's t on three degrees, judged on the new rows within the training range."""
+    found = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        shared, *private = (rng.standard_t(3, (2000, size)) for size in (2, 3, 3))
+        X = np.arcsinh(np.hstack([np.c_[shared, own] @ rng.normal(size=(5, 5)) for own in private]))
+        new, truth = X[1000:], shared[1000:]
+        inside = (new == new.clip(X[:1000].min(axis=0), X[:1000].max(axis=0))).all(axis=1)
+        found.append(-PostNonlinearCCA(2, views=2).fit(X[:1000]).score(new[inside], truth[inside]))
+    show("Heavy tails", HEADERS, [summary("Within the training range", found)])
+
+
 def gaps():
     wide = {"mixing": "random", "n_features": 50, "n_private": 20, "noise": 0.05}
     rows = []
@@ -151,5 +164,5 @@ def no_private_part():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sections = [paper, random_tasks, outliers, gaps, automatic_count, no_private_part]
+    sections = [paper, random_tasks, outliers, heavy_tails, gaps, automatic_count, no_private_part]
     run_sections(__doc__, {section.__name__: section for section in sections})

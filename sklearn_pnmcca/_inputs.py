@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._data.checks import check_shape, check_summary, warn_of_summary
 from ._data.cleaning import Cleaning
-from ._data.contradictions import Screen
 from ._data.covariates import (
     check_something_is_left,
     check_terms,
@@ -23,6 +22,7 @@ from ._data.covariates import (
     count_effects,
     with_basis,
 )
+from ._data.outliers import Screen
 from ._data.reader import Reader
 from ._data.splits import Splitter
 from ._data.summary import DataSummary, summarise_table
@@ -166,7 +166,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         warn_of_summary(table, summary)
         screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
         if self.outliers == "auto":
-            screen.learn_views(summary.rows, plan)
+            screen.learn_views(summary.by_content, plan)
         terms = choose_terms(summary.rows, schema.n_levels)
         check_terms(terms, table, n_components)
         summary.rows = with_basis(terms, summary.rows)

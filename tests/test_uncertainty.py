@@ -48,8 +48,7 @@ def test_no_input_no_prediction_and_no_negative_counts(make_model):
     counts = np.random.default_rng(0).poisson(readings(300) ** 3 / 3)
     model, new = make_model(1, outliers="keep").fit(counts), counts.astype(float)
     new[0, :4], new[1, 2] = np.nan, -1000
-    with pytest.warns(UserWarning, match="far outside the training range.*row 1, column 2"):
-        found = np.array([model.predict_view(new, 1), *model.predict_interval(new, 1)])
+    found = np.array([model.predict_view(new, 1), *model.predict_interval(new, 1)])
     assert np.isnan(found[:, 0]).all()
     assert found[:, 1:].min() >= 0
 

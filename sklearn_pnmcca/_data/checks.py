@@ -8,7 +8,9 @@ from .._io.views import capitalised
 from .._math.linalg import unit_columns, view_slices
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning, ExtrapolationWarning
-from .summary import CELLS_NAMED, Cells, DataSummary
+from .summary import Cells, DataSummary
+
+COLUMNS_NAMED = 5
 
 
 def check_shape(table: Table, n_components: int) -> None:
@@ -87,7 +89,7 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
             DataWarning,
         )
     if len(scant := np.flatnonzero(summary.is_scant)):
-        listed = "; ".join(table.labels[column] for column in scant[:CELLS_NAMED])
+        listed = "; ".join(table.labels[column] for column in scant[:COLUMNS_NAMED])
         warn(
             f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}.",
             DataWarning,
@@ -99,7 +101,7 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
     if rare := [table.labels[column] for column, share in shares.items() if share < 0.5]:
         warn(
             f"{len(rare)} level(s) have too few rows to learn from, and get weight 0: "
-            f"{'; '.join(rare[:CELLS_NAMED])}. Merge them with others if they matter.",
+            f"{'; '.join(rare[:COLUMNS_NAMED])}. Merge them with others if they matter.",
             DataWarning,
         )
     warn_of_outliers(summary.outliers, table)
@@ -111,42 +113,35 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
 
 def warn_of_outliers(cells: Cells, table: Table) -> None:
     if cells.n_cells:
+        fate = "are treated as missing" if table.allow_nan else "count as their column's mean"
         warn(
-            f"{cells.n_cells} extreme cell(s) are outliers or codes for a missing value, far "
-            f"outside the rest of their column: {_listed(cells, table)}. {_consequence(table)}",
+            f"{cells.n_cells} extreme cell(s) look like outliers or codes for a missing value, "
+            f"since the rest of their rows does not bear them out: {_listed(cells, table)}. They "
+            f"{fate}. Fit with outliers='keep' to use them as they are.",
             DataWarning,
         )
 
 
-def warn_of_contradictions(cells: Cells, table: Table) -> None:
+def warn_of_far_cells(cells: Cells, table: Table) -> None:
     if cells.n_cells:
         warn(
-            f"{cells.n_cells} cell(s) are flatly contradicted by the rest of their view, as a code "
-            f"or a dead sensor would be: {_listed(cells, table)}. {_consequence(table)}",
-            DataWarning,
-        )
-
-
-def warn_of_wild_cells(cells: Cells, table: Table) -> None:
-    if cells.n_cells:
-        warn(
-            f"{cells.n_cells} cell(s) lie far outside the training range, so their rows' "
-            f"predictions are guesses: {_listed(cells, table)}. Replace any fault with NaN.",
+            f"{cells.n_cells} cell(s) lie far outside the training range, and nothing in their "
+            f"rows contradicts them: {_listed(cells, table)}. Their results are extrapolated, so "
+            "write any fault as NaN. A fit with outliers='keep' does not give this warning.",
             ExtrapolationWarning,
         )
 
 
-def _consequence(table: Table) -> str:
-    fate = "are treated as missing" if table.allow_nan else "count as their column's mean"
-    return f"They {fate}. Fit with outliers='keep' to use them as they are."
-
-
 def _listed(cells: Cells, table: Table) -> str:
+    """Name the columns that have the most, each with its first cell and its count."""
+    ranked = sorted(cells.by_column.items(), key=lambda each: (-each[1][0], each[0]))
     listed = "; ".join(
-        f"{value:.3g} in row {table.row_number(row)}, {table.labels[column]}"
-        for row, column, value in cells.first
+        f"{value:.4g} in row {table.row_number(row)}, {table.labels[column]}"
+        + f", and {count - 1} more there" * (count > 1)
+        for column, (count, row, value) in ranked[:COLUMNS_NAMED]
     )
-    return listed + "; and more" * (cells.n_cells > len(cells.first))
+    n_others = len(ranked) - COLUMNS_NAMED
+    return listed + f"; and cells in {n_others} other column(s)" * (n_others > 0)
 
 
 def _varying_views(table: Table, summary: DataSummary) -> list[np.ndarray]:

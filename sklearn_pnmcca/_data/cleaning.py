@@ -1,6 +1,5 @@
 """What a fitted model does to new rows before it uses them, and the warnings that say so."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,14 +7,13 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table
 from .._utils.persistence import saved
-from .checks import warn_of_contradictions, warn_of_outliers, warn_of_wild_cells
+from .checks import warn_of_far_cells, warn_of_outliers
 from .constants import Constants
-from .contradictions import Screen
 from .covariates import Terms, warn_of_extrapolation, with_basis
-from .outliers import is_outlier, mask_outliers
+from .outliers import Screen, is_outlier, mask_outliers
 from .summary import Cells
 
-Findings = tuple[Cells, Cells]  # the outliers, and the other cells that are contradicted
+Findings = tuple[Cells, Cells]  # the cells that become gaps, and the far ones that are followed
 
 
 @saved("Cleaning")
@@ -43,30 +41,34 @@ class Cleaning:
     def in_training(self, block: Rows) -> Rows:
         return with_basis(self.terms, self.of_cells(block))
 
-    def of(self, table: Table, warns_if_wild: bool = False) -> Table:
+    def of(self, table: Table) -> Table:
         """The table, whose readers get clean blocks. One in memory warns once, and at once."""
         # The cells of a lazy table are not read until they are needed.
         clean = _Clean(self, replace(table, sources=[]), table.is_lazy)
-        clean.wild = self.screen.wild if self.screen is not None and warns_if_wild else None
         if not table.is_lazy and (self.screens or np.isfinite(self.bounds).any()):
             findings = table.reduce(lambda block: self.set_aside(block)[1], _merge)
             self.warn(findings, table)
-            clean.cleaning = self if findings[1].n_cells else self.unscreened
+            clean.cleaning = self if findings[0].n_cells else self.unscreened
         return table.cleaned(clean)
 
     def set_aside(self, block: Rows) -> tuple[Rows, Findings]:
-        outliers = contradicted = Cells(0, [])
-        if not np.isinf(self.bounds).all():
-            outliers = Cells.of(is_outlier(block.cells, self.bounds), block)
-        block = self.of_cells(block)
-        if self.screen is not None and (found := self.screen.contradicted(block.cells)).any():
-            contradicted = Cells.of(found, block)
-            block = block.with_cells(np.where(found, np.nan, block.cells))
-        return block, (outliers, contradicted)
+        clean, followed = self.of_cells(block), Cells({})
+        if self.screen is not None and self.screens:
+            is_contradicted, is_followed = self.screen.judge(clean.cells)
+            followed = Cells.of(is_followed, block)
+            if is_contradicted.any():
+                clean = clean.with_cells(np.where(is_contradicted, np.nan, clean.cells))
+        if clean is block:
+            return block, (Cells({}), followed)
+        is_named = np.isnan(clean.cells) & ~np.isnan(block.cells)
+        if self.screen is not None:
+            # A pile next to the range is part of ordinary rows, and `fit` has named it already.
+            is_named &= ~is_outlier(block.cells, self.bounds) | self.screen.is_far(block.cells)
+        return clean, (Cells.of(is_named, block), followed)
 
     def warn(self, findings: Findings, table: Table) -> None:
         warn_of_outliers(findings[0], table)
-        warn_of_contradictions(findings[1], table)
+        warn_of_far_cells(findings[1], table)
 
 
 @dataclass
@@ -74,14 +76,11 @@ class _Clean:
     cleaning: Cleaning
     table: Table  # without its cells
     warns: bool
-    wild: Callable[[np.ndarray], np.ndarray] | None = None
 
     def __call__(self, block: Rows) -> Rows:
         block, findings = self.cleaning.set_aside(block)
         if self.warns:
             self.cleaning.warn(findings, self.table)
-        if self.wild is not None:
-            warn_of_wild_cells(Cells.of(self.wild(block.cells), block), self.table)
         warn_of_extrapolation(self.cleaning.terms, self.table.labels[self.table.n_columns :], block)
         return with_basis(self.cleaning.terms, block)
 

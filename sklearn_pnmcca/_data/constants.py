@@ -9,8 +9,7 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table
 from .._utils.persistence import saved
-from .marginals import Marginal
-from .outliers import HANDFUL
+from .marginals import HANDFUL, Marginal
 
 FEW_ROWS, RARE_SHARE = HANDFUL / 2, 0.05  # a level is rare below both
 

@@ -1,196 +1,342 @@
-"""The outlier rule: telling wild cells from a long tail, and from a rare group of rows."""
+"""The one rule for odd values: a far value is believed if the rest of its row bears it out.
+
+It is a gap if the rest of its row speaks against it. Where the row says nothing, a value beyond
+its column's tail is a gap in training, as it could spoil the fit, and is followed in a new row.
+Copies of a value are no evidence, and nothing depends on how a number is spelled.
+
+`judge_far_values` applies the rule to a training table, and `Screen` to new rows.
+"""
 
 import operator
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from .._io.rows import Rows
-from .._io.table import Table
-from .marginals import TAIL_SHARE, Marginal
+from .._io.table import BLOCK_CELLS, Table
+from .._math.gaussian import Gaussian, fit_gaussian
+from .._math.linalg import view_slices
+from .._utils.persistence import saved
+from .._utils.plan import Plan
+from .marginals import HANDFUL, TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores, marginals_of
+from .splits import N_FOLDS
 
-HANDFUL = 10  # fewer rows or values than this show nothing
-MAX_OUTLIER_SHARE = 0.02
-SHORTEST_STEP = 4.0
-OUTLIER_ODDS = 1000.0  # a tail makes so long a step about once in this many columns
-PILOT_ROWS = 256
+SHORTEST_STEP = 4.0  # a far value lies at least this many times as far out as the next one
+ODDS = 1000.0  # against chance, for a step in a tail and for what a row says
+LEAST_SHIFT = 0.5  # in deviations of another column, to bear some far values out
+CLOSE = 0.5  # the share of a column's variance that others explain, if they tell it closely
+MARGIN = 2.0  # the benefit of the doubt: a contradiction must hold if we are off by this factor
 
 
-class Break(NamedTuple):
-    """A step in a column's tail: the next value lies several times as far from the median."""
+class FarValues(NamedTuple):
+    """Some values at one end of a column, which a gap parts from the rest."""
 
     column: int
-    side: int  # 0 below the median, 1 above
-    bound: float  # within the step
-    beyond: Marginal
-    is_wild: bool  # the step is too long for the tail inside it
+    side: int  # 0 for the low end, and 1 for the high one
+    bound: float  # in the middle of that gap
+    values: Marginal  # up to any further gap
+    step: float  # how many times as far out as the next value they lie
+    longest_step: float  # that the tail inside them could make
+
+    @property
+    def is_beyond_tail(self) -> bool:
+        return self.step > self.longest_step
+
+    @property
+    def is_pile(self) -> bool:
+        """Whether they are copies of a few values, as a code or a ceiling is."""
+        return 2 * len(self.values.values) <= min(self.values.counts.sum(), HANDFUL)
 
 
-def find_breaks(column: int, marginal: Marginal, share: float) -> Iterator[Break]:
-    """Those with at most `share` of the cells, or one, beyond them; innermost first."""
-    median = np.interp(0.5, marginal.ranks, marginal.values)
-    reach = max(share, 1 / marginal.counts.sum())
-    low, high = marginal.ranks.searchsorted((reach, 1 - reach)).tolist()
-    inside = marginal.values.take((low + 1, high - 2), mode="clip")
-    for side, direction in enumerate((1, -1)):
+def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iterator[FarValues]:
+    """Yield those of each end, innermost first. Distinct values are counted, and not rows."""
+    size = len(marginal.values)
+    most = min(max(int(TAIL_SHARE * size), 2), size - 2)
+    for side in range(2 if most > 0 else 0):
         values, counts = marginal.from_end(side)
-        if direction * (median - values[0]) <= SHORTEST_STEP * direction * (median - inside[side]):
-            continue  # the whole tail is shorter than one such step
-        outside, distances = np.cumsum(counts), direction * (median - values)
-        distances = distances[distances > 0]
-        n_steps = np.searchsorted(outside, max(share * outside[-1], 1), side="right")
-        steps = distances[:-1][:n_steps] / distances[1:][:n_steps]
-        for first in np.flatnonzero(steps > SHORTEST_STEP)[::-1] + 1:
-            size = max(int(np.searchsorted(outside, TAIL_SHARE * outside[-1])), HANDFUL)
-            longest = _longest_step(distances[first:][:size], counts[first:])
-            is_wild = bool(steps[first - 1] > longest)
-            bound = median - direction * distances[first] * (longest if is_wild else SHORTEST_STEP)
-            yield Break(column, side, bound, Marginal(values[:first], counts[:first]), is_wild)
-
-
-def _longest_step(tail: np.ndarray, counts: np.ndarray) -> float:
-    """In a tail with Hill index g, the log of the last step is exponential with mean g or less."""
-    logs, counts = np.log(tail[:-1] / tail[-1]), counts[: len(tail) - 1]
-    hill = np.average(logs, weights=counts) if counts.sum() > 2 else 1.0  # of fewer, it is chance
-    return max(OUTLIER_ODDS ** min(hill, 1.0), SHORTEST_STEP)
-
-
-def rare_groups(breaks: Sequence[Break], table: Table, sample: np.ndarray) -> np.ndarray:
-    """Which breaks have varied values beyond them, in rows that are extreme in another view too."""
-    is_group = np.array([_could_be_group(each.beyond) for each in breaks], dtype=bool)
-    if not is_group.any():
-        return is_group
-    asked = [each for each, could in zip(breaks, is_group, strict=True) if could]
-    seen = np.where(np.isnan(sample).all(axis=0), 0.0, sample)
-    places = np.outer([TAIL_SHARE, 1 - TAIL_SHARE], (~np.isnan(seen)).sum(axis=0) - 1)
-    tails = np.take_along_axis(np.sort(seen, axis=0), places.round().astype(int), axis=0)
-    in_tail, n_seen = table.reduce(partial(_count_in_tails, asked, tails), operator.add)
-    view_of = np.repeat(np.arange(len(table.widths)), table.widths)
-    is_other = view_of[[each.column for each in asked], None] != np.tile(view_of, 2)
-    is_group[is_group] = (is_other & (in_tail >= HANDFUL) & (2 * in_tail > n_seen)).any(axis=1)
-    return is_group
-
-
-def _could_be_group(beyond: Marginal) -> bool:
-    """One value over and over is a code for "missing", and no measurement."""
-    return len(beyond.values) > 1 and beyond.counts.sum() >= HANDFUL
-
-
-def _count_in_tails(breaks: Sequence[Break], tails: np.ndarray, read: Rows) -> np.ndarray:
-    """Of the rows beyond each break, how many are in each column's two tails, and how many seen."""
-    block = read.cells
-    counts = np.empty((2, len(breaks), 2 * block.shape[1]), dtype=np.int32)
-    for i, each in enumerate(breaks):
-        cells = block[:, each.column]
-        rows = block[cells > each.bound if each.side else cells < each.bound]
-        counts[0, i] = np.r_[(rows < tails[0]).sum(axis=0), (rows > tails[1]).sum(axis=0)]
-        counts[1, i] = np.tile((~np.isnan(rows)).sum(axis=0), 2)
-    return counts
-
-
-def find_bounds(marginals: Mapping[int, Marginal], table: Table, sample: np.ndarray) -> np.ndarray:
-    """(2, n_columns), with the outliers beyond them; infinite on a side that has none."""
-    bounds, breaks = no_bounds(table.n_columns), []
-    codes: list[float] = []
-    for column, marginal in marginals.items():
-        bounds[:, column] = [code_bound(marginal, side) for side in range(2)]
-        codes.extend(marginal.values[is_outlier(marginal.values, bounds[:, column])])
-        rest = marginal.within(*bounds[:, column])
-        breaks += [each for each in find_breaks(column, rest, MAX_OUTLIER_SHARE) if each.is_wild]
-    is_open = np.ones(bounds.shape, dtype=bool)
-    for each, is_group in zip(breaks, rare_groups(breaks, table, sample), strict=True):
-        if not is_group and is_open[each.side, each.column]:
-            bounds[each.side, each.column], is_open[each.side, each.column] = each.bound, False
-            codes.extend(each.beyond.values[each.beyond.counts > 1])
-    if codes:
-        _bound_codes(bounds, codes, sample)
-    return bounds
-
-
-def code_bound(marginal: Marginal, side: int) -> float:
-    """A bound inside any code for "missing" on that side, however common it is; or infinity.
-
-    A code is an end value that repeats, is not 0, and lies many times further from the other values
-    than they extend. A ceiling, as of a score or a test, lies nearer. If it is written in nines, it
-    need only be several times their size, or alone be negative.
-    """
-    outward = 2 * side - 1
-    values, counts = marginal.from_end(side)
-    n_nines = len(list(takewhile(_is_nines, values[:-2])))  # as -999 and -998 for two reasons
-    for n_codes in range(max(n_nines, 1), 0, -1) if len(values) > 2 else ():
-        code, rest = values[n_codes - 1], Marginal(values[n_codes:], counts[n_codes:])
-        if code == 0 or counts[:n_codes].sum() < 2:
+        distances = np.abs(values / 2 - values[max(size // 2, most + 1)] / 2)
+        if counts[0] == 1 and distances[0] <= SHORTEST_STEP * distances[most]:
             continue
-        gap, extent = abs(code - rest.values[0]), abs(rest.values[0] - rest.values[-1])
-        is_code = n_nines and (gap > 5 * np.abs(rest.values).max() or code < 0 <= rest.values.min())
-        is_far = len(rest.values) >= HANDFUL and gap > HANDFUL * extent
-        if is_code or (is_far and _is_past_the_tail(code, rest)):
-            return (code + rest.values[0]) / 2
-    return outward * np.inf
+        steps = distances[:most] / distances[1 : most + 1]
+        is_far, gaps = steps > SHORTEST_STEP, np.abs(np.diff(values[: HANDFUL + 1] / 2))
+        shares = counts[:most].cumsum() / counts.sum()
+        # A pile of nearly all rows is not far, unless the rest show a spread of their own.
+        is_far &= (shares < 1 - TAIL_SHARE) | (size > 2 * HANDFUL)
+        # A small pile need only stand apart from the values next to it, as -999 does from incomes.
+        if counts[0] > 1 and shares[0] < 1 / 2:
+            is_far[0] |= gaps[0] > SHORTEST_STEP * np.median(gaps[1:])
+        ends = np.flatnonzero(is_far) + 1
+        for start, end in zip(np.r_[0, ends][-2::-1], ends[::-1], strict=True):
+            tail = distances[end : size // 2][: max(most, HANDFUL)]
+            longest = _longest_step(tail, counts[:end].sum(), size - end, n_columns)
+            bound, own = values[end - 1 : end + 1] @ [0.5, 0.5], slice(start, end)
+            far = Marginal(values[own], counts[own])
+            yield FarValues(column, side, bound, far, steps[end - 1], longest)
 
 
-def _is_nines(value: float) -> bool:
-    return bool(re.fullmatch(r"-9|-?9+[789]|-?99+\.9+", f"{value:.7g}"))
+def _longest_step(
+    tail: np.ndarray, n_rows_beyond: float, n_values_inside: int, n_columns: int
+) -> float:
+    """In a tail with Hill index g, the log of the step past m rows is exponential with mean g / m.
+
+    A column of few values, such as a list of prices, may make longer steps than that.
+    """
+    hill = min(np.log(tail[:-1] / tail[-1]).mean(), 1) if len(tail) > 3 else 1
+    by_chance = (ODDS * n_columns) ** (hill / n_rows_beyond)
+    return max(by_chance, ODDS ** (n_values_inside**-0.5), SHORTEST_STEP)
 
 
-def _is_past_the_tail(value: float, rest: Marginal) -> bool:
-    """`rest` runs inward from that value."""
-    outward = np.sign(value - rest.values[0])
-    median = np.interp(0.5, rest.ranks, rest.values)
-    distances = outward * (rest.values - median)
-    if not len(distances := distances[distances > 0]):
-        return False
-    outside = rest.counts.cumsum()
-    size = max(int(np.searchsorted(outside, TAIL_SHARE * outside[-1])), HANDFUL)
-    return outward * (value - median) / distances[0] > _longest_step(distances[:size], rest.counts)
+def judge_far_values(
+    marginals: Mapping[int, Marginal], table: Table, sample: Rows
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds beyond which cells are gaps, and the columns that have a rare group.
+
+    Such a group is made of varied far values that their rows bear out.
+    """
+    found = [each for item in marginals.items() for each in find_far_values(*item, len(marginals))]
+    bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
+    # A value in one row cannot be judged, since there is no other such row to hold out.
+    judged = [number for number, each in enumerate(found) if each.values.counts.sum() > 1]
+    borne_out, spoken_against = verdicts = np.zeros((2, len(found)), dtype=bool)
+    if judged:
+        evidence = _Evidence.of(found, marginals, table)
+        verdicts[:, judged] = _verdicts([found[a] for a in judged], evidence, table, sample)
+    for far, is_borne, is_against in list(zip(found, borne_out, spoken_against, strict=True))[::-1]:
+        # Rows with a code often differ from the rest in other ways, which is then no support.
+        is_code = is_against and far.is_pile
+        is_believed = is_borne and not (is_code and far.is_beyond_tail)
+        if not is_believed and (far.is_beyond_tail or is_code):
+            bounds[far.side, far.column] = far.bound
+        has_rare_group[far.column] |= is_believed and not far.is_pile
+    return bounds, has_rare_group
 
 
-def _bound_codes(bounds: np.ndarray, codes: Sequence[float], sample: np.ndarray) -> None:
-    """An outlier that repeats is a code for "missing", also where a tail comes near it."""
-    ends = np.array([np.fmin.reduce(sample), np.fmax.reduce(sample)])
-    for side, column in np.argwhere(np.isin(ends, codes) & np.isinf(bounds)):
-        own, seen = Marginal.of(sample[:, column]).from_end(side)
-        is_rare = seen[0] <= max(MAX_OUTLIER_SHARE * seen.sum(), 1)
-        if len(own) > HANDFUL and (is_rare or (own[0] < 0 and _is_nines(own[0]))):
-            bounds[side, column] = (own[0] + own[1]) / 2
+@dataclass
+class _Evidence:
+    """The rest of a row, as normal scores: the columns that vary, and then the outcome."""
+
+    columns: np.ndarray
+    table: NormalScores
+    bounds: np.ndarray  # (2, 2, n_columns): of all far values, and of the piles among them
+    outcome: np.ndarray  # its scores, for every row of the table
+
+    @classmethod
+    def of(
+        cls, found: Sequence[FarValues], marginals: Mapping[int, Marginal], table: Table
+    ) -> Self:
+        bounds = np.array([no_bounds(table.n_columns)] * 2)
+        for each in found[::-1]:
+            bounds[: 1 + each.is_pile, each.side, each.column] = each.bound
+        # If nearly every column of a wide table has a code, only some are asked about each.
+        columns = np.array(list(marginals))[:: len(found) * len(marginals) // (8 * BLOCK_CELLS) + 1]
+        scores = NormalScores.of([marginals[each] for each in columns.tolist()])
+        outcome = np.empty((table.n_rows, 0)) if table.outcome is None else _scores(table.outcome)
+        return cls(columns, scores, bounds[..., columns], outcome)
+
+    def of_rows(self, rows: Rows) -> np.ndarray:
+        """Return the scores without any far value, and without the piles only."""
+        cells = rows.cells[:, self.columns]
+        scores, outcome = self.table.at(cells), self.outcome[rows.positions]
+        masked = (np.where(is_outlier(cells, each), np.nan, scores) for each in self.bounds)
+        return np.array([np.hstack([each, outcome]) for each in masked])
 
 
-def columns_with_rare_groups(
-    marginals: Sequence[Marginal], table: Table, sample: np.ndarray
+def _scores(outcome: np.ndarray) -> np.ndarray:
+    """Return an outcome's normal scores; and, as few values may be classes, their indicators'."""
+    if len(levels := np.unique(outcome[:, 0])) ** 2 <= len(outcome):
+        outcome = np.c_[outcome, outcome[:, :1] == levels]
+    return NormalScores.of(marginals_of(outcome)).at(outcome)
+
+
+def _verdicts(
+    found: Sequence[FarValues], evidence: _Evidence, table: Table, sample: Rows
+) -> tuple[np.ndarray, np.ndarray]:
+    """Say which far values their rows bear out, and which their rows speak against.
+
+    The first holds if some other column is clearly shifted in their rows. The second holds if the
+    columns that go with theirs, as learned without those rows, clearly fail to follow them.
+    """
+    own, views = [a.column for a in found], np.arange(len(table.widths)).repeat(table.widths)
+    asked = np.r_[evidence.columns, np.full(evidence.outcome.shape[1], -1)]
+    # One instrument may fail in several columns at once, so its other far values do not count.
+    is_own_view = (views[own, None] == views[asked]) & (asked >= 0)
+    by_mask = table.reduce(partial(_sums_in_far_rows, found, evidence), operator.add)
+    sums, n_far = np.where(is_own_view, by_mask[:, 0], by_mask[:, 1])
+    n_far[np.equal.outer(own, asked)] = 0
+
+    scores = evidence.of_rows(sample)[0]
+    is_seen, scores = 1.0 * ~np.isnan(scores), np.nan_to_num(scores)
+    ordinary, distances = _ordinary_scores(found, sample)
+    is_ordinary, ordinary = 1.0 * ~np.isnan(ordinary), np.nan_to_num(ordinary)
+    n_ordinary = (is_ordinary.T @ is_seen).clip(min=1)
+    shifts = sums / n_far.clip(min=1) - is_ordinary.T @ scores / n_ordinary
+    # One of the rows is spent on picking the column to ask.
+    errors = np.sqrt(1 / (n_far - 1).clip(min=1e-12) + 1 / n_ordinary)
+    clear = _clear(len(asked))
+    borne_out = (np.abs(shifts) > np.maximum(clear * errors, LEAST_SHIFT)).any(axis=1)
+
+    correlations = ordinary.T @ scores / n_ordinary
+    weights = correlations * (np.abs(correlations) > clear / np.sqrt(n_ordinary)) * (n_far > 1)
+    told = np.ma.array(scores @ weights.T, mask=is_ordinary == 0).std(axis=0).filled(0) + 1e-12
+    observed = (weights * shifts).sum(axis=1) / told * np.sign(distances)
+    closeness = (weights * correlations).sum(axis=1) / told  # the correlation with that sum
+    least = _clear(1) * np.where(weights, errors, np.inf).min(axis=1)
+    borne_out |= observed > np.maximum(least, LEAST_SHIFT)
+    # Only columns that tell it closely may speak against a pile that merely stands apart.
+    is_told = (closeness**2 > CLOSE) | [each.step > SHORTEST_STEP for each in found]
+    expected = closeness * np.abs(distances)
+    return borne_out, is_told & (observed < expected - np.maximum(least, expected / MARGIN))
+
+
+def _sums_in_far_rows(found: Sequence[FarValues], evidence: _Evidence, rows: Rows) -> np.ndarray:
+    """Return the sums and the counts of `of_rows`: (2, 2, n_found, n_asked)."""
+    low, high = np.sort([each.values.values[[0, -1]] for each in found]).T
+    cells, scores = rows.cells[:, [each.column for each in found]], evidence.of_rows(rows)
+    is_far = 1.0 * ((low <= cells) & (cells <= high))
+    return is_far.T @ np.array([np.nan_to_num(scores), ~np.isnan(scores)])
+
+
+def _ordinary_scores(found: Sequence[FarValues], sample: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's standardised scores inside its bound, and the mean score beyond it."""
+    cells, outward = sample.cells[:, [a.column for a in found]], [2 * a.side - 1 for a in found]
+    is_beyond = (cells - [each.bound for each in found]) * outward > 0
+    ranks = rankdata(cells, axis=0, nan_policy="omit") / (1 + (~np.isnan(cells)).sum(axis=0))
+    scores = np.ma.masked_invalid(ndtri(ranks))
+    inside = np.ma.masked_where(is_beyond, scores)
+    scores = (scores - inside.mean(axis=0)) / (inside.std(axis=0) + 1e-12)
+    distances = np.ma.masked_where(~is_beyond, scores).mean(axis=0).filled(0)
+    return np.ma.masked_where(is_beyond, scores).filled(np.nan), distances
+
+
+def _clear(n_tries: int) -> float:
+    """Return the standard errors that chance reaches once in `ODDS`, in the best of some tries."""
+    return -float(ndtri(1 / (ODDS * n_tries)))
+
+
+@saved("Screen")
+class Screen:
+    """The rule for the cells of new rows that lie past their column's training range.
+
+    Each view has a Gaussian model of its normal scores. No other view is asked, as that would make
+    the views agree by construction.
+    """
+
+    widths: list[int]
+    table: NormalScores
+    reach: np.ndarray  # (2, n_columns): the distance of each end of the range from the median
+    step: np.ndarray  # the log of the longest step that its tail could make from there
+    models: list[Gaussian]  # per view; without them, every cell is believed
+    limits: np.ndarray  # of each column's residuals; infinite if it is not told closely
+
+    @classmethod
+    def of(cls, widths: Sequence[int], table: NormalScores, n_observed: np.ndarray | int) -> Self:
+        """Return one that has no models yet. The odds of a step allow for the number of columns."""
+        median, *tails = table.quantiles(0, -TAIL_SCORE, TAIL_SCORE)
+        reach, inner = np.abs(table.ends - median), np.abs(tails - median)
+        # A column's pile at one end has no reach of its own, and a constant one may hold anything.
+        is_constant, reach = reach.max(axis=0) == 0, np.where(reach, reach, reach.max(axis=0))
+        reach, n_in_tail = np.where(is_constant, 1.0, reach), TAIL_SHARE * n_observed + 1
+        hill = -np.log((inner / reach).clip(min=1e-300)) / np.log(2 * n_in_tail)
+        hill = np.where(n_in_tail < 4, 1.0, hill.clip(max=1))
+        step = (hill * np.log(ODDS * len(median))).clip(min=np.log(SHORTEST_STEP))
+        limits = np.full(len(median), np.inf)
+        return cls(list(widths), table, reach, np.where(is_constant, np.inf, step), [], limits)
+
+    def learn_views(self, rows: Rows, plan: Plan) -> None:
+        """Find the columns that are told closely on held-out rows, and their worst residuals."""
+        is_held = rows.unit_numbers % N_FOLDS == N_FOLDS - 1
+        scores, train = self.table.at(rows.cells), rows.take(~is_held)
+        for span, width in zip(view_slices(self.widths), self.widths, strict=True):
+            own = scores[:, span]
+            model = fit_gaussian(own[~is_held], train.shares, plan.n_factors(width))[1]
+            # With this ridge, no cell is contradicted by less than a whole deviation of its column.
+            self.models.append(model.with_unit_variances((MARGIN * _clear(1)) ** -2))
+            residuals, deviations = self.models[-1].given_rest(own)
+            left, whole = (np.nansum(a[is_held] ** 2, 0) for a in (residuals * deviations, own))
+            worst = np.nan_to_num(np.abs(residuals)).max(axis=0, initial=_clear(1))
+            self.limits[span] = np.where(left < (1 - CLOSE) * whole, MARGIN * worst, np.inf)
+
+    def take(self, is_kept: np.ndarray) -> "Screen":
+        views = [np.flatnonzero(is_kept[span]) for span in view_slices(self.widths)]
+        models = [a.part(b) for a, b in zip(self.models, views, strict=False) if len(b)]
+        parts = self.table.take(is_kept), self.reach[:, is_kept], self.step[:, is_kept]
+        return Screen([len(a) for a in views if len(a)], *parts, models, self.limits[is_kept])
+
+    def is_far(self, cells: np.ndarray) -> np.ndarray:
+        return is_outlier(cells, self.table.ends + (SHORTEST_STEP - 1) * self.reach * [[-1], [1]])
+
+    def judge(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return which cells are contradicted, and which others lie beyond their column's tail."""
+        contradicted, beyond_tail = np.zeros((2, *cells.shape), dtype=bool)
+        rows = np.flatnonzero(is_outlier(cells, self.table.ends).any(axis=1))
+        if not (self.models and len(rows)):
+            return contradicted, beyond_tail
+        cells = cells[rows]
+        nearest = cells.clip(*self.table.ends)
+        reach, step = (np.where(cells > nearest, a[1], a[0]) for a in (self.reach, self.step))
+        steps = (np.log(reach + np.abs(cells - nearest)) - np.log(reach)) / step
+        # The score of a cell doubles over the longest step that its tail could make.
+        inside, beyond = self.table.at(nearest), _clear(1) * steps * np.sign(cells - nearest)
+        for model, span in zip(self.models, view_slices(self.widths), strict=True):
+            parts = (each[..., span] for each in (cells, inside, beyond, self.limits))
+            contradicted[rows, span] = _contradicted(model, *parts)
+        beyond_tail[rows] = steps > 1
+        return contradicted, beyond_tail & ~contradicted
+
+
+def _contradicted(
+    model: Gaussian, cells: np.ndarray, inside: np.ndarray, beyond: np.ndarray, limits: np.ndarray
 ) -> np.ndarray:
-    breaks = [
-        each
-        for column, marginal in enumerate(marginals if TAIL_SHARE * table.n_rows >= HANDFUL else ())
-        for each in find_breaks(column, marginal, TAIL_SHARE)
-    ]
-    columns = np.array([each.column for each in breaks], dtype=int)
-    return np.isin(np.arange(len(marginals)), columns[rare_groups(breaks, table, sample)])
+    """Set the worst cells of a row aside first, as they make their neighbours look wrong too."""
+    is_past, found = np.nan_to_num(beyond) != 0, np.zeros(cells.shape, dtype=bool)
+    rows = np.flatnonzero((is_past & np.isfinite(limits)).any(axis=1))
+    is_copy = found.copy()
+    is_copy[rows] = _copies(np.where(is_past[rows], cells[rows], np.nan))
+    while len(rows):
+        rest, own = np.where((found | is_copy)[rows], np.nan, inside[rows]), (inside + beyond)[rows]
+        # Nothing says how far the others' scores go on past their range, so a span is allowed.
+        (first, _), (second, deviations) = (
+            _given_rest(model, rest + each * beyond[rows], is_copy[rows]) for each in (0, MARGIN)
+        )
+        distances = np.abs(own - own.clip(np.minimum(first, second), np.maximum(first, second)))
+        # A loose relation may end with its regime, so a cell that its tail explains needs more.
+        doubt = deviations * np.where(np.abs(beyond[rows]) > _clear(1), 1, MARGIN)
+        is_open = is_past[rows] & ~found[rows] & (doubt**2 < 1 - CLOSE)
+        sizes = np.where(is_open, distances / (deviations * limits), 0)
+        is_wrong = sizes > np.maximum(sizes.max(axis=1, keepdims=True) / MARGIN, 1)
+        # Cells that only contradict each other leave no rest of the row to believe.
+        is_wrong &= ~(is_wrong | np.isnan(rest)).all(axis=1, keepdims=True)
+        found[rows] |= is_wrong
+        rows = rows[is_wrong.any(axis=1)]
+    return found
+
+
+def _given_rest(model: Gaussian, scores: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
+    """Return each cell's mean and deviation given the others; in a gap, only if it is wanted."""
+    residuals, deviations = model.given_rest(scores)
+    found = np.array(np.broadcast_arrays(scores - residuals * deviations, deviations))
+    if (rows := is_wanted.any(axis=1)).any():
+        in_gaps = model.fill(scores[rows]), np.sqrt(model.variances(np.isnan(scores[rows])))
+        found[:, rows] = np.where(is_wanted[rows], in_gaps, found[:, rows])
+    return found
+
+
+def _copies(cells: np.ndarray) -> np.ndarray:
+    """Say which cells have the same value as another in their row."""
+    order = cells.argsort(axis=1)
+    ordered, copies = np.take_along_axis(cells, order, 1), np.zeros(cells.shape, dtype=bool)
+    same = np.pad(ordered[:, 1:] == ordered[:, :-1], ((0, 0), (1, 1)))
+    np.put_along_axis(copies, order, same[:, 1:] | same[:, :-1], 1)
+    return copies
 
 
 def no_bounds(n_columns: int) -> np.ndarray:
     return np.tile([[-np.inf], [np.inf]], n_columns)
-
-
-def plainly_regular(cells: np.ndarray) -> np.ndarray:
-    """Which columns surely vary and hold no outlier or code, found by counting, not by sorting."""
-    pilot = np.sort(cells[:: max(len(cells) // PILOT_ROWS, 1)], axis=0)
-    low, high = pilot[3 * len(pilot) // 8], pilot[5 * len(pilot) // 8]
-    # A bound needs a long step, which leaves few cells in the outer part of that side's range.
-    share, least, most = 1 / SHORTEST_STEP, cells.min(axis=0), cells.max(axis=0)
-    floor, ceiling = (1 - share) * low + share * least, (1 - share) * high + share * most
-    comparisons = (np.less, high), (np.greater, low), (np.less, floor), (np.greater, ceiling)
-    below, above, n_low, n_high, n_least, n_most = (
-        np.add.reduce(compare(cells, bound).view(np.uint8), dtype=np.int32)
-        for compare, bound in (*comparisons, (np.equal, least), (np.equal, most))
-    )
-    holds_median = np.minimum(below, above) >= len(cells) / 2
-    has_common_end = np.maximum(n_least, n_most) > 1
-    has_tails = np.minimum(n_low, n_high) > max(MAX_OUTLIER_SHARE * len(cells), 1)
-    return holds_median & has_tails & ~has_common_end
 
 
 def is_outlier(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -198,7 +344,7 @@ def is_outlier(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 
 def mask_outliers(bounds: np.ndarray, rows: Rows) -> Rows:
-    """The rows with NaN in the cells beyond `bounds`, of shape (2, n_columns)."""
+    """Return the rows with NaN in the cells beyond `bounds`, of shape (2, n_columns)."""
     if np.isinf(bounds).all():
         return rows
     return rows.with_cells(np.where(is_outlier(rows.cells, bounds), np.nan, rows.cells))

@@ -34,21 +34,21 @@ class Reader:
         return read_table(self.schema, X, y, allow_nan=self.allows_nan, skip=skip)
 
     def read(self, X: Any, y: Any = None) -> Table:
-        """Without the outliers, and the cells that are contradicted."""
+        """Without the far cells that are not believed."""
         return self.cleaning.of(self.as_given(X, y))
 
     def read_view(self, data: Any, view: int) -> Table:
         return self.cleaning.of(read_view(self.schema, data, view, allow_nan=self.allows_nan))
 
     def read_for_prediction(self, X: Any, view: int | str) -> tuple[int, Table]:
-        """The view's index, and the other views. Their readers warn of wild cells."""
+        """The view's index, and the other views."""
         view = view_index(view, self.schema.view_names)
         if self.schema.y_is_view and view == 0:
             raise ValueError(
                 "With views=None, X is view 0, so only view=1 can be predicted from it. To predict "
                 "either way, fit on stack_views([X, y]) with `views` set."
             )
-        return view, self.cleaning.of(self.as_given(X, skip=view), warns_if_wild=True)
+        return view, self.cleaning.of(self.as_given(X, skip=view))
 
     def load_apart(self, X: Any, y: Any) -> Rows:
         """New rows as one block, whose covariates have knots and levels of their own."""

@@ -12,26 +12,36 @@ from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .._math.linalg import view_slices
 from .constants import Constants
-from .marginals import Marginal, NormalScores, marginals_of
-from .outliers import HANDFUL, find_bounds, is_outlier, mask_outliers, no_bounds, plainly_regular
+from .marginals import HANDFUL, Marginal, NormalScores, marginals_of
+from .outliers import is_outlier, judge_far_values, mask_outliers, no_bounds
 from .units import by_content, with_units
 
-CELLS_NAMED = 5
 EXTREMES = 256
 
 
 class Cells(NamedTuple):
-    n_cells: int
-    first: list[tuple[int, int, float]]  # the row, column and value of a few
+    """Some marked cells of a table, for a warning."""
+
+    by_column: dict[int, tuple[int, int, float]]  # their count, and the first one's row and value
 
     @classmethod
     def of(cls, marked: np.ndarray, rows: Rows) -> "Cells":
-        found = np.argwhere(marked)
-        first = [(rows.positions[i], j, rows.cells[i, j]) for i, j in found[:CELLS_NAMED]]
-        return cls(len(found), first)
+        found = {}
+        for column in np.flatnonzero(marked.any(axis=0)).tolist():
+            own = np.flatnonzero(marked[:, column])
+            found[column] = len(own), rows.positions[own[0]], rows.cells[own[0], column]
+        return cls(found)
 
-    def plus(self, other: "Cells") -> "Cells":
-        return Cells(self.n_cells + other.n_cells, (self.first + other.first)[:CELLS_NAMED])
+    @property
+    def n_cells(self) -> int:
+        return sum(each[0] for each in self.by_column.values())
+
+    def plus(self, later: "Cells") -> "Cells":
+        found = dict(self.by_column)
+        for column, (count, row, value) in later.by_column.items():
+            before, row, value = found.get(column, (0, row, value))
+            found[column] = before + count, row, value
+        return Cells(found)
 
 
 class Census(NamedTuple):
@@ -65,7 +75,7 @@ def take_census(table: Table) -> Census:
 
 def count_outliers(table: Table, bounds: np.ndarray) -> Cells:
     if np.isinf(bounds).all():
-        return Cells(0, [])
+        return Cells({})
     return table.reduce(partial(_outliers, bounds), Cells.plus)
 
 
@@ -89,9 +99,10 @@ class DataSummary:
     """What a fit knows of a table before any training."""
 
     rows: Rows  # every row of a short table; else paired rows drawn evenly from all of it
-    described: dict[int, Marginal]  # the marginals known so far; the rest vary and have no bound
+    marginals: list[Marginal]
     bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
     outliers: Cells
+    has_rare_group: np.ndarray  # per column, whether it has varied far values that are believed
     census: Census
     n_rows: int
     widths: Sequence[int]
@@ -104,23 +115,20 @@ class DataSummary:
         return self.rows.cells
 
     @cached_property
-    def marginals(self) -> list[Marginal]:
-        """Sorting every column is left to the models that need it."""
-        columns = range(self.sample.shape[1])
-        rest = iter(marginals_of(self.sample[:, [i not in self.described for i in columns]]))
-        return [self.described.get(i) or next(rest) for i in columns]
-
-    @cached_property
     def normal_scores(self) -> NormalScores:
         return NormalScores.of(self.marginals)
 
     @cached_property
     def paired(self) -> Rows:
-        """The rows that folds are made of: those that are `is_paired`, ordered by content.
+        """The rows that folds are made of: those that are `is_paired`."""
+        return self._in_own_order(self.rows.take(is_paired(self.rows, self.widths)))
 
-        Single rows are numbered in that order, so the folds do not depend on the table's.
-        """
-        rows = self.rows.take(is_paired(self.rows, self.widths))
+    @property
+    def by_content(self) -> Rows:
+        return self._in_own_order(self.rows)
+
+    def _in_own_order(self, rows: Rows) -> Rows:
+        """Order and number the rows by content, so that no fold depends on the table's order."""
         rows = rows.take(by_content(rows.cells[:, ~self.is_constant], rows.outcome))
         if self.has_groups or self.block_size > 1:
             return rows
@@ -141,10 +149,9 @@ class DataSummary:
         """The summarised table as one block, without reading a short one again."""
         return self.rows if self.is_whole else table.load()
 
-    @property
+    @cached_property
     def is_constant(self) -> np.ndarray:
-        constant = [i for i, marginal in self.described.items() if len(marginal.values) < 2]
-        return np.isin(np.arange(self.sample.shape[1]), constant)
+        return np.array([len(each.values) < 2 for each in self.marginals])
 
     @property
     def n_rows_used(self) -> int:
@@ -178,8 +185,7 @@ def summarise_table(
     if size == table.n_rows:
         rows = table.load()
         sample, census = rows.cells, Census.of(table.widths, rows)
-        doubtful = np.flatnonzero(~plainly_regular(sample)).tolist()
-        marginals = dict(zip(doubtful, marginals_of(sample[:, doubtful]), strict=True))
+        marginals = dict(enumerate(marginals_of(sample)))
     else:
         positions = _draw(table.n_rows, size)
         whole = table.reduce(partial(_summarise_block, table.widths, positions), _merge)
@@ -190,7 +196,9 @@ def summarise_table(
         )
         marginals = {i: _join_tails(*column) for i, column in enumerate(columns)}
     seen = {i: a for i, a in marginals.items() if len(a.values) and not a.is_rounding_error}
-    bounds = no_bounds(table.n_columns) if keep_outliers else find_bounds(seen, table, sample)
+    bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
+    if not keep_outliers:
+        bounds, has_rare_group = judge_far_values(seen, table, rows)
     outliers = count_outliers(table, bounds)
     if outliers.n_cells:
         census = take_census(table.cleaned(partial(mask_outliers, bounds)))
@@ -205,9 +213,10 @@ def summarise_table(
     rows, size = with_units(constants.applied(mask_outliers(bounds, rows)), block_size)
     return DataSummary(
         rows,
-        marginals,
+        list(marginals.values()),
         bounds,
         outliers,
+        has_rare_group,
         census,
         table.n_rows,
         table.widths,

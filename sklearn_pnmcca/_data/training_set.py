@@ -1,16 +1,12 @@
 """A table that is ready to train on."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
-
-import numpy as np
 
 from .._io.table import Table
 from .._utils.plan import Plan
 from .checks import check_summary
 from .covariates import with_basis
-from .outliers import columns_with_rare_groups
 from .reader import Reader
 from .splits import Splitter
 from .summary import DataSummary, summarise_table
@@ -25,14 +21,6 @@ class TrainingSet:
     summary: DataSummary
     splitter: Splitter
     plan: Plan
-    whole: "TrainingSet | None" = None  # if this is a part of one
-
-    @cached_property
-    def has_rare_group(self) -> np.ndarray:
-        """The columns in which some rows lie far from the rest, as they do in another view."""
-        if self.whole is not None:
-            return self.whole.has_rare_group
-        return columns_with_rare_groups(self.summary.marginals, self.table, self.summary.sample)
 
     def part(self, table: Table, n_components: int) -> Self:
         """For some of the rows, or other weights. What was decided about the columns stands."""
@@ -41,5 +29,6 @@ class TrainingSet:
         summary = summarise_table(masked, self.plan.n_sampled, True, block_size)
         check_summary(table, summary, n_components)
         summary.rows, summary.block_size = with_basis(cleaning.terms, summary.rows), block_size
+        summary.has_rare_group = self.summary.has_rare_group
         splitter = replace(self.splitter, row_numbers=table.row_numbers)
-        return replace(self, table=table, summary=summary, splitter=splitter, whole=self)
+        return replace(self, table=table, summary=summary, splitter=splitter)

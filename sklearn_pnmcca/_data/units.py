@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .._io.rows import Rows
 from .._math.linalg import mid_ranks
-from .outliers import HANDFUL
+from .marginals import HANDFUL
 
 CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
 ENOUGH_COLUMNS = 500  # to see a series in

@@ -82,8 +82,8 @@ class GradKCCA(BaseMultiviewCCA):
     tol : float, default=1e-6
         The ascent stops when its steps gain no more correlation than this.
     outliers : {"auto", "keep"}, default="auto"
-        ``"auto"`` reads isolated wild cells as their column's mean, with a warning; and likewise,
-        in new rows, cells that the rest of their view flatly contradicts. ``"keep"`` takes every
+        ``"auto"`` judges far values by the rest of their rows, as :class:`PostNonlinearCCA` does.
+        One that is not believed counts as its column's mean, with a warning. ``"keep"`` takes every
         value as given.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.

@@ -23,6 +23,7 @@ from .linalg import observed_means, principal_axes, range_of
 BLOCK_UPDATES, COLUMN_UPDATES = 3, 4
 POOLING = 2  # the degrees of freedom with which a column's variance is pulled to its block's
 LEAST_FREEDOM = 0.05  # a block with fewer degrees of freedom is dropped
+CLEAR_DEVIANCE = 9  # three standard errors
 FILLING_STEPS = 8  # of conjugate gradients, per update
 MANY_TARGETS = 200  # beyond which the slopes of a wide table may be of low rank
 SIGNAL_TO_NOISE = np.logspace(-2, 10, 25)  # where the search for a block's first variance looks
@@ -58,12 +59,13 @@ class Blocks(NamedTuple):
     block: np.ndarray
     column: np.ndarray  # the features of one column of a block may differ from the rest of it
     scale: np.ndarray  # the prior deviation within its block; NaN if it is to be standardised
+    start: np.ndarray  # a factor on the variance from which the updates start
 
     @classmethod
     def single(cls, n_features: int) -> Self:
         """Give standardised features one penalty."""
         zeros = np.zeros(n_features, dtype=int)
-        return cls(zeros, zeros, np.full(n_features, np.nan))
+        return cls(zeros, zeros, np.full(n_features, np.nan), np.ones(n_features))
 
 
 @dataclass
@@ -181,7 +183,7 @@ class RidgePath:
         block = np.unique(blocks.block, return_inverse=True)[1]
         column = np.unique(block + (block.max() + 1) * blocks.column, return_inverse=True)[1]
         most = 1 / (LEAST_NOISE * problem.feature_squares.clip(min=1e-200))
-        path = pooled = cls(problem, _first_variances(problem, blocks.scale, block))
+        path = pooled = cls(problem, _first_variances(problem, blocks, block))
         relevance, n_targets = np.ones(len(block)), np.count_nonzero(problem.squares)
         for step in range(BLOCK_UPDATES + COLUMN_UPDATES):
             signal, freedom = path._signal_and_freedom()
@@ -311,24 +313,30 @@ def _totals(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.bincount(labels, values)[labels]
 
 
-def _first_variances(problem: LeastSquares, scales: np.ndarray, block: np.ndarray) -> np.ndarray:
+def _first_variances(problem: LeastSquares, blocks: Blocks, block: np.ndarray) -> np.ndarray:
     """Let the blocks together explain as much as the noise does, or a linear one more if it can.
 
     The updates find only a local optimum. From a low start they would miss a signal that lies along
     the faint directions of a block, as it does in spectra.
     """
-    squares, n_rows = problem.feature_squares, problem.n_rows.max()
+    squares, n_rows, scales = problem.feature_squares, problem.n_rows.max(), blocks.scale
     varies = squares > 1e-14 * n_rows * (problem.centre**2 + 1e-10)
     variances = np.where(np.isnan(scales), 1 / np.where(varies, squares, 1), scales**2) * varies
     variances *= n_rows / _totals(variances * squares, block).clip(min=1e-300)
     ratios = np.full(block.max() + 1, 1 / (block.max() + 1) / problem.design_effect)
+    deviances = np.full(len(ratios), np.inf)
     for each in np.unique(block[np.isnan(scales) & varies]):
-        ratios[each] = max(ratios[each], _best_ratio(problem, variances * (block == each)))
-    return variances * ratios[block]
+        ratio, deviances[each] = _best_ratio(problem, variances * (block == each))
+        ratios[each] = max(ratios[each], ratio)
+    # No feature starts low if its block is clearly likelier than the others that read its column.
+    rivals = np.full(blocks.column.max() + 2, np.inf)
+    np.minimum.at(rivals, blocks.column, np.where(blocks.start < 1, np.inf, deviances[block]))
+    is_earned = deviances[block] + CLEAR_DEVIANCE < rivals[blocks.column]
+    return variances * ratios[block] * np.where(is_earned, 1, blocks.start)
 
 
-def _best_ratio(problem: LeastSquares, variances: np.ndarray) -> float:
-    """Return the least factor on one block's variances that is about as likely as the best."""
+def _best_ratio(problem: LeastSquares, variances: np.ndarray) -> tuple[float, float]:
+    """Return the least factor on a block's variances that is about the best, and the deviance."""
     used = np.flatnonzero(variances)
     deviations = np.sqrt(variances[used])
     if problem.gram is not None:
@@ -342,4 +350,4 @@ def _best_ratio(problem: LeastSquares, variances: np.ndarray) -> float:
     left = 1 - (signal / (1 + signal)) @ (explained / problem.squares.clip(min=1e-300))
     misfit = (problem.n_rows / problem.design_effect - 1) * np.log(left.clip(min=LEAST_NOISE))
     deviance = np.log1p(signal).sum(axis=1) + misfit.mean(axis=1)
-    return float(SIGNAL_TO_NOISE[np.argmax(deviance < deviance.min() + 2)])
+    return float(SIGNAL_TO_NOISE[np.argmax(deviance < deviance.min() + 2)]), deviance.min()

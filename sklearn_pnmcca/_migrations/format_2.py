@@ -8,9 +8,9 @@ from scipy.linalg import block_diag
 from .._curves.curves import Curves
 from .._curves.relu.curves import ReluCurves
 from .._curves.spline.curves import SplineCurves
-from .._data.contradictions import Screen
 from .._data.covariates import Terms
 from .._data.marginals import MOST_KNOTS, NormalScores, marginals_of
+from .._data.outliers import Screen
 from .._data.reader import Reader
 from .._data.splits import Splitter
 from .._heads.columns import ColumnsSample

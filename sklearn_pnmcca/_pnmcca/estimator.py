@@ -96,10 +96,10 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         unless neighbours resemble each other, as in a time series. ``groups`` and a splitter as
         `cv` come first.
     outliers : {"auto", "keep"}, default="auto"
-        ``"auto"`` treats as missing any isolated wild cell and, in new rows, any that the rest of
-        its view flatly contradicts. It also lets the spline network give less weight to rows on
-        which the views disagree grossly. Each comes with a warning. ``"keep"`` takes every value
-        as given.
+        ``"auto"`` believes a far value if the rest of its row bears it out, and reads it as missing
+        if the rest speaks against it. Where the row says nothing, it is missing in `fit`, and
+        followed in new rows. The spline network also gives less weight to rows on which the views
+        disagree grossly. Each comes with a warning. ``"keep"`` takes every value as given.
     n_hidden_layers : int, default=1
         ReLU only. The depth of each column's network; the decoders keep one hidden layer.
     learning_rate : float, default=1e-3

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from .._data.checks import is_wide
-from .._data.outliers import HANDFUL
+from .._data.marginals import HANDFUL
 from .._data.pairs import held_by_both, mean_over_pairs
 from .._io.views import capitalised
 from .._math.linalg import mid_ranks, unit_columns

@@ -92,7 +92,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
             With zero mean and unit variance on the training rows. The first rises with the first
             target, or with the last class.
         """
-        embedding = self._reader_of(X).read(X).map(self._model.embedding, self.n_components_)
+        embedding = read_for_prediction(self, X).map(self._model.embedding, self.n_components_)
         return self._for_output(fill_absent_rows(embedding, count_them=True), X)
 
     def get_support(self, indices: bool = False) -> np.ndarray:
@@ -185,8 +185,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
 
 
 def read_for_prediction(estimator: Supervised, X: Any) -> Table:
-    reader = estimator._reader_of(X)
-    return reader.cleaning.of(reader.as_given(X), warns_if_wild=True)
+    return estimator._reader_of(X).read(X)
 
 
 def output_names(estimator: Supervised) -> list[Any]:

@@ -58,7 +58,8 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out.
     outliers : {"auto", "keep"}, default="auto"
-        Whether wild cells and codes in ``X`` are read as missing, as for :class:`PostNonlinearCCA`.
+        Whether far values in ``X`` are judged by the rest of their rows and by ``y``, as for
+        :class:`PostNonlinearCCA`. The model sees which cells it has set aside.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     verbose : int, default=0
@@ -267,7 +268,8 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out.
     outliers : {"auto", "keep"}, default="auto"
-        Whether wild cells and codes in ``X`` are read as missing, as for :class:`PostNonlinearCCA`.
+        Whether far values in ``X`` are judged by the rest of their rows and by ``y``, as for
+        :class:`PostNonlinearCCA`. The model sees which cells it has set aside.
     memory_limit : float, default=4
         GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
     verbose : int, default=0

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._data.marginals import Marginal
-from .._data.outliers import HANDFUL, MAX_OUTLIER_SHARE, find_breaks
+from .._data.marginals import HANDFUL, Marginal
+from .._data.outliers import find_far_values
 from .._inputs import fitted_model
 from .._io.rows import Rows
 from .._utils.wrappers import unwrap
@@ -321,9 +321,9 @@ def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.n
     rows = np.flatnonzero(~np.isnan(cells + undistorted))
     if not len(rows):
         return np.empty((2, 0)), np.empty(0)
-    for each in find_breaks(0, Marginal.of(cells[rows]), MAX_OUTLIER_SHARE):
-        if each.is_wild and each.beyond.counts.sum() < HANDFUL:
-            rows = rows[~np.isin(cells[rows], each.beyond.values)]
+    for each in find_far_values(0, Marginal.of(cells[rows])):
+        if each.is_beyond_tail and each.values.counts.sum() < HANDFUL:
+            rows = rows[~np.isin(cells[rows], each.values.values)]
     rows = rows[np.argsort(cells[rows])]
     values = cells[rows]
     by_rank = np.unique(np.linspace(0, len(rows) - 1, N_POINTS).round().astype(int))

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_pnmcca._data.marginals import Marginal
-from sklearn_pnmcca._data.outliers import code_bound
 from sklearn_pnmcca._data.summary import summarise_table
 from sklearn_pnmcca._io.table import Source, Table
 from sklearn_pnmcca._utils.plan import Plan
@@ -61,5 +59,5 @@ def test_a_long_sorted_table_keeps_its_extremes_and_quantiles():
 
 @pytest.mark.parametrize("kind", HONEST_COLUMNS)
 def test_honest_ties_are_not_taken_for_a_code(kind):
-    marginal = Marginal.of(HONEST_COLUMNS[kind](np.random.default_rng(0), 1000))
-    assert np.isinf([code_bound(marginal, side) for side in range(2)]).all()
+    cells = HONEST_COLUMNS[kind](np.random.default_rng(0), 1000)
+    assert np.isinf(summary(cells[:, None]).bounds).all()

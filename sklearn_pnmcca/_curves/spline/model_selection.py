@@ -21,9 +21,9 @@ from .solver import LevenbergMarquardt
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
 SIZES = (8, 16, 32, 48)
-SMOOTHINGS = (np.inf, 15.0, 3.0)
+SMOOTHINGS = (np.inf, 15.0, 3.0, 1.0)
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
+EXACT_SIZE, EXACT_SMOOTHING, LEAP_STEPS, LEAP_GAIN = 32, 3.0, 24, 0.05
 
 
 @dataclass
@@ -148,9 +148,8 @@ class Search:
         if best.is_exact or not self.folds.problem.plan.affords_leap(size):
             return best
         prior = "normal" if "normal" in options.prior else best.settings.prior
-        settings = Settings(
-            min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
-        )
+        smoothing = min(options.smoothing, key=lambda each: abs(each - EXACT_SMOOTHING))
+        settings = Settings(min(size, SIZES[-1]), prior, smoothing, options.shrinkage[-1])
         leap = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
         if leap and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
             return self.improve(leap)

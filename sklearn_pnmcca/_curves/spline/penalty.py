@@ -6,7 +6,9 @@ import numpy as np
 
 # The roughness is scaled so that a smoothing means the same curve at any hidden size.
 REFERENCE_SIZE = 48
-ENTROPY_WEIGHT = 20.0  # without it, curves leap at one row and components collapse
+# Without the charge on entropy, curves leap at one row and components collapse. But it also takes
+# a heavy tail for such a leap, so the lowest smoothings lighten it, and held-out rows choose.
+ENTROPY_WEIGHTS, AT_SMOOTHINGS = (2.5, 20.0), (1.0, 3.0)
 CORRECTIONS, TOUCHING = 2, 1e-4
 
 
@@ -23,7 +25,8 @@ class Penalty:
     ) -> None:
         self.prior = prior
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
-        self._root_weight = ENTROPY_WEIGHT**0.5 if smoothing else 0.0
+        weight = float(np.interp(smoothing, AT_SMOOTHINGS, ENTROPY_WEIGHTS))
+        self._root_weight = weight**0.5 if smoothing else 0.0
         # A unit's mean is the share of rows above it, and sets its spread as it does a step's.
         self._spreads = np.sqrt(np.maximum(unit_means * (1 - unit_means), 1e-12))
         ones = np.ones((len(prior), 1))

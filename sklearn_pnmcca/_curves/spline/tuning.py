@@ -34,7 +34,7 @@ class SplineChoice(Choice):
 def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     summary, splitter, rows = data.summary, data.splitter, data.summary.paired
     # Ranks would close the gap that sets a rare group apart.
-    grid = KnotGrid(summary.marginals, spec.is_linear | data.has_rare_group)
+    grid = KnotGrid(summary.marginals, spec.is_linear | summary.has_rare_group)
     options = Options.of(spec, grid, data)
     has_every_row = len(rows.cells) == summary.n_paired_rows
     if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):

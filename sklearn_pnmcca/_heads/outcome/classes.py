@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._data.outliers import HANDFUL
+from ..._data.marginals import HANDFUL
 from ..._utils.runtime import Tick, warn
 from ...exceptions import WeakFitWarning
 from ..regression.cross_validation import CrossValidated, held_out_rows

@@ -9,7 +9,7 @@ from ..._data.marginals import NormalScores
 from ..._io.rows import Rows
 from ..._math.gaussian import Gaussian
 from ..._utils.persistence import saved
-from .scales import Scales
+from .scales import RAW, UNDISTORTED, Scales
 
 N_DRAWS = 16
 
@@ -42,9 +42,12 @@ class ColumnModel:
         """Fill each gap with its mean, on the undistorted scale, given the rest of its row."""
         if not (gaps := np.isnan(rows.cells)).any():
             return rows
-        effect = self.curves.effect(rows)
-        filled = self.gaussian.fill(self.undistorted(rows.cells) - effect) + effect
-        filled = self.distorted(np.where(gaps, filled, np.nan))  # a spline skips a NaN
+        # Past the training range the scales go on, so that a gap in an episode follows the rest.
+        effect, scales, raw = self.curves.effect(rows), self.scales, self.scales.raw(rows.cells)
+        given = self.undistorted(rows.cells) + scales.beyond(raw, RAW, UNDISTORTED)
+        filled = np.where(gaps, self.gaussian.fill(given - effect) + effect, np.nan)
+        beyond = scales.beyond(filled, UNDISTORTED, RAW) * (scales.high - scales.low)
+        filled = self.distorted(filled) + beyond  # a spline skips a NaN
         return rows.with_cells(np.where(gaps, filled, rows.cells))
 
     def adjusted(self, rows: Rows) -> Rows:

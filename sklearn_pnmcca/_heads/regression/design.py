@@ -23,6 +23,7 @@ from .scales import NORMAL_SCORES, RAW, UNDISTORTED
 
 SCALES = {"raw": RAW, "scores": NORMAL_SCORES, "undistorted": UNDISTORTED}
 NONLINEAR = ("shapes", "kernel")
+SKEW_DISTRUST = 8  # a lognormal column as it comes starts from about a hundredth of the variance
 MOST_SHAPES, ALL_SHAPES = 8, 300  # per column, and for all columns together
 
 
@@ -90,8 +91,7 @@ class Design:
     """The map from rows to features.
 
     A gap is filled from the rest of its row, and the nonlinear features are averaged over draws of
-    it. Past the training range, each column's features go on in straight lines, and the kernel's
-    stay as they are at its edge.
+    it. Past the training range, the features go on in straight lines.
     """
 
     model: ColumnModel
@@ -131,7 +131,10 @@ class Design:
         for number, term in enumerate(self.terms):
             column, category = term.sources, layout.categories[term.sources]
             owner, scale = layout.views[column], np.full(len(column), np.nan)
+            start = np.ones(len(column))
             if term.family == "raw":
+                # A skewed column's few extremes would decide its slope, so that must be earned.
+                start = np.where(category < 0, self._likeness[column] ** SKEW_DISTRUST, 1)
                 owner = np.where(category < 0, owner, layout.views.max() + 1 + category)
                 column, scale = np.where(category < 0, column, 0), np.where(category < 0, np.nan, 1)
             elif term.family == "gaps":
@@ -140,7 +143,7 @@ class Design:
                 scale = np.resize(np.arange(2.0, term.detail + 2) ** -2.0, len(column))
             elif term.family == "kernel":  # its features go from smooth to rough, here by octaves
                 column, scale[:] = np.log2(np.arange(len(column)) + 1).astype(int), 1
-            parts.append((number * n_owners + owner * (term.sources >= 0), column, scale))
+            parts.append((number * n_owners + owner * (term.sources >= 0), column, scale, start))
         return Blocks._make(map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
@@ -215,13 +218,22 @@ class Design:
         return view_slices([len(term.sources) for term in self.terms])
 
     @cached_property
-    def _gains(self) -> np.ndarray:
-        """The slope of each scale's regression on the undistorted one."""
+    def _covariances(self) -> np.ndarray:
+        """Those of each column's scales with each other, (3, 3, n_columns)."""
         lines = self.model.scales.lines[..., 1:-1]
         density = softmax(-(self.model.table.scores**2) / 2, axis=1)
         centred = lines - (lines * density).sum(axis=2, keepdims=True)
-        products = (centred * centred[UNDISTORTED] * density).sum(axis=2)
-        return products / (products[UNDISTORTED] + 1e-300)
+        return np.einsum("ack,bck->abc", centred * density, centred) + 1e-150
+
+    @property
+    def _gains(self) -> np.ndarray:
+        """The slope of each scale's regression on the undistorted one."""
+        return self._covariances[UNDISTORTED] / self._covariances[UNDISTORTED, UNDISTORTED]
+
+    @property
+    def _likeness(self) -> np.ndarray:
+        """The squared correlation of each column as it comes with its undistorted form."""
+        return self._gains[RAW] * self._covariances[RAW, UNDISTORTED] / self._covariances[RAW, RAW]
 
     def _inputs(self, given: Rows) -> _Inputs:
         model = self.model
@@ -240,8 +252,8 @@ class Design:
             features[:, span] = self._of_term(term, inputs)
             if term.family in NONLINEAR and len(gappy):
                 features[gappy, span] = self._nonlinear(term, draws).mean(axis=0)
-            if term.family in ("undistorted", "shapes"):
-                self._extend(term, inputs.raw[:, term.columns], features[:, span])
+        if len(past := np.flatnonzero(((inputs.raw < 0) | (inputs.raw > 1)).any(axis=1))):
+            features[past] += self._extension(inputs.raw[past], inputs.adjusted[past])
         return features
 
     def _of_term(self, term: Term, inputs: _Inputs) -> np.ndarray | float:
@@ -250,7 +262,9 @@ class Design:
         if term.family in NONLINEAR:
             return self._nonlinear(term, inputs.adjusted)
         if term.family == "scores":
-            return self.model.scales.converted(inputs.raw, RAW, NORMAL_SCORES)[:, term.columns]
+            return self.model.scales.converted(inputs.raw.clip(0, 1), RAW, NORMAL_SCORES)[
+                :, term.columns
+            ]
         return getattr(inputs, term.family)[:, term.columns]
 
     def _nonlinear(
@@ -266,20 +280,31 @@ class Design:
             values = term.detail.at(columns) @ (whitener if slopes is None else whitener @ slopes)
         return values.reshape(*adjusted.shape[:-1], values.shape[1])
 
-    def _extend(self, term: Term, raw: np.ndarray, features: np.ndarray) -> None:
-        """Continue the features of cells past the range along the chords of the outer tenths."""
-        beyond = raw - raw.clip(0, 1)
-        if not beyond.any():
-            return
-        rows, places = np.nonzero(beyond)
-        excess, columns, scales = beyond[rows, places], term.columns[places], self.model.scales
-        side = (excess > 0).astype(int)
-        inner = scales.inner_ends(self.model.table)
-        ends = (
-            scales.converted(a, RAW, UNDISTORTED)[side, columns]
-            for a in (np.indices(inner.shape)[0], inner)
-        )
-        outer, within = (shapes_of(a, term.detail) if term.detail else a[:, None] for a in ends)
-        steps = (outer - within) * (excess / (side - inner[side, columns]))[:, None]
-        own = places[:, None] * steps.shape[1] + np.arange(steps.shape[1])
-        features[rows[:, None], own] += steps
+    def _extension(self, raw: np.ndarray, adjusted: np.ndarray) -> np.ndarray:
+        """Return what the features gain past the training range, where they follow their chords.
+
+        A chord spans half the range and a tenth of the rows at least, or it would be mostly noise.
+        """
+        scales, is_high = self.model.scales, raw > 1
+        inner = scales.inner_ends(self.model.table).clip([[0.5], [0.0]], [[1.0], [0.5]])
+        lengths = np.where(is_high, (raw - 1) / (1 - inner[1]), (-raw).clip(min=0) / inner[0])
+        found = np.zeros((len(raw), len(self.sources)))
+        for term, span in zip(self.terms, self._spans, strict=True):
+            if term.family in ("raw", "gaps", "covariates") or not len(term.columns):
+                continue
+            scale = SCALES.get(term.family, UNDISTORTED)
+            ends, within = (
+                scales.converted(a, RAW, scale) for a in (np.indices(inner.shape)[0], inner)
+            )
+            if term.family == "kernel":  # one chord per row serves all its columns
+                most = lengths.max(axis=1, keepdims=True)
+                steps = np.where(is_high, *(ends - within)[::-1]) * lengths / most
+                values = [self._nonlinear(term, each) for each in (adjusted, adjusted - steps)]
+                found[:, span] = np.subtract(*values) * most
+                continue
+            rises = (ends - within)[..., None]
+            if term.family == "shapes":
+                rises = shapes_of(ends, term.detail) - shapes_of(within, term.detail)
+            gains = np.where(is_high[..., None], *rises[::-1]) * lengths[..., None]
+            found[:, span] = gains[:, term.columns].reshape(len(raw), -1)
+        return found

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
-from ..._data.outliers import HANDFUL
+from ..._data.marginals import HANDFUL
 from ..._math.interpolation import interpolate
+from ..._selection.rank import CLEAR_EVIDENCE
 
 STEEP = 2 / 3
 END_SHARE = 0.2  # of the rows, which set the slope past each end
@@ -37,7 +38,10 @@ class Recalibration(NamedTuple):
             for each in (weights, weights * levels, weights * errors, (weights * errors) ** 2)
         )
         knots = sums / totals
-        values = _rising(knots + garrote(bias, noise) / totals, totals)
+        # Among so many bins, some are off by chance. So all must be off clearly, taken together.
+        excess = np.sum(bias**2 / (noise + 1e-300) - 1, axis=1) / np.sqrt(2 * bias.shape[1])
+        trust = (excess / CLEAR_EVIDENCE).clip(0, 1)
+        values = _rising(knots + trust[:, None] * garrote(bias, noise) / totals, totals)
         # By Stein's lemma, the degrees of freedom are the garrote's slopes.
         freedom = ((bias**2 > noise) * (1 + noise / np.maximum(bias**2, noise + 1e-300))).sum(
             axis=1
@@ -51,7 +55,7 @@ class Recalibration(NamedTuple):
             np.column_stack([knots[:, 0] - 1, knots, knots[:, -1] + 1]),
             np.column_stack([values[:, 0] - low, values, values[:, -1] + high]),
             1 + tilt - doubt > STEEP,
-            freedom / (~np.isnan(observed)).sum(axis=0).clip(min=1),
+            trust * freedom / (~np.isnan(observed)).sum(axis=0).clip(min=1),
         )
 
     def __call__(self, predicted: np.ndarray) -> np.ndarray:

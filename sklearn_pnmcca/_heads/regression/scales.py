@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.marginals import TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores
-from ..._data.outliers import HANDFUL
+from ..._data.marginals import HANDFUL, TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores
 from ..._math.interpolation import interpolate
 from ..._math.linalg import LARGEST
 from ..._utils.persistence import saved
@@ -57,6 +56,11 @@ class Scales:
 
     def converted(self, values: np.ndarray, source: int, target: int) -> np.ndarray:
         return interpolate(values, self.lines[source], self.lines[target])
+
+    def beyond(self, values: np.ndarray, source: int, target: int) -> np.ndarray:
+        """Return the part of the converted values that lies past the training range."""
+        nearest = values.clip(self.lines[source, :, 1], self.lines[source, :, -2])
+        return self.converted(values, source, target) - self.converted(nearest, source, target)
 
 
 def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
