@@ -88,10 +88,8 @@ class CurveSums(NamedTuple):
         columns, weights = curves.at(rows.cells), rows.relative_weights
         seen = np.full(columns.shape[1], weights.sum())
         if (gaps := np.isnan(columns)).any():  # filled so, they change no effect
-            columns, seen = (
-                np.where(gaps, Adjustment(rows).fitted(columns), columns),
-                weights @ ~gaps,
-            )
+            columns = np.where(gaps, Adjustment(rows).fitted(columns), columns)
+            seen = weights @ ~gaps
         basis = rows.basis or CovariateBasis.constant(len(weights))
         weighted = columns if rows.weights is None else columns * weights[:, None]
         products = weighted.T @ columns if in_pairs else np.einsum("ij,ij->j", weighted, columns)

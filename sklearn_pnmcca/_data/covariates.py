@@ -127,10 +127,8 @@ def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
     shares = np.r_[0, ndtr(np.linspace(reach, -reach, round(2 * n_rows**0.25))[1:-1]), 1]
     terms: Terms = []
     for values, count in zip(rows.covariates.T, n_levels, strict=True):
-        knots, distinct = (
-            np.unique(np.quantile(values, shares, method="nearest")),
-            np.unique(values),
-        )
+        knots = np.unique(np.quantile(values, shares, method="nearest"))
+        distinct = np.unique(values)
         is_whole = not count and len(knots) < len(distinct) and (distinct % 1 == 0).all()
         is_rough = is_whole and _curve_misses_effects(values, knots, rows.cells)
         terms.append(count or (distinct.tolist() if is_rough else knots))

@@ -33,10 +33,8 @@ class Search:
     ) -> None:
         """Of the standardised `views`, only the summary's sample is used."""
         sample = summary.paired
-        views, splits = (
-            [rows[sample.positions] for rows in views],
-            splitter.folds(sample, n_components + 2),
-        )
+        views = [rows[sample.positions] for rows in views]
+        splits = splitter.folds(sample, n_components + 2)
         self.folds = Folds(
             views, sample.weights, sample.unit_numbers, splits, solver.rough(), n_components
         )

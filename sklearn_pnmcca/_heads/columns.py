@@ -56,10 +56,8 @@ class ColumnsSample:
         return ViewRegressions(self.model.table, steps_of(self.marginals), views, inverse)
 
     def _fit_view(self, view: int) -> Conditional:
-        own, read = (
-            np.flatnonzero(self.layout.views == view),
-            np.flatnonzero(self.layout.views != view),
-        )
+        own = np.flatnonzero(self.layout.views == view)
+        read = np.flatnonzero(self.layout.views != view)
         layout, gaps = self.layout.take(read), np.isnan(self.rows.cells)
         usable = ~gaps[:, own].all(axis=1) & ~gaps[:, read].all(axis=1)
         rows = self.rows.with_cells(self.rows.cells[:, read])

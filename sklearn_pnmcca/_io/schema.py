@@ -40,10 +40,8 @@ class Schema:
         else:
             resolved = resolve_views(views, X, adjusted, least_views)
             in_x = list(chain(*resolved))
-        of_x, of_y = (
-            find_levels(X, in_x, "X"),
-            {} if y is None else find_levels(y, range(n_columns(y)), "y"),
-        )
+        of_x = find_levels(X, in_x, "X")
+        of_y = {} if y is None else find_levels(y, range(n_columns(y)), "y")
         by_position = of_x | {n_inputs + column: levels for column, levels in of_y.items()}
         return cls(
             n_inputs,

@@ -144,10 +144,8 @@ class _Rows(NamedTuple):
     def problem(
         self, centre: np.ndarray, n_rows: np.ndarray, gram: np.ndarray | None
     ) -> LeastSquares:
-        mean, centred = (
-            self.roots[:, 0] @ self.targets / (self.roots**2).sum(),
-            self.centred(self.targets),
-        )
+        mean = self.roots[:, 0] @ self.targets / (self.roots**2).sum()
+        centred = self.centred(self.targets)
         cross, squares = self.features.T @ centred, (centred**2).sum(axis=0)
         return LeastSquares(centre, mean, n_rows, cross, squares, gram, self)
 

@@ -111,10 +111,8 @@ def _drawn_sample(projection: Projection) -> ColumnsSample:
     noise = np.random.default_rng(0).standard_normal((N_DRAWN, curves.ends.shape[1]))
     undistorted = projection.gaussian.draw(np.full(noise.shape, np.nan), noise)
     rows = Rows.of(np.vstack([curves.distort(undistorted).clip(*curves.ends), curves.ends]))
-    marginals, views = (
-        marginals_of(rows.cells),
-        np.arange(len(projection.widths)).repeat(projection.widths),
-    )
+    marginals = marginals_of(rows.cells)
+    views = np.arange(len(projection.widths)).repeat(projection.widths)
     model = ColumnModel(curves, NormalScores.of(marginals), projection.gaussian)
     layout, splitter = Layout(views, np.full(len(views), -1), views < 0), Splitter()
     return ColumnsSample(rows, marginals, model, layout, splitter, splitter.for_errors(rows), [], 0)

@@ -53,10 +53,8 @@ def _view_regressions(model: State) -> ViewRegressions:
     ]
     # The features were the embedding, and then the embedding again with its products.
     ridges = [from_state(each["ridge"]) for each in saved["inverse"]]
-    joint, n_components = (
-        from_state(model["joint"]),
-        from_state(model["projection"]).weights.shape[1],
-    )
+    joint = from_state(model["joint"])
+    n_components = from_state(model["projection"]).weights.shape[1]
     width = n_components + sum(each.shape[1] for each in (joint.axes if joint else ()))
     places = {
         "straight": np.arange(width),
@@ -111,11 +109,9 @@ def _supervised(state: State, model: State) -> OutcomeModel:
     read, targets = (np.r_[span] for span in projection.spans)
     saved = model.get("probabilities") or model["regressions"]
     whole = ColumnModel(projection.curves, from_state(saved["table"]), projection.gaussian)
-    weights, mean, scale = (
-        projection.weights[targets],
-        projection.view_mean[1],
-        projection.view_scale[1],
-    )
+    weights = projection.weights[targets]
+    mean = projection.view_mean[1]
+    scale = projection.view_scale[1]
     of_outcome = Ridge(np.zeros(len(targets)), [weights / scale], -mean / scale)
     outcome: Any
     fitted: Any
@@ -126,10 +122,8 @@ def _supervised(state: State, model: State) -> OutcomeModel:
         by_view = _view_classifiers(saved, np.log(outcome.mean + 1e-300))
         by_class = of_outcome(projection.curves.take(targets).at(np.eye(len(targets))))
         of_outcome = Ridge(np.zeros(len(targets)), [by_class], np.zeros(len(scale)))
-        highest_in, n_factors = (
-            (by_class @ np.hstack(state["loadings_"])).argmax(axis=0),
-            len(targets),
-        )
+        highest_in = (by_class @ np.hstack(state["loadings_"])).argmax(axis=0)
+        n_factors = len(targets)
     else:
         fitted = _conditional(saved["views"][0], len(read), [], saved["limits"][:, targets])
         outcome = Numbers(state.pop("_mean"), whole.table.take(targets), whole.scales.take(targets))
@@ -138,10 +132,8 @@ def _supervised(state: State, model: State) -> OutcomeModel:
     is_flat = "probabilities" in model or state["_is_flat"]
     state["_n_targets"] = len(targets)
     state["_target_names"] = ["y"] if is_flat else [f"y{each}" for each in range(len(targets))]
-    reader, is_read = (
-        _reader(reader, state.pop("_views"), state["_view_names"]),
-        state.pop("_is_kept"),
-    )
+    reader = _reader(reader, state.pop("_views"), state["_view_names"])
+    is_read = state.pop("_is_kept")
     for name in "_cca_attributes", "_kept_widths", "_class_weights":
         state.pop(name, None)
     return OutcomeModel(

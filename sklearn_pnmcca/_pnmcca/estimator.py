@@ -80,7 +80,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     network : {"spline", "relu"}, default="spline"
         Monotone cubic units with a second-order solver, or the paper's network and algorithm.
     smoothing : float or "auto", default="auto"
-        Spline only. The pull toward the prior; ``numpy.inf`` keeps the curves at the prior.
+        Spline only. The pull toward the prior; ``numpy.inf`` keeps the curves at the prior. Below
+        3, a curve may also stretch its tails more freely.
     prior : {"auto", "linear", "normal", "rank"}, default="auto"
         Spline only. The curve to pull toward: the column itself, its normal scores or its ranks. A
         column in which a rare group of rows lies far from the rest is always pulled toward itself.

@@ -37,11 +37,9 @@ def _columns_sample(
 ) -> ColumnsSample:
     screen = data.reader.cleaning.screen  # whose table a refit need not make anew
     assert screen is not None
-    rows, splitter, trained = (
-        fitted.training.summary.paired,
-        fitted.training.splitter,
-        fitted.choice.folds,
-    )
+    rows = fitted.training.summary.paired
+    splitter = fitted.training.splitter
+    trained = fitted.choice.folds
     return ColumnsSample(
         rows,
         data.summary.marginals,

@@ -58,10 +58,8 @@ class JointEmbedding:
         read = slice(spans[-1].stop)
         columns = projection.undistort(block)[0][:, read]
         if np.isnan(columns).any():
-            gaussian, present = (
-                projection.model_of(read),
-                views_present(columns, projection.widths[: len(spans)]),
-            )
+            gaussian = projection.model_of(read)
+            present = views_present(columns, projection.widths[: len(spans)])
             rows = np.flatnonzero(self.draws & present.any(axis=1) & ~present.all(axis=1))
             drawn = gaussian.draw(columns[rows], _noise_of(block.cells[rows, read]))
             columns = gaussian.fill(columns)

@@ -147,10 +147,8 @@ def column_contributions(model: Any, X: Any, as_frame: bool = False) -> Any:
             f"{type(estimator).__name__} predicts no outcome. Use PostNonlinearClassifier or "
             "PostNonlinearRegressor."
         )
-    names, outputs = (
-        [*fitted.reader.schema.input_names, "interactions", "baseline"],
-        output_names(estimator),
-    )
+    names = [*fitted.reader.schema.input_names, "interactions", "baseline"]
+    outputs = output_names(estimator)
     terms = read_for_prediction(estimator, reached).map(
         partial(contributions, fitted), len(names) * len(outputs)
     )

@@ -126,10 +126,8 @@ class SignatureDisplay:
         widths = [each.shape[1] for each in model.loadings_]
         names = np.concatenate(model.feature_names_by_view_)
         titles = [view_title(view, view_names(model.views)) for view in range(len(widths))]
-        values, views = (
-            values[:, (is_read.cumsum() - 1)[shown]],
-            np.arange(len(widths)).repeat(widths),
-        )
+        values = values[:, (is_read.cumsum() - 1)[shown]]
+        views = np.arange(len(widths)).repeat(widths)
         if labels is not None and not is_scale(labels):  # by the class in which they are highest
             sums = np.array([np.bincount(ranks, each) for each in np.nan_to_num(values).T])
             by_class = np.lexsort([(sums / np.bincount(ranks)).argmax(axis=1), views[shown]])

@@ -23,10 +23,8 @@ def _of_batch(model: OutcomeModel, rows: Rows) -> np.ndarray:
     by_column = partial(_linear_terms, model, rows, features)
     if isinstance(model.fitted, Conditional):
         answer, scales = model.mean(rows), model.predictor.scales
-        terms, baseline = (
-            np.zeros((len(answer), schema.n_inputs + 1, answer.shape[1])),
-            0 * answer[:1],
-        )
+        terms = np.zeros((len(answer), schema.n_inputs + 1, answer.shape[1]))
+        baseline = 0 * answer[:1]
         for each in model.fitted.means:
             own, start = by_column(each.ridge), each.link(each.ridge.intercept[None], scales)
             terms += _scaled_to(each.link(each.ridge(features), scales) - start, own)

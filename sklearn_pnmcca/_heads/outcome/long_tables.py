@@ -141,10 +141,8 @@ def _block_sums(
 ) -> tuple:
     def sums(folds: list[int], rows: Rows, features: np.ndarray) -> list:
         assert rows.outcome is not None
-        masks, parts = (
-            trains[:, rows.positions][folds],
-            (features, kind.targets(rows.outcome), rows.relative_weights),
-        )
+        masks = trains[:, rows.positions][folds]
+        parts = (features, kind.targets(rows.outcome), rows.relative_weights)
         # Each row is multiplied out once, however many folds train on it.
         first, kinds = distinct_rows(masks.T)
         by_kind = [
@@ -165,10 +163,8 @@ def _block_losses(
 ) -> tuple:
     def sums(folds: list[int], rows: Rows, features: np.ndarray) -> list:
         assert rows.outcome is not None
-        targets, weights = (
-            kind.targets(rows.outcome),
-            rows.relative_weights * trains[:, rows.positions],
-        )
+        targets = kind.targets(rows.outcome)
+        weights = rows.relative_weights * trains[:, rows.positions]
         return [loss_sums(loss, ridges[a], features, targets, weights[a]) for a in folds]
 
     return _by_reading(readings, block, sums)

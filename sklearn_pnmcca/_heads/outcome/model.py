@@ -71,10 +71,8 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
     def load_apart(self, X: Any, y: Any) -> Rows:
         if y is None:
             raise ValueError("The components are compared with the outcome, so y is needed too.")
-        rows, outcome = (
-            self.reader.load_apart(X, None),
-            read_outcome(y, getattr(self.outcome, "labels", None)),
-        )
+        rows = self.reader.load_apart(X, None)
+        outcome = read_outcome(y, getattr(self.outcome, "labels", None))
         check_lengths_match([rows.cells, outcome], ["X", "y"])
         return rows._replace(outcome=outcome)
 

@@ -45,11 +45,7 @@ class Candidates:
         columns, every = curves.adjusted(rows), np.arange(len(positions))
         gappy, bent = every[layout.has_gaps], every[(layout.categories < 0) & with_shapes]
         shapes = shapes_of(columns[:, bent], 2).reshape(len(columns), -1)
-        features = [
-            np.nan_to_num(columns),
-            np.isnan(columns[:, gappy]),
-            centred(shapes),
-        ]
+        features = [np.nan_to_num(columns), np.isnan(columns[:, gappy]), centred(shapes)]
         owners = np.r_[every, gappy, bent.repeat(2)]
         scales = np.r_[
             np.ones(len(every) + len(gappy)), np.tile([SHAPE_SCALE, SHAPE_SCALE**2], len(bent))

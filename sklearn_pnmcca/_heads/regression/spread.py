@@ -49,10 +49,8 @@ class Spread:
         undistorted = np.subtract(
             *(scales.converted(a, RAW, UNDISTORTED) for a in (observed, predicted))
         )
-        variances, scores = (
-            _variances(undistorted, weights, gap_variances),
-            _even_scores(len(weights)),
-        )
+        variances = _variances(undistorted, weights, gap_variances)
+        scores = _even_scores(len(weights))
         by_unit = coo_array((weights, (units, np.arange(len(weights))))).tocsr()
         n_independent, candidates, verdicts = _effective_rows(undistorted, by_unit), [], []
         censoring = np.sign(1 * (observed >= 1) * is_bound[1] - (observed <= 0) * is_bound[0])
