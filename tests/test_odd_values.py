@@ -191,3 +191,14 @@ def test_clean_rows_pay_nothing(kind):
     with warnings.catch_warnings(action="error"):
         assert_array_equal(screened.transform(X[600:]), kept.transform(X[600:]))
         screened.predict_view(X[600:], 1)
+
+
+@pytest.mark.parametrize("n_extreme", [1, 2, 3])
+def test_a_far_outcome_bears_out_the_far_cells_of_its_row(n_extreme):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(1300, 6))
+    X[:n_extreme, [0, 3]] = rng.uniform(40, 50, (n_extreme, 2))
+    y = X[:, 0] + X[:, 3] + rng.normal(0, 0.3, 1300)
+    model = PostNonlinearRegressor(views=2).fit(X[:300], y[:300])
+    assert np.isinf(model.outlier_bounds_).all()
+    assert model.score(X[300:], y[300:]) > 0.8

@@ -12,7 +12,7 @@ from scipy.special import expit
 from scipy.stats import norm, rankdata
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss, r2_score, roc_auc_score
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 from sklearn_pnmcca import PostNonlinearClassifier, PostNonlinearRegressor, inspection
 from sklearn_pnmcca._utils import plan
@@ -290,3 +290,37 @@ def test_a_splitter_that_holds_out_whole_classes_is_named(rng):
     with pytest.warns(WeakFitWarning) as caught:
         PostNonlinearClassifier(cv=KFold(3)).fit(rng.normal(size=(90, 3)) + y[:, None], y)
     assert any("stratified or a shuffled" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("cv", [TimeSeriesSplit(3), ShuffleSplit(1, test_size=0.3, random_state=0)])
+def test_a_splitter_that_never_holds_out_some_rows(rng, cv):
+    X = rng.normal(size=(1400, 4))
+    y = X[:, 0] + rng.normal(0, 0.3, 1400)
+    model = PostNonlinearRegressor(cv=cv).fit(X[:400], y[:400])
+    assert covered(model, X[400:], y[400:]).mean() == pytest.approx(0.9, abs=0.06)
+
+
+@pytest.mark.parametrize("n_paired", [0, 2, 20])
+def test_intervals_hold_for_complete_rows_when_few_training_rows_were(rng, n_paired):
+    X = rng.normal(size=(2300, 6)) + rng.normal(size=(2300, 1))
+    y, train = X[:, 0] + X[:, 3] + rng.normal(0, 0.3, 2300), X[:300].copy()
+    train[n_paired:150, 3:] = train[150:, :3] = np.nan
+    model = PostNonlinearRegressor(views=2).fit(train, y[:300])
+    assert covered(model, X[300:], y[300:]).mean() > 0.75
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("n_nonzero", [None, 1, "auto"])
+def test_a_constant_outcome_beside_a_constant_column(rng, n_nonzero):
+    X = rng.normal(size=(100, 4)) * [0, 1, 1, 1]
+    model = PostNonlinearRegressor(n_nonzero=n_nonzero).fit(X, np.full(100, 3))
+    assert_allclose(model.predict(X), 3)
+
+
+@both_kinds
+def test_a_view_that_a_handful_of_rows_have_gets_no_weight(rng, kind):
+    X = rng.normal(size=(200, 4))
+    X[6:, 2:] = np.nan
+    with pytest.warns(DataWarning, match="2 column.*only a handful"):
+        model = kind(views=2).fit(X, 1 * (X[:, 0] > 0))
+    assert np.mean((model.predict(X) > 0.5) == (X[:, 0] > 0)) > 0.95

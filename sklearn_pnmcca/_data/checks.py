@@ -29,8 +29,10 @@ def check_shape(table: Table, n_components: int) -> None:
 def check_summary(table: Table, summary: DataSummary, n_components: int) -> None:
     together, labels = summary.census.n_together, table.view_labels
     if table.outcome is not None:  # then the views need not agree, or even meet
+        # A view that a handful of rows have gets weight 0, so that every fold of a search scores.
+        is_rare = summary.is_scant & (summary.census.n_observed > 0) & ~summary.is_constant.all()
         for label, span in zip(labels, view_slices(table.widths), strict=True):
-            if summary.is_constant[span].all():
+            if summary.is_constant[span].all() and not is_rare[span].any():
                 raise ValueError(
                     f"Every column of {label} is constant or missing. Drop that view, or check "
                     "that `views` selects the right columns."

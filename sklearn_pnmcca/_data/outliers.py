@@ -100,12 +100,10 @@ def judge_far_values(
     """
     found = [each for item in marginals.items() for each in find_far_values(*item, len(marginals))]
     bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
-    # A value in one row cannot be judged, since there is no other such row to hold out.
-    judged = [number for number, each in enumerate(found) if each.values.counts.sum() > 1]
-    borne_out, spoken_against = verdicts = np.zeros((2, len(found)), dtype=bool)
-    if judged:
+    borne_out = spoken_against = np.zeros(0)
+    if found:
         evidence = _Evidence.of(found, marginals, table)
-        verdicts[:, judged] = _verdicts([found[a] for a in judged], evidence, table, sample)
+        borne_out, spoken_against = _verdicts(found, evidence, table, sample)
     for far, is_borne, is_against in list(zip(found, borne_out, spoken_against, strict=True))[::-1]:
         # Rows with a code often differ from the rest in other ways, which is then no support.
         is_code = is_against and far.is_pile
@@ -147,10 +145,18 @@ class _Evidence:
 
 
 def _scores(outcome: np.ndarray) -> np.ndarray:
-    """Return an outcome's normal scores; and, as few values may be classes, their indicators'."""
+    """Return an outcome's normal scores; and, as few values may be classes, their indicators'.
+
+    Its own far values are always believed, so their scores show that they are far.
+    """
     if len(levels := np.unique(outcome[:, 0])) ** 2 <= len(outcome):
         outcome = np.c_[outcome, outcome[:, :1] == levels]
-    return NormalScores.of(marginals_of(outcome)).at(outcome)
+    marginals = marginals_of(outcome)
+    scores = NormalScores.of(marginals).at(outcome)
+    for far in (each for item in enumerate(marginals) for each in find_far_values(*item)):
+        is_far = np.isin(outcome[:, far.column], far.values.values) & (not far.is_pile)
+        scores[is_far, far.column] *= SHORTEST_STEP
+    return scores
 
 
 def _verdicts(
@@ -175,8 +181,8 @@ def _verdicts(
     is_ordinary, ordinary = 1.0 * ~np.isnan(ordinary), np.nan_to_num(ordinary)
     n_ordinary = (is_ordinary.T @ is_seen).clip(min=1)
     shifts = sums / n_far.clip(min=1) - is_ordinary.T @ scores / n_ordinary
-    # One of the rows is spent on picking the column to ask.
-    errors = np.sqrt(1 / (n_far - 1).clip(min=1e-12) + 1 / n_ordinary)
+    # One of the rows is spent on picking the column to ask, so a single one can only ask y.
+    errors = np.sqrt(1 / (n_far - (asked >= 0)).clip(min=1e-12) + 1 / n_ordinary)
     clear = _clear(len(asked))
     borne_out = (np.abs(shifts) > np.maximum(clear * errors, LEAST_SHIFT)).any(axis=1)
 

@@ -33,6 +33,9 @@ class Split(NamedTuple):
         """Return the split of a final fit, which holds nothing out."""
         return cls(np.flatnonzero(is_used), np.arange(0))
 
+    def among(self, is_used: np.ndarray) -> "Split":
+        return Split._make(part[is_used[part]] for part in self)
+
 
 def can_judge(seen: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Say which targets have enough training values. With fewer, another model would be judged."""
@@ -205,8 +208,7 @@ class Splitter:
 
 
 def _usable(splits: Sequence[Split], seen: np.ndarray) -> list[tuple[Split, np.ndarray]]:
-    is_used = seen.sum(axis=1) > 0
-    splits = [Split._make(part[is_used[part]] for part in split) for split in splits]
+    splits = [split.among(seen.sum(axis=1) > 0) for split in splits]
     return [(split, can_judge(seen, split.train)) for split in splits]
 
 

@@ -279,7 +279,7 @@ def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
     determine one another and grows where they outnumber the rows.
     """
     ridge = columns_per_row = len(covariance) / n_rows
-    if columns_per_row < 1:
+    if columns_per_row < 1 and np.diag(covariance).any():
         spectrum = np.linalg.eigvalsh(covariance[np.ix_(*[np.diag(covariance) > 0] * 2)])
         for _ in range(20):
             ridge = columns_per_row * min(1 / np.mean(1 / (spectrum.clip(min=0) + ridge)), 1.0)

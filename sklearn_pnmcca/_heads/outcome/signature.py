@@ -65,9 +65,10 @@ class Candidates:
         left = features.T @ unit_columns(self.targets[rows], weights)
         variances, factor = self.scales**2 + RIDGE, np.empty((0, len(left)))
         room, is_open = np.array(counts), np.array(counts)[self.views] > 0
+        is_flat = ~features.any(axis=0)
         chosen: list[int] = []
         while is_open.any() and len(chosen) < (most or sum(counts)):
-            best = np.where(is_open, (left**2).sum(axis=1) / variances, -1).argmax()
+            best = np.where(is_open, (left**2).sum(axis=1) / variances - is_flat, -2).argmax()
             chosen.append(int(self.sources[best]))
             room[self.views[best]] -= 1
             is_open &= (self.sources != chosen[-1]) & (room[self.views] > 0)

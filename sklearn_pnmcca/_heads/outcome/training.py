@@ -11,6 +11,7 @@ from ..._curves.prior import prior_curves
 from ..._data.splits import Split
 from ..._data.training_set import TrainingSet
 from ..._math.gaussian import fit_gaussian
+from ..._math.linalg import centred, unit_columns
 from ..regression.column_model import ColumnModel
 from ..regression.design import Design, Layout, shapes_per_column
 from .covariates import with_effects_beside
@@ -118,7 +119,13 @@ class Training:
         read = np.flatnonzero(np.isin(self.data.reader.schema.positions, list(kept)))
         curves, n_factors = curves.take(read), self.data.plan.n_factors(len(read))
         columns = curves.adjusted(self.rows.with_cells(self.rows.cells[:, read]))
-        gaussian = fit_gaussian(columns, self.rows.shares, n_factors)[1]
+        shares = self.rows.shares
+        if n_factors is None and np.isnan(columns).any():
+            # The outcome shows how far views go together, even if few rows have them together.
+            targets = self.undistorted[:, : len(read)]
+            scaled = unit_columns(centred(targets, shares), shares) / np.sqrt(shares)[:, None]
+            columns = np.c_[columns, np.where(np.isnan(targets), np.nan, scaled)]
+        gaussian = fit_gaussian(columns, shares, n_factors)[1].part(slice(len(read)))
         return self._reading(
             ColumnModel(curves, self.data.summary.normal_scores.take(read), gaussian), read
         )

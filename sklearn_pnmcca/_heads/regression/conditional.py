@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.marginals import Marginal, NormalScores
+from ..._data.marginals import HANDFUL, Marginal, NormalScores
 from ..._data.splits import ENOUGH_JUDGED, Splitter
 from ..._io.rows import Rows
 from ..._math.linalg import observed_means
 from ..._math.ridge import Ridge
 from ..._selection.comparison import Verdict
 from ..._utils.persistence import saved
-from .cross_validation import Fold, cross_validate
+from .cross_validation import Fold, cross_validate, held_out_rows
 from .design import Design, Term
 from .numbers import HeldOutMeans, Means, Regression, mean_of
 from .scales import Scales, crowded_ends, limits_of, short_tails
@@ -30,7 +30,7 @@ class Conditional:
     means: list[Regression]
     spread: Spread
     limits: np.ndarray  # (2, n_targets): the values that the targets can take
-    least_gap_variance: np.ndarray | float = 0.0  # in a training row; the spread holds it already
+    least_gap_variance: np.ndarray | float = 0.0  # of a handful of rows; the spread holds it
     log_width: Ridge | None = None  # of a row's errors, if that clearly depends on the row
 
     @classmethod
@@ -55,7 +55,8 @@ class Conditional:
         if splitter.goes_forward:
             checked = _where_enough(means.of_later_spans(splitter.later_spans(rows)), checked)
         gap_variances = _gap_variances(design, regressions, rows)
-        least = gap_variances.min(axis=0)
+        least = np.sort(gap_variances, axis=0)[min(HANDFUL, len(gap_variances) // 2)]
+        gap_variances = (gap_variances - least).clip(min=0)
         judged = rows.take(checked.rows).with_cells(checked.observed)
         predicted = checked.means.clip(*scales.raw(limits))
         fit_spread = partial(
@@ -63,13 +64,11 @@ class Conditional:
             scales,
             predicted,
             judged,
-            (gap_variances - least)[checked.rows],
+            gap_variances[checked.rows],
             is_bound & ~is_binary,
         )
         spread, log_width = fit_spread(), None
-        if fits_width and (
-            found := _fit_width(means, final, scales, spread, gap_variances - least)
-        ):
+        if fits_width and (found := _fit_width(means, final, scales, spread, gap_variances)):
             spread, log_width = fit_spread(spread.scale, np.exp(found[1][checked.rows])), found[0]
         return cls(design.terms, regressions, spread, limits, least, log_width)
 
@@ -150,11 +149,16 @@ def _fit_width(
     np.fmax.at(sizes, held, found)
     logs = np.log(sizes / (observed_means(sizes, rows.weights) + 1e-300) + ERROR_FLOOR)
     logs -= observed_means(logs, rows.weights)
+    # A splitter may leave rows that are never held out, and those have no error to learn from.
+    has_error, held_out = ~np.isnan(logs).all(axis=1), np.zeros(logs.shape)
     *folds, final = (
-        replace(a, targets=logs, judges=True, sums=None) for a in [*means.folds, final]
+        replace(a, split=a.split.among(has_error), targets=logs, judges=True, sums=None)
+        for a in [*means.folds, final]
     )
-    fitted, held_out = cross_validate(folds, final, rows, per_target=True), np.zeros(logs.shape)
-    held_out[held] = np.vstack(fitted.held_out)
+    if not (folds := [each for each in folds if len(each.split.train) >= HANDFUL]):
+        return None
+    fitted = cross_validate(folds, final, rows, per_target=True)
+    held_out[held_out_rows(folds)] = np.vstack(fitted.held_out)
     regressed, constant = (
         Verdict.of(each**2, rows.relative_weights, rows.unit_numbers)
         for each in (logs - held_out, logs)

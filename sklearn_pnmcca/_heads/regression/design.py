@@ -10,6 +10,7 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy.special import ndtr, softmax
 from sklearn.utils import gen_batches
 
+from ..._data.marginals import TAIL_SHARE
 from ..._data.summary import DataSummary
 from ..._io.rows import Rows
 from ..._io.schema import Schema
@@ -23,7 +24,7 @@ from .scales import NORMAL_SCORES, RAW, UNDISTORTED
 
 SCALES = {"raw": RAW, "scores": NORMAL_SCORES, "undistorted": UNDISTORTED}
 NONLINEAR = ("shapes", "kernel")
-SKEW_DISTRUST = 8  # a lognormal column as it comes starts from about a hundredth of the variance
+SKEW_DISTRUST = 8  # the power of `_likeness` from which a raw column's variance starts
 MOST_SHAPES, ALL_SHAPES = 8, 300  # per column, and for all columns together
 
 
@@ -161,7 +162,7 @@ class Design:
     def batches(self, rows: Rows, width: int = 0) -> Iterator[Rows]:
         """Split rows so that their features, or `width` numbers each, take bounded memory."""
         n_cells = (len(self.sources) + width) * (N_DRAWS if np.isnan(rows.cells).any() else 1)
-        size = max(2 * BLOCK_CELLS // n_cells, N_DRAWS)
+        size = max(2 * BLOCK_CELLS // max(n_cells, 1), N_DRAWS)
         if len(rows.cells) <= size:
             return iter([rows])
         return map(rows.take, gen_batches(len(rows.cells), size))
@@ -217,23 +218,25 @@ class Design:
     def _spans(self) -> list[slice]:
         return view_slices([len(term.sources) for term in self.terms])
 
-    @cached_property
-    def _covariances(self) -> np.ndarray:
-        """Those of each column's scales with each other, (3, 3, n_columns)."""
-        lines = self.model.scales.lines[..., 1:-1]
-        density = softmax(-(self.model.table.scores**2) / 2, axis=1)
+    def _slopes_on(self, scale: int, trimmed: float) -> np.ndarray:
+        """Regress each scale on the given one, without that share of the knots at each end."""
+        scores = self.model.table.scores
+        kept = np.arange(first := round(trimmed * scores.shape[1]), scores.shape[1] - first)
+        lines = self.model.scales.lines[..., 1 + kept]
+        density = softmax(-(scores[:, kept] ** 2) / 2, axis=1)
         centred = lines - (lines * density).sum(axis=2, keepdims=True)
-        return np.einsum("ack,bck->abc", centred * density, centred) + 1e-150
+        products = (centred * centred[scale] * density).sum(axis=2) + 1e-150
+        return products / products[scale]
 
-    @property
+    @cached_property
     def _gains(self) -> np.ndarray:
-        """The slope of each scale's regression on the undistorted one."""
-        return self._covariances[UNDISTORTED] / self._covariances[UNDISTORTED, UNDISTORTED]
+        return self._slopes_on(UNDISTORTED, 0)
 
-    @property
+    @cached_property
     def _likeness(self) -> np.ndarray:
-        """The squared correlation of each column as it comes with its undistorted form."""
-        return self._gains[RAW] * self._covariances[RAW, UNDISTORTED] / self._covariances[RAW, RAW]
+        """Each column's squared correlation with its undistorted form, but for its extremes."""
+        forth, back = (self._slopes_on(each, TAIL_SHARE) for each in (UNDISTORTED, RAW))
+        return forth[RAW] * back[UNDISTORTED]
 
     def _inputs(self, given: Rows) -> _Inputs:
         model = self.model

@@ -100,11 +100,12 @@ class Spread:
 
 
 def _variances(errors: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Those at which the squared errors match their variance plus that of the gaps, on average."""
+    """Return the likeliest variances, to which each row's gaps add theirs."""
     squares, total = np.nan_to_num(errors**2), weights @ ~np.isnan(errors) + 1e-300
     variances = weights @ squares / total + 1e-24
     for _ in range(10 if gaps.any() else 0):
-        variances = weights @ (squares / (1 + gaps / variances)) / total + 1e-24
+        own = ~np.isnan(errors) / (1 + gaps / variances)
+        variances = weights @ (squares * own**2) / (weights @ own + 1e-300) + 1e-24
     return variances
 
 
