@@ -21,9 +21,10 @@ from .solver import LevenbergMarquardt
 ROBUST_FIRST = ("rank", "normal", "linear")
 # From rigid to flexible.
 SIZES = (8, 16, 32, 48)
-SMOOTHINGS = (np.inf, 15.0, 3.0, 1.0)
+SMOOTHINGS = (np.inf, 15.0, 3.0)
+FOR_HEAVY_TAILS = 1.0  # a smoothing that is tried last
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-EXACT_SIZE, EXACT_SMOOTHING, LEAP_STEPS, LEAP_GAIN = 32, 3.0, 24, 0.05
+EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
 
 
 @dataclass
@@ -148,8 +149,9 @@ class Search:
         if best.is_exact or not self.folds.problem.plan.affords_leap(size):
             return best
         prior = "normal" if "normal" in options.prior else best.settings.prior
-        smoothing = min(options.smoothing, key=lambda each: abs(each - EXACT_SMOOTHING))
-        settings = Settings(min(size, SIZES[-1]), prior, smoothing, options.shrinkage[-1])
+        settings = Settings(
+            min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
+        )
         leap = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
         if leap and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
             return self.improve(leap)
@@ -159,9 +161,21 @@ class Search:
         """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
         smoothings = [each for each in self.options.smoothing if may_be_rigid or each < np.inf]
         for name, values in ("smoothing", smoothings), ("size", self.options.size):
-            if len(values) > 1:
+            if len(values) > 1 and getattr(best.settings, name) in values:
                 best = walk(best, values, getattr(best.settings, name), partial(self._try, name))
         return best
+
+    def with_free_tails(self, best: Candidate) -> Candidate:
+        """Start afresh with curves that may stretch their tails, where that is cheap.
+
+        Rows on which the views disagree grossly may be no faults, but the ends of heavy tails.
+        """
+        is_cheap = self.folds.problem.plan.affords_leap(EXACT_SIZE)
+        if len(self.options.smoothing) == 1 or best.settings.smoothing == np.inf or not is_cheap:
+            return best
+        settings = best.settings.but(smoothing=FOR_HEAVY_TAILS)
+        freed = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
+        return self.improve(freed) if freed and freed.verdict.beats(best.verdict) else best
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
         least = self.folds.problem.plan.least_gain
