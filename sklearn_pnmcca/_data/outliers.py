@@ -202,8 +202,10 @@ def _verdicts(
 def _sums_in_far_rows(found: Sequence[FarValues], evidence: _Evidence, rows: Rows) -> np.ndarray:
     """Return the sums and the counts of `of_rows`: (2, 2, n_found, n_asked)."""
     low, high = np.sort([each.values.values[[0, -1]] for each in found]).T
-    cells, scores = rows.cells[:, [each.column for each in found]], evidence.of_rows(rows)
-    is_far = 1.0 * ((low <= cells) & (cells <= high))
+    cells = rows.cells[:, [each.column for each in found]]
+    is_far = (low <= cells) & (cells <= high)
+    asked = np.flatnonzero(is_far.any(axis=1))
+    is_far, scores = 1.0 * is_far[asked], evidence.of_rows(rows.take(asked))
     return is_far.T @ np.array([np.nan_to_num(scores), ~np.isnan(scores)])
 
 
