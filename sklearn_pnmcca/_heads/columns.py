@@ -15,7 +15,7 @@ from .._io.rows import Rows
 from .._math.linalg import LARGEST, view_slices, with_products
 from .._math.ridge import Blocks
 from .._utils.persistence import saved
-from .._utils.runtime import in_threads
+from .._utils.runtime import in_threads, one_blas_thread
 from .regression.column_model import ColumnModel
 from .regression.conditional import Conditional, Predictor, around_mean, central_levels
 from .regression.cross_validation import Fold, cross_validate
@@ -47,6 +47,7 @@ class ColumnsSample:
     trained: Sequence[CurvesFold]  # for these splits, if curves were trained on them
     n_landmarks: int  # 0 without interactions
 
+    @one_blas_thread()
     def fit(self, embed: Embed, n_components: int) -> ViewRegressions:
         jobs: list[Callable] = [
             partial(self._fit_view, view) for view in range(self.layout.views.max() + 1)

@@ -52,6 +52,14 @@ def single_threaded() -> Iterator[None]:
             torch.set_num_threads(1)
             stack.callback(torch.set_num_threads, n_threads)
         stack.enter_context(_thread_pools().select(user_api="openmp").limit(limits=1))
+        stack.enter_context(one_blas_thread())
+        yield
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy and SciPy each have a pool. Work that alternates between them is faster without."""
+    with ExitStack() as stack:
         # BLAS has one limit for the process. A second thread would take 1 for the value to restore.
         if _BLAS_OWNER.acquire(blocking=False):
             stack.callback(_BLAS_OWNER.release)

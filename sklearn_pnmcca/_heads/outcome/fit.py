@@ -9,7 +9,7 @@ import numpy as np
 from ..._data.marginals import marginals_of
 from ..._data.training_set import TrainingSet
 from ..._math.linalg import observed_means, sign_of_largest, unit_columns
-from ..._utils.runtime import Tick, warn
+from ..._utils.runtime import Tick, one_blas_thread, warn
 from ...exceptions import WeakFitWarning
 from ..regression.conditional import Conditional
 from ..regression.cross_validation import CrossValidated, Fold, held_out_rows, held_out_targets
@@ -35,6 +35,7 @@ class OutcomeFit(NamedTuple):
     n_shapes: int
 
 
+@one_blas_thread()
 def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
     training = Training(spec, data)
     folds = training.folds()
