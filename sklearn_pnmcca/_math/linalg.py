@@ -124,3 +124,8 @@ def with_products(columns: np.ndarray, count: int | None = None) -> np.ndarray:
     """The columns, then the squares and products of the first `count` of them."""
     first, second = np.triu_indices(count or columns.shape[1])
     return np.hstack([columns, columns[:, first] * columns[:, second]])
+
+
+def standard_scores(columns: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return columns with mean 0 and variance 1 under the rows' shares, and 0 in a gap."""
+    return unit_columns(centred(columns, shares), shares) / np.sqrt(shares)[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 from ..._curves.curves import Curves
 from ..._data.splits import Split
 from ..._io.rows import Rows
-from ..._math.linalg import centred, unit_columns
+from ..._math.linalg import centred, standard_scores, unit_columns
 from ..._math.ridge import LeastSquares, RidgePath
 from ..._selection.comparison import Verdict
 from ..regression.cross_validation import FACTORS
@@ -50,10 +50,7 @@ class Candidates:
         scales = np.r_[
             np.ones(len(every) + len(gappy)), np.tile([SHAPE_SCALE, SHAPE_SCALE**2], len(bent))
         ]
-        filled = (
-            unit_columns(centred(targets, rows.weights), rows.shares)
-            / np.sqrt(rows.shares)[:, None]
-        )
+        filled = standard_scores(targets, rows.shares)
         return cls(
             np.hstack(features), scales, positions[owners], layout.views[owners], filled, rows
         )

@@ -11,7 +11,7 @@ from ..._curves.prior import prior_curves
 from ..._data.splits import Split
 from ..._data.training_set import TrainingSet
 from ..._math.gaussian import fit_gaussian
-from ..._math.linalg import centred, unit_columns
+from ..._math.linalg import standard_scores
 from ..regression.column_model import ColumnModel
 from ..regression.design import Design, Layout, shapes_per_column
 from .covariates import with_effects_beside
@@ -123,8 +123,8 @@ class Training:
         if n_factors is None and np.isnan(columns).any():
             # The outcome shows how far views go together, even if few rows have them together.
             targets = self.undistorted[:, : len(read)]
-            scaled = unit_columns(centred(targets, shares), shares) / np.sqrt(shares)[:, None]
-            columns = np.c_[columns, np.where(np.isnan(targets), np.nan, scaled)]
+            scaled = np.where(np.isnan(targets), np.nan, standard_scores(targets, shares))
+            columns = np.c_[columns, scaled]
         gaussian = fit_gaussian(columns, shares, n_factors)[1].part(slice(len(read)))
         return self._reading(
             ColumnModel(curves, self.data.summary.normal_scores.take(read), gaussian), read
