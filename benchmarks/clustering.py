@@ -1,15 +1,13 @@
 """Spectral clustering of labelled public tables, from our embeddings and from others."""
 
 import argparse
-import io
 import multiprocessing
 import warnings
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 from _common import digit_accuracy, load_table, show, split_views
-from mofapy2.run.entry_point import entry_point
+from _mofa import mofa
 from sklearn.cluster import SpectralClustering
 from sklearn.decomposition import PCA
 from sklearn.metrics import normalized_mutual_info_score
@@ -26,18 +24,6 @@ METHODS = ["Joint", "Shared", "Columns", "PCA", "MOFA"]
 MAX_ROWS, MOFA_FACTORS, MOFA_SECONDS = 1500, 15, 600
 
 
-def mofa(views):
-    with redirect_stdout(io.StringIO()):
-        model = entry_point()
-        model.set_data_options(scale_views=True)
-        model.set_data_matrix([[view] for view in views], likelihoods=["gaussian"] * len(views))
-        model.set_model_options(factors=MOFA_FACTORS)
-        model.set_train_options(seed=0, quiet=True)
-        model.build()
-        model.run()
-    return model.model.nodes["Z"].getExpectation()
-
-
 def embeddings(table):
     """One per method; None where MOFA ran out of time."""
     standard = scale(np.where(np.isnan(table.X), np.nanmedian(table.X, axis=0), table.X))
@@ -49,7 +35,7 @@ def embeddings(table):
     principal = PCA(min(30, balanced.shape[1]), random_state=0).fit_transform(balanced)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
-            factors = pool.apply_async(mofa, [views]).get(MOFA_SECONDS)
+            factors = pool.apply_async(mofa, [views, MOFA_FACTORS]).get(MOFA_SECONDS).scores
         except multiprocessing.TimeoutError:
             factors = None
     return [joint, scale(joint[:, :count]), standard, principal, factors]

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from ._data.pairs import (
     Pair,
     by_pair,
-    correlations_of,
     mean_over_pairs,
+    pair_correlations,
     paired_rows,
     warn_of_wild_rows,
 )
@@ -119,17 +119,16 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's relative weight. A row of weight 0 is absent.
         pairwise : bool, default=False
-            Whether to give each pair of views its own, which shows a view that takes no part.
+            Whether to give each pair of views its own.
 
         Returns
         -------
         ndarray of shape (n_components,) or (n_components, n_views, n_views)
-            The mean over pairs of views, or a matrix of them. Each pair is taken on the rows
-            that have both, and is NaN if under three do, or if either is too narrow to hold
-            that component.
+            The mean over the pairs of views that take part, or a matrix of them. Each pair is taken
+            on the rows that have both. It is NaN if under three do, or if either takes no part.
         """
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=3)
-        found = {views: correlations_of(pair) for views, pair in pairs.items()}
+        found = pair_correlations(pairs, self._model.takes_part)
         return by_pair(found, len(self.views_), 1) if pairwise else mean_over_pairs(found.values())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -149,8 +148,8 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         -------
         float
             Minus the distance from the consensus to the true shared part if that is given;
-            else between the views' embeddings, as a mean over pairs. A narrow view is judged on the
-            components that it can hold.
+            else between the views' embeddings, as a mean over pairs. Each pair is judged on the
+            components in which both views take part.
         """
         check_is_fitted(self)
         if y is not None and not self._schema.y_is_view:
@@ -161,11 +160,11 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
             leading = embedding[:, : truth.shape[1]]  # "auto" may have found more
             return -subspace_distance(truth, leading, sample_weight=sample_weight)
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=self.n_components_ + 2)
-        holds = self._model.projection.holds
+        takes_part = self._model.takes_part
         distances = [
             subspace_distance(a[:, both], b[:, both], sample_weight=weights)
             for (i, j), (a, b, weights) in pairs.items()
-            if (both := holds[i] & holds[j]).any()
+            if (both := takes_part[i] & takes_part[j]).any()
         ]
         return -float(np.mean(distances or 1))
 

@@ -237,11 +237,6 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         super().__setstate__(migrate(state))
 
 
-def fitted_model(estimator: TableEstimator) -> Any:
-    """For `inspection` and `plotting`."""
-    return estimator._model
-
-
 class Refits:
     """Fits of one estimator to the same table under other weights. It is read and cleaned once."""
 

@@ -15,8 +15,8 @@ class Embedder(Protocol):
     """The map from blocks to embeddings."""
 
     @property
-    def holds(self) -> np.ndarray:
-        """(n_views, n_components): all, unless a view is too narrow for some."""
+    def takes_part(self) -> np.ndarray:
+        """(n_views, n_components): which views share each component."""
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
         """Side by side, each from its own columns of the block; NaN where it is absent."""
@@ -44,6 +44,11 @@ class FittedModel(Generic[E]):
     def embedding(self) -> Callable[[Rows], np.ndarray]:
         """What `transform` makes of a block."""
         return self.shared
+
+    @property
+    def takes_part(self) -> np.ndarray:
+        """Return the mask of the embeddings that `embed_apart` gives."""
+        return self.projection.takes_part
 
     def load_apart(self, X: Any, y: Any) -> Rows:
         """Return new rows as one block, whose covariates have knots and levels of their own."""

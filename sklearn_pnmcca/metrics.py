@@ -8,10 +8,10 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from ._data.pairs import held_by_both, paired_rows
+from ._data.pairs import paired_rows
 from ._io.rows import read_weights
 from ._math.linalg import orthonormal_basis, unit_columns
-from ._utils.wrappers import unwrap
+from ._utils.wrappers import fitted_model, unwrap
 
 __all__ = [
     "clustering_accuracy",
@@ -118,8 +118,8 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     Returns
     -------
     float
-        0.5 is chance and 1 is best. It is the mean over pairs of views, each on the rows that
-        have both.
+        0.5 is chance and 1 is best. It is the mean over the pairs of views that share a component,
+        each on the rows that have both.
 
     Examples
     --------
@@ -134,13 +134,15 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
 
     model, X = unwrap(estimator, X)
     embeddings, ranks = model.transform_views(X, y, fill_value=np.nan), []
-    for first, second, _ in paired_rows(embeddings, 2).values():
-        both = held_by_both(first, second)
-        first, second = (first[:, both], second[:, both]) if both.any() else (first, second)
+    takes_part = fitted_model(model).takes_part
+    for (i, j), (first, second, _) in paired_rows(embeddings, 2).items():
+        if not (both := takes_part[i] & takes_part[j]).any():
+            continue
+        first, second = first[:, both], second[:, both]
         # Sorting first makes the strangers the same for any order of the rows.
         order = np.random.default_rng(0).permutation(np.lexsort([second[:, 0], first[:, 0]]))
         ranks.append(partner_ranks(first[order].T.copy(), second[order].T.copy()).mean())
-    return 1 - float(np.mean(ranks))
+    return 1 - float(np.mean(ranks or 0.5))
 
 
 def clustering_accuracy(labels: ArrayLike, clusters: ArrayLike) -> float:

@@ -15,7 +15,12 @@ from sklearn.metrics import r2_score
 
 from sklearn_pnmcca._utils import persistence as _persistence
 from sklearn_pnmcca.datasets import make_post_nonlinear
-from sklearn_pnmcca.inspection import column_contributions, column_residuals, loadings_table
+from sklearn_pnmcca.inspection import (
+    column_contributions,
+    column_residuals,
+    components_table,
+    loadings_table,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 PREDICTIONS = "predict_view", "predict_interval", "impute"
@@ -134,3 +139,16 @@ def test_format_3_with_covariates_categories_and_a_signature(number):
             answer = getattr(model, "decision_function", model.predict)(X)
             assert_allclose(column_contributions(model, X).sum(axis=1), answer, atol=1e-8)
             assert len(loadings_table(model)["column"])
+
+
+@pytest.mark.parametrize("number", range(2), ids=["an unrelated view", "a narrow view"])
+def test_format_3_with_four_views_keeps_its_components(number):
+    """Saved by 0.3.0, in which every view took part in all the components that it could hold."""
+    saved = fixture_of("3_views")[number]
+    model, X = saved["model"], saved["rows"]
+    for method, expected in saved["results"].items():
+        assert_allclose(getattr(model, method)(X), expected, atol=1e-9)
+    table = components_table(model)
+    assert_array_equal(table["takes_part"], saved["view_shares"].ravel() > 0)
+    assert_array_equal(table["explained_variance_ratio"], saved["explained"].T.ravel())
+    assert np.isnan(table["correlation"]).all()

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from .._data.covariates import Terms, with_basis
 from .._io.rows import Rows
-from .._selection.diagnostics import HeldOut
+from .._math.sharing import Sharing
+from .._selection.held_out import HeldOut
 from .curves import Fold
 from .reweighting import Reweighting
 
@@ -27,8 +28,7 @@ def on_cpu_by_default() -> Iterator[None]:
 class Choice:
     """What is settled before the final training, and what held-out rows showed on the way."""
 
-    n_components: int
-    n_real: int = 0  # those that are real and new on held-out rows; all, where that needs no test
+    sharing: Sharing
     ridge: float  # for B
     reweighting: Reweighting
     reported: dict[str, Any]  # the settings as the parameters that ask for them
@@ -46,6 +46,7 @@ class PostNonlinearModule(nn.Module):
 
     effects: Tensor
     offsets: Tensor
+    takes_part: Tensor  # (n_views, 1, n_components)
 
     def __init__(
         self, curves: nn.Module, widths: Sequence[int], weights: Tensor, terms: Terms
@@ -56,6 +57,7 @@ class PostNonlinearModule(nn.Module):
         self.interactions = nn.ModuleDict()  # by view
         self.register_buffer("effects", weights.new_zeros(0, len(weights)), persistent=False)
         self.register_buffer("offsets", weights.new_zeros(1, 1, 1), persistent=False)
+        self.register_buffer("takes_part", weights.new_ones(len(widths), 1, 1), persistent=False)
 
     def split(self, X: Tensor) -> tuple[Tensor, Rows]:
         """The undistorted columns; and the rows with their covariates' basis."""

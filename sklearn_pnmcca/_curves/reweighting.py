@@ -10,7 +10,7 @@ import numpy as np
 from .._data.summary import DataSummary, views_present
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
-from .._math.gaussian import fit_gaussian
+from .._math.gaussian import Gaussian, fit_gaussian
 from .._math.linalg import view_slices
 from .._utils.plan import Plan
 from .curves import Curves
@@ -31,13 +31,38 @@ class Completion:
         self, curves: Curves, widths: Sequence[int], rows: Rows, plan: Plan, earlier: Rows | None
     ) -> None:
         """`rows` are in an order that their content sets; `earlier` is a completion of them."""
-        self.curves, self.spans, self.mean = curves, view_slices(widths), np.zeros(sum(widths))
-        n_factors, completed = plan.n_factors(sum(widths)), earlier and curves.weighted(earlier)
-        self.mean, self.whole = fit_gaussian(self.centred(rows), rows.shares, n_factors, completed)
-        self.by_view = [self.whole.part(span) for span in self.spans]
-        self._rows, order = rows, np.argsort(rows.positions)
-        self.positions = rows.positions[order]
-        self.noise = np.random.default_rng(0).standard_normal(rows.cells.shape)[order]
+        self.curves, self.widths, self.plan, self._rows = curves, widths, plan, rows
+        self.spans, self.mean = view_slices(widths), np.zeros(sum(widths))
+        noise = np.random.default_rng(0).standard_normal(rows.cells.shape)
+        self.positions, self.noise = np.sort(rows.positions), noise[np.argsort(rows.positions)]
+        self._n_factors, columns = plan.n_factors(sum(widths)), self.centred(rows)
+        self._completed = earlier and curves.weighted(earlier)
+        present, start = views_present(rows.cells, widths), self._completed
+        if start is None and (shares := rows.shares @ present).min() < 1 / 2:
+            # EM would take long to learn a view that few rows have, unless those count for more.
+            balanced = rows.shares * (present @ (1 / shares.clip(min=1e-300)))
+            mean, first = fit_gaussian(columns, balanced / balanced.sum(), self._n_factors)
+            start = (mean + first.draw(columns - mean, noise)) * np.sqrt(rows.shares)[:, None]
+        self.mean, self.whole = fit_gaussian(columns, rows.shares, self._n_factors, start)
+
+    @cached_property
+    def by_view(self) -> list[Gaussian]:
+        """Each is fitted to its view alone, so that it cannot make held-out views agree."""
+        columns, start = self.centred(self._rows), self._completed
+        return [
+            fit_gaussian(
+                columns[:, span],
+                self._rows.shares,
+                self._n_factors,
+                None if start is None else start[:, span],
+            )[1]
+            for span in self.spans
+        ]
+
+    def drawn_among(self, train: np.ndarray, earlier: Rows | None) -> Rows:
+        """Return some of its rows, with their gaps drawn by a model that has seen no others."""
+        rows = self._rows.take(train)
+        return Completion(self.curves, self.widths, rows, self.plan, earlier).drawn(rows)
 
     @cached_property
     def of_own_rows(self) -> tuple[Rows, Rows]:
@@ -92,6 +117,7 @@ class Reweighting:
     curves: Curves | None = None  # without them, the rows are taken as they are
     completion: Completion | None = None  # if there are gaps
     components: np.ndarray | None = None  # (n_columns, n_components); without, all count alike
+    takes_part: np.ndarray | None = None
     typical: np.ndarray | None = None  # each component's median squared disagreement
     disagreement: tuple[np.ndarray, ...] = ()  # in the rows that those were found on
     is_robust: bool = False
@@ -107,12 +133,16 @@ class Reweighting:
     ) -> Self:
         return cls(widths, curves, Completion(curves, widths, rows, plan, earlier))
 
-    def with_components(self, components: np.ndarray, rows: Rows) -> Self:
-        fitted = replace(self, components=components)
+    def with_components(self, components: np.ndarray, takes_part: np.ndarray, rows: Rows) -> Self:
+        fitted = replace(self, components=components, takes_part=takes_part)
         squares, blur, _ = disagreement = fitted._disagreement(rows)
-        trust = rows.relative_weights
+        trust, is_compared = (
+            rows.relative_weights,
+            1 * views_present(rows.cells, self.widths) @ takes_part > 1,
+        )
         for _ in range(4 if self.completion else 1):  # each depends on the other
-            typical = np.quantile(squares, 0.5, 0, weights=trust, method="inverted_cdf") + 1e-12
+            weights = trust[:, None] * (is_compared | ~is_compared.any(axis=0))
+            typical = np.quantile(squares, 0.5, 0, weights=weights, method="inverted_cdf") + 1e-12
             trust = rows.relative_weights * _trust(blur, typical)
         return replace(fitted, typical=typical, disagreement=disagreement)
 
@@ -168,33 +198,38 @@ class Reweighting:
         return weights, given * _trust(blur, self.typical), rows.positions[concord < 1].tolist()
 
     def _disagreement(self, rows: Rows) -> tuple[np.ndarray, ...]:
-        """Per row and component, the variance between the views that are present; and what gaps
-        add to it, as a mean over those views and over all.
+        """Per row and component, the variance between the views that take part and are present;
+        and what gaps add to it, as a mean over those views and over all that take part.
         """
         assert self.curves is not None
         assert self.components is not None
+        assert self.takes_part is not None
         if self.completion is None:
             undistorted, spans = self.curves.adjusted(rows), view_slices(self.widths)
             embeddings = np.array([undistorted[:, span] @ self.components[span] for span in spans])
             blurs = np.zeros_like(embeddings)
         else:
             embeddings, blurs = self.completion.embed(rows, self.components)
-        present = views_present(rows.cells, self.widths).T[..., None]
-        holds = np.array([self.components[s].any(axis=0) for s in view_slices(self.widths)])[
-            :, None
-        ]
-        counted = present & (holds | ((present & holds).sum(axis=0) < 2))
+        takes_part = self.takes_part[:, None]
+        counted = takes_part & views_present(rows.cells, self.widths).T[..., None]
         return (
-            embeddings.var(axis=0, ddof=1, where=counted) * ((present & holds).sum(axis=0) > 1),
-            blurs.mean(axis=0, where=counted),
-            blurs.mean(axis=0),
+            _variance_between(embeddings, counted),
+            blurs.sum(axis=0, where=counted) / counted.sum(axis=0).clip(min=1),
+            blurs.mean(axis=0, where=takes_part),
         )
 
 
-def has_discordant_rows(embeddings: np.ndarray) -> bool:
+def has_discordant_rows(embeddings: np.ndarray, takes_part: np.ndarray) -> bool:
     """A first look, at complete embeddings of shape (n_views, n_components, n_rows)."""
-    squares = embeddings.var(axis=0, ddof=1).T
+    squares = _variance_between(embeddings, takes_part[..., None]).T
     return bool((squares > _limits(np.median(squares, axis=0))).any())
+
+
+def _variance_between(embeddings: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Over the views that are counted; 0 if they are fewer than two."""
+    count = counted.sum(axis=0)
+    mean = embeddings.sum(axis=0, where=counted) / count.clip(min=1)
+    return ((embeddings - mean) ** 2).sum(axis=0, where=counted) / (count - 1).clip(min=1)
 
 
 def _limits(expected: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 
 from .._io.schema import Schema
 from .._io.views import resolve_counts
+from .._math.sharing import Sharing
 from .callbacks import usable_callbacks
 
 MAX_ITER, N_PRIVATE = 100, 20
@@ -43,6 +44,19 @@ class FitSpec:
     memory_limit: float
     random_state: Any
     verbose: int
+    sharing: Sharing | None = None  # that of an earlier fit, which a refit keeps
+
+    @property
+    def needs_a_count(self) -> bool:
+        """Whether held-out rows must tell which components are real, and which views share each."""
+        is_open = self.n_components is None or self.n_views > 2 or self.interactions
+        return is_open and self.sharing is None
+
+    @property
+    def untested_sharing(self) -> Sharing:
+        """That of a fit which needs no count."""
+        count = self.n_components or 1
+        return self.sharing or Sharing(np.ones((2, count), dtype=bool), 0, count)
 
     @classmethod
     def of(cls, params: dict[str, Any], schema: Schema, X: Any) -> Self:
@@ -62,6 +76,7 @@ class FitSpec:
             "tol": TOLERANCES[params["network"]] if params["tol"] is None else params["tol"],
             "callbacks": usable_callbacks(params["callbacks"] or []),
             "device": _device(params["device"]),
+            "sharing": None,
         }
         for name in {each.name for each in fields(cls)} - resolved.keys():
             resolved[name] = None if params[name] == "auto" else params[name]

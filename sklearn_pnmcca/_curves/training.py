@@ -102,8 +102,9 @@ class MultiviewNet(NeuralNet):
     @torch.no_grad()
     def validation_step(self, batch: tuple[Tensor, None], **fit_params: Any) -> dict[str, Any]:
         """The share of the embeddings' variance on which the views disagree."""
-        embeddings = self.infer(batch[0])
-        disagreement = (embeddings - embeddings.mean(0)).square().sum((0, 1))
+        embeddings, takes_part = self.infer(batch[0]), self.module_.takes_part
+        mean = embeddings.sum(0) / takes_part.sum(0)
+        disagreement = ((embeddings - mean) * takes_part).square().sum((0, 1))
         loss = (disagreement / embeddings.square().sum((0, 1))).mean()
         return {"loss": loss, "y_pred": embeddings}
 

@@ -1,5 +1,7 @@
 """Whether a summarised table can support the fit: errors if not, warnings if barely."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
@@ -76,11 +78,14 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
         )
 
 
-def most_components(table: Table, summary: DataSummary) -> int:
-    """The second highest rank of a view, or as many as half the rows of a view's links hold."""
-    links = np.where(np.eye(len(table.widths)), 0, summary.census.n_together).max(axis=1)
-    rank = sorted(map(_rank, _varying_views(table, summary)))[-2]
-    return int(max(min(links.min() // 2 - 2, rank), 1))
+def view_ranks(table: Table, summary: DataSummary) -> list[int]:
+    return list(map(_rank, _varying_views(table, summary)))
+
+
+def most_components(ranks: Sequence[int], summary: DataSummary) -> int:
+    """The second highest rank of a view, or as many as half the rows that link two views hold."""
+    links = np.where(np.eye(len(ranks)), 0, summary.census.n_together).max(axis=1)
+    return int(max(min(np.sort(links)[-2] // 2 - 2, sorted(ranks)[-2]), 1))
 
 
 def warn_of_summary(table: Table, summary: DataSummary) -> None:

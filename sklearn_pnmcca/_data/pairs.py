@@ -37,18 +37,18 @@ def paired_rows(
     return {views: pair for views, pair in pairs.items() if len(pair[0]) >= min_rows}
 
 
-def held_by_both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The components of two embeddings. A view is 0 in those that it is too narrow to hold."""
-    return np.logical_and(first.any(axis=0), second.any(axis=0))
-
-
-def correlations_of(pair: Pair) -> np.ndarray:
-    """NaN for a component that either view does not hold."""
-    return np.where(held_by_both(*pair[:2]), paired_correlations(*pair), np.nan)
+def pair_correlations(
+    pairs: dict[tuple[int, int], Pair], takes_part: np.ndarray
+) -> dict[tuple[int, int], np.ndarray]:
+    """Return each pair's, with NaN for a component in which either view takes no part."""
+    return {
+        (i, j): np.where(takes_part[i] & takes_part[j], paired_correlations(*pair), np.nan)
+        for (i, j), pair in pairs.items()
+    }
 
 
 def mean_over_pairs(values: Iterable[np.ndarray]) -> np.ndarray:
-    """Per component, over the pairs that hold it."""
+    """Per component, over the pairs that take part in it."""
     return np.ma.masked_invalid(list(values)).mean(axis=0).filled(0.0)
 
 

@@ -19,6 +19,8 @@ MANY_FOLDS, FEW_ROWS = 10, 100
 ENOUGH_UNITS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
 LEAST_TRAINING = 0.2  # of a target's values
 ENOUGH_JUDGED = 20  # held-out values of a target
+MOST_SPLITTINGS = 8  # behind a count, as long as they come to no more than these:
+UNITS_DEALT, CELLS_DEALT = 4000, 500_000
 N_SPANS = 12  # of a series
 
 
@@ -76,13 +78,21 @@ class Splitter:
     def goes_forward(self) -> bool:
         return self.is_series and not self.is_given and self.strata is None
 
-    def folds(self, rows: Rows, min_rows: int) -> list[Split]:
+    def folds(self, rows: Rows, min_rows: int, seed: int = 0) -> list[Split]:
         """Those on which settings are judged; none if the rows are too few."""
         if self.holds_nothing_out:
             return []
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(seed)
         masks = self._given(rows, min_rows) if self.is_given else self._own(rows, min_rows, rng)
         return [Split(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
+
+    def other_folds(self, rows: Rows, min_rows: int) -> list[list[Split]]:
+        """Return further ways to deal out the units, if they are few and chance deals them."""
+        if self.is_given or self.is_series:
+            return []
+        affordable = UNITS_DEALT // (rows.unit_numbers.max() + 1), CELLS_DEALT // rows.cells.size
+        seeds = range(1, min(MOST_SPLITTINGS, *affordable))
+        return [folds for seed in seeds if (folds := self.folds(rows, min_rows, seed))]
 
     def for_errors(self, rows: Rows) -> list[Split]:
         """Those of a regression, which can afford more if rows are few."""

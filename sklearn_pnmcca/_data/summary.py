@@ -207,6 +207,8 @@ def summarise_table(
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
         positions = paired[_draw(len(paired), min(size, len(paired)))]
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
+    if size < table.n_rows and table.outcome is None:
+        rows = _with_rare_views(rows, table, census)
     constants = Constants.of(marginals, census.is_scant(table.n_rows), table)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
@@ -224,6 +226,25 @@ def summarise_table(
         table.units is not None,
         constants,
     )
+
+
+def _with_rare_views(sample: Rows, table: Table, census: Census) -> Rows:
+    """Add rows that have a view of which the sample would hold too few to learn from."""
+    quota = len(sample.cells) // (2 * len(table.widths))
+    counts = views_present(sample.cells, table.widths).sum(axis=0)
+    if not (is_rare := counts < census.n_together.diagonal().clip(max=quota)).any():
+        return sample
+    positions = sample.positions
+    for own in table.reduce(partial(_paired_with, is_rare, table.widths), add_fields):
+        own = np.concatenate(own)
+        positions = np.union1d(positions, own[_draw(len(own), min(quota, len(own)))])
+    return Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
+
+
+def _paired_with(views: np.ndarray, widths: Sequence[int], block: Rows) -> tuple[list, ...]:
+    """For each of the marked views, the positions of the paired rows that have it."""
+    present = views_present(block.cells, widths).T[views] & is_paired(block, widths)
+    return tuple([block.positions[each]] for each in present)
 
 
 def _draw(n_rows: int, size: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._data.splits import Split
 from .._selection.comparison import Verdict
-from .._selection.diagnostics import HeldOut
+from .._selection.held_out import HeldOut
 from .._selection.rank import clearly_agree
 from . import projection
 from .objective import View, correlation
@@ -55,8 +55,9 @@ class Folds:
         return clearly_agree(signs, weights, units, len(candidate.embeddings))
 
     def held_out(self, candidate: Candidate) -> HeldOut:
-        weights, _ = self._of_held_out(len(candidate.embeddings))
-        return HeldOut(np.concatenate(candidate.embeddings, axis=2), weights)
+        tests = [test for _, test in self.splits[: len(candidate.embeddings)]]
+        weights = np.ones(len(self.units)) if self.weights is None else self.weights
+        return HeldOut(candidate.embeddings, tests, weights, np.ones((2, self.n_components), bool))
 
     def _of_held_out(self, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the units of the rows that the first folds hold out."""

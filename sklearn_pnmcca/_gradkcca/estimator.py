@@ -13,6 +13,7 @@ from .._io.schema import Schema
 from .._math.linalg import view_slices
 from .._model import FittedModel
 from .._selection.diagnostics import warn_of_overfitting
+from .._selection.held_out import report
 from .._utils.plan import Plan
 from .._utils.runtime import check_memory, own_generator, progress_bar, warn
 from . import projection
@@ -114,7 +115,11 @@ class GradKCCA(BaseMultiviewCCA):
         that its largest loading in the first view is positive. A column that acts through a
         square or a bump can have a large weight and no loading.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
-        The share of each standardised view's variance that each component explains linearly.
+        The share of each standardised view's variance that each shared factor explains linearly; 0
+        if the views do not clearly agree on it. It is judged on held-out rows if any setting is
+        ``"auto"``, and else on the training rows.
+    held_out_correlations_ : ndarray of shape (n_components, 2)
+        The views' correlation on those held-out rows, once for each view; NaN if there were none.
     block_size_ : int
         The rows per block; 1 unless the rows were held out as a series.
     n_samples_used_ : int
@@ -262,7 +267,12 @@ class GradKCCA(BaseMultiviewCCA):
         self.correlations_, loadings, scale = projection.calibrate(states, rows, weights)
         fitted = projection.KernelProjection(list(table.widths), scalings, states, scale)
         self._model = FittedModel(data.reader, fitted)
-        self.explained_variance_ratio_ = [(each**2).mean(axis=1) for each in loadings]
+        sample = summary.paired
+        final = np.array(np.hsplit(fitted.embed_views([0, 1], sample), 2)).mT
+        sample = sample.with_cells(np.hstack([own[sample.positions] for own in rows]))
+        found = report(held_out, final, fitted.takes_part, sample, [own.shape[1] for own in rows])
+        self.explained_variance_ratio_ = list(found.explained)
+        self.held_out_correlations_ = found.correlations.T
         self.loadings_ = [fitted.with_constant_columns(*each) for each in enumerate(loadings)]
         self.x_weights_, self.y_weights_ = (
             fitted.with_constant_columns(view, projection.signed_points(state)).T
@@ -274,7 +284,7 @@ class GradKCCA(BaseMultiviewCCA):
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
             )
-        warn_of_overfitting(self.correlations_, held_out, summary.n_rows_used, table.n_columns)
+        warn_of_overfitting(self.correlations_, held_out, (summary.n_rows_used, table.n_columns))
 
     def _phase(self, settings: Pair) -> float:
         """Sets of columns can tie so nearly that any chance in the search would choose one."""

@@ -34,7 +34,7 @@ class KernelProjection:
     consensus_scale: np.ndarray
 
     @property
-    def holds(self) -> np.ndarray:
+    def takes_part(self) -> np.ndarray:
         return np.ones((2, len(self.consensus_scale)), dtype=bool)
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:

@@ -1,13 +1,13 @@
 """Linear multi-view CCA with a ridge: the best B for given curves."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.linalg.lapack import dpotrf, dpstrf, dsyevr, dtrtri
+from scipy.linalg.lapack import dpotrf, dsyevr, dtrtri
 
 from .._utils.plan import Plan
 from .linalg import view_slices
@@ -16,6 +16,7 @@ JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
 OVERSAMPLING, POWER_STEPS, KRYLOV_STEPS = 6, 3, 10
 
 Axes = tuple[np.ndarray, ...]  # factors of orthonormal columns; none for the view's own columns
+Ridges = float | tuple[float, ...]  # for all views, or for each
 
 
 @dataclass
@@ -33,6 +34,7 @@ class LinearCCA:
 
     def __post_init__(self) -> None:
         self.spans = view_slices(self.sizes)
+        self._latest: tuple[tuple, list] = (), []
 
     @classmethod
     def from_covariance(
@@ -62,31 +64,37 @@ class LinearCCA:
         joined = np.vstack(scores)
         return cls(joined @ joined.T, list(map(len, scores)), inverse_scale, axes)
 
-    def solve(self, n_components: int, shrinkage: float) -> "LinearSolution":
-        whiteners = self._whiteners(shrinkage + JITTER)
-        if len(self.sizes) == 2:
-            block = whiteners[0] @ self.covariance[self.spans[0], self.spans[1]] @ whiteners[1].T
-            values, vectors = _top_of_two_views(block, n_components)
-        else:
-            values, vectors = top_eigenvectors(self.agreement(whiteners), n_components)
-        eigenvalues = np.maximum(len(self.sizes) - 1 - values, 1e-14)
-        return LinearSolution(self, shrinkage, whiteners, vectors, eigenvalues)
+    def solve(
+        self, n_components: int, ridge: Ridges, views: tuple[int, ...] | None = None
+    ) -> "LinearSolution":
+        """Among some views, or all. The latest answer is kept, as it is often asked for twice."""
+        views = views or tuple(range(len(self.sizes)))
+        if self._latest[0] != (question := (n_components, ridge, views)):
+            whiteners = self.whiteners(ridge, views)
+            if len(views) == 2:
+                first, second = views
+                block = whiteners[first] @ self.covariance[self.spans[first], self.spans[second]]
+                values, vectors = top_of_two_views(block @ whiteners[second].T, n_components)
+            else:
+                values, vectors = top_eigenvectors(self.agreement(whiteners), n_components)
+            self._latest = question, [whiteners, vectors, (len(views) - 1 - values).clip(1e-14)]
+        return LinearSolution(self, *self._latest[1])
 
     def least_squares_weights(self, n_components: int, ridge: float) -> np.ndarray:
         """The ridge regression, on each view, of the target that they predict best (MAXVAR)."""
-        whiteners = self._whiteners(ridge + JITTER)
+        whiteners = self.whiteners(ridge)
         values, vectors = top_eigenvectors(self._whitened(whiteners), n_components)
         return self.to_columns(self.unwhitened(whiteners, vectors)) * np.sqrt(values.clip(min=0))
 
     def agreement(self, whiteners: Sequence[np.ndarray]) -> np.ndarray:
         """The whitened covariance between views, and 0 within each."""
         whitened = self._whitened(whiteners)
-        for span in self.spans:
+        for span in view_slices(list(map(len, whiteners))):
             whitened[span, span] = 0
         return whitened
 
     def unwhitened(self, whiteners: Sequence[np.ndarray], vectors: np.ndarray) -> np.ndarray:
-        views = zip(whiteners, self.spans, strict=True)
+        views = zip(whiteners, view_slices(list(map(len, whiteners))), strict=True)
         return np.concatenate([whitener.T @ vectors[span] for whitener, span in views])
 
     def to_columns(self, on_axes: np.ndarray, standardised: bool = False) -> np.ndarray:
@@ -96,9 +104,9 @@ class LinearCCA:
             on_axes = np.concatenate([_times(axes, on_axes[span]) for axes, span in views])
         return on_axes * (self.inverse_scale > 0 if standardised else self.inverse_scale)[:, None]
 
-    def to_axes(self, on_columns: np.ndarray) -> np.ndarray:
-        """The transpose of `to_columns`."""
-        scaled = on_columns * self.inverse_scale[:, None]
+    def to_axes(self, on_columns: np.ndarray, standardised: bool = False) -> np.ndarray:
+        """The transpose of `to_columns`; and its inverse, if the columns are standardised."""
+        scaled = on_columns if standardised else on_columns * self.inverse_scale[:, None]
         if not self.axes:
             return scaled
         widths = [len(a[0]) if a else size for a, size in zip(self.axes, self.sizes, strict=True)]
@@ -109,8 +117,15 @@ class LinearCCA:
         """(width, n_axes)"""
         return _times(self.axes[view] if self.axes else (), np.eye(self.sizes[view]))
 
-    def _whiteners(self, ridge: float) -> list[np.ndarray]:
-        return [inverse_root(self.covariance[span, span], ridge) for span in self.spans]
+    def whiteners(self, ridge: Ridges, views: Container[int] | None = None) -> list[np.ndarray]:
+        """One per view. That of a view which is not among `views` has no rows."""
+        ridges = np.broadcast_to(ridge, len(self.spans)) + JITTER
+        return [
+            inverse_root(self.covariance[span, span], ridges[view])
+            if views is None or view in views
+            else np.empty((0, self.sizes[view]))
+            for view, span in enumerate(self.spans)
+        ]
 
     def _whitened(self, whiteners: Sequence[np.ndarray]) -> np.ndarray:
         views = list(zip(whiteners, self.spans, strict=True))
@@ -123,29 +138,29 @@ class LinearSolution:
     """With C the covariance, C_d its within-view blocks and L = Q C_d - C: L w = λ C_d w."""
 
     cca: LinearCCA
-    shrinkage: float
     whiteners: Sequence[np.ndarray]
     vectors: np.ndarray  # the solutions w, whitened
     eigenvalues: np.ndarray  # (n_components,), rising; for two views, 1 - correlation
 
+    @property
+    def takes_part(self) -> np.ndarray:
+        """Per view, whether it is among the Q."""
+        return np.array([len(each) > 0 for each in self.whiteners])
+
+    @property
+    def on_axes(self) -> np.ndarray:
+        return self.cca.unwhitened(self.whiteners, self.vectors)
+
     @cached_property
     def weights(self) -> np.ndarray:
         """(n_columns, n_components), orthonormal under C_d."""
-        return self.cca.to_columns(self.cca.unwhitened(self.whiteners, self.vectors))
-
-    def whitened_weights(self, standardised: bool = False) -> np.ndarray:
-        """The weights that make each view's embedding white, on the curves or on standard ones."""
-        cca, on_axes = self.cca, self.cca.unwhitened(self.whiteners, self.vectors)
-        for span in cca.spans:
-            gram = on_axes[span].T @ cca.covariance[span, span] @ on_axes[span]
-            on_axes[span] = whiten(on_axes[span], gram, components_held(gram, len(cca.spans)))[0]
-        return cca.to_columns(on_axes, standardised)
+        return self.cca.to_columns(self.on_axes)
 
     def other_directions(self) -> np.ndarray:
         """On the axes, a matrix whose columns span the other eigenvectors, orthonormal under L."""
         cca, vectors = self.cca, self.vectors
         laplacian = vectors @ vectors.T - cca.agreement(self.whiteners)
-        root = inverse_root(laplacian, len(cca.sizes) - 1 + JITTER).T
+        root = inverse_root(laplacian, self.takes_part.sum() - 1 + JITTER).T
         return cca.unwhitened(self.whiteners, root - vectors @ (vectors.T @ root))
 
 
@@ -174,14 +189,6 @@ def whiten(weights: np.ndarray, gram: np.ndarray, held: np.ndarray) -> tuple[np.
     return weights @ (dtrtri(factor, lower=True)[0].T * held), factor.diagonal() * held
 
 
-def components_held(gram: np.ndarray, n_views: int) -> np.ndarray:
-    """Those of a view whose embedding has covariance `gram`: the strongest that its rank allows."""
-    if n_views == 2:  # both have been checked for their rank
-        return np.ones(len(gram), dtype=bool)
-    _, pivots, rank, _ = dpstrf(gram, tol=1e-12 * gram.diagonal().max())
-    return np.argsort(pivots) < max(rank, 1)
-
-
 def top_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """With falling eigenvalues."""
     order = len(matrix)
@@ -192,7 +199,7 @@ def top_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
     return values[::-1][:count], vectors[:, ::-1][:, :count].copy()
 
 
-def _top_of_two_views(block: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def top_of_two_views(block: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The same from the singular vectors of the off-diagonal block, at an eighth of the cost."""
     swapped = block.shape[0] > block.shape[1]
     block = block.T if swapped else block

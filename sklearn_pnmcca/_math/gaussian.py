@@ -148,6 +148,11 @@ class FactorGaussian:
     def _precision(self) -> np.ndarray:
         return np.eye(self.factors.shape[1]) + self.factors.T @ self._pulls
 
+    @cached_property
+    def _spread(self) -> np.ndarray:
+        """The factors' covariance given a complete row."""
+        return np.linalg.inv(self._precision)
+
     def times(self, weights: np.ndarray) -> np.ndarray:
         return self.factors @ (self.factors.T @ weights)
 
@@ -192,7 +197,7 @@ class FactorGaussian:
     def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (pulls, deviations), filled = np.empty((2, *columns.shape)), np.nan_to_num(columns)
         whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
-        complete = whole_rows, None, np.linalg.inv(self._precision)
+        complete = whole_rows, None, self._spread
         for rows, _, spread in chain([complete], self._posteriors(np.isnan(columns))):
             explained = self._pulls @ spread
             precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
@@ -207,8 +212,13 @@ class FactorGaussian:
         first, kinds = distinct_rows(missing[gappy])
         for kind, row in enumerate(gappy[first]):
             gaps = np.flatnonzero(missing[row])
-            precision = self._precision - self.factors[gaps].T @ self._pulls[gaps]
-            yield gappy[kinds == kind], gaps, np.linalg.inv(precision)
+            if len(gaps) < len(self._precision):  # Woodbury's identity has the smaller inverse
+                moved = (lost := self.factors[gaps]) @ self._spread
+                inner = np.diag(self.own_variances[gaps]) - moved @ lost.T
+                spread = self._spread + moved.T @ np.linalg.solve(inner, moved)
+            else:
+                spread = np.linalg.inv(self._precision - self.factors[gaps].T @ self._pulls[gaps])
+            yield gappy[kinds == kind], gaps, spread
 
 
 Gaussian = FullGaussian | FactorGaussian

@@ -56,6 +56,13 @@ def paired_correlations(
     return (unit_columns(first, weights) * unit_columns(second, weights)).sum(axis=0).clip(-1, 1)
 
 
+def cross_correlations(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of every column of the first with every one of the second, on the rows that have both."""
+    (a, has_a), (b, has_b) = ((centred(x, weights), ~np.isnan(x) * 1.0) for x in (first, second))
+    a, has_a, squares = (each.T * weights for each in (a, has_a, a**2))
+    return (a @ b / np.sqrt((squares @ has_b) * (has_a @ b**2) + 1e-300)).clip(-1, 1)
+
+
 def largest_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The row maxima of |first @ second.T|, a table that may be too large to hold."""
     step = max(SCREEN_CELLS // len(second), 1)

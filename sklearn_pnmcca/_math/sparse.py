@@ -1,7 +1,7 @@
 """Weights on a few columns per view, for curves that are fixed: alternating hard thresholding."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -17,6 +17,7 @@ def sparse_weights(
     widths: Sequence[int],
     counts: Sequence[int],
     dense: np.ndarray,
+    takes_part: np.ndarray,
     ridge: float,
 ) -> np.ndarray:
     """One component after another, each aimed at what the earlier ones have left.
@@ -24,17 +25,19 @@ def sparse_weights(
     `columns` are those of `Curves.weighted`. The problem has many local optima, and noise
     can hide a few columns from the `dense` weights, so single columns are tried as starts too.
     """
-    spans, weights = view_slices(widths), np.zeros_like(dense)
+    spans, weights = view_slices(widths), np.zeros((len(dense), takes_part.shape[1]))
     views = [
         _View(columns[:, s], count, ridge + JITTER) for s, count in zip(spans, counts, strict=True)
     ]
     earlier = np.empty((len(columns), 0))  # orthonormal
-    for component in range(dense.shape[1]):
-        rest = columns - earlier @ (earlier.T @ columns)
-        starts = [rest @ dense[:, component], *rest[:, _most_correlated(rest, spans)].T]
-        _, parts = max((_alternate(views, start, earlier) for start in starts), key=lambda x: x[0])
-        weights[:, component] = np.concatenate(parts)
-        found = [view.columns @ part for view, part in zip(views, parts, strict=True)]
+    for component, is_member in enumerate(takes_part.T):
+        members, read = list(compress(views, is_member)), is_member.repeat(widths)
+        rest = columns[:, read] - earlier @ (earlier.T @ columns[:, read])
+        singles = _most_correlated(rest, view_slices(list(compress(widths, is_member))))
+        starts = [rest @ dense[read, component], *rest[:, singles].T]
+        _, parts = max((_alternate(members, a, earlier) for a in starts), key=lambda x: x[0])
+        weights[read, component] = np.concatenate(parts)
+        found = [view.columns @ part for view, part in zip(members, parts, strict=True)]
         earlier = principal_axes(np.column_stack([earlier, *found]))[0]
     return weights
 

@@ -8,6 +8,7 @@ from scipy.linalg import block_diag, orth
 from .cca import LinearCCA
 from .gaussian import FactorGaussian
 from .linalg import range_of, view_slices
+from .sharing import Sharing, shared_weights
 
 MAX_PASSES, LEAST_GAIN = 20, 1e-3
 
@@ -23,23 +24,22 @@ class Subspace:
 
     def __init__(self, times: Times, axes: Sequence[np.ndarray], weights: np.ndarray) -> None:
         self.times, self.spans = times, view_slices([len(each) for each in axes])
-        self.axes = axes
+        self.axes, self.start = axes, weights
         self.bases = self._with(weights)
         self.images = self._split(times(self.bases), self.bases)
 
-    def best_weights(self, n_components: int, shrinkage: float) -> np.ndarray:
+    def best_weights(self, sharing: Sharing, shrinkage: float) -> np.ndarray:
         loss = np.inf
         for _ in range(MAX_PASSES):
             bases, images = block_diag(*self.bases), np.hstack(self.images)
             sizes = [basis.shape[1] for basis in self.bases]
             cca = LinearCCA(bases.T @ images, sizes, np.ones(bases.shape[1]))
-            solution = cca.solve(n_components, shrinkage)
-            weights, eigenvalues = bases @ solution.weights, solution.eigenvalues
-            previous, loss = loss, np.log(eigenvalues).sum()
+            solution = cca.solve(sharing.n_solved, shrinkage)
+            previous, loss = loss, np.log(solution.eigenvalues).sum()
             if previous - loss < LEAST_GAIN:
                 break
-            self._extend(self._residuals(weights, eigenvalues, shrinkage))
-        return weights
+            self._extend(self._residuals(bases @ solution.weights, solution.eigenvalues, shrinkage))
+        return bases @ shared_weights(cca, sharing, shrinkage, bases.T @ self.start)
 
     def gaussian(self, weights: np.ndarray, n_rows: float) -> FactorGaussian:
         """Nyström's approximation, which is exact on the principal axes and on the weights."""

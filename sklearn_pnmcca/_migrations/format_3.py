@@ -38,7 +38,10 @@ def upgrade(state: State) -> None:
     model["reader"] = model["reader"] | {"schema": schema}
     if "_cca_attributes" in state:
         state["_model"] = _supervised(state, model)
-    elif isinstance(model.get("regressions"), dict):
+        return
+    shape = len(state["correlations_"]), len(state["views_"])
+    state["held_out_correlations_"] = np.full(shape, np.nan)  # which were not kept
+    if isinstance(model.get("regressions"), dict):
         model["regressions"] = _view_regressions(model)
 
 

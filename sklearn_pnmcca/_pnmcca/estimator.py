@@ -36,7 +36,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     Each view is taken to be :math:`x = g(A [s; c])`: a shared part :math:`s` and a private part
     :math:`c` are mixed linearly, and then every column is bent by its own invertible function.
     The model learns a function :math:`f` per column and a matrix :math:`B` per view so that the
-    whitened :math:`B f(x)` agree across views; they then span :math:`s` [1]_.
+    whitened :math:`B f(x)` agree across views; they then span :math:`s` [1]_. With three or more
+    views, each component belongs to one set of them, which ``view_shares_`` shows.
 
     Missing cells and missing views are accepted in every method. Unordered text or categories are
     read as one indicator per level, which results name ``column=level``, and which counts as a
@@ -91,7 +92,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Spline only. The folds behind automatic settings and intervals. A number, or None for up
         to four, deals out the rows, or whole ``groups`` or blocks, in one fixed way. A splitter or
         pairs of indices are used as they are. Copies of a row always stay together. An empty list
-        skips the folds for the settings, which is quicker if all are fixed, but checks nothing.
+        skips the folds for the settings, which is quicker if all are fixed; but a count of the
+        components, or of their views, still makes its own.
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1
         unless neighbours resemble each other, as in a time series. ``groups`` and a splitter as
@@ -132,19 +134,24 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     Attributes
     ----------
     components_ : list of ndarray of shape (n_components, width)
-        Each view's :math:`B`. Components are ordered by ``correlations_``, or by their
-        regularised strength if there are no more rows than columns. Each is signed so that its
-        largest loading in the first view that holds it is positive.
+        Each view's :math:`B`, which is 0 in a component that it takes no part in. Components are
+        ordered by ``correlations_``, or by their regularised strength if there are no more rows
+        than columns. Each is signed so that its largest loading in the first view that takes part
+        is positive.
     loadings_ : list of ndarray of shape (n_components, width)
         The correlation of each undistorted column with each component of its view.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
-        The share of each undistorted view's variance that each component explains beyond the
-        earlier ones.
+        The share of each undistorted view's variance that each shared factor explains beyond the
+        earlier ones, on held-out rows. It is 0 where the view takes no part, and for a component on
+        which those rows do not clearly agree. A fit that holds no rows out uses its training rows.
+    held_out_correlations_ : ndarray of shape (n_components, n_views)
+        Each view's correlation, on those rows, with the other views that take part. It is NaN where
+        the view takes no part, or if no rows were held out.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows.
     view_shares_ : ndarray of shape (n_components, n_views)
-        Each view's share of each component; a row adds up to 1. It is near 0 for a view that takes
-        no part, and exactly 0, like its embedding, for one that is too narrow to.
+        Each view's share of each component; a row adds up to 1. It is exactly 0, like its
+        embedding, for a view that takes no part, as held-out rows tell. At least two views do.
     interaction_share_ : ndarray of shape (n_views, n_components)
         The variance of each view's interaction term, as a share of that and its linear part's
         together; 0 where there is none. ``components_`` are the linear part.
@@ -310,11 +317,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         from .fit import fit_model
 
         self._model, (_, choice, _, self._history), finished = fit_model(spec, data)
-        projection, varies = finished.projection, ~data.summary.is_constant
+        projection = finished.projection
         self.correlations_ = finished.correlations
         self.components_, self.loadings_ = projection.components(), finished.loadings
-        views = zip(finished.explained, projection.spans, strict=True)
-        self.explained_variance_ratio_ = [each / varies[span].sum() for each, span in views]
+        self.explained_variance_ratio_ = list(finished.report.explained)
+        self.held_out_correlations_ = finished.report.correlations.T
         self.discounted_rows_ = finished.discounted
         self.n_samples_discounted_ = len(finished.discounted)
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in self._history]

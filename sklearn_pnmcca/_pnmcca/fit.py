@@ -61,7 +61,7 @@ def _joint(spec: FitSpec, data: TrainingSet, finished: Finished) -> JointEmbeddi
 
 
 def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Finished) -> None:
-    if not (spec.n_components or choice.n_real or finished.projection.interactions):
+    if not (spec.n_components or choice.sharing.n_real or finished.projection.interactions):
         warn(
             "With n_components='auto', no component agrees on held-out rows, so the views may "
             "share nothing. One component is fitted all the same.",
@@ -74,7 +74,6 @@ def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Fin
             "their full weight.",
             DataWarning,
         )
-    if finished.held_out is not None:
-        warn_of_unrelated_views(finished.held_out, data.table.view_labels)
+    warn_of_unrelated_views(finished.projection.takes_part, data.table.view_labels)
     shape = data.summary.n_rows_used, data.table.n_columns
-    warn_of_overfitting(finished.correlations, finished.held_out, *shape)
+    warn_of_overfitting(finished.correlations, finished.held_out, shape, not spec.n_components)

@@ -1,6 +1,6 @@
 """The one criterion for every automatic choice: how well held-out rows match across views.
 
-For each pair of views it is
+For each pair of views, over the components in which both take part, it is
 
     log(mean rank of a row's partner among strangers) + SHARPNESS * Σ_k log(error_k),
 
@@ -27,16 +27,19 @@ SHARPNESS = 0.1  # at 0.3, real tables match worse
 MOST_PAIRS = 15
 
 
-def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:
+def judge(
+    folds: Sequence[np.ndarray], takes_part: np.ndarray, weights: np.ndarray, units: np.ndarray
+) -> Verdict:
     """Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
 
     `weights` and `units` run over the rows of all folds.
     """
     loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
-    for first, second in _pairs(len(folds[0])):
+    for first, second in _pairs(takes_part):
+        both = takes_part[first] & takes_part[second]
         masks = [_comparable(fold[first], fold[second]) for fold in folds]
         pairs = [
-            (fold[first].compress(mask, 1), fold[second].compress(mask, 1))
+            (fold[first, both].compress(mask, 1), fold[second, both].compress(mask, 1))
             for fold, mask in zip(folds, masks, strict=True)
             if mask.any()
         ]
@@ -58,9 +61,10 @@ def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
     return -float(np.log(1 - shares + 1e-6).mean())
 
 
-def _pairs(n_views: int) -> list[tuple[int, int]]:
-    """All, of a few views; and of many, each with the next, which keeps the cost linear."""
-    pairs = combinations(range(n_views), 2)
+def _pairs(takes_part: np.ndarray) -> list[tuple[int, int]]:
+    """Those that share a component. Of many, the nearest are taken, to keep the cost linear."""
+    n_views, are_linked = len(takes_part), takes_part @ takes_part.T
+    pairs = [each for each in combinations(range(n_views), 2) if are_linked[each]]
     by_step = sorted(pairs, key=lambda pair: min(pair[1] - pair[0], n_views + pair[0] - pair[1]))
     return by_step[: max(n_views, MOST_PAIRS)]
 
@@ -89,5 +93,4 @@ def _judge_pair(
     ranks += 0.5 / N_STRANGERS  # the least that so few strangers can show
     confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
     rank, errors = ranks @ shares, (partners @ shares) ** 2 / confirmed
-    held = confirmed > 2 * tiny  # a narrow view is 0 in the others
-    return np.log(rank) + SHARPNESS * np.log(errors[held]).sum(), ranks / rank - 1
+    return np.log(rank) + SHARPNESS * np.log(errors).sum(), ranks / rank - 1

@@ -1,89 +1,51 @@
-"""What the embeddings of held-out rows show, and the warnings that follow."""
+"""The warnings that follow from what held-out rows show."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import combinations
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._data.checks import is_wide
 from .._data.marginals import HANDFUL
-from .._data.pairs import held_by_both, mean_over_pairs
 from .._io.views import capitalised
-from .._math.linalg import mid_ranks, unit_columns
 from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
-from .rank import CLEAR_EVIDENCE
+from .held_out import HeldOut
 
 TEST = "inspection.component_significance"
 FAR_BELOW = 0.3
 
 
-@dataclass
-class HeldOut:
-    embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
-    weights: np.ndarray  # the user's
-
-    @cached_property
-    def pairs(self) -> list[tuple[int, int, np.ndarray, float]]:
-        return list(_pairs(self))
-
-
 def warn_of_overfitting(
-    training: np.ndarray, held_out: HeldOut | None, n_rows: int, n_columns: int
+    training: np.ndarray, held_out: HeldOut | None, shape: tuple[int, int], is_counted: bool = False
 ) -> None:
-    """A wide table is presumed to overfit, unless held-out rows show that it does not."""
-    pairs = [] if held_out is None else [each for _, _, each, _ in held_out.pairs]
-    subject = f"With {n_columns} columns and only {n_rows} rows, training correlations mean nothing"
-    if not pairs:
-        if is_wide(n_rows, n_columns):
+    """A wide table is presumed to overfit, unless held-out rows show that it does not.
+
+    `is_counted` says that the number of components was chosen on those rows.
+    """
+    subject = "With {1} columns and only {0} rows, training correlations mean nothing".format(
+        *shape
+    )
+    if held_out is None or sum(map(len, held_out.tests)) < HANDFUL:
+        if is_wide(*shape):
             warn(f"{subject} here. Judge the fit on held-out rows, as {TEST} does.", WeakFitWarning)
         return
-    found = np.sort(mean_over_pairs(pairs))[::-1]
+    found = np.sort(held_out.correlations())[::-1]
     if (np.sort(training)[::-1] - found).max() > FAR_BELOW:
-        verdict = subject if is_wide(n_rows, n_columns) else "The latter overstate what they share"
+        verdict = subject if is_wide(*shape) else "The latter overstate what they share"
+        advice = f"Fit fewer components, raise shrinkage, or add rows; {TEST} says which are real."
+        if is_counted:
+            advice = "Report the held-out figures, which inspection.components_table gives."
         warn(
             f"The views agree far less on held-out rows (correlations {found.round(2)}) than on "
-            f"the training rows ({training.round(2)}). {verdict}. Fit fewer components, raise "
-            f"shrinkage, or add rows; {TEST} says which components are real.",
+            f"the training rows ({training.round(2)}). {verdict}. {advice}",
             WeakFitWarning,
         )
 
 
-def warn_of_unrelated_views(held_out: HeldOut, labels: Sequence[str]) -> None:
-    linked = {
-        view
-        for first, second, correlations, n_rows in held_out.pairs
-        if np.nan_to_num(correlations).max() > np.tanh(CLEAR_EVIDENCE / (n_rows - 3) ** 0.5)
-        for view in (first, second)
-    }
-    for view in sorted(set(range(len(labels))) - linked) if linked else ():
+def warn_of_unrelated_views(takes_part: np.ndarray, labels: Sequence[str]) -> None:
+    for view in np.flatnonzero(~takes_part.any(axis=1)).tolist():
         warn(
-            f"{capitalised(labels[view])} shows no agreement with the others on held-out rows, and "
-            "can blur what they share. Try the fit without it.",
+            f"{capitalised(labels[view])} shows no agreement with the others on held-out rows in "
+            "these components, and so takes no part in them. Its embedding is 0.",
             WeakFitWarning,
         )
-
-
-def _pairs(held_out: HeldOut) -> Iterator[tuple[int, int, np.ndarray, float]]:
-    """Two views, their correlations, and the effective number of rows that have both."""
-    views, present = held_out.embeddings, ~np.isnan(held_out.embeddings[:, 0])
-
-    @lru_cache(2 * len(views))  # most pairs have the same rows
-    def scaled(view: int, rows: bytes) -> np.ndarray:
-        both = np.frombuffer(rows, dtype=bool)
-        values = views[view].T[both]
-        # One wild row can hide a linear correlation, and ranks hide a rare group.
-        return unit_columns(np.hstack([values, mid_ranks(values)]), held_out.weights[both])
-
-    for first, second in combinations(range(len(views)), 2):
-        both = present[first] & present[second]
-        weights = held_out.weights[both]
-        if both.any() and (n_rows := weights.sum() ** 2 / (weights @ weights)) >= HANDFUL:
-            products = np.einsum(
-                "ij,ij->j", scaled(first, both.tobytes()), scaled(second, both.tobytes())
-            )
-            is_held = held_by_both(views[first].T[both], views[second].T[both])
-            found = products.reshape(2, -1).max(axis=0).clip(-1, 1)
-            yield first, second, np.where(is_held, found, np.nan), n_rows

@@ -6,18 +6,19 @@ cleared of any smooth function of the earlier ones. Those are read in the other 
 works against the agreement that is left, where a view's own would work for it.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 from scipy.stats import rankdata
 
-from .._math.linalg import with_products
+from .._math.linalg import cross_correlations, with_products
 from .._math.ridge import LeastSquares, RidgePath
 
 CLEAR_EVIDENCE = 3  # standard errors
+SPLIT_DOUBT = 1.5  # standard errors by which one splitting may differ from the mean of many
 EMBEDDING_LIMIT = 5.0  # in training deviations. One wild row would otherwise decide alone.
 N_BENT = 5  # the leading components whose bends are strong enough to matter
 N_PARTS = 3  # of the units, to choose the ridge on
@@ -43,63 +44,99 @@ class NewPart(NamedTuple):
     ceiling: float  # the highest correlation that it could have, if it were one
 
 
-def new_parts(folds: Sequence[Embedded], first: int = 0) -> Iterator[NewPart]:
-    """Of each component from the `first`, over the rows of all folds."""
-    folds = [
-        a._replace(embeddings=a.embeddings.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT)) for a in folds
-    ]
+def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
+    """Over the rows of all folds."""
+    limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
+    folds = [a._replace(embeddings=a.embeddings[:, : component + 1].clip(*limits)) for a in folds]
     weights = np.concatenate([fold.weights for fold in folds])
-    for component in range(first, folds[0].embeddings.shape[1]):
-        whole = np.hstack([_standardised(a.embeddings[:, component], a.weights) for a in folds])
-        products, squares = _agreement(whole) @ weights
-        ceiling = float(np.mean([_ceiling(each, component) for each in folds]))
-        left = (
-            _cleared(folds, whole, component, products <= ceiling * squares) if component else whole
-        )
-        yield NewPart(
-            left, whole, 0 < LEAST_NEW * products > _agreement(left)[0] @ weights, ceiling
-        )
+    whole = np.hstack([standardised_views(a.embeddings[:, component], a.weights) for a in folds])
+    products = _pair_sums(whole, weights)[0] @ weights
+    ceiling = float(np.mean([_ceiling(each, component) for each in folds]))
+    left = (
+        _cleared(folds, whole, component, _best_pair(whole, weights) <= ceiling)
+        if component
+        else whole
+    )
+    is_bend = 0 < LEAST_NEW * products > _pair_sums(left, weights)[0] @ weights
+    return NewPart(left, whole, is_bend, ceiling)
 
 
 class Count(NamedTuple):
     n_components: int
-    may_hide_one: (
-        bool  # the next is a bend, but curves trained for it might lift it past its ceiling
-    )
+    # The next is a bend, but curves that were trained for it might lift it past its ceiling.
+    may_hide_one: bool
 
 
-def count_new(folds: Sequence[Embedded], known: int = 0) -> Count:
-    """The components up to the last that is real and new. The first `known` are not tested.
+def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]], known: int = 0) -> Count:
+    """Count the components up to the last that is real and new. The first `known` are not tested.
 
-    They were trained for, so a bend that is left among the next ones is no reason to stop.
+    They were trained for, so a bend that is left among the next ones is no reason to stop. Each
+    splitting deals the rows into other folds, and is fitted only if the earlier ones leave doubt.
     """
-    weights, units = (np.concatenate([getattr(a, b) for a in folds]) for b in ("weights", "units"))
-    agree = partial(clearly_agree, weights=weights, units=units, n_folds=len(folds))
-    count = Count(known, False)
-    for number, part in enumerate(new_parts(folds, known), known + 1):
-        if not part.is_bend and agree(part.values):
-            count = Count(number, False)
-        elif not (known and agree(part.whole)):
+
+    @cache
+    def judge(splitting: int, component: int) -> tuple[float, float, float]:
+        """The evidence for its new part and for the whole of it; and its ceiling."""
+        if component >= min(len(each.embeddings[0]) for each in splittings[splitting]()):
+            return 0.0, 0.0, 1.0
+        part = new_part(folds := splittings[splitting](), component)
+        new, whole = (agreement_on(folds, each).evidence for each in (part.values, part.whole))
+        return 0.0 if part.is_bend else new, whole, part.ceiling
+
+    count, numbers = Count(known, False), range(len(splittings))
+    for component in range(known, len(splittings[0]()[0].embeddings[0])):
+        if _is_clear((judge(each, component)[0] for each in numbers), len(numbers)):
+            count = Count(component + 1, False)
+        elif not (known and judge(0, component)[1] > CLEAR_EVIDENCE):
             break
-        elif number == count.n_components + 1:
-            count = Count(number - 1, part.ceiling < WITHIN_REACH)
+        elif component == count.n_components:
+            count = Count(component, judge(0, component)[2] < WITHIN_REACH)
     return count
 
 
-def clearly_agree(values: np.ndarray, weights: np.ndarray, units: np.ndarray, n_folds: int) -> bool:
-    """By a t-test of the views' correlation, as Fisher's z, with a jackknife over the units.
+def _is_clear(evidence: Iterable[float], n_splittings: int) -> bool:
+    """Say whether the mean over all splittings would be clear, from as few as can tell."""
+    total = 0.0
+    for count, each in enumerate(evidence, 1):
+        total += each - CLEAR_EVIDENCE
+        if abs(total / count) > SPLIT_DOUBT * np.sqrt(1 / count - 1 / n_splittings):
+            break
+    return total > 0
+
+
+class Agreement(NamedTuple):
+    correlation: float
+    evidence: float  # in standard errors, on the scale of a normal at `CLEAR_EVIDENCE`
+
+
+def agreement(
+    values: np.ndarray, weights: np.ndarray, units: np.ndarray, n_folds: int
+) -> Agreement:
+    """Test the views' correlation, as Fisher's z, with a jackknife over the units.
 
     `values` are (n_views, n_rows), and centred. Folds that train on each other's rows meet the same
     chance agreement from both sides, which up to doubles the variance.
     """
-    products, squares = (np.bincount(units, weights * each) for each in _agreement(values))
+    products, squares = (np.bincount(units, weights * a) for a in _pair_sums(values, weights))
     products, squares = products[squares > 0], squares[squares > 0]
     if (n_units := len(squares)) < 3:
-        return False
+        return Agreement(0.0, 0.0)
     without = (products.sum() - np.r_[0, products]) / (squares.sum() - np.r_[0, squares] + 1e-300)
-    z = np.arctanh(without.clip(-1 + 1e-12, 1 - 1e-12))
-    error = np.sqrt((n_units - 1) * z[1:].var() * (2 - 1 / n_folds))
-    return bool(z[0] > clear_evidence(n_units) * error)
+    correlation = float(without[0].clip(-1 + 1e-12, 1 - 1e-12))
+    # A jackknife of z itself would explode in an exact fit, where one row has most of the error.
+    error = np.sqrt((n_units - 1) * without[1:].var() * (2 - 1 / n_folds)) / (1 - correlation**2)
+    evidence = np.arctanh(correlation) / (error + 1e-100)
+    return Agreement(correlation, evidence * CLEAR_EVIDENCE / clear_evidence(n_units))
+
+
+def agreement_on(folds: Sequence[Embedded], values: np.ndarray) -> Agreement:
+    """Test values that run over the rows of all these folds."""
+    weights, units = (np.concatenate([getattr(a, b) for a in folds]) for b in ("weights", "units"))
+    return agreement(values, weights, units, len(folds))
+
+
+def clearly_agree(values: np.ndarray, weights: np.ndarray, units: np.ndarray, n_folds: int) -> bool:
+    return bool(agreement(values, weights, units, n_folds).evidence > CLEAR_EVIDENCE)
 
 
 def clear_evidence(n_units: int) -> float:
@@ -107,10 +144,24 @@ def clear_evidence(n_units: int) -> float:
     return float(stdtrit(max(n_units - 1, 1), ndtr(CLEAR_EVIDENCE)))
 
 
-def _agreement(values: np.ndarray) -> np.ndarray:
-    """Per row, the sums over pairs of views of their products, and of their mean squares."""
-    squares, n_present = (values**2).sum(axis=0), (values != 0).sum(axis=0)
-    return np.array([values.sum(axis=0) ** 2 - squares, (n_present - 1) * squares])
+def _pair_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each row's sums over pairs of views: of their products, and of the most these can be.
+
+    The ratio of their totals is a mean correlation, in which each view counts by its spread.
+    """
+    squares, present = values**2, values != 0
+    spreads = np.sqrt(squares @ weights / (present @ weights + 1e-300))[:, None] + 1e-100
+    others = (present * spreads).sum(axis=0) - spreads
+    return np.array([values.sum(0) ** 2 - squares.sum(0), (squares / spreads * others).sum(axis=0)])
+
+
+def _best_pair(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return the highest correlation of two views, among the pairs that are often seen together."""
+    columns, present = np.where(values != 0, values, np.nan).T, 1.0 * (values != 0)
+    together = np.triu(present @ present.T, 1)
+    return cross_correlations(columns, columns, weights)[together > together.max() / 2].max(
+        initial=0
+    )
 
 
 def _ceiling(fold: Embedded, component: int) -> float:
@@ -130,25 +181,28 @@ def _cleared(
     folds: Sequence[Embedded], whole: np.ndarray, component: int, of_bends: bool
 ) -> np.ndarray:
     """By ridge regressions, so that terms which explain nothing cost next to no freedom."""
-    left, errors, start = np.repeat(whole[..., None], len(RIDGES), 2), np.zeros(len(RIDGES)), 0
+    left, errors, start, regressions = whole.copy(), np.zeros(len(RIDGES)), 0, []
     for fold in folds:
         present = ~np.isnan(fold.embeddings[:, 0])
         earlier = np.nan_to_num(fold.embeddings[:, :component])
         for view, n_others in enumerate(present.sum(axis=0) - present):
-            if len(rows := np.flatnonzero(present[view] & (n_others > 0))) < N_PARTS:
+            rows = np.flatnonzero(present[view] & (n_others > 0))
+            if len(rows) < N_PARTS or not whole[view, start + rows].any():
                 continue
             others = ((earlier.sum(axis=0) - earlier[view])[:, rows] / n_others[rows]).T
             terms = np.hstack([others, _bends(others[:, :N_BENT])]) if of_bends else others
             if fold.loadings is None:  # a kernel can bend a view's own components at will
                 terms = np.hstack([terms, _bends(earlier[view][:N_BENT, rows].T)])
-            target, weights = whole[view, start + rows], fold.weights[rows]
+            problem = terms, whole[view, start + rows], fold.weights[rows]
             units = np.unique(fold.units[rows], return_inverse=True)[1]
             part = (units if units.any() else np.arange(len(rows))) % N_PARTS
-            for test in (part == each for each in np.unique(part)):
-                errors += weights[test] @ _residuals(terms, target, weights, ~test)[test] ** 2
-            left[view, start + rows] = _residuals(terms, target, weights, part >= 0)
+            for test in part == np.unique(part)[: -(-N_PARTS // len(folds)), None]:
+                errors += problem[2][test] @ _residuals(*problem, ~test, RIDGES)[test] ** 2
+            regressions.append(((view, start + rows), problem))
         start += len(fold.weights)
-    return left[..., errors.argmin()]
+    for place, problem in regressions:
+        left[place] = _residuals(*problem, slice(None), RIDGES[[errors.argmin()]])[:, 0]
+    return left
 
 
 def _bends(columns: np.ndarray) -> np.ndarray:
@@ -162,18 +216,23 @@ def _bends(columns: np.ndarray) -> np.ndarray:
 
 
 def _residuals(
-    terms: np.ndarray, target: np.ndarray, weights: np.ndarray, train: np.ndarray
+    terms: np.ndarray,
+    target: np.ndarray,
+    weights: np.ndarray,
+    train: np.ndarray | slice,
+    ridges: np.ndarray,
 ) -> np.ndarray:
     """(n_rows, n_ridges): of all rows, from the regressions on the training ones."""
-    targets = np.tile(target[:, None], len(RIDGES))
+    targets = np.tile(target[:, None], len(ridges))
     problem = LeastSquares.of(terms[train], targets[train], weights[train])
-    variances = 1 / (problem.n_rows[0] * np.maximum(terms.var(axis=0), 1e-16))
-    return targets - RidgePath(problem, variances).predict(terms, RIDGES)
+    variances = 1 / (ridges[0] * problem.n_rows[0] * np.maximum(terms.var(axis=0), 1e-16))
+    return targets - RidgePath(problem, variances).predict(terms, ridges / ridges[0])
 
 
-def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shares = ~np.isnan(values) * weights
+def standardised_views(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Centre each view's row of values, with 0 in a gap, and give all one common scale."""
+    shares, values = ~np.isnan(values) * weights, values.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT)
     shares /= shares.sum(axis=1, keepdims=True).clip(min=1e-300)
     centred = np.nan_to_num(values - np.nansum(shares * values, axis=1, keepdims=True))
     deviations = np.sqrt((shares * centred**2).sum(axis=1, keepdims=True))
-    return centred / np.where(deviations > 1e-8, deviations, np.inf)  # less is rounding error
+    return centred / np.where(deviations > 1e-8, deviations.max(), np.inf)  # less is rounding error

@@ -10,6 +10,11 @@ def _is_model(estimator: Any) -> bool:
     return hasattr(type(estimator), "_specify")
 
 
+def fitted_model(estimator: Any) -> Any:
+    """Return what an estimator of this package has learnt, for metrics, inspection and plots."""
+    return estimator._model
+
+
 def innermost(estimator: Any) -> Any:
     """The model that a Pipeline ends in or a search tunes, fitted or not."""
     if _is_model(estimator):

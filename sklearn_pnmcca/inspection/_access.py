@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._heads.model import CurveModel
-from .._inputs import fitted_model
 from .._supervised.base import Supervised
+from .._utils.wrappers import fitted_model
 
 
 def y_is_view(model: Any) -> bool:

@@ -12,13 +12,14 @@ from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._data.pairs import correlations_of, mean_over_pairs, paired_rows
-from .._inputs import Refits, fitted_model
+from .._data.pairs import mean_over_pairs, pair_correlations, paired_rows
+from .._inputs import Refits
 from .._io.rows import Rows, read_weights
 from .._math.linalg import unit_columns
+from .._math.sharing import Sharing
 from .._supervised.base import Supervised
 from .._utils.runtime import own_generator, progress_bar, silenced, warn
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ..exceptions import WeakFitWarning
 from ._access import is_used
 from ._resampling import check_rows, find_units, fit_clone
@@ -182,8 +183,10 @@ class _Refitter:
     def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
         chosen = {name: getattr(model, f"{name}_", None) for name in CHOSEN}
         template = clone(model).set_params(**{k: v for k, v in chosen.items() if v is not None})
+        settled = {}
         if hasattr(model, "undistort") and not model.interaction_share_.any():
             template.set_params(interactions=False)
+            settled["sharing"] = Sharing.given(fitted_model(model).takes_part)
         self.weights = weights
         with silenced():  # the full fit has given them
             self.rows = fitted_model(model).load_apart(X, y).with_weights(weights)
@@ -195,7 +198,7 @@ class _Refitter:
                 if model.network == "spline":  # with its settings fixed, folds only weigh rows
                     weighs_rows = model.n_samples_discounted_ or np.isnan(cells).any()
                     template.set_params(cv=None if weighs_rows else [])
-            self.refits = Refits(template.set_params(verbose=0), X, y, weights, groups)
+            self.refits = Refits(template.set_params(verbose=0), X, y, weights, groups, **settled)
         self.embedding, self.curves = self._embedding(model, self.rows), self._curves(model)
 
     def refit(self, counts: np.ndarray, seed: int) -> _Refit:
@@ -207,7 +210,9 @@ class _Refitter:
         if len(kept := np.flatnonzero(left_out * self.weights)) > 2:
             views = fitted_model(model).embed_apart(rows.take(kept))
             pairs = paired_rows(views, 3, self.weights[kept])
-            correlations = mean_over_pairs(map(correlations_of, pairs.values()))
+            correlations = mean_over_pairs(
+                pair_correlations(pairs, fitted_model(model).takes_part).values()
+            )
         loadings, used = np.hstack(model.loadings_), is_used(model)
         lacking = 0, len(likeness.T) - len(likeness)  # a refit's signature may be narrower
         likeness, loadings, used = (

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from .._data.covariates import Adjustment
-from .._selection.rank import Embedded, new_parts
+from .._selection.rank import Embedded, new_part
 from .._utils.runtime import Tick
 
 TIE = 1e-9
@@ -33,7 +33,10 @@ def permutation_test(
     """
     present = [~np.isnan(embedding[:, :1]) for embedding in embeddings]
     units = np.arange(len(unit_sizes)).repeat(unit_sizes)
-    parts = list(new_parts([Embedded(np.array(embeddings).mT, weights, units, loadings)]))
+    parts = [
+        new_part([Embedded(np.array(embeddings).mT, weights, units, loadings)], k)
+        for k in range(embeddings[0].shape[1])
+    ]
     values = np.stack([part.values for part in parts], axis=2)
     values /= np.sqrt(
         np.einsum("i,vik->vk", weights, values**2) / (weights @ np.array(present)).clip(min=1e-300)

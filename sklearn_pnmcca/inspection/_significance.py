@@ -9,13 +9,12 @@ from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 
 from .._data.covariates import Adjustment
-from .._data.pairs import by_pair, correlations_of, mean_over_pairs, paired_rows
-from .._inputs import fitted_model
+from .._data.pairs import by_pair, mean_over_pairs, pair_correlations, paired_rows
 from .._io.containers import take_rows
 from .._io.rows import read_weights
 from .._selection.rank import EMBEDDING_LIMIT
 from .._utils.runtime import own_generator, progress_bar, silenced
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ..exceptions import WeakFitWarning
 from ._permutation import permutation_test
 from ._resampling import check_rows, find_units, fit_clone, hold_out
@@ -137,9 +136,8 @@ def component_significance(
         )
         raise
     limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
-    correlations = [
-        correlations_of((a.clip(*limits), b.clip(*limits), w)) for a, b, w in pairs.values()
-    ]
+    capped = {views: (a.clip(*limits), b.clip(*limits), w) for views, (a, b, w) in pairs.items()}
+    correlations = pair_correlations(capped, fitted_model(model).takes_part).values()
     is_sum_of_curves = hasattr(model, "undistort") and not model.interaction_share_.any()
     loadings = model.loadings_ if is_sum_of_curves else None
     with progress_bar(verbose, "Permutations", n_permutations) as tick:

@@ -1,4 +1,4 @@
-"""Tables of a fitted model: its loadings, each cell's residual, and each cell's contribution."""
+"""Tables of a fitted model: its loadings and components, and each cell's residual or part."""
 
 from functools import partial
 from itertools import product
@@ -8,10 +8,9 @@ import numpy as np
 
 from .._heads.outcome.contributions import contributions
 from .._heads.outcome.model import OutcomeModel
-from .._inputs import fitted_model
 from .._io.frames import labelled
 from .._supervised.base import output_names, read_for_prediction
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ._access import has_curves, weights_by_view
 
 
@@ -57,6 +56,54 @@ def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
     if hasattr(model, "classes_"):
         table["highest_in"] = model.classes_[fitted_model(model).highest_in].repeat(n_components)
     return table
+
+
+def components_table(model: Any) -> dict[str, np.ndarray]:
+    """Which views share each component, and how much of each view it explains.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted :class:`~sklearn_pnmcca.PostNonlinearCCA` or :class:`~sklearn_pnmcca.GradKCCA`, a
+        search over one, or a Pipeline that ends in one.
+
+    Returns
+    -------
+    dict of ndarray
+        Columns for a data frame: ``component``, ``view``, ``takes_part``,
+        ``explained_variance_ratio`` and ``correlation``. The last is the view's held-out
+        correlation with the others that take part; it is NaN if the view takes no part, or if the
+        fit held no rows out. The rows go component by component, and within that by view.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from sklearn_pnmcca import PostNonlinearCCA
+    >>> from sklearn_pnmcca.inspection import components_table
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(2000, 6)) + rng.normal(size=(2000, 1)) * [3, 3, 0, 0, 3, 0]
+    >>> model = PostNonlinearCCA(views={"genes": 2, "diet": 2, "drugs": 2}).fit(X)
+    >>> pd.DataFrame(components_table(model)).round(1)
+       component   view  takes_part  explained_variance_ratio  correlation
+    0          0  genes        True                       0.9          0.9
+    1          0   diet       False                       0.0          NaN
+    2          0  drugs        True                       0.5          0.9
+    """
+    estimator = unwrap(model, None)[0]
+    if isinstance(fitted := fitted_model(estimator), OutcomeModel):
+        raise TypeError(
+            f"The components of {type(estimator).__name__} follow the outcome, and are not shared "
+            "between views. Use loadings_table, or fit PostNonlinearCCA to the views."
+        )
+    n_views, n_components = fitted.takes_part.shape
+    return {
+        "component": np.arange(n_components).repeat(n_views),
+        "view": np.tile(estimator.view_names_, n_components),
+        "takes_part": fitted.takes_part.T.ravel(),
+        "explained_variance_ratio": np.transpose(estimator.explained_variance_ratio_).ravel(),
+        "correlation": estimator.held_out_correlations_.flatten(),
+    }
 
 
 def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:

@@ -7,6 +7,7 @@ from ._residuals import ResidualDisplay
 from ._scores import ScoresDisplay
 from ._signature import SignatureDisplay
 from ._significance import SignificanceDisplay
+from ._variance import VarianceDisplay
 
 __all__ = [
     "DistortionDisplay",
@@ -16,4 +17,5 @@ __all__ = [
     "ScoresDisplay",
     "SignatureDisplay",
     "SignificanceDisplay",
+    "VarianceDisplay",
 ]

@@ -10,9 +10,8 @@ from sklearn.utils import check_scalar
 
 from .._data.marginals import HANDFUL, Marginal
 from .._data.outliers import find_far_values
-from .._inputs import fitted_model
 from .._io.rows import Rows
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ..inspection._access import columns_read, has_curves, y_is_view
 from ._common import (
     PLAIN_TEXT,

@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._inputs import fitted_model
 from .._io.views import view_index, view_names
 from .._math.linalg import paired_correlations
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
@@ -79,7 +78,7 @@ class EmbeddingDisplay:
         y: Any = None,
         *,
         component: int = 0,
-        views: tuple[int | str, int | str] = (0, 1),
+        views: tuple[int | str, int | str] | None = None,
         labels: Any = None,
         ax: Any = None,
         **scatter_kw: Any,
@@ -96,8 +95,9 @@ class EmbeddingDisplay:
             The second view if ``views=None``; otherwise ignored.
         component : int, default=0
             The component to draw.
-        views : pair of int or str, default=(0, 1)
-            The views on the horizontal and the vertical axis.
+        views : pair of int or str, default=None
+            The views on the horizontal and the vertical axis; by default, the first two that take
+            part in the component.
         labels : array-like of shape (n_samples,), default=None
             Classes or numbers that colour the rows.
         ax, **scatter_kw
@@ -114,9 +114,16 @@ class EmbeddingDisplay:
         has_views = hasattr(model, "transform_views")  # or else its columns face its outcome
         names = view_names(model.views) if has_views else ["X", "y"]
         check_scalar(component, "component", Integral, min_val=0, max_val=model.n_components_ - 1)
+        sharers = np.flatnonzero(fitted_model(model).takes_part[:, component]).tolist()
+        views = (sharers[0], sharers[1]) if views is None else views
         if np.shape(views) != (2,):
             raise ValueError(f"views must be a pair of view indices, as (0, 1); got {views!r}.")
         first, second = (view_index(view, names or model.view_names_) for view in views)
+        if not {first, second} <= set(sharers):
+            raise ValueError(
+                f"Only the views {[model.view_names_[each] for each in sharers]} take part in "
+                f"component {component}, but views={views!r}. Choose two of them."
+            )
         if model.views is None and y is None:
             raise ValueError("With views=None the views are X and y, so this display needs y too.")
         if has_views:

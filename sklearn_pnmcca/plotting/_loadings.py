@@ -215,10 +215,16 @@ class LoadingsDisplay:
         return self
 
     def _write_numbers(self, table: np.ndarray, shown: list[np.ndarray]) -> None:
+        """Leave out those of a view whose values in a component are all 0."""
         views = zip(self.intervals or [], shown, strict=False)
         intervals = [each.T[row] for each, rows in views for row in rows]
+        takes_part = [
+            a.any(axis=1) for a, rows in zip(self.values, shown, strict=True) for _ in rows
+        ]
         for (row, component), value in np.ndenumerate(table):
             is_dark = np.mean(self.image_.to_rgba(value)[:3]) < 0.5
+            if not takes_part[row][component]:
+                continue
             text, style = f"{value:z.2f}", {"c": "white" if is_dark else "black"}
             if intervals:
                 low, high = intervals[row][component]

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from sklearn.utils import check_scalar
 
-from .._inputs import fitted_model
 from .._io.alignment import row_labels
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ..inspection import column_residuals
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
 

@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._inputs import fitted_model
 from .._io.views import view_names
-from .._utils.wrappers import unwrap
+from .._utils.wrappers import fitted_model, unwrap
 from ..inspection._access import columns_read, has_curves, y_is_view
 from ._common import (
     PLAIN_TEXT,

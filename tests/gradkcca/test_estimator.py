@@ -173,7 +173,6 @@ def test_fitted_attributes_describe_the_embeddings(settings):
     for view, (columns, embedding) in enumerate(zip(views, embeddings, strict=True)):
         loadings = np.corrcoef(embedding.T, columns.T)[:3, 3:]
         assert_allclose(model.loadings_[view], loadings, atol=1e-10)
-        assert_allclose(model.explained_variance_ratio_[view], (loadings**2).mean(axis=1))
         assert_allclose(model.transform_view(columns, view), embedding)
     assert_array_equal(model.loadings_[0].max(axis=1), np.abs(model.loadings_[0]).max(axis=1))
 

@@ -11,7 +11,6 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression
 
 from sklearn_pnmcca import PostNonlinearCCA
 from sklearn_pnmcca._heads.columns import ColumnsSample
@@ -55,12 +54,11 @@ def test_the_order_of_rows_with_gaps_does_not_matter(table):
     assert_allclose(model.fit(table[::-1]).transform(table), model.fit_transform(table), atol=1e-6)
 
 
-def test_correlated_components_explain_no_variance_twice(table):
-    model = PostNonlinearCCA(3, views=[4, 3], n_nonzero=2).fit(table)
-    columns, embedding = model.undistort(table)[:, :4], model.transform_views(table)[0]
-    fits = (LinearRegression().fit(embedding[:, :k], columns) for k in (1, 2, 3))
-    expected = [each.score(embedding[:, : each.n_features_in_], columns) for each in fits]
-    assert_allclose(model.explained_variance_ratio_[0].cumsum(), expected)
+def test_correlated_components_explain_no_variance_twice():
+    rng = np.random.default_rng(0)
+    X = 2 * rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 12))
+    model = PostNonlinearCCA(3, views=2, n_nonzero=2).fit(X)
+    assert_allclose(np.sum(model.explained_variance_ratio_, axis=1), 0.8, atol=0.06)
 
 
 def test_the_module_adjusts_for_covariates_as_the_model_does(table):

@@ -16,18 +16,22 @@ from sklearn_pnmcca._data.covariates import CovariateBasis
 from sklearn_pnmcca._data.marginals import Marginal
 from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._math.cca import LinearCCA
+from sklearn_pnmcca._math.sharing import Sharing
 from sklearn_pnmcca._utils.plan import Plan
 from sklearn_pnmcca.datasets import make_post_nonlinear
 
 CPU = torch.device("cpu")
 SETTINGS = Settings(size=6, prior="normal", smoothing=20.0, shrinkage=0.05)
+# Two largest sets of views, which hold two components and one; the last view takes no part.
+UNEVEN = [[1, 1, 0], [1, 1, 0], [1, 0, 1], [0, 0, 1], [0, 0, 0]]
 
 
-def make_problem(X, widths, n_components=2):
+def make_problem(X, widths, mask=None):
+    mask = np.ones((len(widths), 2)) if mask is None else mask
     return SplineProblem(
         KnotGrid([Marginal.of(column) for column in X.T]),
         widths,
-        n_components,
+        Sharing.given(np.array(mask, dtype=bool)),
         CPU,
         Plan(*X.shape),
         np.zeros(sum(widths), bool),
@@ -73,18 +77,25 @@ def negentropy(log_heights, units):
     return spread.log() - (under * log_heights).sum(1) / under.sum(1)
 
 
-@pytest.mark.parametrize(("n_rows", "widths"), [(150, [3, 4]), (150, [3, 2, 4]), (20, [30, 8])])
+@pytest.mark.parametrize(
+    ("n_rows", "widths"), [(150, [3, 4]), (150, [3, 2, 4]), (20, [30, 8]), (150, [3, 2, 4, 2, 3])]
+)
 def test_loss_and_gradient_match_autograd(n_rows, widths):
     X = make_post_nonlinear(n_rows, n_features=widths, noise=0.2, random_state=0).data
-    problem = make_problem(X, widths)
+    problem = make_problem(X, widths, UNEVEN if len(widths) == 5 else None)
+    sets = {(0, 1, 2): 2, (2, 3): 1} if len(widths) == 5 else {tuple(range(len(widths))): 2}
     prior = problem.prior(SETTINGS)
     start = prior + 0.3 * np.random.default_rng(0).normal(size=prior.shape)
     start[0, -1] += 3  # a spike, so that its charge is in play
 
     layer = SplineLayer(problem.grid.basis(6), start)
-    laplacian, within = pencil(layer(torch.tensor(X)).T.cov(), widths, SETTINGS.shrinkage)
-    whitener = torch.linalg.inv(torch.linalg.cholesky(within))
-    eigenvalues = torch.linalg.eigvalsh(whitener @ laplacian @ whitener.T)[:2]
+    by_view, eigenvalues = layer(torch.tensor(X)).split(widths, dim=1), []
+    for views, count in sets.items():
+        covariance = torch.hstack([by_view[each] for each in views]).T.cov()
+        laplacian, within = pencil(covariance, [widths[a] for a in views], SETTINGS.shrinkage)
+        whitener = torch.linalg.inv(torch.linalg.cholesky(within))
+        eigenvalues.append(torch.linalg.eigvalsh(whitener @ laplacian @ whitener.T)[:count])
+    eigenvalues = torch.cat(eigenvalues)
     roughness = (layer.log_heights - torch.tensor(prior)).diff().square().sum()
     paths = both_paths(problem, X, 6)
     excess = negentropy(layer.log_heights, paths[0]) - negentropy(torch.tensor(prior), paths[0])
@@ -100,11 +111,11 @@ def test_loss_and_gradient_match_autograd(n_rows, widths):
         assert_allclose(2 * objective.gradient(iterate), layer.log_heights.grad, atol=1e-7)
 
 
-@pytest.mark.parametrize("widths", [[3, 4], [3, 2, 4]])
+@pytest.mark.parametrize("widths", [[3, 4], [3, 2, 4], [3, 2, 4, 2, 3]])
 def test_both_paths_take_the_same_step(monkeypatch, widths):
     monkeypatch.setattr(matrix_free, "RESIDUAL_REDUCTION", 1e-10)
     X = make_post_nonlinear(150, n_features=widths, noise=0.2, random_state=0).data
-    problem, steps = make_problem(X, widths), []
+    problem, steps = make_problem(X, widths, UNEVEN if len(widths) == 5 else None), []
     for units in both_paths(problem, X, 6):
         objective = problem.objective(units, SETTINGS)
         iterate = objective.at(objective.prior + 3 * np.eye(6)[-1])
@@ -155,4 +166,4 @@ def test_restarts_escape_a_stuck_fit():
     )
     assert is_stuck(problem.solver(units, settings, start, 1e-3).run(100))
     escaped = problem.solver(units, settings, start, 1e-3, n_restarts=3).run(100)
-    assert escaped.solution.eigenvalues.max() < 1e-3
+    assert escaped.eigenvalues.max() < 1e-3

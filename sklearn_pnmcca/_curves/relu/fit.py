@@ -50,15 +50,15 @@ def check_size(spec: FitSpec, plan: Plan) -> None:
 
 
 def choose(spec: FitSpec, data: TrainingSet) -> Choice:
-    """This network cannot afford to train on folds, so the spline counts its components."""
+    """This network cannot afford folds, so the spline counts its components and their views."""
     automatic = replace(spec, hidden_size=None, prior=None, smoothing=None, shrinkage=None)
     weights = (
         np.ones(data.summary.n_rows_used) if data.table.weights is None else data.table.weights
     )
-    n_real = spec.n_components or spline.choose(automatic, data).n_real
     return Choice(
-        n_components=n_real or 1,
-        n_real=n_real,
+        sharing=spline.choose(automatic, data).sharing
+        if spec.needs_a_count
+        else spec.untested_sharing,
         ridge=ridge_for(data.plan.n_columns * (weights @ weights) / weights.sum() ** 2),
         reweighting=Reweighting(data.table.widths),
         reported={"hidden_size": int(spec.hidden_size or AUTO_HIDDEN_SIZE)},
@@ -70,10 +70,10 @@ def train(
 ) -> tuple[ReluCurves, training.History]:
     rows, widths, rng = _usable_rows(data), data.table.widths, own_generator(spec.random_state)
     offsets = draw_offsets(choice.reported["hidden_size"], rng)
-    solver = SlackSolver(widths, choice.n_components, rows.shares)
+    solver = SlackSolver(widths, choice.sharing.n_components, rows.shares)
     with single_threaded():
         columns, start = _starting_curves(rows.cells, offsets, spec.n_hidden_layers, rng)
-        weights = torch.zeros(sum(widths), choice.n_components, dtype=torch.float64)
+        weights = torch.zeros(sum(widths), choice.sharing.n_components, dtype=torch.float64)
         module = PostNonlinearModule(ColumnAutoencoders(start), widths, weights, [])
         on_device = torch.tensor(columns, device=spec.device)
         alternation = Alternation(on_device, solver, spec.reconstruction_weight, rng)

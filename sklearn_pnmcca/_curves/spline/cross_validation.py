@@ -1,7 +1,8 @@
 """Inner cross-validation: one candidate's curves, trained and judged on each fold."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +10,16 @@ import numpy as np
 from ..._data.covariates import Adjustment
 from ..._data.splits import Split
 from ..._io.rows import Rows
-from ..._math.linalg import unit_columns, view_slices
+from ..._math.linalg import view_slices
+from ..._math.sharing import Sharing, shared_weights, whitened_by_view
 from ..._math.sparse import sparse_weights
 from ..._selection.comparison import Verdict
-from ..._selection.criterion import judge, uneven_spread
-from ..._selection.diagnostics import HeldOut
-from ..._selection.rank import Count, Embedded, count_new
+from ..._selection.criterion import SHARPNESS, judge, uneven_spread
+from ..._selection.held_out import HeldOut
+from ..._selection.rank import clearly_agree, standardised_views
 from ..._utils.runtime import in_threads
 from ..curves import Fold, standardised
-from ..reweighting import Reweighting
+from ..reweighting import Reweighting, has_discordant_rows
 from .design import Design
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
@@ -35,6 +37,7 @@ class Candidate:
     residue: float  # of the covariates in the held-out columns
     first_residue: float  # on the folds of a glance
     verdict: Verdict
+    takes_part: np.ndarray
 
     @property
     def mean_log_heights(self) -> np.ndarray:
@@ -43,8 +46,13 @@ class Candidate:
     @property
     def is_exact(self) -> bool:
         """Whether the views agree on every component, in most held-out rows."""
-        spreads = np.nanstd(np.concatenate(self.embeddings, axis=2), axis=0)
-        return bool(np.median(spreads, axis=1).max() < EXACT**0.5)
+        embeddings = np.ma.masked_invalid(np.concatenate(self.embeddings, axis=2))
+        embeddings[~self.takes_part] = np.ma.masked
+        return bool(np.ma.median(embeddings.std(axis=0), axis=1).max() < EXACT**0.5)
+
+    @property
+    def has_discordant_rows(self) -> bool:
+        return any(has_discordant_rows(each, self.takes_part) for each in self.embeddings)
 
     def beats(self, other: "Candidate") -> bool:
         return self.verdict.beats(other.verdict)
@@ -64,8 +72,14 @@ class _Measured(NamedTuple):
 
 class Folds:
     def __init__(
-        self, problem: SplineProblem, rows: Rows, reweighting: Reweighting, splits: Sequence[Split]
+        self,
+        problem: SplineProblem,
+        rows: Rows,
+        reweighting: Reweighting,
+        splits: Sequence[Split],
+        earlier: "Folds | None" = None,
     ) -> None:
+        """`earlier` are the same folds under other weights, whose draws of the gaps are a start."""
         self.problem, self.splits = problem, splits
         self.given, self.reweighting, self.rows = rows, reweighting, reweighting.prepare(rows)
         held_out = self._held_out = np.concatenate([test for _, test in splits])
@@ -77,11 +91,25 @@ class Folds:
             1 + int(n_held_out.searchsorted(ROWS_AT_A_GLANCE)), -(-len(splits) // 2)
         )
         self._adjustment = Adjustment(self.rows.seen)
+        self._drawn: dict[int, Rows] = {}  # per fold, if there are gaps
+        self._drawn_earlier = earlier._drawn if earlier else {}
+        self.starts: dict[int, np.ndarray] = dict(earlier.starts if earlier else {})
+
+    def ask_for(self, sharing: Sharing, starts: Sequence[np.ndarray] = ()) -> None:
+        """Change the components. Each fold goes on from weights that its own rows gave."""
+        sharing = replace(sharing, start=starts[0] if starts else None)
+        self.problem, self.starts = replace(self.problem, sharing=sharing), dict(enumerate(starts))
+
+    @property
+    def least_gain(self) -> float:
+        """The criterion adds up over components, and so does what more training must gain."""
+        return self.problem.plan.least_gain * max(SHARPNESS * self.problem.sharing.n_components, 1)
 
     def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
         """Of the first folds, if they are not all given."""
         n_rows = sum(each.shape[2] for each in embeddings)
-        verdict = judge(embeddings, self._weights[:n_rows], self._units[:n_rows])
+        takes_part = self.problem.sharing.takes_part
+        verdict = judge(embeddings, takes_part, self._weights[:n_rows], self._units[:n_rows])
         return Verdict(verdict.loss + residue, verdict.influence)
 
     def glance(self, settings: Settings, start: Candidate | None, n_steps: int) -> Glance:
@@ -89,7 +117,7 @@ class Folds:
         solvers = self._descend(settings, start, n_steps, range(self._n_first))
         iterates = [each.iterate for each in solvers]
         columns = self._columns(iterates)
-        embeddings = self._embed(iterates, columns, self.problem.n_components, settings.shrinkage)
+        embeddings = self._embed(iterates, columns, settings.shrinkage)
         return Glance(solvers, self.judge(embeddings, self._residue(iterates, columns)))
 
     def at_a_glance(self, fitted: Candidate) -> Verdict:
@@ -109,52 +137,59 @@ class Folds:
         residue, first = (self._residue(iterates[:n], columns[:n]) for n in (None, self._n_first))
 
         def with_shrinkage(shrinkage: float) -> Candidate:
-            embeddings = self._embed(iterates, columns, self.problem.n_components, shrinkage)
+            embeddings = self._embed(iterates, columns, shrinkage)
             chosen, verdict = settings.but(shrinkage=shrinkage), self.judge(embeddings, residue)
-            return Candidate(chosen, log_heights, embeddings, residue, first, verdict)
+            takes_part = self.problem.sharing.takes_part
+            return Candidate(chosen, log_heights, embeddings, residue, first, verdict, takes_part)
 
         return with_shrinkage
 
-    def count_components(
-        self, settings: Settings, fitted: Candidate | None, most: int, known: int = 0
-    ) -> Count:
-        """With the fitted curves, or else with the prior's. The first `known` components stand."""
-        starts = fitted.log_heights if fitted else [self.problem.prior(settings)] * len(self.splits)
-        iterates = self._iterates(settings, starts)
-        most = min(most, *(sorted(each.solution.cca.sizes)[-2] for each in iterates))
-        held_out, spans = self._columns(iterates), view_slices(self.problem.widths)
-        folds = self._embedded(self._embed(iterates, held_out, most, settings.shrinkage))
-        for number, columns in enumerate(held_out):
-            views = zip(folds[number].embeddings, spans, strict=True)
-            loadings = [_unit_rows(own) @ _unit_rows(columns[span]).T for own, span in views]
-            folds[number] = folds[number]._replace(loadings=loadings)
-        return count_new(folds, known)
-
     def agree(self, fitted: Candidate) -> bool:
-        return (
-            count_new(self._embedded([each[:, :1] for each in fitted.embeddings])).n_components > 0
+        """Say whether the views clearly agree on any component."""
+        folds = list(zip(fitted.embeddings, self.splits, strict=True))
+        weights = self.rows.seen.relative_weights
+        return any(
+            clearly_agree(
+                np.hstack(
+                    [standardised_views(a[:, component], weights[split.test]) for a, split in folds]
+                ),
+                self._weights,
+                self._units,
+                len(folds),
+            )
+            for component in range(fitted.takes_part.shape[1])
         )
-
-    def _embedded(self, embeddings: Sequence[np.ndarray]) -> list[Embedded]:
-        weights, units = self.rows.seen.relative_weights, self.rows.seen.unit_numbers
-        folds = zip(embeddings, self.splits, strict=True)
-        return [Embedded(each, weights[test], units[test]) for each, (_, test) in folds]
 
     def held_out(self, fitted: Candidate) -> HeldOut:
         """Settings are judged on dense weights, so sparse ones are fitted on each fold for this."""
-        embeddings, problem = fitted.embeddings, self.problem
-        if problem.n_nonzero is not None:
-            embeddings, spans = [], view_slices(problem.widths)
-            iterates = self._iterates(fitted.settings, fitted.log_heights)
-            for iterate, (train, test) in zip(iterates, self.splits, strict=True):
-                rows, dense = self.rows.training.take(train), iterate.standardised_weights
-                curves = standardised(problem.curves(iterate.log_heights), rows)
-                columns, ridge = curves.weighted(rows), fitted.settings.shrinkage
-                weights = sparse_weights(columns, problem.widths, problem.n_nonzero, dense, ridge)
-                held_out = self._adjustment.residuals(curves.at(self.rows.seen.cells))[test].T
-                embeddings.append(np.array([weights[s].T @ held_out[s] for s in spans]))
-        weights = self.given.relative_weights[self._held_out]
-        return HeldOut(np.concatenate(embeddings, axis=2), weights)
+        embeddings, tests = fitted.embeddings, [test for _, test in self.splits]
+        if self.problem.n_nonzero is not None:
+            embeddings = [self._embed_sparsely(fitted, fold) for fold in range(len(tests))]
+        weights, n_real = self.given.relative_weights, self.problem.sharing.n_real
+        return HeldOut(embeddings, tests, weights, fitted.takes_part, n_real)
+
+    def _embed_sparsely(self, fitted: Candidate, fold: int) -> np.ndarray:
+        problem, settings, rows = self.problem, fitted.settings, self._training(fold)
+        assert problem.n_nonzero is not None
+        objective = problem.objective(self._units_of(settings.size, fold), settings)
+        iterate = objective.at(fitted.log_heights[fold])
+        curves = standardised(problem.curves(iterate.log_heights), rows)
+        on_axes = shared_weights(
+            iterate.cca, problem.sharing, settings.shrinkage, self.starts.get(fold)
+        )
+        dense, widths = iterate.cca.to_columns(on_axes, standardised=True), problem.widths
+        weights = sparse_weights(
+            curves.weighted(rows),
+            widths,
+            problem.n_nonzero,
+            dense,
+            fitted.takes_part,
+            settings.shrinkage,
+        )
+        held_out = self._adjustment.residuals(curves.at(self.rows.seen.cells))[
+            self.splits[fold].test
+        ]
+        return np.array([(held_out[:, span] @ weights[span]).T for span in view_slices(widths)])
 
     def with_curves(self, fitted: Candidate) -> list[Fold]:
         """Empty if the curves stay at the prior: they have seen no other view, so fit any fold."""
@@ -162,24 +197,25 @@ class Folds:
             return []
         return list(map(Fold, self.splits, map(self.problem.curves, fitted.log_heights)))
 
-    def _iterates(self, settings: Settings, log_heights: Sequence[np.ndarray]) -> list[Iterate]:
-        units = (self._units_of(settings.size, fold) for fold in range(len(log_heights)))
-        pairs = zip(units, log_heights, strict=True)
-        return [self.problem.objective(units, settings).at(each) for units, each in pairs]
+    def _training(self, fold: int) -> Rows:
+        """A fold's gaps are drawn without its held-out rows, which the draws would else recall."""
+        train, completion = self.splits[fold].train, self.reweighting.completion
+        if completion is None:
+            return self.rows.training.take(train)
+        if fold not in self._drawn:
+            self._drawn[fold] = completion.drawn_among(train, self._drawn_earlier.get(fold))
+        return self._drawn[fold].with_weights(self.rows.training.relative_weights[train])
 
     def _embed(
-        self,
-        iterates: Sequence[Iterate],
-        held_out: Sequence[np.ndarray],
-        n_components: int,
-        shrinkage: float,
+        self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray], shrinkage: float
     ) -> list[np.ndarray]:
-        embeddings, spans = [], view_slices(self.problem.widths)
-        for iterate, columns in zip(iterates, held_out, strict=True):
-            solution = iterate.solution
-            if (n_components, shrinkage) != (len(solution.eigenvalues), solution.shrinkage):
-                solution = solution.cca.solve(n_components, shrinkage)
-            weights = solution.whitened_weights().T
+        embeddings, spans, sharing = [], view_slices(self.problem.widths), self.problem.sharing
+        for fold, (iterate, columns) in enumerate(zip(iterates, held_out, strict=True)):
+            cca = iterate.cca
+            on_axes = shared_weights(cca, sharing, shrinkage, self.starts.get(fold))
+            if not sharing.takes_part.all():
+                self.starts[fold] = cca.to_columns(on_axes, standardised=True)
+            weights = cca.to_columns(whitened_by_view(cca, on_axes, sharing.takes_part)).T
             embeddings.append(np.array([weights[:, span] @ columns[span] for span in spans]))
         return embeddings
 
@@ -187,7 +223,7 @@ class Folds:
         if self.given.basis is None:
             return 0.0
         standardised = [
-            columns.T * iterate.solution.cca.inverse_scale
+            columns.T * iterate.cca.inverse_scale
             for iterate, columns in zip(iterates, held_out, strict=True)
         ]
         columns = np.vstack(standardised)
@@ -219,6 +255,9 @@ class Folds:
             self._measured = dict(list(self._measured.items())[-1:])
             parts = [train for train, _ in self.splits]
             covariances = self.problem.covariances_of(self.rows.training, size, parts)
+            if self.reweighting.completion is not None:  # then the folds have no rows in common
+                measure = self.problem.basis_covariance
+                covariances = cache(lambda fold: measure(self._training(fold), size))
             self._measured[size] = _Measured(covariances, {})
         return self._measured[size]
 
@@ -246,8 +285,3 @@ class Folds:
             return solver
 
         return list(in_threads(descend, folds, self.rows.training.cells.size))
-
-
-def _unit_rows(values: np.ndarray) -> np.ndarray:
-    """Their products are correlations. The values are centred, so 0 serves for an absent view."""
-    return unit_columns(np.nan_to_num(values).T).T

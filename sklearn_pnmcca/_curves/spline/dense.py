@@ -1,12 +1,14 @@
 """The basis's covariance as one matrix: a step costs nothing per row, but the units cubed."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dposv
 
-from ..._math.cca import LinearCCA
+from ..._math.cca import LinearCCA, LinearSolution
 from .loss import BasisCovariance, Iterate
 from .moments import Moments
 
@@ -31,27 +33,20 @@ class DenseCovariance(BasisCovariance):
         return LinearCCA.from_covariance(covariance, heights.sum(axis=1), self.widths)
 
     def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
-        within, laplacian = self._patterns(ridge)
-        weights, scaled_weights = iterate.solution.weights, iterate.weights_over_eigenvalues
-        pairs = laplacian * (scaled_weights @ weights.T) - within * (weights @ weights.T)
+        pairs = np.zeros(self._same_view.shape)
+        for solution in iterate.solutions:
+            (within, laplacian), weights = self._patterns(solution, ridge), solution.weights
+            pairs += laplacian * (weights / solution.eigenvalues @ weights.T)
+            pairs -= within * (weights @ weights.T)
         return iterate.heights * np.einsum("mnj,mn->nj", iterate.columns, pairs)
 
     def step_solver(
         self, iterate: Iterate, ridge: float, is_rough: bool
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
-        heights, solution = iterate.heights, iterate.solution
-        (n_columns, size), laplacian = heights.shape, self._patterns(ridge)[1]
-        per_unit = laplacian.repeat(size, axis=1)
-        # What a change of B can make up for is no part of the curvature.
-        coupled = solution.cca.to_axes(iterate.columns.reshape(n_columns, -1) * per_unit)
-        absorbed = solution.other_directions().T @ coupled
-        matrix = (self._strips * per_unit[:, None]).reshape(heights.size, -1)
-        # Only one triangle is kept up from here on.
-        matrix = dsyrk(-1.0, absorbed.T, 1.0, matrix.T, lower=True, overwrite_c=True).T
-        strips = matrix.reshape(self._strips.shape)
-        strips *= (iterate.weights_over_eigenvalues @ solution.weights.T).repeat(size, 1)[:, None]
+        heights = iterate.heights
+        matrix = reduce(iadd, (self._curvature(iterate, each, ridge) for each in iterate.solutions))
         # The matrix is in the heights, not their logarithms, which spares two passes over it.
-        blocks = np.einsum("mimj->mij", strips.reshape(*heights.shape, *heights.shape))
+        blocks = np.einsum("mimj->mij", matrix.reshape(*heights.shape, *heights.shape))
         blocks += iterate.penalty.curvature() / (heights[:, :, None] * heights[:, None])
         undamped = matrix.diagonal().copy()
 
@@ -62,8 +57,21 @@ class DenseCovariance(BasisCovariance):
 
         return solve
 
-    def _patterns(self, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    def _curvature(self, iterate: Iterate, solution: LinearSolution, ridge: float) -> np.ndarray:
+        """Of one set of views. Only one triangle of it is kept up."""
+        (n_columns, size), weights = iterate.heights.shape, solution.weights
+        per_unit = self._patterns(solution, ridge)[1].repeat(size, axis=1)
+        # What a change of B can make up for is no part of the curvature.
+        coupled = solution.cca.to_axes(iterate.columns.reshape(n_columns, -1) * per_unit)
+        absorbed = solution.other_directions().T @ coupled
+        matrix = (self._strips * per_unit[:, None]).reshape(n_columns * size, -1)
+        matrix = dsyrk(-1.0, absorbed.T, 1.0, matrix.T, lower=True, overwrite_c=True).T
+        strips = matrix.reshape(self._strips.shape)
+        strips *= (weights / solution.eigenvalues @ weights.T).repeat(size, 1)[:, None]
+        return matrix
+
+    def _patterns(self, solution: LinearSolution, ridge: float) -> tuple[np.ndarray, np.ndarray]:
         """What each pair of columns' covariance is multiplied by in C_d, and in L."""
         own = ridge * np.eye(len(self._same_view))
         within = self._same_view + own
-        return within, len(self.widths) * within - own - 1
+        return within, solution.takes_part.sum() * within - own - 1

@@ -51,9 +51,9 @@ def train(
         solver = problem.solver(units, settings, choice.start, spec.tol, len(PRIORS))
         start, terms = solver.iterate, data.reader.cleaning.terms
         layer = SplineLayer(problem.grid.basis(settings.size), start.log_heights)
-        module = PostNonlinearModule(
-            layer, problem.widths, torch.tensor(start.solution.weights), terms
-        )
+        weights = torch.tensor(start.standardised_weights)
+        module = PostNonlinearModule(layer, problem.widths, weights, terms)
+        module.takes_part = torch.tensor(problem.sharing.takes_part)[:, None]
         optimiser = {"optimizer": SolverOptimizer, "optimizer__solver": solver, "lr": 1.0}
         net = training.train(SplineNet, module, spec, data.summary.rows, validation, **optimiser)
         net.read_module()  # a callback may have restored earlier heights

@@ -16,6 +16,8 @@ cov(f_m, f_n) in C_d, and F_mn that in L,
 
 So the rows enter only through the covariance of the units I. The gradients and curvatures in the
 code are half those of the loss.
+
+If the components belong to different sets of views, the first term is summed over the largest sets.
 """
 
 from abc import ABC, abstractmethod
@@ -26,6 +28,7 @@ from functools import cached_property
 import numpy as np
 
 from ..._math.cca import JITTER, LinearCCA, LinearSolution
+from ..._math.sharing import Sharing, shared_weights
 from .penalty import LocalPenalty, Penalty
 
 RIGID_DAMPING = 1e20
@@ -33,25 +36,39 @@ RIGID_DAMPING = 1e20
 
 @dataclass
 class Iterate:
-    """The objective's state at some log heights."""
+    """The objective's state at some log heights. A search of rigid curves never needs the loss."""
 
+    objective: "Objective"
     log_heights: np.ndarray
     heights: np.ndarray
     columns: np.ndarray  # the undistorted columns, in the form that their BasisCovariance keeps
-    solution: LinearSolution
+    cca: LinearCCA
     penalty: LocalPenalty
-    loss: float
 
-    @property
-    def weights_over_eigenvalues(self) -> np.ndarray:
-        """Each component's weights times the slope of the loss in its eigenvalue."""
-        return self.solution.weights / self.solution.eigenvalues
+    @cached_property
+    def solutions(self) -> list[LinearSolution]:
+        """One for each of the largest sets of views."""
+        sets, ridge = self.objective.sharing.largest_sets, self.objective.shrinkage
+        return [self.cca.solve(count, ridge, views) for views, count in sets]
+
+    @cached_property
+    def eigenvalues(self) -> np.ndarray:
+        return np.concatenate([each.eigenvalues for each in self.solutions])
+
+    @cached_property
+    def loss(self) -> float:
+        return float(np.log(self.eigenvalues).sum()) + self.penalty.value
+
+    @cached_property
+    def on_axes(self) -> np.ndarray:
+        """The components' weights."""
+        sharing = self.objective.sharing
+        return shared_weights(self.cca, sharing, self.objective.shrinkage, sharing.start)
 
     @property
     def standardised_weights(self) -> np.ndarray:
-        """The weights on the curves once those have unit variance."""
-        inverse_scale = self.solution.cca.inverse_scale
-        return self.solution.weights / np.where(inverse_scale > 0, inverse_scale, 1.0)[:, None]
+        """The components' weights on the curves, once those have unit variance."""
+        return self.cca.to_columns(self.on_axes[:, : self.objective.sharing.n_components], True)
 
 
 class BasisCovariance(ABC):
@@ -90,7 +107,7 @@ class BasisCovariance(ABC):
 @dataclass
 class Objective:
     units: BasisCovariance
-    n_components: int
+    sharing: Sharing
     prior: np.ndarray
     smoothing: float
     shrinkage: float
@@ -111,10 +128,8 @@ class Objective:
         log_heights = np.where(self.is_fixed, self.prior, log_heights)
         heights, penalty = np.exp(log_heights), self.penalty.at(log_heights)
         columns = self.units.columns(heights)
-        problem = self.units.linear_cca(columns, heights, self.n_components)
-        solution = problem.solve(self.n_components, self.shrinkage)
-        loss = float(np.log(solution.eigenvalues).sum()) + penalty.value
-        return Iterate(log_heights, heights, columns, solution, penalty, loss)
+        cca = self.units.linear_cca(columns, heights, self.sharing.n_solved)
+        return Iterate(self, log_heights, heights, columns, cca, penalty)
 
     def gradient(self, iterate: Iterate) -> np.ndarray:
         return self.units.gradient(iterate, self.shrinkage + JITTER) + iterate.penalty.gradient()

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
 from ..._data.covariates import Adjustment
 from ..._io.rows import Rows
 from ..._math.cca import LinearCCA
+from ..._math.linalg import view_slices
 from ..._utils.plan import Plan
 from ._cells import embed, products_with, solve_factored
 from .design import Design
@@ -36,10 +38,10 @@ class MatrixFreeCovariance(BasisCovariance):
         return LinearCCA.from_columns(columns, ranges, self.widths, n_components, self._plan)
 
     def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
-        weights, eigenvalues = iterate.solution.weights, iterate.solution.eigenvalues
-        scaled_weights, n_views = iterate.weights_over_eigenvalues, len(self.widths)
+        (weights, takes_part), eigenvalues = _side_by_side(iterate), iterate.eigenvalues
+        scaled_weights, n_views = weights / eigenvalues, takes_part.sum(axis=0)
         embeddings = embed(iterate.columns, weights, self._views)
-        residuals = (n_views - eigenvalues[:, None]) * embeddings - embeddings.sum(axis=0)
+        residuals = (n_views - eigenvalues)[:, None] * embeddings - embeddings.sum(axis=0)
         own = ridge * (scaled_weights * weights) @ (n_views - 1 - eigenvalues)
         total = self._design.pull_back(residuals * self._roots, scaled_weights, self._views)
         return iterate.heights * (total + own[:, None] * self._with_own_curves(iterate))
@@ -47,27 +49,30 @@ class MatrixFreeCovariance(BasisCovariance):
     def step_solver(
         self, iterate: Iterate, ridge: float, is_rough: bool
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
-        solution, heights, views = iterate.solution, iterate.heights, self._views
-        weights, scaled_weights = solution.weights, iterate.weights_over_eigenvalues
-        cca, others, n_views = solution.cca, solution.other_directions(), len(self.widths)
-        own = (n_views - 1) * ridge * heights * self._with_own_curves(iterate)
-        scaled = heights * np.sqrt((n_views - 1) * (scaled_weights * weights).sum(axis=1))[:, None]
+        cca, heights, views = iterate.cca, iterate.heights, self._views
+        weights, takes_part = _side_by_side(iterate)
+        scaled_weights, n_views = weights / iterate.eigenvalues, takes_part.sum(axis=0)
+        others = [each.other_directions() for each in iterate.solutions]
+        places = view_slices([len(each.eigenvalues) for each in iterate.solutions])
+        own = ridge * heights * self._with_own_curves(iterate)
+        scaled = heights * np.sqrt((scaled_weights * weights) @ (n_views - 1))[:, None]
         within = self._own_covariances * scaled[:, None] * scaled[..., None]
         local = iterate.penalty.curvature() + ridge * within
 
         def disagreement(embeddings: np.ndarray) -> np.ndarray:
-            return n_views * embeddings - embeddings.sum(axis=0)
+            return n_views[:, None] * embeddings - embeddings.sum(axis=0)
 
         def curvature_times(direction: np.ndarray) -> np.ndarray:
             change = self._design.embed(heights * direction, self.means, weights, views)
             residuals = disagreement(self._as_columns(change))
             # Take out what a change of B can make up for.
             coupled = products_with(iterate.columns, residuals, views)
-            coupled += np.einsum("mj,mj->m", own, direction)[:, None] * weights
-            offset = cca.to_columns(others @ (others.T @ cca.to_axes(coupled)))
+            coupled += np.einsum("mj,mj->m", own, direction)[:, None] * weights * (n_views - 1)
+            sets = zip(others, places, repeat(cca.to_axes(coupled)))
+            offset = cca.to_columns(np.hstack([a @ (a.T @ pulls[:, at]) for a, at, pulls in sets]))
             residuals -= disagreement(embed(iterate.columns, offset, views))
             total = heights * self._design.pull_back(residuals * self._roots, scaled_weights, views)
-            total -= np.einsum("mk,mk->m", scaled_weights, offset)[:, None] * own
+            total -= (scaled_weights * offset @ (n_views - 1))[:, None] * own
             return total + np.einsum("mij,mj->mi", local, direction)
 
         def solve(gradient: np.ndarray, damping: np.ndarray) -> np.ndarray | None:
@@ -105,6 +110,12 @@ class MatrixFreeCovariance(BasisCovariance):
     def _own_covariances(self) -> np.ndarray:
         """They ignore any covariates, which only overstates the curvature of the ridge."""
         return self._design.own_products(self._shares) - self.means[:, None] * self.means[..., None]
+
+
+def _side_by_side(iterate: Iterate) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of every set of views; and which views take part in each of their columns."""
+    takes_part = [each.takes_part for each in iterate.solutions for _ in each.eigenvalues]
+    return np.hstack([each.weights for each in iterate.solutions]), np.transpose(takes_part)
 
 
 def _conjugate_gradients(

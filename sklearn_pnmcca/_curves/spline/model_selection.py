@@ -1,18 +1,18 @@
 """The choice of R, the prior, the smoothing and the shrinkage: what is tried, and what is taken."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._data.checks import most_components
 from ..._data.training_set import TrainingSet
 from ..._selection.comparison import NEGLIGIBLE, cv_results, walk
 from ..._selection.rank import CLEAR_EVIDENCE
 from ..._utils.runtime import GIB, Tick
 from ..spec import FitSpec
+from .counting import Counter
 from .cross_validation import FIRST_STEPS, STEPS, Candidate, Folds
 from .knots import KnotGrid
 from .problem import Settings
@@ -24,6 +24,7 @@ SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 15.0, 3.0)
 FOR_HEAVY_TAILS = 1.0  # a smoothing that is tried last
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
+MANY_MORE = 1.15
 EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
 
 
@@ -35,8 +36,7 @@ class Options:
     prior: Sequence[str]
     smoothing: Sequence[float]
     shrinkage: Sequence[float]
-    n_components: Sequence[int]
-    for_counting: Settings  # whatever the user has fixed, so that a search over that compares alike
+    likely_shrinkage: float
 
     @classmethod
     def of(cls, spec: FitSpec, grid: KnotGrid, data: TrainingSet) -> "Options":
@@ -48,14 +48,12 @@ class Options:
         affordable = [size for size in sizes if plan.spline_bytes(size) <= spec.memory_limit * GIB]
         columns_per_row = plan.n_columns / data.summary.n_independent
         ridge = min(SHRINKAGES, key=lambda value: abs(value - columns_per_row))
-        most = spec.n_components or most_components(data.table, data.summary)
         return cls(
             affordable or sizes[:1],
             values(spec.prior, ROBUST_FIRST),
             values(spec.smoothing, SMOOTHINGS),
             values(spec.shrinkage, SHRINKAGES),
-            values(spec.n_components, range(1, most + 1)),
-            Settings(min(SIZES[0], grid.most_units), "normal", np.inf, ridge),
+            ridge,
         )
 
     @property
@@ -68,12 +66,12 @@ class Options:
             min(self.size[0], SIZES[-1]),
             self.prior[0],
             next(filter(np.isfinite, self.smoothing), np.inf),
-            min(self.shrinkage, key=lambda value: abs(value - self.for_counting.shrinkage)),
+            min(self.shrinkage, key=lambda value: abs(value - self.likely_shrinkage)),
         )
 
     def held_at(self, guess: Settings) -> "Options":
         held = [self.size[0]], [guess.prior], [guess.smoothing], [guess.shrinkage]
-        return Options(*held, self.n_components, self.for_counting)
+        return Options(*held, self.likely_shrinkage)
 
 
 def _better(new: Candidate, old: Candidate) -> Candidate:
@@ -87,39 +85,51 @@ class Search:
         self.folds, self.options, self.tick = folds, options, tick
         self.losses: dict[Settings, float] = {}
 
-    def run(self, guess: Settings) -> Candidate:
+    def run(self, guess: Settings, counter: Counter | None) -> Candidate:
         """Components are counted on rigid curves, as curves trained for too many make them up.
 
         Those that only the trained curves bring out are added afterwards.
         """
-        counts = self.options.n_components
-        if len(counts) == 1:
+        if counter is None:
             return self._choose_settings(guess)
-        count = self.folds.count_components(self.options.for_counting, None, counts[-1])
-        self._ask_for(max(count.n_components, 1))
+        folds = self.folds
+        counter.first_look(folds)
         best = self._choose_settings(guess)
-        known = self.folds.problem.n_components
-        count = self.folds.count_components(best.settings, best, counts[-1], known)
-        self._ask_for(count.n_components)
-        if count.n_components > known:
-            return self._settled(self.train(best.settings, best))
-        while count.may_hide_one and best.settings.smoothing < np.inf:
-            self._ask_for(known + 1)
-            trial = self.folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
-            count = self.folds.count_components(trial.settings, trial, counts[-1], known)
-            if count.n_components == known:
-                self._ask_for(known)
+        if counter.is_settled(folds.problem.sharing):
+            return best
+        may_hide_one = counter.second_look(folds, best)
+        if not np.array_equal(folds.problem.sharing.takes_part, best.takes_part):
+            return self._settled(best, best.takes_part)
+        while may_hide_one and best.settings.smoothing < np.inf:
+            before = folds.problem.sharing
+            folds.ask_for(counter.sharing(n_more=1))
+            trial = folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
+            may_hide_one = counter.second_look(folds, trial)
+            if folds.problem.sharing.n_real == before.n_real:
+                folds.ask_for(before)
                 break
-            best, known = self._settled(trial), known + 1
+            best = self._settled(trial, before.takes_part)
         return best
 
-    def _ask_for(self, n_components: int) -> None:
-        self.folds.problem = replace(self.folds.problem, n_components=n_components)
+    def unless_chance(self, best: Candidate, guess: Settings) -> Candidate:
+        """Go back to the first guess if nothing agrees: the best of many noisy scores misleads."""
+        if not self.options.leave_a_choice or self.folds.agree(best):
+            return best
+        first = guess.but(smoothing=max(self.options.smoothing))
+        best = self.folds.train(first, None)(first.shrinkage)
+        self.losses[first] = best.verdict.loss
+        return best
 
-    def _settled(self, start: Candidate) -> Candidate:
-        """Losses with another number of components do not compare."""
-        self.losses = {start.settings: start.verdict.loss}
-        return self._leap(self.improve(start))
+    def _settled(self, fitted: Candidate, searched: np.ndarray) -> Candidate:
+        """Refit for the present components; and search on, if there are many more."""
+        settings = fitted.settings
+        if self.folds.problem.sharing.takes_part.sum() > MANY_MORE * searched.sum():
+            self.losses = {}  # those with other components do not compare
+            return self._leap(self.improve(self.train(settings, fitted)))
+        best = self.folds.train(settings, fitted)(settings.shrinkage)
+        shift = best.verdict.loss - self.losses.get(settings, best.verdict.loss)
+        self.losses = {each: loss + shift for each, loss in self.losses.items()}
+        return best
 
     def _choose_settings(self, guess: Settings) -> Candidate:
         """The prior is chosen with rigid curves, which need no training, and so on all folds."""
@@ -135,7 +145,7 @@ class Search:
         settings = best.settings.but(smoothing=guess.smoothing)
         if np.inf not in self.options.smoothing:
             return self._leap(self.improve(self.train(settings, best)))
-        if bent := self.challenge(settings, best, best, self.folds.problem.plan.least_gain):
+        if bent := self.challenge(settings, best, best, self.folds.least_gain):
             best = _better(self.improve(bent, may_be_rigid=False), best)
         return self._leap(best)
 
@@ -178,7 +188,7 @@ class Search:
         return self.improve(freed) if freed and freed.verdict.beats(best.verdict) else best
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
-        least = self.folds.problem.plan.least_gain
+        least = self.folds.least_gain
         latest = self.challenge(best.settings.but(**{name: value}), best, best, least)
         return latest if latest and latest.verdict.beats(best.verdict, least=least) else best
 

@@ -11,6 +11,7 @@ import torch
 from ..._io.rows import Rows
 from ..._io.table import add_fields
 from ..._math.linalg import distinct_rows
+from ..._math.sharing import Sharing
 from ..._utils.plan import Plan
 from .basis import Basis
 from .curves import SplineCurves
@@ -42,7 +43,7 @@ class Settings:
 class SplineProblem:
     grid: KnotGrid
     widths: Sequence[int]
-    n_components: int
+    sharing: Sharing
     device: torch.device
     plan: Plan
     is_fixed: np.ndarray  # the columns whose curves stay at the prior
@@ -54,7 +55,7 @@ class SplineProblem:
     def objective(self, units: BasisCovariance, settings: Settings) -> Objective:
         prior, is_fixed = self.prior(settings), self.is_fixed[:, None]
         penalties = settings.smoothing, settings.shrinkage
-        return Objective(units, self.n_components, prior, *penalties, is_fixed)
+        return Objective(units, self.sharing, prior, *penalties, is_fixed)
 
     def solver(
         self,

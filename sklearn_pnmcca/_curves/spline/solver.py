@@ -50,15 +50,18 @@ class LevenbergMarquardt:
         if self.objective.is_rigid:
             return
         self.n_steps += 1
-        loss, least_gain = self.iterate.loss, self.tol * self.objective.n_components * min(rate, 1)
+        loss = self.iterate.loss
+        least_gain = self.tol * len(self.iterate.eigenvalues) * min(rate, 1)
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
         if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
             self.escape()
-        worst = self.iterate.solution.eigenvalues[-1]
+        worst = self.iterate.eigenvalues.max()
         self.has_converged = loss - self.iterate.loss <= least_gain * (1 + FINE / worst)
 
     def escape(self) -> None:
         """If one component is all but exact and another poor, look for a better valley."""
+        if self.objective.is_rigid:
+            return
         while is_stuck(self.iterate) and (start := next(self.restarts, None)) is not None:
             other = LevenbergMarquardt(self.objective, start, RESTART_TOL).run(RESTART_STEPS)
             if other.loss < self.iterate.loss:
@@ -66,7 +69,7 @@ class LevenbergMarquardt:
 
     def _descend(self, gradient: np.ndarray, rate: float) -> None:
         start, objective = self.iterate, self.objective
-        is_noisy = start.solution.eigenvalues[0] > 10 * EXACT
+        is_noisy = start.eigenvalues.min() > 10 * EXACT
         solve = objective.step_solver(start, self.tol >= ROUGH_TOL or is_noisy)
         for _ in range(MAX_TRIALS):
             if (step := solve(gradient, self.damping)) is not None:
@@ -86,5 +89,5 @@ def is_stuck(iterate: Iterate) -> bool:
 
     The logarithm then makes a narrow, curved valley of the first, along which steps are tiny.
     """
-    best, worst = iterate.solution.eigenvalues[[0, -1]].tolist()
+    best, worst = float(iterate.eigenvalues.min()), float(iterate.eigenvalues.max())
     return best < EXACT and worst > max(best**0.5, 2 * EXACT)

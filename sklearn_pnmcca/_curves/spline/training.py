@@ -94,7 +94,7 @@ class SplineNet(MultiviewNet):
         self.optimizer_.step()
         self._update_module()
         # The error itself and not its log, as a relative threshold needs a positive loss.
-        log_error = log_heights.new_tensor(solver.iterate.loss / solver.objective.n_components)
+        log_error = log_heights.new_tensor(solver.iterate.loss / len(solver.iterate.eigenvalues))
         return {"loss": log_error.exp(), "y_pred": None}
 
     def read_module(self) -> None:
@@ -109,7 +109,7 @@ class SplineNet(MultiviewNet):
         """Standardise the curves and set B, so that the module is the model so far."""
         layer, iterate = self.module_.curves, self.solver.iterate
         layer.mean.copy_(torch.tensor((self.solver.objective.units.means * iterate.heights).sum(1)))
-        layer.inverse_scale.copy_(torch.tensor(iterate.solution.cca.inverse_scale))
+        layer.inverse_scale.copy_(torch.tensor(iterate.cca.inverse_scale))
         self.module_.weights.data.copy_(torch.tensor(iterate.standardised_weights))
 
     def has_converged(self) -> bool:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._data.training_set import TrainingSet
+from ..._math.sharing import whitened_by_view
 from ..._selection.rank import clear_evidence
 from ..._utils.runtime import Tick
 from ..curves import standardised
 from ..network import Choice
-from ..reweighting import Reweighting, has_discordant_rows
+from ..reweighting import Reweighting
 from ..spec import FitSpec
+from .counting import Counter
 from .cross_validation import Candidate, Folds
 from .knots import KnotGrid
 from .model_selection import Options, Search
@@ -39,31 +41,32 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     has_every_row = len(rows.cells) == summary.n_paired_rows
     if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):
         grid = grid.over(rows)
-    widths, count, guess = data.table.widths, options.n_components[0], options.first_guess()
+    widths, guess, counter = data.table.widths, options.first_guess(), Counter.of(spec, data)
+    sharing = counter.sharing() if counter else spec.untested_sharing
     problem = SplineProblem(
-        grid, widths, count, spec.device, data.plan, spec.is_linear, spec.n_nonzero
+        grid, widths, sharing, spec.device, data.plan, spec.is_linear, spec.n_nonzero
     )
-    if splitter.holds_nothing_out and (len(options.n_components) > 1 or spec.interactions):
-        # A count needs folds.
+    if splitter.holds_nothing_out and (counter or spec.interactions):  # a count needs folds
         splitter, options = replace(splitter, cv=None), options.held_at(guess)
     reweighting = Reweighting(widths)
     if summary.has_gaps:
         scores = standardised(problem.curves(problem.prior(guess.but(prior="normal"))), rows)
         reweighting = Reweighting.for_gaps(scores, widths, rows, data.plan)
-    if not (splits := splitter.folds(rows, count + 2)):
+    if not (splits := splitter.folds(rows, sharing.n_components + 2)):
         return _choice(problem, guess, problem.prior(guess), reweighting, options, data)
 
     search = Search(Folds(problem, rows, reweighting, splits), options, tick)
-    best = search.run(guess)
-    if any(map(has_discordant_rows, best.embeddings)):
+    best = search.run(guess, counter)
+    if best.has_discordant_rows:
         best = search.with_free_tails(best)
-    is_suspect = spec.may_discount and any(map(has_discordant_rows, best.embeddings))
+    is_suspect = spec.may_discount and best.has_discordant_rows
     for _ in range(MAX_SEARCHES if summary.has_gaps or is_suspect else 0):
         search, reweighted, has_gained = _reweight(search, best, spec.may_discount)
         best = search.improve(reweighted) if has_gained else reweighted
         if best is reweighted:
             break
 
+    best = search.unless_chance(best, guess)
     folds, settings = search.folds, best.settings if options.leave_a_choice else guess
     problem, start = folds.problem, best.mean_log_heights
     if has_every_row and folds.reweighting.typical is not None:
@@ -74,18 +77,9 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     return replace(
         _choice(problem, settings, start, folds.reweighting, options, data),
         cv_results=search.results(spec.hidden_size) if options.leave_a_choice else None,
-        n_real=_count_real(folds, best, spec),
         held_out=folds.held_out(best),
         folds=folds.with_curves(best),
     )
-
-
-def _count_real(folds: Folds, best: Candidate, spec: FitSpec) -> int:
-    if spec.n_components is None:
-        return folds.problem.n_components * folds.agree(best)
-    if not spec.interactions:
-        return spec.n_components
-    return folds.count_components(best.settings, best, spec.n_components).n_components
 
 
 def _choice(
@@ -104,7 +98,7 @@ def _choice(
             size, min(round(size * growth), data.plan.most_cheap_units, problem.grid.most_units)
         )
     return SplineChoice(
-        n_components=problem.n_components,
+        sharing=problem.sharing,
         ridge=settings.shrinkage,
         reweighting=reweighting,
         reported=settings.but(size=size).as_parameters(),
@@ -122,10 +116,10 @@ def _reweight(
     An update of the weights is taken unless it loses. Robust ones must clearly gain.
     """
     for n_gains in range(MAX_REWEIGHTINGS):
-        folds, least = search.folds, search.folds.problem.plan.least_gain
+        folds, least = search.folds, search.folds.least_gain
         for proposal in _proposals(folds, best, may_discount):
             is_update = proposal.is_robust == folds.reweighting.is_robust
-            reweighted = Folds(folds.problem, folds.given, proposal, folds.splits)
+            reweighted = Folds(folds.problem, folds.given, proposal, folds.splits, folds)
             if not (is_update or reweighted.rows.discordant):
                 return search, best, n_gains > 0
             trial = Search(reweighted, search.options, search.tick)
@@ -153,7 +147,9 @@ def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Re
     fresh = Reweighting(problem.widths, curves)
     if present.completion is not None:
         fresh = Reweighting.for_gaps(curves, problem.widths, folds.given, problem.plan, completed)
-    fresh = fresh.with_components(iterate.solution.whitened_weights(standardised=True), folds.given)
+    white = whitened_by_view(iterate.cca, iterate.on_axes, best.takes_part)
+    components = iterate.cca.to_columns(white, standardised=True)
+    fresh = fresh.with_components(components, best.takes_part, folds.given)
     if present.curves is not None:
         yield replace(fresh, is_robust=present.is_robust)
     if may_discount and not present.is_robust:

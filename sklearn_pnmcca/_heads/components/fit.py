@@ -18,12 +18,13 @@ from ..._data.checks import is_wide
 from ..._data.pairs import mean_over_pairs
 from ..._data.training_set import TrainingSet
 from ..._io.rows import Rows
-from ..._math.cca import LinearCCA, components_held, whiten
+from ..._math.cca import LinearCCA, whiten
 from ..._math.gaussian import FullGaussian, Gaussian
 from ..._math.linalg import leading_axes, sign_of_largest, unit_columns, view_slices
+from ..._math.sharing import shared_weights
 from ..._math.sparse import sparse_weights
 from ..._math.subspace import Subspace
-from ..._selection.diagnostics import HeldOut
+from ..._selection.held_out import HeldOut, Report, report
 from ..._utils.runtime import single_threaded
 from .interactions import with_interactions
 from .projection import Projection, view_shares
@@ -35,7 +36,7 @@ class Finished(NamedTuple):
     projection: Projection
     correlations: np.ndarray  # on the training rows
     loadings: list[np.ndarray]
-    explained: list[np.ndarray]  # per view and component, in columns
+    report: Report
     sample: Rows  # complete and weighted, as B has seen it
     discounted: np.ndarray  # the rows on which the views disagree grossly
     held_out: HeldOut | None
@@ -53,12 +54,15 @@ def finish(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Finished:
     if covariance is not None:
         gaussian = FullGaussian.of(covariance, sums.n_rows)
     else:
-        subspace = passes.subspace(curves, weights, max(n_factors or 0, 2 * choice.n_components))
+        subspace = passes.subspace(
+            curves, weights, max(n_factors or 0, 2 * choice.sharing.n_solved)
+        )
         if spec.n_nonzero is None:
-            weights = subspace.best_weights(choice.n_components, choice.ridge)
+            weights = subspace.best_weights(choice.sharing, choice.ridge)
         gaussian = subspace.gaussian(weights, sums.n_rows)
-    weights = weights * ~data.summary.is_constant[:, None]
-    projection = _whitened(curves, list(data.table.widths), gaussian, weights, spec)
+    takes_part = choice.sharing.takes_part
+    weights = weights[:, : takes_part.shape[1]] * ~data.summary.is_constant[:, None]
+    projection = _whitened(curves, list(data.table.widths), gaussian, weights, takes_part, spec)
     held_out = None
     if spec.interactions:
         with single_threaded():
@@ -66,15 +70,15 @@ def finish(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Finished:
     is_as_given = passes.reweighting.curves is None and data.table.weights is None
     is_exact = training is data and is_as_given and not projection.interactions
     projection, correlations = _calibrated(projection, data, passes.sample, is_exact)
-    covariances = _covariances(projection, passes.sample)
+    held_out = held_out or choice.held_out
     return Finished(
         projection,
         correlations,
-        [_loadings(*each) for each in covariances],
-        [_explained(*each) for each in covariances],
+        _loadings(projection, passes.sample),
+        _report(projection, held_out, training.summary.paired),
         passes.sample,
         training.table.row_number(np.array(discounted, dtype=int)),
-        held_out or choice.held_out,
+        held_out,
     )
 
 
@@ -126,66 +130,62 @@ def _solve(
     curves: Curves, covariance: np.ndarray | None, choice: Choice, spec: FitSpec, passes: _Passes
 ) -> np.ndarray:
     """B, from the covariance if there is one, and else from the sample."""
-    widths = passes.data.table.widths
+    widths, sharing = passes.data.table.widths, choice.sharing
     if covariance is not None and len(covariance) <= len(passes.sample.cells):
         cca = LinearCCA.from_covariance(covariance, 1.0, widths)
     else:
         columns = curves.weighted(passes.sample).T
-        cca = LinearCCA.from_columns(columns, 1.0, widths, choice.n_components, passes.data.plan)
-    dense = cca.solve(choice.n_components, choice.ridge).weights
+        cca = LinearCCA.from_columns(columns, 1.0, widths, sharing.n_solved, passes.data.plan)
+    dense = cca.to_columns(shared_weights(cca, sharing, choice.ridge, sharing.start))
     if spec.n_nonzero is None:
         return dense
-    return sparse_weights(
-        curves.weighted(passes.sample), widths, spec.n_nonzero, dense, choice.ridge
-    )
+    columns = curves.weighted(passes.sample)
+    return sparse_weights(columns, widths, spec.n_nonzero, dense, sharing.takes_part, choice.ridge)
 
 
 def _whitened(
-    curves: Curves, widths: list[int], gaussian: Gaussian, weights: np.ndarray, spec: FitSpec
+    curves: Curves,
+    widths: list[int],
+    gaussian: Gaussian,
+    weights: np.ndarray,
+    takes_part: np.ndarray,
+    spec: FitSpec,
 ) -> Projection:
     maps = np.zeros((len(widths), *weights.shape))
     strengths = np.zeros((len(widths), weights.shape[1]))
     for view, span in enumerate(view_slices(widths)):
         gram = weights[span].T @ gaussian.part(span).times(weights[span])
-        held = components_held(gram, len(widths))
         if spec.n_nonzero is not None:  # whitening would mix the zeros away
             gram = np.diag(np.diag(gram))
-        maps[view, span], strengths[view] = whiten(weights[span], gram, held)
+        maps[view, span], strengths[view] = whiten(weights[span], gram, takes_part[view])
     products = np.einsum("acd,bcd->abd", maps, gaussian.times(maps))
-    shares = view_shares(products, (maps**2).sum(axis=1), strengths)
+    shares = view_shares(products, (maps**2).sum(axis=1), strengths, takes_part)
     return Projection.uncalibrated(curves, widths, gaussian, maps.sum(axis=0), *shares)
 
 
-def _covariances(projection: Projection, sample: Rows) -> list[tuple[np.ndarray, ...]]:
-    """Per view, that of its components with its columns and with each other; the columns' own."""
-    found: list[tuple[np.ndarray, ...]] = []
+def _loadings(projection: Projection, sample: Rows) -> list[np.ndarray]:
+    """Per view, the correlations of its components with its columns."""
+    found = []
     for view, span in enumerate(projection.spans):
         if projection.interactions:
             columns = unit_columns(projection.curves.adjusted(sample)[:, span], sample.shares)
             embedding = unit_columns(projection.embed_views([view], sample), sample.shares)
-            found.append(
-                (embedding.T @ columns, embedding.T @ embedding, np.ones(columns.shape[1]))
-            )
+            found.append(embedding.T @ columns)
         else:
             gaussian, weights = projection.gaussian.part(span), projection.weights[span]
             cross = gaussian.times(weights).T
-            found.append((cross, cross @ weights, gaussian.diagonal))
+            scale = np.sqrt(np.outer((cross * weights.T).sum(axis=1), gaussian.diagonal))
+            found.append(cross / np.where(scale > 0, scale, np.inf))
     return found
 
 
-def _loadings(cross: np.ndarray, gram: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.outer(gram.diagonal(), variances))
-    return cross / np.where(scale > 0, scale, np.inf)
-
-
-def _explained(cross: np.ndarray, gram: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The columns' variance that each component explains beyond the earlier ones."""
-    gains = np.zeros(len(gram))
-    for k, least in enumerate(1e-12 * gram.diagonal()):
-        if gram[k, k] > least:
-            gains[k], slopes = cross[k] @ cross[k] / gram[k, k], gram[k] / gram[k, k]
-            cross, gram = cross - np.outer(slopes, cross[k]), gram - np.outer(slopes, gram[k])
-    return gains
+def _report(projection: Projection, held_out: HeldOut | None, rows: Rows) -> Report:
+    n_views = len(projection.spans)
+    final = np.array(np.hsplit(projection.embed_views(range(n_views), rows), n_views)).mT
+    columns = projection.curves.adjusted(rows)
+    return report(
+        held_out, final, projection.takes_part, rows.with_cells(columns), projection.widths
+    )
 
 
 def _calibrated(
@@ -199,21 +199,21 @@ def _calibrated(
         sums = _exact_sums(projection)
     else:
         sums = data.table.reduce(partial(_pair_sums, projection), operator.add)
-    count, holds = sums[0].clip(min=1e-300), projection.holds
+    count, takes_part = sums[0].clip(min=1e-300), projection.takes_part
     mean, variance = sums[1] / count, sums[2] / count - (sums[1] / count) ** 2
     scale = np.sqrt(np.where(variance > 0, variance, 1.0))
     pairwise = (sums[3] / count - mean * mean.swapaxes(0, 1)) / (scale * scale.swapaxes(0, 1))
     correlations = mean_over_pairs(
-        np.where(holds[i] & holds[j], pairwise[i, j], np.nan)
-        for i, j in combinations(range(len(holds)), 2)
+        np.where(takes_part[i] & takes_part[j], pairwise[i, j], np.nan)
+        for i, j in combinations(range(len(takes_part)), 2)
         if data.summary.census.n_together[i, j] > 2
     ).clip(-1, 1)
 
     order = np.argsort(-correlations, kind="stable")
     if is_wide(data.summary.n_rows_used, data.table.n_columns):
         order = np.arange(len(order))  # only the regularised order means anything here
-    by_view = np.array([sign_of_largest(_loadings(*a)) for a in _covariances(projection, sample)])
-    signs = by_view[holds.argmax(axis=0), np.arange(len(order))]
+    by_view = np.array(list(map(sign_of_largest, _loadings(projection, sample))))
+    signs = by_view[takes_part.argmax(axis=0), np.arange(len(order))]
     mean, scale = mean.diagonal().T * signs, scale.diagonal().T
     parts = {
         "weights": projection.weights * signs,

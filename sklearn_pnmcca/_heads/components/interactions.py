@@ -16,18 +16,20 @@ from scipy.linalg import block_diag
 
 from ..._curves.network import Choice
 from ..._curves.spec import FitSpec
-from ..._data.checks import most_components
+from ..._data.checks import most_components, view_ranks
 from ..._data.covariates import Adjustment, CovariateBasis
 from ..._data.splits import Split
 from ..._data.training_set import TrainingSet
 from ..._io.rows import Rows
-from ..._math.cca import JITTER, LinearCCA, components_held, top_eigenvectors, whiten
+from ..._math.cca import JITTER, LinearCCA, top_eigenvectors, whiten
 from ..._math.kernel import Kernel
 from ..._math.linalg import principal_axes, unit_columns, view_slices
+from ..._math.sharing import Sharing, shared_weights
 from ..._selection.comparison import Verdict
 from ..._selection.criterion import judge
-from ..._selection.diagnostics import HeldOut
+from ..._selection.held_out import HeldOut
 from ..._selection.rank import N_BENT, Embedded, count_new
+from ..._selection.sharing import views_taking_part
 from .projection import Interaction, Projection, view_shares
 
 RIDGES = (30.0, 3.0, 0.3, 0.03)  # on the kernel features, in their total variance per row
@@ -41,6 +43,7 @@ class _Start(NamedTuple):
     """Weights on the features, and for each proposed component what it must stay clear of."""
 
     weights: np.ndarray  # (n_features, n_components)
+    takes_part: np.ndarray
     cleared: dict[int, np.ndarray]  # the features' covariance with white bends of the earlier ones
 
 
@@ -97,13 +100,21 @@ class _Problem:
             for (linear, axes, variances, unit), ridge in zip(self._parts, ridges, strict=True)
         ]
 
-    def linear(self, count: int) -> np.ndarray:
+    def linear(self, sharing: Sharing) -> np.ndarray:
+        """Return the components that the columns alone give."""
+        sizes, count = self.features.n_linear, sharing.n_components
+        weights = np.vstack([np.eye(span.stop - span.start, count) for span in self.spans])
         if not self.features.is_sparse:
-            return self._cca([np.inf] * len(self.spans), count, np.zeros((len(self.gram), 0)))
-        return np.vstack([np.eye(span.stop - span.start, count) for span in self.spans])
+            read = np.concatenate(
+                [a.start + np.arange(b) for a, b in zip(self.spans, sizes, strict=True)]
+            )
+            cca = LinearCCA(self.gram[np.ix_(read, read)], sizes, np.ones(len(read)))
+            weights[:] = 0
+            weights[read] = shared_weights(cca, sharing, self.features.ridge)[:, :count]
+        return self.white(weights, sharing.takes_part)
 
     def with_proposal(self, start: _Start) -> _Start:
-        """With one more component."""
+        """With one more component, in which any view may take part."""
         values, roots = self.features.values[self.train], self.features.roots[self.train, None]
         cleared = np.zeros((len(self.gram), 0))
         if count := start.weights.shape[1]:
@@ -116,20 +127,20 @@ class _Problem:
             )
             white = principal_axes(unit_columns(terms, roots[:, 0] ** 2))[0]
             cleared = values.T @ white / np.sqrt(self.weight)
-        proposal = self._cca([PROPOSING_RIDGE] * len(self.spans), 1, cleared)
-        return _Start(self.white(np.c_[start.weights, proposal]), start.cleared | {count: cleared})
+        takes_part = np.c_[start.takes_part, np.ones(len(self.spans), dtype=bool)]
+        weights = self.white(np.c_[start.weights, self._kernel_cca(cleared)], takes_part)
+        return _Start(weights, takes_part, start.cleared | {count: cleared})
 
-    def _cca(self, ridges: Sequence[float], count: int, cleared: np.ndarray) -> np.ndarray:
-        whiteners, gram = self.whiteners(ridges), self.gram - cleared @ cleared.T
+    def _kernel_cca(self, cleared: np.ndarray) -> np.ndarray:
+        whiteners = self.whiteners([PROPOSING_RIDGE] * len(self.spans))
+        gram = self.gram - cleared @ cleared.T
         places = view_slices([each.shape[1] for each in whiteners])
         cross = np.zeros((places[-1].stop,) * 2)
         for first, second in combinations(range(len(places)), 2):
             block = gram[self.spans[second], self.spans[first]] @ whiteners[first]
             cross[places[second], places[first]] = whiteners[second].T @ block
-        vectors = top_eigenvectors(cross + cross.T, count)[1]
-        return self.white(
-            np.vstack([a @ vectors[b] for a, b in zip(whiteners, places, strict=True)])
-        )
+        vectors = top_eigenvectors(cross + cross.T, 1)[1]
+        return np.vstack([a @ vectors[b] for a, b in zip(whiteners, places, strict=True)])
 
     def regressed(self, start: _Start, whiteners: Sequence[np.ndarray]) -> np.ndarray:
         """Each view's regression of the sum of the others' embeddings."""
@@ -150,17 +161,21 @@ class _Problem:
     def refined(self, start: _Start, ridges: Sequence[float], n_steps: int) -> _Start:
         whiteners = self.whiteners(ridges)
         for _ in range(n_steps):
-            start = start._replace(weights=self.white(self.regressed(start, whiteners)))
+            weights = self.white(self.regressed(start, whiteners), start.takes_part)
+            start = start._replace(weights=weights)
         return start
 
-    def white(self, weights: np.ndarray) -> np.ndarray:
-        parts = []
-        for span in self.spans:
-            gram = weights[span].T @ self.gram[span, span] @ weights[span]
-            held = components_held(gram, len(self.spans))
-            gram = np.diag(np.diag(gram)) if self.features.is_sparse else gram
-            parts.append(whiten(weights[span], gram, held)[0])
-        return np.vstack(parts)
+    def grams(self, weights: np.ndarray) -> np.ndarray:
+        """Return the covariance of each view's embedding."""
+        return np.array([weights[a].T @ self.gram[a, a] @ weights[a] for a in self.spans])
+
+    def white(self, weights: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
+        grams = self.grams(weights) * (np.eye(weights.shape[1]) if self.features.is_sparse else 1)
+        views = zip(self.spans, grams, takes_part, strict=True)
+        return np.vstack([whiten(weights[span], gram, own)[0] for span, gram, own in views])
+
+    def masked(self, start: _Start, takes_part: np.ndarray) -> _Start:
+        return start._replace(weights=self.white(start.weights, takes_part), takes_part=takes_part)
 
 
 class _Folds:
@@ -177,12 +192,35 @@ class _Folds:
         folds = zip(self.held_out, weights, strict=True)
         return [np.array([(rows[:, s] @ own[s]).T for s in self.spans]) for rows, own in folds]
 
-    def judge(self, weights: Sequence[np.ndarray]) -> Verdict:
-        return judge(self.embed(weights), np.concatenate(self.weights), np.concatenate(self.units))
+    def judge(self, weights: Sequence[np.ndarray], takes_part: np.ndarray) -> Verdict:
+        rows = np.concatenate(self.weights), np.concatenate(self.units)
+        return judge(self.embed(weights), takes_part, *rows)
 
-    def count(self, weights: Sequence[np.ndarray], known: int) -> int:
-        folds = list(map(Embedded, self.embed(weights), self.weights, self.units))
-        return count_new(folds, known).n_components
+    def has_one_more(self, starts: Sequence[_Start]) -> bool:
+        """Say whether the last component is real and new."""
+        folds, known = (
+            self._embedded([each.weights for each in starts]),
+            len(starts[0].weights.T) - 1,
+        )
+        return count_new([lambda: folds], known).n_components > known
+
+    def views_that_follow(self, starts: Sequence[_Start]) -> np.ndarray:
+        """Return the mask of the views that predict the others, with the help of their kernels."""
+        if len(self.spans) == 2:
+            return starts[0].takes_part
+        folds, ridges = (
+            list(zip(self.problems, starts, strict=True)),
+            [PROPOSING_RIDGE] * len(self.spans),
+        )
+        weights = [problem.regressed(start, problem.whiteners(ridges)) for problem, start in folds]
+        grams, links = (
+            list(map(_Problem.grams, self.problems, weights)),
+            np.ones((len(ridges),) * 2),
+        )
+        return views_taking_part(self._embedded(weights), grams, links)
+
+    def _embedded(self, weights: Sequence[np.ndarray]) -> list[Embedded]:
+        return list(map(Embedded, self.embed(weights), self.weights, self.units))
 
     def views_that_gain(self, starts: Sequence[_Start], ridge: float) -> np.ndarray:
         """Those whose kernel clearly helps to predict the other views."""
@@ -191,7 +229,12 @@ class _Folds:
         for ridges in [np.inf] * len(self.spans), [ridge] * len(self.spans):
             folds = zip(self.problems, starts, strict=True)
             predicted = self.embed([a.regressed(start, a.whiteners(ridges)) for a, start in folds])
-            errors.append(np.abs(np.concatenate(predicted, axis=2) - targets).sum(axis=1))
+            errors.append(
+                (
+                    np.abs(np.concatenate(predicted, axis=2) - targets)
+                    * starts[0].takes_part[..., None]
+                ).sum(axis=1)
+            )
         is_judged = ~np.isnan(errors[0])
         rows = np.concatenate(self.weights), np.concatenate(self.units)
         without, with_kernel = (Verdict.of(np.where(is_judged, a, np.nan).T, *rows) for a in errors)
@@ -200,14 +243,16 @@ class _Folds:
 
 class _Recipe(NamedTuple):
     n_linear: int  # the real linear components, which are refined
-    n_proposed: int
-    n_components: int  # any others stay linear
+    refined: np.ndarray  # the mask of those, and then of the proposed components
+    takes_part: np.ndarray  # that of all; any further ones stay linear
     ridges: Sequence[float] = ()
     n_steps: int = 0
 
     def completed(self, problem: _Problem, linear: np.ndarray, start: _Start) -> np.ndarray:
+        start = start._replace(takes_part=self.refined)
         refined = problem.refined(start, self.ridges, self.n_steps).weights
-        return problem.white(np.c_[refined, linear[:, self.n_linear :]][:, : self.n_components])
+        weights = np.c_[refined, linear[:, self.n_linear :]][:, : self.takes_part.shape[1]]
+        return problem.white(weights, self.takes_part)
 
 
 def with_interactions(
@@ -216,7 +261,7 @@ def with_interactions(
     """The projection with whatever terms gain; and if any do, its embeddings of held-out rows."""
     rows, splitter = data.summary.paired, data.splitter
     splitter = replace(splitter, cv=None) if splitter.holds_nothing_out else splitter
-    if not (splits := splitter.folds(rows, choice.n_components + 2)):
+    if not (splits := splitter.folds(rows, choice.sharing.n_components + 2)):
         return projection, None
     training, seen, _ = choice.reweighting.prepare(rows)
     views = _views(projection, training, spec, data)
@@ -224,52 +269,64 @@ def with_interactions(
     n_linear, is_sparse = [view.axes.shape[1] for view in views], spec.n_nonzero is not None
     spans = view_slices([view.axes.shape[1] + view.kernel.whitener.shape[1] for view in views])
     # Without a linear component, the search has chosen its ridge on noise.
-    ridge = 0.0 if is_sparse else choice.ridge if choice.n_real else sum(n_linear) / len(roots)
+    ridge = (
+        0.0 if is_sparse else choice.ridge if choice.sharing.n_real else sum(n_linear) / len(roots)
+    )
     features = _Features(values * roots[:, None], roots, n_linear, spans, ridge, is_sparse)
     values = _features_of(views, projection, seen) if data.summary.has_gaps else values
     folds = _Folds(features, values, seen, splits)
-    most = spec.n_components or min(most_components(data.table, data.summary), N_BENT)
-    if (found := _choose(folds, choice, most)) is None:
+    most = spec.n_components or min(
+        most_components(view_ranks(data.table, data.summary), data.summary), N_BENT
+    )
+    if (found := _choose(folds, choice.sharing, most)) is None:
         return projection, None
     recipe, embeddings = found
     whole = _Problem(features, np.arange(len(roots)))
-    linear = whole.linear(choice.n_components)
-    start = _Start(linear[:, : recipe.n_linear], {})
-    for _ in range(recipe.n_proposed):
-        start = whole.with_proposal(start)
-    weights = recipe.completed(whole, linear, start)
-    held_out = HeldOut(np.concatenate(embeddings, axis=2), np.concatenate(folds.weights))
-    return _assembled(projection, views, whole, weights, training), held_out
+    linear = whole.linear(choice.sharing)
+    start = _Start(
+        linear[:, : recipe.n_linear], choice.sharing.takes_part[:, : recipe.n_linear], {}
+    )
+    for own in recipe.refined.T[recipe.n_linear :]:
+        start = whole.masked(whole.with_proposal(start), np.c_[start.takes_part, own])
+    weights, takes_part = recipe.completed(whole, linear, start), recipe.takes_part
+    tests, n_real = [test for _, test in splits], recipe.refined.shape[1]
+    held_out = HeldOut(embeddings, tests, rows.relative_weights, takes_part, n_real)
+    return _assembled(projection, views, whole, weights, takes_part, training), held_out
 
 
-def _choose(folds: _Folds, choice: Choice, most: int) -> tuple[_Recipe, list[np.ndarray]] | None:
-    """None unless it clearly beats the linear components, or has more of them."""
+def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[np.ndarray]] | None:
+    """None unless it clearly beats the linear components, or has more of them or of their views."""
     problems, n_views = folds.problems, len(folds.spans)
-    linear = [problem.linear(choice.n_components) for problem in problems]
-    n_real = count = choice.n_real
-    starts = [_Start(each[:, :n_real], {}) for each in linear]
-    while count < most:
-        proposed = list(map(_Problem.with_proposal, problems, starts))
-        if folds.count([each.weights for each in proposed], count) == count:
+    linear = [problem.linear(sharing) for problem in problems]
+    real, further = np.hsplit(sharing.takes_part, [sharing.n_real])
+    starts = [_Start(each[:, : real.shape[1]], real, {}) for each in linear]
+    while starts[0].takes_part.shape[1] < most:
+        if not folds.has_one_more(proposed := list(map(_Problem.with_proposal, problems, starts))):
             break
-        starts, count = proposed, count + 1
-    if not count:
+        mask = np.c_[starts[0].takes_part, folds.views_that_follow(proposed)[:, -1]]
+        starts = [problem.masked(a, mask) for problem, a in zip(problems, proposed, strict=True)]
+    if not starts[0].takes_part.size:
         return None
 
     def fitted(recipe: _Recipe) -> list[np.ndarray]:
         return list(map(recipe.completed, problems, linear, starts))
 
-    base = _Recipe(n_real, count - n_real, max(count, choice.n_components))
+    # A view may follow a linear component through a U alone.
+    refined = starts[0].takes_part | folds.views_that_follow(starts)
+    takes_part = np.c_[refined, further][:, : max(refined.shape[1], sharing.n_components)]
+    base = _Recipe(real.shape[1], refined, takes_part)
     recipes = [base._replace(ridges=[a] * n_views, n_steps=b) for a, b in product(RIDGES, STEPS)]
-    best = min(recipes, key=lambda recipe: folds.judge(fitted(recipe)).loss)
-    refined = [
-        a.refined(b, best.ridges, best.n_steps) for a, b in zip(problems, starts, strict=True)
+    best = min(recipes, key=lambda recipe: folds.judge(fitted(recipe), takes_part).loss)
+    trained = [
+        problem.refined(start._replace(takes_part=refined), best.ridges, best.n_steps)
+        for problem, start in zip(problems, starts, strict=True)
     ]
-    gains = folds.views_that_gain(refined, best.ridges[0])
+    gains = folds.views_that_gain(trained, best.ridges[0])
     best = best._replace(ridges=np.where(gains, best.ridges, np.inf).tolist())
     weights = fitted(best)
-    has_more = count > choice.n_components
-    if gains.any() and (has_more or folds.judge(weights).beats(folds.judge(linear), MARGIN)):
+    has_more = takes_part.sum() > sharing.takes_part.sum()
+    before = folds.judge(linear, sharing.takes_part)
+    if gains.any() and (has_more or folds.judge(weights, takes_part).beats(before, MARGIN)):
         return best, folds.embed(weights)
     return None
 
@@ -310,7 +367,12 @@ def _features_of(views: Sequence[_View], projection: Projection, rows: Rows) -> 
 
 
 def _assembled(
-    projection: Projection, views: Sequence[_View], whole: _Problem, weights: np.ndarray, rows: Rows
+    projection: Projection,
+    views: Sequence[_View],
+    whole: _Problem,
+    weights: np.ndarray,
+    takes_part: np.ndarray,
+    rows: Rows,
 ) -> Projection:
     columns, linear, terms = projection.curves.adjusted(rows), [], []
     rows = rows if rows.basis else rows._replace(basis=CovariateBasis.constant(len(columns)))
@@ -327,8 +389,10 @@ def _assembled(
         own[place] = weights[place]
     products = np.einsum("acd,bcd->abd", maps, whole.gram @ maps)
     # How far a view follows the others takes the place of its part in the eigenvector.
-    strengths = maps.any(axis=1) * (products.sum(axis=1) - products.diagonal().T).clip(min=1e-3)
-    shares = view_shares(products, np.array([(each**2).sum(axis=0) for each in linear]), strengths)
+    strengths = (products.sum(axis=1) - products.diagonal().T).clip(min=1e-3)
+    shares = view_shares(
+        products, np.array([(each**2).sum(axis=0) for each in linear]), strengths, takes_part
+    )
     return Projection.uncalibrated(
         projection.curves, projection.widths, projection.gaussian, np.vstack(linear), *shares, terms
     )

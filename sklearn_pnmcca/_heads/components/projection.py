@@ -81,7 +81,8 @@ class Projection:
         return view_slices(self.widths)
 
     @property
-    def holds(self) -> np.ndarray:
+    def takes_part(self) -> np.ndarray:
+        """(n_views, n_components): the mask, which is saved as the zeros of the shares."""
         return self.view_share > 0
 
     @property
@@ -197,7 +198,7 @@ class Projection:
 
 
 def view_shares(
-    products: np.ndarray, sizes: np.ndarray, strengths: np.ndarray
+    products: np.ndarray, sizes: np.ndarray, strengths: np.ndarray, takes_part: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each view's share of each component, and the variance of its error.
 
@@ -205,14 +206,16 @@ def view_shares(
     embeddings, and `sizes` the sums of squares of their weights. A view that has little part in a
     component, as `strengths` says, gets little say in it.
     """
-    holds, squares = strengths > 0, products.diagonal().T
+    squares = products.diagonal().T
     apart = (squares[:, None] + squares - 2 * products).clip(min=0)
-    noise = (apart * holds * holds[:, None]).sum(axis=(0, 1)) / (2 * holds.sum(axis=0) ** 2)
+    noise = (apart * takes_part * takes_part[:, None]).sum(axis=(0, 1)) / (
+        2 * takes_part.sum(axis=0) ** 2
+    )
     # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
     noise = noise + CURVE_ERROR**2 * sizes.clip(min=1e-6)
     # They can also leave a view far worse than two others that agree.
-    is_partner = holds & ~np.eye(len(holds), dtype=bool)[..., None]
+    is_partner = takes_part & ~np.eye(len(takes_part), dtype=bool)[..., None]
     nearest = (apart + CURVE_ERROR**2).min(axis=1, where=is_partner, initial=4.0)
-    lag = (nearest / nearest.min(axis=0, where=holds, initial=4.0) / FAR_WORSE).clip(min=1)
-    shares = strengths / noise / lag
+    lag = (nearest / nearest.min(axis=0, where=takes_part, initial=4.0) / FAR_WORSE).clip(min=1)
+    shares = takes_part * strengths.clip(min=1e-12) / noise / lag
     return shares / shares.sum(axis=0), noise

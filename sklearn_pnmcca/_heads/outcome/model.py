@@ -68,6 +68,10 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
             logs = partial(self.by_view.logs, self.fitted, [*self.view_designs, self.design])
         return _or_else(np.log(self.outcome.mean + 1e-300), logs, block)
 
+    @property
+    def takes_part(self) -> np.ndarray:
+        return np.ones((2, len(self.projection.ridge.intercept)), dtype=bool)
+
     def load_apart(self, X: Any, y: Any) -> Rows:
         if y is None:
             raise ValueError("The components are compared with the outcome, so y is needed too.")

@@ -1,0 +1,96 @@
+"""Counting the components and their views: on the prior's curves, and then on the chosen ones."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from ..._data.checks import most_components, view_ranks
+from ..._data.splits import Split
+from ..._data.summary import views_present
+from ..._data.training_set import TrainingSet
+from ..._math.sharing import Sharing
+from ..._selection.sharing import Found, SharingTest
+from ..prior import SIZE
+from ..spec import FitSpec
+from .cross_validation import Candidate, Folds
+
+
+@dataclass
+class Counter:
+    n_components: int | None  # as the user has asked for
+    ranks: list[int]  # of the views
+    most: int  # components to test
+    ridges: np.ndarray  # per view. No setting changes them, so that a search compares alike.
+    other_folds: list[list[Split]]
+    found: Found  # at the latest look
+
+    @classmethod
+    def of(cls, spec: FitSpec, data: TrainingSet) -> Self | None:
+        if not spec.needs_a_count:
+            return None
+        summary, ranks, wanted = (
+            data.summary,
+            view_ranks(data.table, data.summary),
+            spec.n_components,
+        )
+        most = most_components(ranks, summary)
+        if wanted:  # factors of about one strength mix, so more are looked for than are wanted
+            most = min(most, wanted + (spec.n_views > 2) * (wanted + spec.n_views))
+        rows = summary.paired
+        shares = views_present(rows.cells, data.table.widths).mean(axis=0).clip(min=1e-6)
+        ridges = spec.n_views * np.array(data.table.widths) / (shares * summary.n_independent)
+        splitter = (
+            replace(data.splitter, cv=None) if data.splitter.holds_nothing_out else data.splitter
+        )
+        others, everywhere = (
+            splitter.other_folds(rows, (wanted or 1) + 2),
+            np.ones((len(ranks), wanted or 1), bool),
+        )
+        return cls(wanted, ranks, most, ridges, others, Found(everywhere[:, :0], everywhere, False))
+
+    def sharing(self, n_more: int = 0) -> Sharing:
+        """Return the components that have been found, or as many as the user has asked for."""
+        count = self.n_components or max(self.found.mask.shape[1] + n_more, 1)
+        return Sharing.of(self.found.mask, self.found.further, self.ranks, count)
+
+    def first_look(self, folds: Folds) -> None:
+        grid = folds.problem.grid
+        self._test(folds, [grid.prior(min(SIZE, grid.most_units), "normal")], self.ridges)
+
+    def is_settled(self, sharing: Sharing) -> bool:
+        """Say whether better curves could add nothing: all the wanted ones are shared by all."""
+        return sharing.n_real >= (self.n_components or self.most) and bool(sharing.takes_part.all())
+
+    def second_look(self, folds: Folds, fitted: Candidate) -> bool:
+        """Say whether curves that were trained for one more component might show it."""
+        is_rigid, ridge = fitted.settings.smoothing == np.inf, fitted.settings.shrinkage
+        # The shrinkage was chosen without the views that take no part.
+        ridges = np.where(fitted.takes_part.any(axis=1), ridge, self.ridges.clip(min=ridge))
+        self._test(folds, fitted.log_heights[: 1 if is_rigid else None], ridges)
+        return self.found.may_hide_one and not self.n_components
+
+    def _test(self, folds: Folds, log_heights: list[np.ndarray], ridges: np.ndarray) -> None:
+        """Have the folds fit what is found.
+
+        A single set of curves has seen no other view, and so serves any folds.
+        """
+        problem, rows = folds.problem, folds.rows.seen
+        columns = cache(lambda number: problem.curves(log_heights[number]).at(rows.cells))
+        test = SharingTest(
+            rows,
+            problem.widths,
+            problem.plan,
+            tuple(ridges),
+            problem.sharing.real,
+            folds.starts,
+            self.most,
+            self.n_components or 1,
+        )
+        is_rigid = len(log_heights) < len(folds.splits)
+        self.found = test.run(
+            [folds.splits, *self.other_folds * is_rigid],
+            lambda fold: columns(fold % len(log_heights)),
+        )
+        folds.ask_for(self.sharing(), self.found.starts)

@@ -1,0 +1,207 @@
+"""Components that each belong to one set of views, for given curves and a given mask.
+
+They maximise the sum of the correlations over the pairs of views that take part, and those that one
+view holds are uncorrelated in it. If every view takes part in all, that is left to `LinearCCA`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from .cca import LinearCCA, Ridges, top_eigenvectors, whiten
+from .linalg import distinct_rows, range_of
+
+MAX_STEPS = 100
+TOLERANCE = 1e-3  # the share of the views' disagreement that one more step must remove
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Which views take part in each component.
+
+    The real components come first. If there are more of them than are wanted, the others are
+    solved for too, so that they do not mix into the wanted ones.
+    """
+
+    mask: np.ndarray  # (n_views, max(n_real, n_components))
+    n_real: int  # the components that held-out rows confirm
+    n_components: int
+    start: np.ndarray | None = None  # for a fit of all rows, as `shared_weights` takes it
+
+    @classmethod
+    def of(cls, real: np.ndarray, further: np.ndarray, ranks: Sequence[int], count: int) -> Self:
+        """Extend the mask of the `real` components by that of some `further` ones, up to `count`.
+
+        A view is left out of those once its rank is used up, and others then stand in for it.
+        """
+        mask = real
+        for views in further.T[: max(count - real.shape[1], 0)]:
+            has_room = mask.sum(axis=1) < ranks
+            mask = np.c_[mask, has_room & (views | ((has_room & views).sum() < 2))]
+        return cls(mask, real.shape[1], count)
+
+    @classmethod
+    def given(cls, mask: np.ndarray) -> Self:
+        """Take all its components as real, with no test."""
+        return cls(mask, mask.shape[1], mask.shape[1])
+
+    @property
+    def takes_part(self) -> np.ndarray:
+        """(n_views, n_components)"""
+        return self.mask[:, : self.n_components]
+
+    @property
+    def real(self) -> np.ndarray:
+        return self.mask[:, : self.n_real]
+
+    @property
+    def n_solved(self) -> int:
+        return self.n_components if self.takes_part.all() else self.mask.shape[1]
+
+    @cached_property
+    def largest_sets(self) -> list[tuple[tuple[int, ...], int]]:
+        """Each set of views that lies within no other, and the components shared within it."""
+        sets = np.unique(self.takes_part.T, axis=0)
+        is_largest = (sets[:, None] <= sets).all(axis=2).sum(axis=1) == 1
+        return [
+            (tuple(np.flatnonzero(views).tolist()), int((self.takes_part[views].sum(0) > 1).sum()))
+            for views in sets[is_largest]
+        ]
+
+
+def shared_weights(
+    cca: LinearCCA, sharing: Sharing, ridge: Ridges, start: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the weights on the axes, (n_axes, n_solved); they are 0 where a view takes no part.
+
+    A `start`, of weights on the standardised columns, only saves time.
+    """
+    if sharing.takes_part.all():
+        return cca.solve(sharing.n_components, ridge).on_axes
+    problem = MaskedCCA(cca, ridge)
+    vectors = problem.solve(sharing.real, start)
+    for views, run in groupby(sharing.mask.T[sharing.n_real :].tolist()):
+        vectors = problem.extended(vectors, len(list(run)), np.outer(views, views))
+    return cca.unwhitened(problem.whiteners, vectors)
+
+
+def whitened_by_view(cca: LinearCCA, on_axes: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
+    """Return the leading weights, changed so that each view's embedding is white."""
+    views = zip(cca.spans, takes_part, strict=True)
+    parts = ((on_axes[span, : len(held)], cca.covariance[span, span], held) for span, held in views)
+    return np.vstack([whiten(own, own.T @ within @ own, held)[0] for own, within, held in parts])
+
+
+class MaskedCCA:
+    """Its vectors are weights on the whitened axes, with one unit column per component."""
+
+    def __init__(self, cca: LinearCCA, ridge: Ridges) -> None:
+        self.cca, self.spans, self.whiteners = cca, cca.spans, cca.whiteners(ridge)
+
+    @cached_property
+    def agreement(self) -> np.ndarray:
+        return self.cca.agreement(self.whiteners)
+
+    def agreement_of(self, links: np.ndarray) -> np.ndarray:
+        return self.agreement * links.repeat(self.cca.sizes, 0).repeat(self.cca.sizes, 1)
+
+    def solve(self, mask: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """Regress each view in turn on the others that take part (block coordinate ascent)."""
+        vectors, pulls = np.zeros((self.spans[-1].stop, mask.shape[1])), np.zeros(mask.shape)
+        if not mask.size:
+            return vectors
+        weights = self._first_guess(mask) if start is None else self.cca.to_axes(start, True)
+        weights = weights[:, : mask.shape[1]] * mask.repeat(self.cca.sizes, axis=0)
+        most, left = mask.sum(axis=0) @ (mask.sum(axis=0) - 1), np.inf
+        for step in range(MAX_STEPS):
+            for view, (span, held) in enumerate(zip(self.spans, mask, strict=True)):
+                if held.any():
+                    weights[span] = 0
+                    pull = self.whiteners[view] @ (self.cca.covariance[span] @ weights[:, held])
+                    vectors[span, held] = own = nearest_orthonormal(pull)
+                    weights[span, held] = self.whiteners[view].T @ own
+                    pulls[view, held] = (own * pull).sum(axis=0)
+            before, left = left, most - pulls.sum() if step else np.inf  # the start has any scale
+            if left * (1 + TOLERANCE) > before:
+                break
+        return self._by_strength(vectors, weights, mask)
+
+    def extended(self, vectors: np.ndarray, count: int, links: np.ndarray) -> np.ndarray:
+        """Append the best components that are uncorrelated with what each view holds.
+
+        Only the pairs of views that `links` marks count.
+        """
+        matrix = self.agreement_of(links)
+        for span in self.spans if vectors.size else ():
+            held = nearest_orthonormal(vectors[span])
+            matrix[span] -= held @ (held.T @ matrix[span])
+            matrix[:, span] -= matrix[:, span] @ held @ held.T
+        used, further = np.repeat(links.any(axis=1), self.cca.sizes), np.zeros((len(matrix), count))
+        found = top_eigenvectors(matrix[np.ix_(used, used)], count)[1]
+        further[used, : found.shape[1]] = found
+        return np.hstack([vectors, further])
+
+    def _first_guess(self, mask: np.ndarray) -> np.ndarray:
+        """The leading eigenvectors, rotated apart, each given to the set of views that it suits."""
+        vectors = self.extended(np.zeros((len(self.agreement), 0)), mask.shape[1], mask @ mask.T)
+        pulls = vectors * np.sqrt(1 + (vectors * (self.agreement @ vectors)).sum(axis=0).clip(0))
+        vectors = vectors @ joint_diagonaliser(
+            np.array([pulls[a].T @ pulls[a] for a in self.spans])
+        )
+        sizes = np.array([np.linalg.norm(vectors[span], axis=0) for span in self.spans])
+        order = linear_sum_assignment((mask / np.sqrt(mask.sum(axis=0))).T @ sizes, maximize=True)
+        return self.cca.unwhitened(self.whiteners, vectors[:, order[1]])
+
+    def _by_strength(
+        self, vectors: np.ndarray, weights: np.ndarray, mask: np.ndarray
+    ) -> np.ndarray:
+        """Rotate the components of each set of views to their principal axes.
+
+        Each view's part is then scaled by how far it follows the others, as in an eigenvector.
+        """
+        covariance, kinds = self.cca.covariance, distinct_rows(mask.T)[1]
+        pulls = covariance @ weights
+        for span in self.spans:
+            pulls[span] -= covariance[span, span] @ weights[span]
+        for own in kinds == np.unique(kinds)[:, None]:
+            axes = top_eigenvectors(weights[:, own].T @ pulls[:, own], own.sum())[1]
+            for each in vectors, weights, pulls:
+                each[:, own] = each[:, own] @ axes
+        sizes = np.array([(weights[span] * pulls[span]).sum(axis=0) for span in self.spans])
+        sizes = sizes.clip(min=1e-6) * mask
+        return vectors * (sizes / np.linalg.norm(sizes, axis=0)).repeat(self.cca.sizes, axis=0)
+
+
+def nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
+    """Return the polar factor, which leaves out any direction in which the columns vanish."""
+    squares, axes = range_of(columns.T @ columns)
+    return columns @ (axes / np.sqrt(squares) @ axes.T)
+
+
+def joint_diagonaliser(matrices: np.ndarray) -> np.ndarray:
+    """Return the rotation that puts the most of some symmetric matrices on their diagonals.
+
+    It takes Jacobi's rotations (Cardoso and Souloumiac), for many disjoint pairs of axes at once.
+    """
+    size = matrices.shape[1]
+    rotation, seats = np.eye(size), np.arange(size + size % 2)
+    for _ in range(MAX_STEPS):
+        before = (matrices.diagonal(axis1=1, axis2=2) ** 2).sum()
+        for _ in seats[1:]:  # a round-robin tournament, in which every pair meets once
+            seats[1:] = np.roll(seats[1:], 1)
+            pairs = np.array([seats, seats[::-1]])[:, : len(seats) // 2]
+            i, j = pairs[:, (pairs < size).all(axis=0)]
+            on, off = matrices[:, i, i] - matrices[:, j, j], 2 * matrices[:, i, j]
+            angles = np.arctan2(2 * (on * off).sum(axis=0), (on**2 - off**2).sum(axis=0)) / 4
+            turn = np.eye(size)
+            turn[i, i] = turn[j, j] = np.cos(angles)
+            turn[j, i], turn[i, j] = np.sin(angles), -np.sin(angles)
+            matrices, rotation = turn.T @ matrices @ turn, rotation @ turn
+        if (matrices.diagonal(axis1=1, axis2=2) ** 2).sum() <= before * (1 + TOLERANCE / size):
+            break
+    return rotation

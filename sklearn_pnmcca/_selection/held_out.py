@@ -1,0 +1,141 @@
+"""What each fold's components show on its held-out rows, as statements about the final ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import orthogonal_procrustes
+
+from .._data.marginals import HANDFUL
+from .._io.rows import Rows
+from .._math.cca import whiten
+from .._math.linalg import centred, cross_correlations, mid_ranks, view_slices
+from .rank import CLEAR_EVIDENCE, EMBEDDING_LIMIT, agreement, standardised_views
+
+
+class Report(NamedTuple):
+    """Both are (n_views, n_components)."""
+
+    explained: np.ndarray  # the share of the view's variance; 0 where it takes no part
+    correlations: np.ndarray  # with the other views that take part; NaN where it takes none
+
+
+@dataclass
+class HeldOut:
+    folds: Sequence[np.ndarray]  # each (n_views, n_components, n_held_out), NaN in an absent view
+    tests: Sequence[np.ndarray]  # where each fold's held-out rows stand among all
+    weights: np.ndarray  # the user's, of all those rows
+    takes_part: np.ndarray
+    n_real: int = 0  # the components that a count has confirmed
+
+    def correlations(self) -> np.ndarray:
+        """Return each component's mean over pairs of views, of the values or else of their ranks.
+
+        One wild row can hide a linear correlation, and ranks hide a rare group.
+        """
+        weights = self.weights[np.concatenate(self.tests)]
+        components = np.concatenate(self.folds, axis=2).transpose(1, 2, 0)
+        found = []
+        for values, views in zip(components, self.takes_part.T, strict=True):
+            values = values[:, views]
+            ranks = np.where(np.isnan(values), np.nan, mid_ranks(values))
+            found.append(max(_mean_correlation(each, weights) for each in (values, ranks)))
+        return np.array(found)
+
+    def turned_onto(self, final: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
+        """Return the held-out embeddings, rotated onto the final components with the same views."""
+        folds = []
+        for scores, test in zip(self.folds, self.tests, strict=True):
+            folds.append(np.zeros(scores.shape))
+            for views in np.unique(takes_part.T, axis=0):
+                given, wanted = ((views == a.T).all(axis=1) for a in (self.takes_part, takes_part))
+                pair = scores[:, given], final[:, wanted][..., test]
+                rotation = orthogonal_procrustes(
+                    *(np.nan_to_num(np.concatenate(a, axis=1)).T for a in pair)
+                )[0]
+                folds[-1][:, wanted] = rotation.T @ scores[:, given]
+        return np.concatenate(folds, axis=2)
+
+
+def report(
+    held_out: HeldOut | None,
+    final: np.ndarray,
+    takes_part: np.ndarray,
+    rows: Rows,
+    widths: Sequence[int],
+) -> Report:
+    """`final` are the fitted embeddings of the `rows`, whose cells are the undistorted columns.
+
+    A component that is not real explains nothing. If no rows were held out, the training rows stand
+    in for the variance, but for no correlation.
+    """
+    scores, n_folds, n_real = final, 1, 0
+    if held_out is not None:
+        scores, n_folds = held_out.turned_onto(final, takes_part), len(held_out.folds)
+        rows, n_real = rows.take(np.concatenate(held_out.tests)), held_out.n_real
+    scores = np.where(takes_part[..., None], scores.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT), np.nan)
+    weights, units = rows.relative_weights, rows.unit_numbers
+    explained, correlations = np.zeros(takes_part.shape), np.full(takes_part.shape, np.nan)
+    for view, span in enumerate(view_slices(widths)):
+        if (own := takes_part[view]).any():
+            others = np.delete(scores, view, axis=0)[:, own]
+            found = _explained(rows.cells[:, span], scores[view, own].T, others, weights)
+            explained[view, own], correlations[view, own] = found
+    values = (standardised_views(each, weights) for each in scores.swapaxes(0, 1))
+    evidence = np.array([agreement(each, weights, units, n_folds).evidence for each in values])
+    explained *= (evidence > CLEAR_EVIDENCE) | (np.argsort(np.argsort(-evidence)) < n_real)
+    explained /= explained.sum(axis=1, keepdims=True).clip(min=1)
+    return Report(explained, correlations if held_out else np.full(takes_part.shape, np.nan))
+
+
+def _explained(
+    columns: np.ndarray, own: np.ndarray, others: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the share of one view's variance per component, and its correlation with the others.
+
+    The shared factor is seen through the view's own embedding and through the other views' mean.
+    The product of a column's correlations with both is its squared correlation with the factor if
+    the two are equally reliable, and is corrected by their ratio if not.
+    """
+    n_others = (~np.isnan(others)).sum(axis=0)
+    theirs = (np.nansum(others, axis=0) / np.where(n_others, n_others, np.nan)).T
+    correlations = cross_correlations(own, theirs, weights).diagonal()
+    columns = columns[:, np.abs(centred(columns)).max(axis=0) > 1e-9]
+    first, second = (
+        cross_correlations(columns, _white(a, weights), weights) for a in (own, theirs)
+    )
+    components = zip(
+        np.concatenate([own.T[None], others]).transpose(1, 2, 0), correlations, strict=True
+    )
+    ratios = [_reliability(views, r, weights) / r if r > 0 else 0 for views, r in components]
+    shares = (first * second).sum(axis=0) * ratios / max(columns.shape[1], 1)
+    return shares.clip(min=0), correlations
+
+
+def _mean_correlation(views: np.ndarray, weights: np.ndarray) -> float:
+    """Over the pairs of columns, each by the weight of the rows that have both."""
+    present = ~np.isnan(views)
+    together = np.triu(present.T * weights @ present, 1)
+    return float(
+        (cross_correlations(views, views, weights) * together).sum() / (together.sum() or 1)
+    )
+
+
+def _white(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Clear each column of the earlier ones, and keep its gaps."""
+    filled = centred(columns, weights)
+    gram = filled.T * weights @ filled
+    return np.where(np.isnan(columns), np.nan, whiten(filled, gram, gram.diagonal() > 0)[0])
+
+
+def _reliability(views: np.ndarray, correlation: float, weights: np.ndarray) -> float:
+    """Return the first view's squared correlation with the factor, from its triads (Spearman).
+
+    `correlation` is that with the others' mean. If the others do not agree among themselves, or
+    there is only one, there is no telling, and the two sides are taken to be equally reliable.
+    """
+    pairs = cross_correlations(views, views, weights)
+    own, among, doubt = pairs[0, 1:], np.triu(pairs[1:, 1:], 1), HANDFUL / len(weights)
+    found = (own @ among @ own + doubt * correlation) / ((among**2).sum() + doubt)
+    return float(np.clip(found, correlation**2, 1))
