@@ -50,9 +50,9 @@ class FittedModel(Generic[E]):
         """Return the mask of the embeddings that `embed_apart` gives."""
         return self.projection.takes_part
 
-    def load_apart(self, X: Any, y: Any) -> Rows:
+    def load_apart(self, X: Any, y: Any, units: np.ndarray | None = None) -> Rows:
         """Return new rows as one block, whose covariates have knots and levels of their own."""
-        return self.reader.load_apart(X, y)
+        return self.reader.load_apart(X, y, units)
 
     def embed_apart(self, rows: Rows) -> list[np.ndarray]:
         """Each view's embedding of the rows that `load_apart` gives."""

@@ -5,6 +5,7 @@ A number has a smooth curve, and each level an effect. Time and memory are linea
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,12 @@ from scipy.interpolate import CubicSpline
 from scipy.sparse import block_array, csr_array, eye_array, hstack
 from scipy.sparse.linalg import splu
 from scipy.special import fdtrc, ndtr, ndtri
-from scipy.stats import rankdata
 
 from .._io.containers import densified
 from .._io.rows import Rows
 from .._io.table import Table
 from .._math.linalg import (
+    centred_ranks,
     distinct_rows,
     observed_means,
     orthonormal_basis,
@@ -33,6 +34,7 @@ Term = int | np.ndarray | list[float]
 Terms = list[Term]
 
 N_AXES, LEVEL = 30, 0.02  # of the test for effects that a curve misses
+BINS_PER_ROOT = 3  # of that test, per root of the independent units
 MANY_OUTSIDE = 0.2  # the share of new rows; far more than chance puts beyond the training range
 RIDGE = 1e-10  # settles what the rows leave open, as how a constant and the levels share a mean
 
@@ -119,42 +121,58 @@ class Adjustment:
 
 
 def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
-    """Knots span each number's range, evenly in normal scores; more rows afford more."""
     if rows.covariates is None:
         return []
-    n_rows = len(rows.cells)
-    reach = ndtri(1 / n_rows)
-    shares = np.r_[0, ndtr(np.linspace(reach, -reach, round(2 * n_rows**0.25))[1:-1]), 1]
-    terms: Terms = []
-    for values, count in zip(rows.covariates.T, n_levels, strict=True):
-        knots = np.unique(np.quantile(values, shares, method="nearest"))
-        distinct = np.unique(values)
-        is_whole = not count and len(knots) < len(distinct) and (distinct % 1 == 0).all()
-        is_rough = is_whole and _curve_misses_effects(values, knots, rows.cells)
-        terms.append(count or (distinct.tolist() if is_rough else knots))
-    return terms
+    covariates = zip(rows.covariates.T, n_levels, strict=True)
+    return [count or _term_of_numbers(values, rows) for values, count in covariates]
 
 
-def _curve_misses_effects(values: np.ndarray, knots: np.ndarray, cells: np.ndarray) -> bool:
-    """The F-test for lack of fit, on the leading principal components of the columns' ranks.
+def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
+    """Give a covariate as much freedom as the columns show a need for, and the units allow.
 
-    It tells a batch number from an age in years, whose many effects would only add noise.
+    A unit's rows with one value count once, or its own level would pass for that value's effect.
+    The first knots lie evenly in normal scores. Whole numbers that a curve misses become levels,
+    which tells a batch number from an age in years. Other numbers get more knots.
     """
-    first = np.unique(originals(cells.T))
-    values, cells = values[first], cells[first]
-    if 2 * len(np.unique(values)) > len(values):  # they hardly repeat
+    units = rows.unit_numbers
+    distinct, kinds = np.unique(values, return_inverse=True)
+    once = np.unique(units * len(distinct) + kinds, return_index=True)[1]
+    once = once[np.unique(originals(rows.cells[once].T))]
+    reach = ndtri(1 / max(len(once), 2))
+    shares = np.r_[0, ndtr(np.linspace(reach, -reach, round(2 * len(once) ** 0.25))[1:-1]), 1]
+    knots = np.unique(np.quantile(values, shares, method="nearest"))
+    if len(knots) == len(distinct):
+        return knots
+    misses = partial(_curve_misses_effects, _leading_scores(rows.cells[once]), values[once])
+    if (distinct % 1 == 0).all() and misses(knots, kinds[once]):
+        return distinct.tolist()
+    n_bins = round(BINS_PER_ROOT * len(np.unique(units)) ** 0.5)
+    bins = np.quantile(values, np.arange(1, n_bins) / n_bins).searchsorted(values[once])
+    while 3 * len(shares) < n_bins and misses(knots, bins):
+        is_wide = np.diff(shares) > np.diff(shares).max() / 2
+        shares = np.sort(np.r_[shares, (shares[:-1] + np.diff(shares) / 2)[is_wide]])
+        knots = np.unique(np.quantile(values, shares, method="nearest"))
+    return knots
+
+
+def _leading_scores(cells: np.ndarray) -> np.ndarray:
+    return principal_axes(centred_ranks(cells))[0][:, :N_AXES]
+
+
+def _curve_misses_effects(
+    scores: np.ndarray, values: np.ndarray, knots: np.ndarray, bins: np.ndarray
+) -> bool:
+    """The F-test for lack of fit: do the residuals of orthonormal scores differ between bins?"""
+    _, level, counts = np.unique(bins, return_inverse=True, return_counts=True)
+    extra, free, n_axes = len(counts) - len(knots), len(values) - len(counts), scores.shape[1]
+    if free < len(counts) or min(extra, n_axes) < 1:  # the values hardly repeat
         return False
-    ranks = np.nan_to_num(
-        rankdata(cells, axis=0, nan_policy="omit") / (~np.isnan(cells)).sum(0).clip(1) - 0.5
-    )
-    scores = principal_axes(ranks - ranks.mean(axis=0))[0][:, :N_AXES]
-    _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-    by_level = np.array([np.bincount(level, each) ** 2 @ (1 / counts) for each in scores.T])
     curve = orthonormal_basis(_natural(knots, values))
-    gained, left = by_level - ((curve.T @ scores) ** 2).sum(axis=0), (1 - by_level).clip(min=1e-12)
-    extra, free, n_axes = len(counts) - len(knots), len(values) - len(counts), len(gained)
-    single = fdtrc(extra, free, (gained / left).clip(min=0) * free / extra)
-    pooled = fdtrc(n_axes * extra, n_axes * free, max(gained.sum() / left.sum(), 0) * free / extra)
+    residuals = scores - curve @ (curve.T @ scores)
+    gained = np.array([np.bincount(level, each) ** 2 @ (1 / counts) for each in residuals.T])
+    left = ((residuals**2).sum(axis=0) - gained).clip(min=1e-12)
+    single = fdtrc(extra, free, gained / left * free / extra)
+    pooled = fdtrc(n_axes * extra, n_axes * free, gained.sum() / left.sum() * free / extra)
     return bool(min(n_axes * single.min(), pooled) < LEVEL)
 
 

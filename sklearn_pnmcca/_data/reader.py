@@ -50,14 +50,14 @@ class Reader:
             )
         return view, self.cleaning.of(self.as_given(X, skip=view))
 
-    def load_apart(self, X: Any, y: Any) -> Rows:
+    def load_apart(self, X: Any, y: Any, units: np.ndarray | None = None) -> Rows:
         """New rows as one block, whose covariates have knots and levels of their own."""
         levels = covariate_levels(as_columns(X, "X"), self.schema.covariates)
         schema = replace(self.schema, x_levels=self.schema.x_levels | levels)
         table = replace(self, schema=schema).as_given(X, y)
         rows, findings = self.cleaning.set_aside(table.load())
         self.cleaning.warn(findings, table)
-        terms = choose_terms(rows, schema.n_levels)
+        terms = choose_terms(rows._replace(units=units), schema.n_levels)
         check_terms(terms, table, 1)
         return with_basis(terms, rows)
 

@@ -212,7 +212,9 @@ def summarise_table(
     constants = Constants.of(marginals, census.is_scant(table.n_rows), table)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
-    rows, size = with_units(constants.applied(mask_outliers(bounds, rows)), block_size)
+    rows, size = with_units(
+        constants.applied(mask_outliers(bounds, rows)), block_size, table.widths
+    )
     return DataSummary(
         rows,
         list(marginals.values()),

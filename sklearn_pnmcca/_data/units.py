@@ -4,7 +4,7 @@ A unit is a group that the user names, a block of neighbouring rows in a series,
 Copies of a row join its unit.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,18 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from .._io.rows import Rows
-from .._math.linalg import mid_ranks
+from .._math.linalg import centred_ranks, view_slices
 from .marginals import HANDFUL
+from .series import block_size_of
 
 CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
-ENOUGH_COLUMNS = 500  # to see a series in
-MIN_WINDOWS = 32  # several per class, so that few of them straddle two in a sorted table
-SHORT_WINDOW = 16  # rows, which a class seldom has fewer of
-MOST_WINDOWS = 2 / 3
-FADED = 0.05  # of the neighbours' autocorrelation; at 0.1 the test is a little liberal
-MIN_BLOCKS = 16
 
 
-def with_units(rows: Rows, block_size: int | str) -> tuple[Rows, int]:
+def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) -> tuple[Rows, int]:
     """The rows, in table order, with each one's unit; and the size of their blocks.
 
-    Units that the rows already have are the user's groups, and come first.
+    Units that the rows already have are the user's groups, and come first. Without `widths`, the
+    columns are two equal views.
     """
     if not len(rows.cells):
         return rows, 1
@@ -37,7 +33,11 @@ def with_units(rows: Rows, block_size: int | str) -> tuple[Rows, int]:
     elif block_size == "auto":
         first = rows.take(np.unique(original))
         spacing = (np.ptp(first.positions) + 1) / len(first.cells)  # in a sample, or between copies
-        block_size = int(size * spacing) if (size := block_size_of(first.cells)) > 1 else 1
+        views = [first.cells[:, span] for span in view_slices(widths)] or np.array_split(
+            first.cells, 2, axis=1
+        )
+        size = block_size_of(views if first.outcome is None else [first.cells, first.outcome])
+        block_size = int(size * spacing) if size > 1 else 1
     return with_known_copies(rows, original, int(block_size)), int(block_size)
 
 
@@ -73,7 +73,7 @@ def originals(columns: Iterable[Any]) -> np.ndarray:
 
 def by_content(cells: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarray:
     """An order that, like the folds drawn in it, ignores the rows' order and the columns' units."""
-    sizes = np.abs(_centred_ranks(cells))
+    sizes = np.abs(centred_ranks(cells))
     ties = () if outcome is None else (*outcome.T, *cells.T[:1])
     return np.lexsort([*ties, np.einsum("ij,ij,ij->i", sizes, sizes, sizes)])
 
@@ -83,43 +83,3 @@ def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
     nodes = np.unique(groups, return_inverse=True)[1]
     links = coo_array((np.ones(len(nodes)), (nodes, nodes[original])), shape=(nodes.max() + 1,) * 2)
     return connected_components(links, directed=False)[1][nodes]
-
-
-def block_size_of(cells: np.ndarray) -> int:
-    """In a series, the lag by which its autocorrelation has faded; else 1."""
-    ranks = _centred_ranks(cells[:, :: 1 + (cells.shape[1] - 1) // ENOUGH_COLUMNS]).copy()
-    if not _is_series(ranks):
-        return 1
-    longest = len(ranks) / MIN_BLOCKS
-    lags = 2 ** np.arange(int(np.log2(longest)) + 1)
-    sums = np.abs([np.vdot(ranks[lag:], ranks[:-lag]) for lag in lags])
-    lag = 2 * lags[sums >= FADED * sums.max()][-1]  # the last, as it may swing back
-    return int(max(min(lag, longest), 2))
-
-
-def _is_series(ranks: np.ndarray) -> bool:
-    """Whether, in most windows of some length, the halves differ more than odd and even rows do.
-
-    Among exchangeable rows each is as likely. An autocorrelation would also take a sorted table
-    for a series; but that changes in few windows if sorted by class, and alike in all if by a
-    number.
-    """
-    length = 4
-    while (n_windows := len(ranks) // length) >= (MIN_WINDOWS if length > SHORT_WINDOW else 1):
-        windows = ranks[: n_windows * length].reshape(n_windows, length, -1)
-        contrasts = np.repeat([1, -1], length // 2), np.tile([1, -1], length // 2)
-        slow, fast = (each @ windows for each in contrasts)
-        slow, fast = (((each - each.mean(axis=0)) ** 2).sum(axis=1) for each in (slow, fast))
-        # Less two standard errors.
-        if np.mean(slow > fast) - n_windows**-0.5 > MOST_WINDOWS:
-            return True
-        length *= 2
-    return False
-
-
-def _centred_ranks(cells: np.ndarray) -> np.ndarray:
-    """Twice each cell's distance in rank from its column's middle, which is whole; 0 in a gap."""
-    if not (gaps := np.isnan(cells)).any():
-        return 2 * mid_ranks(cells) - (1 + len(cells))
-    ranks = mid_ranks(np.where(gaps, np.inf, cells))
-    return np.where(gaps, 0.0, 2 * ranks - 1 - (~gaps).sum(axis=0))

@@ -51,9 +51,13 @@ class LinearCCA:
         widths: Sequence[int],
         n_components: int,
         plan: Plan,
+        ridge: Ridges = 1.0,
     ) -> Self:
-        """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows."""
-        if max(widths) <= min(columns.shape[1], plan.most_axes):
+        """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows.
+
+        Without a `ridge` the faintest directions count as much as any, so no subspace will do.
+        """
+        if max(widths) <= min(columns.shape[1], plan.most_axes if np.any(ridge) else np.inf):
             return cls.from_covariance(columns @ columns.T, ranges, widths)
         inverse_scale = _inverse_scale(np.einsum("ij,ij->i", columns, columns), ranges)
         standardised = columns * inverse_scale[:, None]

@@ -136,3 +136,11 @@ def with_products(columns: np.ndarray, count: int | None = None) -> np.ndarray:
 def standard_scores(columns: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return columns with mean 0 and variance 1 under the rows' shares, and 0 in a gap."""
     return unit_columns(centred(columns, shares), shares) / np.sqrt(shares)[:, None]
+
+
+def centred_ranks(cells: np.ndarray) -> np.ndarray:
+    """Twice each cell's distance in rank from its column's middle, which is whole; 0 in a gap."""
+    if not (gaps := np.isnan(cells)).any():
+        return 2 * mid_ranks(cells) - (1 + len(cells))
+    ranks = mid_ranks(np.where(gaps, np.inf, cells))
+    return np.where(gaps, 0.0, 2 * ranks - 1 - (~gaps).sum(axis=0))

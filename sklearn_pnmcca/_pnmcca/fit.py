@@ -61,10 +61,16 @@ def _joint(spec: FitSpec, data: TrainingSet, finished: Finished) -> JointEmbeddi
 
 
 def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Finished) -> None:
+    blocks = (
+        f" Neighbouring rows resemble each other, so they were held out in blocks of "
+        f"{data.splitter.block_size}. If they are independent, and only sorted, set block_size=1."
+    )
     if not (spec.n_components or choice.sharing.n_real or finished.projection.interactions):
         warn(
             "With n_components='auto', no component agrees on held-out rows, so the views may "
-            "share nothing. One component is fitted all the same.",
+            "share nothing. One component is fitted all the same."
+            + blocks
+            * data.splitter.is_series,
             WeakFitWarning,
         )
     if len(rows := finished.discounted):

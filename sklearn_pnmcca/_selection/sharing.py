@@ -77,7 +77,9 @@ class _FoldFit:
         train, rows, self.spans = test.rows.take(split.train), test.rows, view_slices(test.widths)
         centred = np.nan_to_num(Adjustment(train).residuals(columns[split.train])).T
         scaled = centred * np.sqrt(train.shares)
-        self.cca = cca = LinearCCA.from_columns(scaled, 1.0, test.widths, test.most, test.plan)
+        self.cca = cca = LinearCCA.from_columns(
+            scaled, 1.0, test.widths, test.most, test.plan, test.ridge
+        )
         # Covariates are adjusted for on all rows, as a level may lie among the held-out ones alone.
         self.held_out = (Adjustment(rows).residuals(columns)[split.test] * cca.inverse_scale).T
         self.row_weights = rows.relative_weights[split.test]

@@ -1,13 +1,10 @@
-"""Our estimator inside a Pipeline or a search."""
+"""Our estimator inside any of scikit-learn's wrappers, such as a Pipeline or a search."""
 
 from typing import Any
 
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
-
-
-def _is_model(estimator: Any) -> bool:
-    return hasattr(type(estimator), "_specify")
 
 
 def fitted_model(estimator: Any) -> Any:
@@ -15,31 +12,50 @@ def fitted_model(estimator: Any) -> Any:
     return estimator._model
 
 
-def innermost(estimator: Any) -> Any:
-    """The model that a Pipeline ends in or a search tunes, fitted or not."""
-    if _is_model(estimator):
-        return estimator
+def layers(estimator: Any, is_fitted: bool = False) -> list[Any]:
+    """Return the wrappers from the outside in, and last the estimator of this package.
+
+    Fitted wrappers give the estimator that they have fitted, and others the one that they will.
+    """
+    if is_fitted and hasattr(estimator, "fit"):
+        check_is_fitted(estimator)
+    if hasattr(type(estimator), "_specify"):
+        return [estimator]
     if isinstance(estimator, Pipeline):
-        return innermost(estimator[-1])
-    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):
-        if not estimator.refit:
-            raise ValueError("A search with refit=False keeps no model. Set refit=True.")
-        return innermost(estimator.estimator)
+        return [estimator, *layers(estimator[-1], is_fitted)]
+    if isinstance(estimator, FrozenEstimator):
+        return [estimator, *layers(estimator.estimator, True)]
+    if getattr(estimator, "refit", True) is False:
+        raise ValueError(
+            f"A {type(estimator).__name__} with refit=False keeps no model. Set refit=True."
+        )
+    for name in ("best_estimator_", "estimator_") if is_fitted else ("estimator",):
+        if hasattr(estimator, name) and not hasattr(estimator, "estimators_"):
+            return [estimator, *layers(getattr(estimator, name), is_fitted)]
     raise TypeError(
         f"Expected PostNonlinearCCA, GradKCCA or another estimator of this package, but got "
-        f"{type(estimator).__name__}. Pass one of them, "
-        "a search over one, or a Pipeline that ends in one, such as pipeline[:-1]."
+        f"{type(estimator).__name__}. Pass one of them, a wrapper that holds one, such as a "
+        "search, or a Pipeline that ends in one, such as pipeline[:-1]."
     )
 
 
+def innermost(estimator: Any) -> Any:
+    """Return the estimator of this package that a fit of this one would use."""
+    return layers(estimator)[-1]
+
+
+def is_frozen(estimator: Any) -> bool:
+    return any(isinstance(each, FrozenEstimator) for each in layers(estimator))
+
+
+def has_earlier_steps(estimator: Any) -> bool:
+    return any(isinstance(each, Pipeline) and len(each) > 1 for each in layers(estimator))
+
+
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """The fitted model, and X as it reaches that model."""
-    innermost(estimator)
-    check_is_fitted(estimator)
-    if _is_model(estimator):
-        return estimator, X
-    if not isinstance(estimator, Pipeline):
-        return unwrap(estimator.best_estimator_, X)
-    if X is not None and len(estimator) > 1:
-        X = estimator[:-1].transform(X)
-    return unwrap(estimator[-1], X)
+    """Return the fitted estimator of this package, and X as it reaches that."""
+    *wrappers, model = layers(estimator, is_fitted=True)
+    for each in wrappers:
+        if X is not None and isinstance(each, Pipeline) and len(each) > 1:
+            X = each[:-1].transform(X)
+    return model, X

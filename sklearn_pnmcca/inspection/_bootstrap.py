@@ -1,5 +1,8 @@
 """How much of a fit would come out the same on another sample."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -15,13 +18,13 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data.pairs import mean_over_pairs, pair_correlations, paired_rows
 from .._inputs import Refits
 from .._io.rows import Rows, read_weights
-from .._math.linalg import unit_columns
+from .._math.linalg import cross_correlations, unit_columns, view_slices
 from .._math.sharing import Sharing
 from .._supervised.base import Supervised
 from .._utils.runtime import own_generator, progress_bar, silenced, warn
 from .._utils.wrappers import fitted_model, unwrap
 from ..exceptions import WeakFitWarning
-from ._access import is_used
+from ._access import columns_read, is_used
 from ._resampling import check_rows, find_units, fit_clone
 from ._tables import loadings_table
 
@@ -38,6 +41,8 @@ CHOSEN = (
     "gamma",
 )
 N_POINTS = 41  # per curve
+MOSTLY_CHANCE = 0.5  # the share of refits that select a listed column again, on average
+OTHER_ROWS = 1e-3  # a difference in the correlations that the training rows cannot give
 MIXED = 0.1  # the share of a component's variance that refits give to another one
 
 
@@ -48,6 +53,7 @@ class _Refit(NamedTuple):
     is_selected: np.ndarray
     left_out_correlations: np.ndarray
     likeness: np.ndarray  # (n_components, n_components): correlations with the full fit's
+    stability: np.ndarray  # the diagonal of those, on the rows that were left out
     curves: np.ndarray | None  # (n_columns, N_POINTS)
 
 
@@ -82,15 +88,17 @@ def bootstrap_components(
     """Percentile intervals for the loadings, the correlations and the curves.
 
     Each resample is fitted with the settings that the full fit chose, so the intervals leave out
-    the doubt about those. Its components are matched to the full fit's in order and sign. A
-    warning names components that are too close to be told apart.
+    the doubt about those. Its components are matched to the full fit's in order and sign. Its
+    loadings are then signed by how its views agree on the rows that it left out, so that an
+    interval holds 0 unless the factor is really shared. Warnings name components that are too close
+    to be told apart, and short lists of columns that are mostly chance.
 
     Parameters
     ----------
     estimator : estimator
         An estimator of this package, a search over one, or a Pipeline that ends in one. If it is
-        fitted, it must have been on these rows; if not, a clone is. Earlier steps of a Pipeline
-        are not refitted.
+        fitted, it must have been on these rows and weights, or it is refused. If not, a clone is.
+        Earlier steps of a Pipeline are not refitted.
     X : array-like of shape (n_samples, n_features)
         The views side by side, or the first view if ``views=None``.
     y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
@@ -126,7 +134,8 @@ def bootstrap_components(
             ``values``, ``curves``, ``low`` and ``high``, each (n_columns, n_points) in view
             order: quantiles of each column, and f there. Only for ``PostNonlinearCCA``.
         stability : ndarray of shape (n_components,)
-            The mean correlation of a refit's component with the full fit's; 1 is best.
+            The mean correlation of a refit's component with the full fit's, on the rows that its
+            resample left out; 1 is best.
         estimator : estimator
             The full fit.
 
@@ -154,7 +163,12 @@ def bootstrap_components(
     is_supervised = isinstance(model, Supervised)
     y = y if is_supervised or model.views is None else None
     weights = np.ones(X.shape[0]) if weights is None else weights
-    refitter = (_SupervisedRefitter if is_supervised else _Refitter)(model, X, y, weights, groups)
+    numbers = np.zeros(len(weights), dtype=int)
+    numbers[rows] = units // size
+    refitter = (_SupervisedRefitter if is_supervised else _Refitter)(
+        model, X, y, weights, groups, numbers
+    )
+    _check_own_rows(model, refitter.refits, X, y, weights)
 
     def job(seed: int) -> Any:
         counts = np.zeros(len(weights))
@@ -170,6 +184,25 @@ def bootstrap_components(
     return _summarise(refits, refitter, estimator, (1 + confidence_level * np.array([-1, 1])) / 2)
 
 
+def _check_own_rows(model: Any, refits: Refits, X: Any, y: Any, weights: np.ndarray) -> None:
+    """A model holds no rows, but it knows their number, their extremes and their correlations."""
+    known, given = fitted_model(model).reader.cleaning.screen, refits.data.summary
+    is_own = model.n_samples_used_ == given.n_rows_used
+    if is_own and known is not None:
+        ends = given.normal_scores.ends[:, columns_read(model)]
+        is_own = np.isclose(known.table.ends, ends, rtol=1e-6, atol=0).mean() >= 1 / 2
+    if is_own and not isinstance(model, Supervised):
+        with silenced():
+            found = model.correlations(X, y, sample_weight=weights)
+        is_own = np.allclose(found, model.correlations_, rtol=0, atol=OTHER_ROWS)
+    if not is_own:
+        raise ValueError(
+            "bootstrap_components needs the training rows of a fitted model, with their weights, "
+            "but these are others. Pass those, or an estimator that is not fitted. To test a "
+            "model on new rows, use component_significance(FrozenEstimator(model), X)."
+        )
+
+
 def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
     """How often each unit is drawn, in blocks that wrap around the end."""
     starts = rng.integers(n_units, size=-(-n_units // block_size))
@@ -180,7 +213,9 @@ def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray
 class _Refitter:
     points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
 
-    def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
+    def __init__(
+        self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, units: np.ndarray
+    ) -> None:
         chosen = {name: getattr(model, f"{name}_", None) for name in CHOSEN}
         template = clone(model).set_params(**{k: v for k, v in chosen.items() if v is not None})
         settled = {}
@@ -189,7 +224,7 @@ class _Refitter:
             settled["sharing"] = Sharing.given(fitted_model(model).takes_part)
         self.weights = weights
         with silenced():  # the full fit has given them
-            self.rows = fitted_model(model).load_apart(X, y).with_weights(weights)
+            self.rows = fitted_model(model).load_apart(X, y, units).with_weights(weights)
             if hasattr(model, "undistort"):
                 cells, undistorted = fitted_model(model).curves_at(X, y)
                 cells = np.where(np.isnan(undistorted), np.nan, cells)[weights > 0]
@@ -205,24 +240,33 @@ class _Refitter:
         with silenced():
             model, left_out = self._fit(counts, seed)
             rows = self._rows_for(model)
-        likeness, curves = self._embedding(model, rows).T @ self.embedding, self._curves(model)
-        correlations = np.full(model.n_components_, np.nan)
+        own, curves = self._embedding(model, rows), self._curves(model)
+        likeness = unit_columns(own, self.weights).T @ unit_columns(self.embedding, self.weights)
+        correlations, left_out_likeness = np.full(len(likeness), np.nan), np.nan * likeness
         if len(kept := np.flatnonzero(left_out * self.weights)) > 2:
-            views = fitted_model(model).embed_apart(rows.take(kept))
-            pairs = paired_rows(views, 3, self.weights[kept])
-            correlations = mean_over_pairs(
-                pair_correlations(pairs, fitted_model(model).takes_part).values()
-            )
-        loadings, used = np.hstack(model.loadings_), is_used(model)
+            views, weights = fitted_model(model).embed_apart(rows.take(kept)), self.weights[kept]
+            with suppress(ValueError):  # no pair of views has enough rows
+                pairs = pair_correlations(
+                    paired_rows(views, 3, weights), fitted_model(model).takes_part
+                )
+                correlations = mean_over_pairs(pairs.values())
+            left_out_likeness = cross_correlations(own[kept], self.embedding[kept], weights)
+        loadings = np.hstack(model.loadings_) * np.where(correlations < 0, -1, 1)[:, None]
         lacking = 0, len(likeness.T) - len(likeness)  # a refit's signature may be narrower
-        likeness, loadings, used = (
-            np.pad(a, (lacking, (0, 0))) for a in (likeness, loadings, used)
+        likeness, left_out_likeness, loadings, used = (
+            np.pad(a, (lacking, (0, 0)))
+            for a in (likeness, left_out_likeness, loadings, is_used(model))
         )
-        correlations = np.pad(correlations, lacking)
         order = linear_sum_assignment(np.abs(likeness).T, maximize=True)[1]
         signs = np.copysign(1, likeness[order].diagonal())[:, None]
-        likeness = signs * likeness[order]
-        return _Refit(signs * loadings[order], used[order], correlations[order], likeness, curves)
+        return _Refit(
+            signs * loadings[order],
+            used[order],
+            np.pad(correlations, lacking)[order],
+            signs * likeness[order],
+            (signs * left_out_likeness[order]).diagonal(),
+            curves,
+        )
 
     def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
         """Also the rows that it has left out."""
@@ -232,7 +276,8 @@ class _Refitter:
         return self.rows
 
     def _embedding(self, model: Any, rows: Rows) -> np.ndarray:
-        return unit_columns(np.nansum(fitted_model(model).embed_apart(rows), axis=0), self.weights)
+        views = fitted_model(model).embed_apart(rows)
+        return np.nansum(views, axis=0)
 
     def _curves(self, model: Any) -> np.ndarray | None:
         if self.points is None:
@@ -243,8 +288,10 @@ class _Refitter:
 class _SupervisedRefitter(_Refitter):
     """Each refit selects its own columns, and so reads the rows in its own way."""
 
-    def __init__(self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any) -> None:
-        self.X, self.y, self.weights = X, y, weights
+    def __init__(
+        self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, units: np.ndarray
+    ) -> None:
+        self.X, self.y, self.weights, self.units = X, y, weights, units
         self.classes = [np.ravel(y) == each for each in getattr(model, "classes_", ())]
         with silenced():
             template = clone(model).set_params(block_size=model.block_size_, verbose=0)
@@ -258,12 +305,16 @@ class _SupervisedRefitter(_Refitter):
             counts[rows] += not (self.weights * counts)[rows].any()
         return self.refits.fit(counts), counts == 0
 
+    def _embedding(self, model: Any, rows: Rows) -> np.ndarray:
+        """The outcome's own embedding would agree with itself in every refit."""
+        return np.nan_to_num(fitted_model(model).embed_apart(rows)[0])
+
     def _rows_for(self, model: Any) -> Rows:
-        return fitted_model(model).load_apart(self.X, self.y).with_weights(self.weights)
+        return fitted_model(model).load_apart(self.X, self.y, self.units).with_weights(self.weights)
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:
-    loadings, is_selected, correlations, likeness, curves = zip(*refits, strict=True)
+    loadings, is_selected, correlations, likeness, stability, curves = zip(*refits, strict=True)
     low, high = np.quantile(loadings, levels, axis=0).mT.reshape(2, -1)
     frequency, bands = np.mean(is_selected, axis=0).T.ravel(), None
     if full.points is not None:
@@ -277,11 +328,36 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
             "other from one resample to the next. Interpret them together.",
             WeakFitWarning,
         )
+    _warn_of_chance_lists(unwrap(estimator, None)[0], np.mean(is_selected, axis=0))
     return Bunch(
         table=loadings_table(estimator)
         | {"low": low, "high": high, "selection_frequency": frequency},
-        correlation_intervals=np.nanquantile(correlations, levels, axis=0).T,
+        correlation_intervals=_over_refits(partial(np.quantile, q=levels), correlations),
         curve_bands=bands,
-        stability=np.mean(likeness, axis=0).diagonal().copy(),
+        stability=_over_refits(np.mean, stability),
         estimator=estimator,
     )
+
+
+def _over_refits(summary: Callable, values: Sequence[np.ndarray]) -> np.ndarray:
+    """Summarise each component over the refits that have left enough rows out; NaN if none has."""
+    judged = (each[~np.isnan(each)] for each in np.transpose(values))
+    return np.array([summary(each if len(each) else [np.nan]) for each in judged])
+
+
+def _warn_of_chance_lists(model: Any, frequencies: np.ndarray) -> None:
+    used, spans = is_used(model), view_slices([each.shape[1] for each in model.loadings_])
+    found = {
+        name: frequencies[:, span][used[:, span]].mean()
+        for name, span in zip(model.view_names_, spans, strict=True)
+        if model.n_nonzero is not None and used[:, span].any()
+    }
+    if listed := [
+        f"{name!r} ({share:.0%})" for name, share in found.items() if share < MOSTLY_CHANCE
+    ]:
+        warn(
+            f"The columns selected in {', '.join(listed)} are selected again in only that share of "
+            "the resamples, so other columns would do as well. Report selection_frequency with the "
+            "list, or keep more columns.",
+            WeakFitWarning,
+        )

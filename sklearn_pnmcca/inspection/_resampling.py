@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 
-from .._data.units import block_size_of, linked, originals
+from .._data.series import ENOUGH_COLUMNS, block_size_of
+from .._data.units import linked, originals
 from .._io.alignment import check_lengths_match
 from .._io.containers import as_columns, is_lazy, n_columns
 from .._io.frames import in_memory
 from .._io.reading import read_numbers
 from .._io.rows import read_groups
 from .._io.views import resolve_covariates, resolve_views
-from .._utils.wrappers import innermost
+from .._supervised.base import Supervised
+from .._utils.wrappers import has_earlier_steps, innermost
 from ._access import y_is_view
 
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
-COLUMNS_READ = 100  # of each table, to see a series in
+ROWS_READ = 20_000  # to see a series in
 
 
 def check_rows(
@@ -59,8 +61,9 @@ def fit_clone(
     block_size: int | str,
     rng: np.random.Generator,
     verbose: int,
+    n_components: int | str = "auto",
 ) -> Any:
-    """It is seeded, if it was not."""
+    """It is seeded, if it was not. The block size and `n_components` replace only "auto"."""
     fresh = clone(estimator)
     model, seed = innermost(fresh), int(rng.integers(2**31 - 1))
     settings = model.get_params()
@@ -68,6 +71,8 @@ def fit_clone(
         block_size=block_size if settings["block_size"] == "auto" else settings["block_size"],
         verbose=verbose or settings["verbose"],
     )
+    if settings["n_components"] == "auto":
+        model.set_params(n_components=n_components)
     if settings.get("random_state", 0) is None:
         model.set_params(random_state=seed)
     given = {"groups": groups, "sample_weight": weights}
@@ -103,54 +108,90 @@ def find_units(
 ) -> Units:
     """As `fit` finds them, but in the columns as they are before any Pipeline."""
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
-    original = originals(chain([0 * rows], (each[rows] for each in _numbers(estimator, X, y))))
+    views = _views(estimator, X, y)
+    columns = (each[rows] for table, own in views for each in read_numbers(table, own, True))
+    original = originals(chain([0 * rows], columns))
     if (given := read_groups(groups, X.shape[0])) is not None:
         return Units(rows, linked(given[rows], original), 1)
     first, numbers = np.unique(original, return_inverse=True)
     size = innermost(estimator).block_size if block_size == "auto" else block_size
     if size == "auto":
-        columns = (each[rows[first]] for each in _numbers(estimator, X, y, COLUMNS_READ))
-        size = block_size_of(np.column_stack([0 * first, *columns]))
+        outcome = y if isinstance(innermost(estimator), Supervised) else None
+        size = _block_size(views, outcome, is_classifier(estimator), rows[first])
     return Units(rows, numbers, int(size))
 
 
-def _numbers(estimator: Any, X: Any, y: Any, most: int | None = None) -> Iterator[np.ndarray]:
-    """The views' columns of numbers, or some that are spread evenly among them."""
-    model, used = innermost(estimator), np.arange(n_columns(X))
-    if model.views is not None and not isinstance(estimator, Pipeline):
-        used = np.concatenate(
-            resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
-        )
-    tables = [(X, used)]
+def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
+    """Return each view's table and columns. Before other steps of a Pipeline, X is taken whole."""
+    model, views = innermost(estimator), [list(range(n_columns(X)))]
+    if model.views is not None and not has_earlier_steps(estimator):
+        views = resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
+    found = [(X, own) for own in views]
     if y_is_view(model) and y is not None:
-        tables.append((y, np.arange(n_columns(as_columns(y, "y", allow_1d=True)))))
-    for table, columns in tables:
-        yield from read_numbers(
-            table, columns[:: -(-len(columns) // most) if most else 1].tolist(), True
-        )
+        found.append((y, list(range(n_columns(as_columns(y, "y", allow_1d=True))))))
+    return found
 
 
-def hold_out(
-    units: Units, test_size: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The training rows, the test rows unit by unit, and the sizes of those units."""
+def _block_size(
+    views: list[tuple[Any, list[int]]], y: Any, of_classes: bool, rows: np.ndarray
+) -> int:
+    """Of a long table, a run of rows shows the quick changes and an even sample the slow ones."""
+    step, tables = -(-len(rows) // ROWS_READ), []
+    places = np.r_[rows[:ROWS_READ], rows[::step]]
+    for table, own in views:
+        columns = read_numbers(table, own[:: -(-len(own) * len(views) // ENOUGH_COLUMNS)], True)
+        tables.append(np.column_stack([0 * places, *(each[places] for each in columns)]))
+    if y is not None:
+        columns = read_numbers(y, range(n_columns(as_columns(y, "y", allow_1d=True))), True)
+        outcome = np.column_stack([0 * places, *(each[places] for each in columns)])
+        indicators = outcome[:, -1:] == np.unique(outcome[:, -1]) if of_classes else outcome
+        tables = [np.hstack(tables), 1.0 * indicators]
+    tables = tables if len(tables) > 1 else np.array_split(tables[0], 2, axis=1)
+    run, sample = zip(
+        *(np.vsplit(each, [min(len(rows), ROWS_READ)]) for each in tables), strict=True
+    )
+    slow = block_size_of(sample) if step > 1 else 1
+    return max(block_size_of(run), slow * step if slow > 1 else 1)
+
+
+class Part(NamedTuple):
+    train: np.ndarray
+    test: np.ndarray  # unit by unit
+    unit_sizes: np.ndarray
+
+
+def hold_out(units: Units, test_size: float, rng: np.random.Generator) -> Iterator[Part]:
+    """Yield splits that take turns with the rows; of a series only two, from either end.
+
+    A `test_size` of 1 holds out every row.
+    """
     rows, numbers, size = units
     n_numbers = numbers.max() + 1
+    n_held_out = round(test_size * n_numbers) // size
     if size > 1:
-        n_blocks = round(test_size * n_numbers) // size
-        _check_units(n_blocks, f"block(s) of {size}", "Lower block_size")
-        place, within = np.divmod(numbers - (n_numbers - n_blocks * size), size)
-        # Blocks that touch are not independent, which shuffling them would assume.
-        in_train, in_test = place < -1, (place >= 0) & (within >= size // 4)
-    else:
-        n_held_out = round(test_size * n_numbers)
-        _check_units(n_held_out, "row(s)" if n_numbers == len(rows) else "group(s)", "Pass more")
-        place = rng.permutation(n_numbers)[numbers]
-        in_train, in_test = place >= n_held_out, place < n_held_out
-    if not in_train.any():
+        _check_units(n_held_out, f"block(s) of {size}", "Lower block_size")
+        for times in numbers, n_numbers - 1 - numbers:
+            place, within = np.divmod(times - (n_numbers - n_held_out * size), size)
+            # Blocks that touch are not independent, which shuffling them would assume.
+            yield _part(rows, place < -1, np.where(within >= size // 4, place, -1), test_size)
+        return
+    _check_units(n_held_out, "row(s)" if n_numbers == len(rows) else "group(s)", "Pass more")
+    while True:
+        order = rng.permutation(n_numbers) if test_size < 1 else np.arange(n_numbers)
+        for turn in range(int(1 / test_size)):
+            place = (order[numbers] - turn * n_held_out) % n_numbers
+            yield _part(
+                rows, place >= n_held_out, np.where(place < n_held_out, place, -1), test_size
+            )
+
+
+def _part(rows: np.ndarray, in_train: np.ndarray, place: np.ndarray, test_size: float) -> Part:
+    """`place` numbers the held-out units, and is negative in any other row."""
+    if test_size < 1 and not in_train.any():
         raise ValueError(f"test_size={test_size} leaves no row to fit on. Lower it.")
-    order = np.argsort(place[in_test], stable=True)
-    return rows[in_train], rows[in_test][order], np.bincount(place[in_test])
+    held = np.flatnonzero(place >= 0)
+    held = held[np.argsort(place[held], stable=True)]
+    return Part(rows[in_train], rows[held], np.bincount(place[held]))
 
 
 def _check_units(count: int, units: str, remedy: str) -> None:

@@ -1,10 +1,12 @@
 """How many of a model's components are real."""
 
-from itertools import combinations
+from collections.abc import Sequence
+from itertools import combinations, islice
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 
@@ -12,18 +14,30 @@ from .._data.covariates import Adjustment
 from .._data.pairs import by_pair, mean_over_pairs, pair_correlations, paired_rows
 from .._io.containers import take_rows
 from .._io.rows import read_weights
+from .._math.linalg import unit_columns
 from .._selection.rank import EMBEDDING_LIMIT
 from .._utils.runtime import own_generator, progress_bar, silenced
-from .._utils.wrappers import fitted_model, unwrap
+from .._utils.wrappers import fitted_model, is_frozen, unwrap
 from ..exceptions import WeakFitWarning
-from ._permutation import permutation_test
-from ._resampling import check_rows, find_units, fit_clone, hold_out
+from ._permutation import HeldOutAgreement, pooled_pvalues
+from ._resampling import Part, check_rows, find_units, fit_clone, hold_out
+
+MOST_SPLITS, ROWS_SPLIT = 4, 8000  # by default; the latter over all splits
+
+
+class _Tested(NamedTuple):
+    estimator: Any
+    part: Part
+    agreement: HeldOutAgreement
+    correlations: np.ndarray
+    pairs: list[tuple[int, int]]  # of the views that have enough rows in common
 
 
 @validate_params(
     {
         "estimator": [HasMethods("fit")],
         "n_permutations": [Interval(Integral, 1, None, closed="left")],
+        "n_splits": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "test_size": [Interval(Real, 0, 1, closed="neither")],
         "groups": [None, "array-like"],
         "sample_weight": [None, "array-like"],
@@ -39,6 +53,7 @@ def component_significance(
     y: Any = None,
     *,
     n_permutations: int = 999,
+    n_splits: int | str = "auto",
     test_size: float = 0.5,
     groups: Any = None,
     block_size: int | str = "auto",
@@ -48,9 +63,13 @@ def component_significance(
 ) -> Bunch:
     """Test each component for a correlation between the views, on rows that did not fit it.
 
-    A clone of `estimator` is fitted once, on part of the rows. On the rest, each component is
+    A clone of `estimator` is fitted on part of the rows. On the rest, each component is
     cleared of the earlier ones and their bends, and the views' agreement is compared with that of
-    shuffled views. The effects of any covariates are estimated afresh there.
+    shuffled views. The effects of any covariates are estimated afresh there. Several such splits
+    are pooled, so that the result depends little on the seed.
+
+    A model in a :class:`~sklearn.frozen.FrozenEstimator` is not refitted. Its own components are
+    tested on all the rows given, which must be new ones: does the finding replicate?
 
     Parameters
     ----------
@@ -64,6 +83,9 @@ def component_significance(
         The second view if ``views=None``; otherwise only passed on to ``fit``.
     n_permutations : int, default=999
         The number of shuffles. The smallest p-value is ``1 / (n_permutations + 1)``.
+    n_splits : int or "auto", default="auto"
+        The splits to pool, each with a fit of its own. ``"auto"`` is 4 up to 2000 rows, and 1 past
+        4000. A series has two at most, one from each end.
     test_size : float, default=0.5
         The share of the rows, or of the groups, that is held out.
     groups : array-like of shape (n_samples,), default=None
@@ -84,8 +106,8 @@ def component_significance(
     -------
     Bunch
         correlations : ndarray of shape (n_components,)
-            The held-out correlations, as a mean over pairs of views. As in the test, embeddings
-            are capped at 5 standard deviations, so that one outlying row cannot decide.
+            The held-out correlations, as a mean over splits and over the pairs of views that take
+            part. Embeddings are capped at 5 standard deviations, so that one row cannot decide.
         pvalues : ndarray of shape (n_components,)
             One-sided. None is below an earlier one, so ``(pvalues <= 0.05).sum()`` counts the
             real components, and overcounts in at most about 5% of tables.
@@ -93,14 +115,19 @@ def component_significance(
             The same before each is raised to the largest so far. It is 1 for a component that is
             mostly a function of the earlier ones.
         pairwise_pvalues : ndarray of shape (n_components, n_views, n_views)
-            For each pair of views alone, uncorrected. They are NaN on the diagonal, and for a
-            pair that has under three rows.
+            For each pair of views alone, uncorrected; of three or more views, from the first split.
+            They are 1 for a pair that takes no part, and NaN on the diagonal and for a pair that
+            has under three rows.
         null_correlations : ndarray of shape (n_permutations, n_components)
             The correlations of the shuffled views.
-        block_size : int
-            The one that was used.
+        matched_components, match_correlations : ndarray of shape (n_components,) or None
+            If `estimator` was fitted, the one of its components that each tested one resembles, and
+            their absolute correlation. A low one means that the p-value is about another direction.
+            With no component left to match, they are -1 and 0.
+        block_size, n_splits : int
+            Those that were used.
         estimator : estimator
-            The fitted clone, whose components these are.
+            The first split's fit, whose components these are.
         train_rows, test_rows : ndarray of int
             The positions of the rows that fitted it, and of those that tested it.
 
@@ -117,56 +144,115 @@ def component_significance(
     X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
     units = find_units(estimator, X, y, groups, weights, block_size)
-    train, test, unit_sizes = hold_out(units, test_size, rng)
-    metadata = [None if each is None else each[train] for each in (groups, weights)]
-    weights = np.ones(len(test)) if weights is None else weights[test]
-    try:
-        with silenced(WeakFitWarning):  # the test itself says how weak the fit is
-            fitted = fit_clone(
-                estimator, *_take(X, y, train), metadata[0], metadata[1], block_size, rng, verbose
-            )
-        X_test, y_test = _take(X, y, test)
-        model, X_test = unwrap(fitted, X_test)
-        embeddings, adjustment = _embed(model, X_test, y_test, weights)
-        pairs = paired_rows(embeddings, 3, weights)
-    except ValueError as error:
-        error.add_note(
-            f"component_significance fits on {len(train)} rows and tests on {len(test)}. "
-            "Row counts and row numbers in the message above refer to those parts."
-        )
-        raise
-    limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
-    capped = {views: (a.clip(*limits), b.clip(*limits), w) for views, (a, b, w) in pairs.items()}
-    correlations = pair_correlations(capped, fitted_model(model).takes_part).values()
-    is_sum_of_curves = hasattr(model, "undistort") and not model.interaction_share_.any()
-    loadings = model.loadings_ if is_sum_of_curves else None
+    if frozen := is_frozen(estimator):
+        n_splits, test_size = 1, 1.0
+    elif n_splits == "auto":
+        n_splits = np.clip(ROWS_SPLIT // len(units.rows), 1, MOST_SPLITS)
+
+    def test(part: Part, n_components: int | str) -> _Tested:
+        try:
+            with silenced(WeakFitWarning):  # the test itself says how weak the fit is
+                given = [None if each is None else each[part.train] for each in (groups, weights)]
+                fitted = (
+                    estimator
+                    if frozen
+                    else fit_clone(
+                        estimator,
+                        *_take(X, y, part.train),
+                        given[0],
+                        given[1],
+                        block_size,
+                        rng,
+                        verbose,
+                        n_components,
+                    )
+                )
+            return _test(fitted, X, y, weights, part)
+        except ValueError as error:
+            if not frozen:
+                error.add_note(
+                    f"component_significance fits on {len(part.train)} rows and tests on "
+                    f"{len(part.test)}. Row counts and row numbers in the message above refer to "
+                    "those parts."
+                )
+            raise
+
+    parts = islice(hold_out(units, test_size, rng), int(n_splits))
+    first = test(next(parts), "auto")
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
-        pvalues, null = permutation_test(
-            embeddings, weights, unit_sizes, n_permutations, rng, tick, adjustment, loadings
-        )
-    of_pair = dict(zip(combinations(range(len(embeddings)), 2), pvalues[1:], strict=True))
+        null, null_correlations = first.agreement.shuffled(n_permutations, rng, tick)
+    with silenced():  # the first split has given the warnings
+        splits = [first, *(test(part, len(first.correlations)) for part in parts)]
+        matched, likeness = _match(estimator, first, X, units.rows)
+    statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
+    is_bend = _as_many_as_the_first([each.agreement.is_bend for each in splits])
+    pvalues, n_views = pooled_pvalues(statistics, is_bend, null[:, 0]), len(first.agreement.views)
+    # Another split's components may have other views, so pairs cannot be pooled.
+    of_pairs = pooled_pvalues(first.agreement.statistics[None, 1:], is_bend[:1], null[:, 1:])
+    of_pair = dict(
+        zip(combinations(range(n_views), 2), of_pairs if n_views > 2 else [pvalues], strict=True)
+    )
     return Bunch(
-        correlations=mean_over_pairs(correlations),
-        pvalues=np.maximum.accumulate(pvalues[0]),
-        uncorrected_pvalues=pvalues[0],
-        pairwise_pvalues=by_pair({each: of_pair[each] for each in pairs}, len(embeddings), np.nan),
-        null_correlations=null,
+        correlations=_as_many_as_the_first([each.correlations for each in splits]).mean(axis=0),
+        pvalues=np.maximum.accumulate(pvalues),
+        uncorrected_pvalues=pvalues,
+        pairwise_pvalues=by_pair({each: of_pair[each] for each in first.pairs}, n_views, np.nan),
+        null_correlations=null_correlations,
+        matched_components=matched,
+        match_correlations=likeness,
         block_size=units.block_size,
-        estimator=fitted,
-        train_rows=train,
-        test_rows=test,
+        n_splits=len(splits),
+        estimator=first.estimator,
+        train_rows=first.part.train,
+        test_rows=first.part.test,
     )
 
 
-def _embed(
-    estimator: Any, X: Any, y: Any, weights: np.ndarray
-) -> tuple[list[np.ndarray], Adjustment | None]:
-    """Each view's embedding, NaN where it is absent; and how these rows were adjusted."""
-    model = fitted_model(estimator)
+def _test(fitted: Any, X: Any, y: Any, weights: np.ndarray | None, part: Part) -> _Tested:
+    X, y = _take(X, y, part.test)
+    (estimator, X), weights = (
+        unwrap(fitted, X),
+        np.ones(len(part.test)) if weights is None else weights[part.test],
+    )
+    model, adjustment = fitted_model(estimator), None
     if not model.reader.schema.covariates and hasattr(estimator, "transform_views"):
-        return list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan))), None
-    rows = model.load_apart(X, y).with_weights(weights)
-    return model.embed_apart(rows), None if rows.basis is None else Adjustment(rows)
+        embeddings = list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan)))
+    else:
+        units = np.arange(len(part.unit_sizes)).repeat(part.unit_sizes)
+        rows = model.load_apart(X, y, units).with_weights(weights)
+        embeddings, adjustment = model.embed_apart(rows), rows.basis and Adjustment(rows)
+    pairs = paired_rows(
+        [each.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT) for each in embeddings], 3, weights
+    )
+    is_sum_of_curves = hasattr(estimator, "undistort") and not estimator.interaction_share_.any()
+    loadings = estimator.loadings_ if is_sum_of_curves else None
+    agreement = HeldOutAgreement(embeddings, weights, part.unit_sizes, adjustment, loadings)
+    correlations = mean_over_pairs(pair_correlations(pairs, model.takes_part).values())
+    return _Tested(fitted, part, agreement, correlations, list(pairs))
+
+
+def _as_many_as_the_first(values: Sequence[np.ndarray]) -> np.ndarray:
+    """A search may choose another number of components in each split. One that is lacking is 0."""
+    return np.array([np.pad(each, (0, len(values[0])))[: len(values[0])] for each in values])
+
+
+def _match(estimator: Any, tested: _Tested, X: Any, rows: np.ndarray) -> tuple[Any, Any]:
+    """Pair the tested components with the estimator's own, if it was fitted to such a table."""
+    embeddings = []
+    try:
+        for each in estimator, tested.estimator:
+            unwrap(each, None)
+            model, reached = unwrap(each, take_rows(X, rows[:: 1 + len(rows) // ROWS_SPLIT]))
+            embeddings.append(
+                unit_columns(np.asarray(model.transform(reached))[:, : model.n_components_])
+            )
+    except ValueError:  # of which NotFittedError is one
+        return None, None
+    likeness = np.abs(embeddings[1].T @ embeddings[0])
+    own, theirs = linear_sum_assignment(likeness, maximize=True)
+    matched, found = np.full(len(likeness), -1), np.zeros(len(likeness))
+    matched[own], found[own] = theirs, likeness[own, theirs]
+    return matched, found
 
 
 def _take(X: Any, y: Any, rows: np.ndarray) -> tuple[Any, Any]:

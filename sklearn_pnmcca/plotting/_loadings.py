@@ -219,7 +219,9 @@ class LoadingsDisplay:
         views = zip(self.intervals or [], shown, strict=False)
         intervals = [each.T[row] for each, rows in views for row in rows]
         takes_part = [
-            a.any(axis=1) for a, rows in zip(self.values, shown, strict=True) for _ in rows
+            np.abs(a).sum(axis=1) > 0
+            for a, rows in zip(self.values, shown, strict=True)
+            for _ in rows
         ]
         for (row, component), value in np.ndenumerate(table):
             is_dark = np.mean(self.image_.to_rgba(value)[:3]) < 0.5

@@ -69,7 +69,7 @@ class Counter:
         # The shrinkage was chosen without the views that take no part.
         ridges = np.where(fitted.takes_part.any(axis=1), ridge, self.ridges.clip(min=ridge))
         self._test(folds, fitted.log_heights[: 1 if is_rigid else None], ridges)
-        return self.found.may_hide_one and not self.n_components
+        return self.found.may_hide_one
 
     def _test(self, folds: Folds, log_heights: list[np.ndarray], ridges: np.ndarray) -> None:
         """Have the folds fit what is found.

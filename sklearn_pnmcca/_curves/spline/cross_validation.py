@@ -105,10 +105,12 @@ class Folds:
         """The criterion adds up over components, and so does what more training must gain."""
         return self.problem.plan.least_gain * max(SHARPNESS * self.problem.sharing.n_components, 1)
 
-    def judge(self, embeddings: Sequence[np.ndarray], residue: float) -> Verdict:
+    def judge(
+        self, embeddings: Sequence[np.ndarray], residue: float, takes_part: np.ndarray | None = None
+    ) -> Verdict:
         """Of the first folds, if they are not all given."""
         n_rows = sum(each.shape[2] for each in embeddings)
-        takes_part = self.problem.sharing.takes_part
+        takes_part = self.problem.sharing.takes_part if takes_part is None else takes_part
         verdict = judge(embeddings, takes_part, self._weights[:n_rows], self._units[:n_rows])
         return Verdict(verdict.loss + residue, verdict.influence)
 
@@ -121,7 +123,9 @@ class Folds:
         return Glance(solvers, self.judge(embeddings, self._residue(iterates, columns)))
 
     def at_a_glance(self, fitted: Candidate) -> Verdict:
-        return self.judge(fitted.embeddings[: self._n_first], fitted.first_residue)
+        return self.judge(
+            fitted.embeddings[: self._n_first], fitted.first_residue, fitted.takes_part
+        )
 
     def train(
         self,

@@ -28,7 +28,9 @@ class DenseCovariance(BasisCovariance):
     def columns(self, heights: np.ndarray) -> np.ndarray:
         return (heights[:, None] @ self._strips).reshape(len(heights), *heights.shape)
 
-    def linear_cca(self, columns: np.ndarray, heights: np.ndarray, n_components: int) -> LinearCCA:
+    def linear_cca(
+        self, columns: np.ndarray, heights: np.ndarray, n_components: int, ridge: float
+    ) -> LinearCCA:
         covariance = np.einsum("mnj,nj->mn", columns, heights)
         return LinearCCA.from_covariance(covariance, heights.sum(axis=1), self.widths)
 

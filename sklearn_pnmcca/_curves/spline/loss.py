@@ -87,7 +87,7 @@ class BasisCovariance(ABC):
 
     @abstractmethod
     def linear_cca(
-        self, columns: np.ndarray, heights: np.ndarray, n_components: int
+        self, columns: np.ndarray, heights: np.ndarray, n_components: int, ridge: float
     ) -> LinearCCA: ...
 
     @abstractmethod
@@ -128,7 +128,7 @@ class Objective:
         log_heights = np.where(self.is_fixed, self.prior, log_heights)
         heights, penalty = np.exp(log_heights), self.penalty.at(log_heights)
         columns = self.units.columns(heights)
-        cca = self.units.linear_cca(columns, heights, self.sharing.n_solved)
+        cca = self.units.linear_cca(columns, heights, self.sharing.n_solved, self.shrinkage)
         return Iterate(self, log_heights, heights, columns, cca, penalty)
 
     def gradient(self, iterate: Iterate) -> np.ndarray:

@@ -33,9 +33,11 @@ class MatrixFreeCovariance(BasisCovariance):
     def columns(self, heights: np.ndarray) -> np.ndarray:
         return self._as_columns(self._design.curves(heights, self.means))
 
-    def linear_cca(self, columns: np.ndarray, heights: np.ndarray, n_components: int) -> LinearCCA:
+    def linear_cca(
+        self, columns: np.ndarray, heights: np.ndarray, n_components: int, ridge: float
+    ) -> LinearCCA:
         ranges = heights.sum(axis=1)
-        return LinearCCA.from_columns(columns, ranges, self.widths, n_components, self._plan)
+        return LinearCCA.from_columns(columns, ranges, self.widths, n_components, self._plan, ridge)
 
     def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
         (weights, takes_part), eigenvalues = _side_by_side(iterate), iterate.eigenvalues

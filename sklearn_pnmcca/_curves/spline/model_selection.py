@@ -100,15 +100,34 @@ class Search:
         may_hide_one = counter.second_look(folds, best)
         if not np.array_equal(folds.problem.sharing.takes_part, best.takes_part):
             return self._settled(best, best.takes_part)
-        while may_hide_one and best.settings.smoothing < np.inf:
-            before = folds.problem.sharing
+        while folds.problem.sharing.n_real < counter.most and not counter.n_components:
+            before, found = folds.problem.sharing, counter.found
             folds.ask_for(counter.sharing(n_more=1))
-            trial = folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
-            may_hide_one = counter.second_look(folds, trial)
+            trial = self._least_squares(best)
+            if trial is best and may_hide_one and best.settings.smoothing < np.inf:
+                trial = folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
+            may_hide_one = trial is not best and counter.second_look(folds, trial)
             if folds.problem.sharing.n_real == before.n_real:
-                folds.ask_for(before)
+                counter.found = found
+                folds.ask_for(before, found.starts)
                 break
             best = self._settled(trial, before.takes_part)
+        return best
+
+    def _least_squares(self, best: Candidate) -> Candidate:
+        """Try the columns as they come, with no ridge, if the rows are enough for that.
+
+        A relation along a view's faintest directions is lost to any ridge and to any bend.
+        """
+        options, folds = self.options, self.folds
+        settings = Settings(options.size[0], "linear", np.inf, 0.0)
+        is_allowed = (
+            "linear" in options.prior and np.inf in options.smoothing and 0 in options.shrinkage
+        )
+        if is_allowed and max(folds.problem.widths) < len(folds.splits[0].train):
+            glance = folds.glance(settings, None, 0)
+            if glance.verdict.beats(folds.at_a_glance(best), CLEAR_EVIDENCE, LEAP_GAIN):
+                return self.train(settings, None)
         return best
 
     def unless_chance(self, best: Candidate, guess: Settings) -> Candidate:
@@ -140,6 +159,7 @@ class Search:
             other = self.train(best.settings.but(prior=prior), None)
             margin = int(prior == "linear")  # the one that a long tail in new rows can upset
             best = other if other.verdict.beats(best.verdict, margin) else best
+        best = _better(self._least_squares(best), best)
         if guess.smoothing == np.inf:
             return self.improve(best)
         settings = best.settings.but(smoothing=guess.smoothing)

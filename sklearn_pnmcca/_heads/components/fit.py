@@ -135,7 +135,8 @@ def _solve(
         cca = LinearCCA.from_covariance(covariance, 1.0, widths)
     else:
         columns = curves.weighted(passes.sample).T
-        cca = LinearCCA.from_columns(columns, 1.0, widths, sharing.n_solved, passes.data.plan)
+        plan = passes.data.plan
+        cca = LinearCCA.from_columns(columns, 1.0, widths, sharing.n_solved, plan, choice.ridge)
     dense = cca.to_columns(shared_weights(cca, sharing, choice.ridge, sharing.start))
     if spec.n_nonzero is None:
         return dense

@@ -1,0 +1,110 @@
+"""Whether a table's rows are a time series, and how many neighbours must then stay together.
+
+Neighbours that resemble each other do harm where they make views agree by chance, so they are
+looked for in the leading components of a quick CCA. Every other row is then held out and predicted
+from the rest. In a series, a moving average does that clearly better than the mean. In a sorted
+table it does too, but a few straight or curved segments do better still.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
+from scipy.signal import lfilter
+from sklearn.tree import DecisionTreeRegressor
+
+from .._math.cca import LinearCCA
+from .._math.linalg import centred_ranks, unit_columns
+
+ENOUGH_COLUMNS = 400  # to see a series in
+N_COMPONENTS = 10
+MIN_BLOCKS = 16
+LEAST_HARM = 0.25  # the share by which neighbours must raise the variance of a correlation
+CLEAR = 3.5  # standard errors, for the best of several averages
+SHORTEST_SEGMENT = 16  # training rows. Many smaller classes cannot be told from subjects.
+MOST_DEGREE = 3  # of a segment
+FADED = 0.05  # of the neighbours' autocorrelation; at 0.1 the test is a little liberal
+
+
+def block_size_of(views: Sequence[np.ndarray]) -> int:
+    """Return the lag by which the autocorrelation of a series has faded; 1 for any other table."""
+    if (longest := len(views[0]) // MIN_BLOCKS) < 2:
+        return 1
+    columns = _components(views)
+    size = next_fast_len(len(columns) + longest, real=True)
+    lagged = irfft(np.abs(rfft(columns, size, axis=0)) ** 2, size, axis=0)[1 : longest + 1]
+    # Bartlett's formula, for each component's two views that do the most harm.
+    harm = 2 * np.einsum("lvk,lwk->kvw", lagged, lagged) * (1 - np.eye(len(views)))
+    if harm.max() < LEAST_HARM or not _is_series(columns.reshape(len(columns), -1)):
+        return 1
+    lags = 2 ** np.arange(int(np.log2(longest)) + 1)
+    sums = np.abs(np.einsum("lvk,kv->l", lagged[lags - 1], np.sqrt(harm.max(axis=2).clip(min=0))))
+    lag = 2 * lags[sums >= FADED * sums.max()][-1]  # the last, as it may swing back
+    return int(min(lag, longest))
+
+
+def _components(views: Sequence[np.ndarray]) -> np.ndarray:
+    """Return unit columns, (n_rows, n_views, n_components), of a ridge CCA of the ranks."""
+    most = max(ENOUGH_COLUMNS // len(views), 1)
+    ranks = [unit_columns(centred_ranks(a[:, :: -(-a.shape[1] // most)])) for a in views]
+    joined, widths = np.hstack(ranks), [each.shape[1] for each in ranks]
+    cca = LinearCCA.from_covariance(joined.T @ joined, 1.0, widths)
+    weights = cca.solve(min(N_COMPONENTS, sorted(widths)[-2]), sum(widths) / len(joined)).weights
+    return np.stack([unit_columns(joined[:, a] @ weights[a]) for a in cca.spans], axis=1)
+
+
+def _is_series(columns: np.ndarray) -> bool:
+    train, test = columns[:-1:2], columns[1::2]
+    best = max(_moving_averages(train), key=lambda each: _gain(each, test))
+    if np.vdot(best, test) < CLEAR * np.sqrt((best.T @ best * (test.T @ test)).sum() / len(test)):
+        return False
+    return all(_gain(each, test) < _gain(best, test) for each in _segmented(train))
+
+
+def _moving_averages(train: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield exponential ones, of doubling widths, for the places just after these rows."""
+    both = np.c_[train, np.ones(len(train))]
+    for width in 2.0 ** np.arange(-1, np.log2(len(train) / 8)):
+        kept = np.exp(-1 / width)
+        total = lfilter([1], [1, -kept], both, axis=0)
+        total[:-1] += lfilter([1], [1, -kept], both[:0:-1], axis=0)[::-1]
+        yield total[:, :-1] / total[:, -1:]
+
+
+def _gain(predicted: np.ndarray, test: np.ndarray) -> float:
+    """Return the sum of squares that is explained, once the predictions are shrunk to suit."""
+    return float(max(np.vdot(predicted, test), 0) ** 2 / (np.vdot(predicted, predicted) + 1e-300))
+
+
+def _segmented(train: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield fits of a polynomial per segment, for ever more of a regression tree's segments."""
+    places, most = (
+        np.arange(len(train)),
+        max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 6)),
+    )
+    tree = DecisionTreeRegressor(max_leaf_nodes=most).fit(places[:, None], train).tree_
+    inner = np.flatnonzero(tree.children_left >= 0)
+    cuts = np.ceil(tree.threshold[inner[np.argsort(tree.children_left[inner])]]).astype(int)
+    for count in np.unique(np.geomspace(1, len(cuts) + 1, 16).round().astype(int)) - 1:
+        for fitted in _polynomials(train, np.r_[0, np.sort(cuts[:count])]):
+            yield (fitted + np.r_[fitted[1:], fitted[-1:]]) / 2  # a held-out row lies between two
+
+
+def _polynomials(values: np.ndarray, starts: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each segment's fit of every degree in turn, by Forsythe's orthogonal polynomials."""
+    sizes = np.diff(starts, append=len(values))
+
+    def totals(terms: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(terms, starts).repeat(sizes, axis=0)
+
+    places = (np.arange(len(values)) - (starts + (sizes - 1) / 2).repeat(sizes))[:, None]
+    fitted, term, before, earlier_norm = (
+        0 * values,
+        np.ones(places.shape),
+        0 * places,
+        1 + 0 * places,
+    )
+    for _ in range(MOST_DEGREE + 1):
+        norm = totals(term**2) + 1e-9
+        yield (fitted := fitted + term / norm * totals(term * values))
+        term, before, earlier_norm = places * term - norm / earlier_norm * before, term, norm
