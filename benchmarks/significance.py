@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from _common import show, skewed
+from _common import show, skewed, with_gaps
 from scipy.signal import lfilter
-from sklearn.exceptions import ConvergenceWarning
 from tqdm import trange
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
@@ -29,7 +28,8 @@ class Case(NamedTuple):
 
     draw: Callable[[np.random.Generator], np.ndarray]
     n_components: int = 1
-    options: dict[str, Any] | None = None
+    options: dict[str, Any] | None = None  # of the test
+    params: dict[str, Any] | None = None  # of PostNonlinearCCA
 
 
 def observe(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -74,12 +74,37 @@ def bent_factor(rng: np.random.Generator) -> np.ndarray:
     return skewed(rng.standard_normal((400, 1)) + 0.4 * rng.standard_normal((400, 16)))
 
 
+def drifting(rng: np.random.Generator) -> np.ndarray:
+    """Every column has a random walk of its own, with a tenth of the noise's variance."""
+    noise, steps = rng.standard_normal((2, SERIES_ROWS, 20))
+    return skewed(noise + 0.03 * steps.cumsum(axis=0))
+
+
+def wide_and_gappy(rng: np.random.Generator) -> np.ndarray:
+    return with_gaps(rng.standard_normal((60, 600)), 0.5, int(rng.integers(2**31)))
+
+
+def confounded(rng: np.random.Generator) -> np.ndarray:
+    """Age, which acts through a curve, and a batch number come after the views."""
+    age, batch = rng.uniform(-2, 2, (ROWS, 1)), rng.integers(8, size=ROWS)
+    effects = np.tanh(age) * rng.standard_normal(8) + 0.5 * rng.standard_normal((8, 8))[batch]
+    return np.c_[skewed((effects + rng.standard_normal((ROWS, 8))) / 2), age, batch]
+
+
+def one_pair_of_four(rng: np.random.Generator) -> np.ndarray:
+    return np.c_[related(0.8)(rng), related(0)(rng)]
+
+
 CASES = {
     "independent": Case(related(0)),
     "series": Case(autocorrelated),
     "copies": Case(copied),
     "subjects": Case(repeated, 1, {"groups": GROUPS}),
     "gaps": Case(gappy),
+    "drift": Case(drifting),
+    "wide gaps": Case(wide_and_gappy),
+    "covariates": Case(confounded, params={"covariates": [8, 9]}),
+    "beyond one pair": Case(one_pair_of_four, 2, params={"views": 4}),
     "beyond 0.8": Case(related(0.8), 2),
     "beyond a bent factor": Case(bent_factor, 2),
     "power at 0.5": Case(related(0.5)),
@@ -91,7 +116,10 @@ def share_called_real(estimator: Callable, case: Case, n_tables: int, label: str
     count = 0
     for seed in trange(n_tables, desc=label, leave=False, disable=None):
         X = case.draw(np.random.default_rng(seed))
-        model, options = estimator(case.n_components, views=2), case.options or {}
+        model, options = (
+            estimator(case.n_components, **{"views": 2} | (case.params or {})),
+            case.options or {},
+        )
         result = component_significance(model, X, n_permutations=199, random_state=seed, **options)
         count += result.pvalues[-1] <= LEVEL
     return f"{count / n_tables:.2%}"
@@ -103,13 +131,14 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES)
     parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=list(ESTIMATORS))
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    warnings.filterwarnings("ignore", r"\d+ extreme cell|On \d+ row|The views agree far less")
+    warnings.simplefilter("ignore", UserWarning)
     rows = []
     for case in arguments.cases or CASES:
         rows.append([case])
         for name in arguments.estimators:
-            skipped = (case, name) == ("gaps", "GradKCCA")  # which it refuses
+            skipped = name == "GradKCCA" and (
+                "gaps" in case or CASES[case].params
+            )  # it refuses those
             job = ESTIMATORS[name], CASES[case], arguments.tables, f"{case}, {name}"
             rows[-1].append("-" if skipped else share_called_real(*job))
     show(f"Called real, of {arguments.tables} tables", ["case", *arguments.estimators], rows)

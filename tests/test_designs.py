@@ -59,19 +59,16 @@ def test_predictions_and_intervals_hold(design, feature):
     ids=["plain", "all three"],
 )
 @pytest.mark.parametrize("design", DESIGNS)
-def test_the_count_and_the_test_find_the_factors(request, design, extras):
+def test_the_count_and_the_test_find_the_factors(design, extras):
     study = make_study([DESIGNS.index(design), len(extras)], design, 480, [20, 6], extras)
     model = PostNonlinearCCA(**study.params, **QUICK)
     assert model.fit(study.X, **study.given).n_components_ == 2
     model.set_params(n_components=3)
     result = component_significance(
-        model, study.X, n_permutations=199, random_state=0, **study.given
+        model, study.X, n_permutations=1999, random_state=0, **study.given
     )
     assert (result.block_size > 1) == (design == "series")
     assert (result.pvalues[:2] <= 0.05).all()
-    if design == "copies" and extras:
-        reason = "this table's null component has p = 0.008, which 199 shuffles can read as 0.005"
-        request.applymarker(pytest.mark.xfail(reason=reason))
     assert result.pvalues[2] > 0.005
 
 

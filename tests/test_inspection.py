@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca.inspection import component_significance
-from sklearn_pnmcca.inspection._permutation import permutation_test
+from sklearn_pnmcca.inspection._permutation import HeldOutAgreement, pooled_pvalues
 from sklearn_pnmcca.metrics import match_score
 
 FIXED = {"hidden_size": 4, "smoothing": 10, "prior": "normal", "shrinkage": 0.01}
@@ -85,8 +85,9 @@ def test_power_at_a_correlation_of_one_half():
 
 def shuffle_test(embeddings, seed=0, n_permutations=19):
     sizes, rng = np.ones(len(embeddings[0]), dtype=int), np.random.default_rng(seed)
-    pvalues, null = permutation_test(embeddings, 1.0 * sizes, sizes, n_permutations, rng, lambda: 0)
-    return pvalues[0], null
+    found = HeldOutAgreement(embeddings, 1.0 * sizes, sizes)
+    null, correlations = found.shuffled(n_permutations, rng, lambda: 0)
+    return pooled_pvalues(found.statistics[None], found.is_bend[None], null)[0], correlations
 
 
 def test_a_trace_of_an_earlier_component_is_not_agreement():
@@ -117,9 +118,9 @@ def test_pvalue_and_null_agree_with_normal_theory():
 @pytest.mark.parametrize("options", [{}, {"groups": GROUPS.astype(str)}, {"block_size": 8}])
 def test_the_test_rows_never_reach_the_fit(options):
     X = related(0.8, len(GROUPS))
-    result = run(quick(), X, **options)
+    result, single = run(quick(), X, **options), run(quick(), X, n_splits=1, **options)
     assert not set(result.train_rows) & set(result.test_rows)
-    assert_allclose(result.correlations, result.estimator.correlations(X[result.test_rows]))
+    assert_allclose(single.correlations, result.estimator.correlations(X[result.test_rows]))
     X[result.test_rows] = related(0, len(result.test_rows), seed=1)
     assert_array_equal(run(quick(), X, **options).estimator.x_weights_, result.estimator.x_weights_)
 

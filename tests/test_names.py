@@ -77,7 +77,7 @@ def test_pairs_show_a_view_that_takes_no_part(table):
     X = np.c_[table, np.random.default_rng(0).normal(size=(200, 2))]
     model = PostNonlinearCCA(views={"a": 4, "b": 3, "noise": 2}, **FIXED).fit(X)
     expected = np.where(np.eye(3), 1, np.nan)
-    expected[:2, :2] = np.corrcoef(np.hstack(model.transform_views(X)[:2]).T)
-    assert_allclose(model.correlations(X, pairwise=True), [expected])
+    expected[:2, :2] = np.corrcoef([each[:, 0] for each in model.transform_views(X)[:2]])
+    assert_allclose(model.correlations(X, pairwise=True)[0], expected)
     pvalues = component_significance(model, X, random_state=0).pairwise_pvalues[0]
     assert_array_equal(pvalues < 0.05, [[0, 1, 0], [1, 0, 0], [0, 0, 0]])

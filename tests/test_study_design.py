@@ -24,7 +24,7 @@ from sklearn_pnmcca._data.covariates import Adjustment, CovariateBasis
 from sklearn_pnmcca._io.rows import Rows
 from sklearn_pnmcca._utils.wrappers import unwrap
 from sklearn_pnmcca.inspection import bootstrap_components, component_significance, loadings_table
-from sklearn_pnmcca.inspection._permutation import permutation_test
+from sklearn_pnmcca.inspection._permutation import HeldOutAgreement, pooled_pvalues
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 FIXED = {"hidden_size": 6, "smoothing": 30, "prior": "normal", "shrinkage": 0.01}
@@ -226,10 +226,11 @@ def test_shuffles_lose_the_freedom_that_the_adjustment_took():
         Rows.of(np.empty((60, 0)))._replace(basis=CovariateBasis(np.ones((60, 1)), pairs))
     )
     views, ones = list(rng.normal(size=(2, 60, 200))), np.ones(60)
-    pvalues = [
-        permutation_test([a[:, None], b[:, None]], ones, ones.astype(int), 19, rng, list, pairs)[0]
-        for a, b in zip(views[0].T, views[1].T, strict=True)
-    ]
+    pvalues = []
+    for a, b in zip(views[0].T, views[1].T, strict=True):
+        found = HeldOutAgreement([a[:, None], b[:, None]], ones, ones.astype(int), pairs)
+        null = found.shuffled(19, rng, list)[0]
+        pvalues.append(pooled_pvalues(found.statistics[None], found.is_bend[None], null)[0])
     assert np.mean(np.array(pvalues)[:, 0] <= 0.2) == pytest.approx(0.2, abs=0.06)
 
 

@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 from sklearn.tree import DecisionTreeRegressor
 
 from .._math.cca import LinearCCA
-from .._math.linalg import centred_ranks, unit_columns
+from .._math.linalg import centred_ranks, principal_axes, unit_columns
 
 ENOUGH_COLUMNS = 400  # to see a series in
 N_COMPONENTS = 10
@@ -30,6 +30,8 @@ def block_size_of(views: Sequence[np.ndarray]) -> int:
     """Return the lag by which the autocorrelation of a series has faded; 1 for any other table."""
     if (longest := len(views[0]) // MIN_BLOCKS) < 2:
         return 1
+    if len(views) == 1:  # whose halves then stand in for the views
+        views = [views[0][:, : -(-views[0].shape[1] // 2)], views[0][:, views[0].shape[1] // 2 :]]
     columns = _components(views)
     size = next_fast_len(len(columns) + longest, real=True)
     lagged = irfft(np.abs(rfft(columns, size, axis=0)) ** 2, size, axis=0)[1 : longest + 1]
@@ -58,7 +60,12 @@ def _is_series(columns: np.ndarray) -> bool:
     best = max(_moving_averages(train), key=lambda each: _gain(each, test))
     if np.vdot(best, test) < CLEAR * np.sqrt((best.T @ best * (test.T @ test)).sum() / len(test)):
         return False
-    return all(_gain(each, test) < _gain(best, test) for each in _segmented(train))
+    gain, axis = _gain(best, test), principal_axes(best)[2][:, :1]
+    # A table that is sorted by one number, or by its classes, may change along one axis alone.
+    sorted_fits = (
+        (each, b) for a, b in [(train @ axis, test @ axis), (train, test)] for each in _segmented(a)
+    )
+    return all(_gain(*each) < gain for each in sorted_fits)
 
 
 def _moving_averages(train: np.ndarray) -> Iterator[np.ndarray]:
@@ -80,7 +87,7 @@ def _segmented(train: np.ndarray) -> Iterator[np.ndarray]:
     """Yield fits of a polynomial per segment, for ever more of a regression tree's segments."""
     places, most = (
         np.arange(len(train)),
-        max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 6)),
+        max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 3)),
     )
     tree = DecisionTreeRegressor(max_leaf_nodes=most).fit(places[:, None], train).tree_
     inner = np.flatnonzero(tree.children_left >= 0)

@@ -19,7 +19,7 @@ MANY_FOLDS, FEW_ROWS = 10, 100
 ENOUGH_UNITS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
 LEAST_TRAINING = 0.2  # of a target's values
 ENOUGH_JUDGED = 20  # held-out values of a target
-MOST_SPLITTINGS = 8  # behind a count, as long as they come to no more than these:
+MOST_SPLITTINGS = 6  # behind a count, as long as they come to no more than these:
 UNITS_DEALT, CELLS_DEALT = 4000, 500_000
 N_SPANS = 12  # of a series
 

@@ -23,7 +23,7 @@ def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) ->
     """The rows, in table order, with each one's unit; and the size of their blocks.
 
     Units that the rows already have are the user's groups, and come first. Without `widths`, the
-    columns are two equal views.
+    columns are one view.
     """
     if not len(rows.cells):
         return rows, 1
@@ -33,9 +33,7 @@ def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) ->
     elif block_size == "auto":
         first = rows.take(np.unique(original))
         spacing = (np.ptp(first.positions) + 1) / len(first.cells)  # in a sample, or between copies
-        views = [first.cells[:, span] for span in view_slices(widths)] or np.array_split(
-            first.cells, 2, axis=1
-        )
+        views = [first.cells[:, span] for span in view_slices(widths)] or [first.cells]
         size = block_size_of(views if first.outcome is None else [first.cells, first.outcome])
         block_size = int(size * spacing) if size > 1 else 1
     return with_known_copies(rows, original, int(block_size)), int(block_size)

@@ -6,8 +6,8 @@ cleared of any smooth function of the earlier ones. Those are read in the other 
 works against the agreement that is left, where a view's own would work for it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -67,41 +67,43 @@ class Count(NamedTuple):
     may_hide_one: bool
 
 
-def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]], known: int = 0) -> Count:
-    """Count the components up to the last that is real and new. The first `known` are not tested.
+def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
+    """Count the leading components that are real and new.
 
-    They were trained for, so a bend that is left among the next ones is no reason to stop. Each
-    splitting deals the rows into other folds, and is fitted only if the earlier ones leave doubt.
+    Each splitting deals the rows into other folds. The mean evidence over all of them decides, but
+    a further one is fitted only while the earlier ones leave doubt.
     """
+    for component in range(most := len(splittings[0]()[0].embeddings[0])):
+        total = 0.0
+        for count, folds in enumerate(map(call, splittings), 1):
+            if component < min(len(each.embeddings[0]) for each in folds):
+                total += _new_evidence(folds, new_part(folds, component))
+            doubt = SPLIT_DOUBT * np.sqrt(1 / count - 1 / len(splittings))
+            if abs(total / count - CLEAR_EVIDENCE) > doubt:
+                break
+        if total / count <= CLEAR_EVIDENCE:
+            return component
+    return most
 
-    @cache
-    def judge(splitting: int, component: int) -> tuple[float, float, float]:
-        """The evidence for its new part and for the whole of it; and its ceiling."""
-        if component >= min(len(each.embeddings[0]) for each in splittings[splitting]()):
-            return 0.0, 0.0, 1.0
-        part = new_part(folds := splittings[splitting](), component)
-        new, whole = (agreement_on(folds, each).evidence for each in (part.values, part.whole))
-        return 0.0 if part.is_bend else new, whole, part.ceiling
 
-    count, numbers = Count(known, False), range(len(splittings))
-    for component in range(known, len(splittings[0]()[0].embeddings[0])):
-        if _is_clear((judge(each, component)[0] for each in numbers), len(numbers)):
+def count_further(folds: Sequence[Embedded], known: int, least: float = CLEAR_EVIDENCE) -> Count:
+    """Count on from the `known` components, up to the last whose evidence passes `least`.
+
+    They were trained for, so a bend that is left among the next ones is no reason to stop.
+    """
+    count = Count(known, False)
+    for component in range(known, min(len(each.embeddings[0]) for each in folds)):
+        if _new_evidence(folds, part := new_part(folds, component)) > least:
             count = Count(component + 1, False)
-        elif not (known and judge(0, component)[1] > CLEAR_EVIDENCE):
+        elif agreement_on(folds, part.whole).evidence <= least:
             break
         elif component == count.n_components:
-            count = Count(component, judge(0, component)[2] < WITHIN_REACH)
+            count = Count(component, part.ceiling < WITHIN_REACH)
     return count
 
 
-def _is_clear(evidence: Iterable[float], n_splittings: int) -> bool:
-    """Say whether the mean over all splittings would be clear, from as few as can tell."""
-    total = 0.0
-    for count, each in enumerate(evidence, 1):
-        total += each - CLEAR_EVIDENCE
-        if abs(total / count) > SPLIT_DOUBT * np.sqrt(1 / count - 1 / n_splittings):
-            break
-    return total > 0
+def _new_evidence(folds: Sequence[Embedded], part: NewPart) -> float:
+    return 0.0 if part.is_bend else agreement_on(folds, part.values).evidence
 
 
 class Agreement(NamedTuple):

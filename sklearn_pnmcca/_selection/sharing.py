@@ -18,9 +18,18 @@ from .._math.cca import LinearCCA, Ridges, top_of_two_views, whiten
 from .._math.linalg import range_of, unit_columns, view_slices
 from .._math.sharing import MaskedCCA, Sharing, joint_diagonaliser
 from .._utils.plan import Plan
-from .rank import CLEAR_EVIDENCE, Embedded, agreement_on, count_new, new_part, standardised_views
+from .rank import (
+    CLEAR_EVIDENCE,
+    Embedded,
+    agreement_on,
+    count_further,
+    count_new,
+    new_part,
+    standardised_views,
+)
 
 SOME_EVIDENCE = 2  # standard errors
+SECOND_CHANCE = 1.5  # standard errors more, for a component that has failed once
 COMPARABLE_PART = 0.5  # of the correlation that the second best view has
 
 
@@ -60,8 +69,15 @@ class SharingTest:
         def embedded(splitting: int) -> list[Embedded]:
             return [each.with_loadings(each.embed(each.solve(links))) for each in fits(splitting)]
 
-        repeats = [partial(embedded, each) for each in range(len(splittings))]
-        count, may_hide_one = count_new(repeats, self.known.shape[1])
+        if n_known := self.known.shape[1]:
+            count, may_hide_one = count_further(
+                embedded(0), n_known, CLEAR_EVIDENCE + SECOND_CHANCE
+            )
+        else:
+            count, may_hide_one = (
+                count_new([partial(embedded, each) for each in range(len(splittings))]),
+                False,
+            )
         n_further = max(self.n_wanted - count, 1)
         if len(self.widths) == 2 or not count:
             real, further = (np.ones((len(self.widths), n), dtype=bool) for n in (count, n_further))

@@ -25,21 +25,9 @@ from .._utils.runtime import own_generator, progress_bar, silenced, warn
 from .._utils.wrappers import fitted_model, unwrap
 from ..exceptions import WeakFitWarning
 from ._access import columns_read, is_used
-from ._resampling import check_rows, find_units, fit_clone
+from ._resampling import check_rows, chosen_settings, find_units, fit_clone
 from ._tables import loadings_table
 
-# The settings that a fit may have chosen, and that its refits keep.
-CHOSEN = (
-    "n_components",
-    "block_size",
-    "hidden_size",
-    "prior",
-    "smoothing",
-    "shrinkage",
-    "kernel",
-    "degree",
-    "gamma",
-)
 N_POINTS = 41  # per curve
 MOSTLY_CHANCE = 0.5  # the share of refits that select a listed column again, on average
 OTHER_ROWS = 1e-3  # a difference in the correlations that the training rows cannot give
@@ -216,11 +204,8 @@ class _Refitter:
     def __init__(
         self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, units: np.ndarray
     ) -> None:
-        chosen = {name: getattr(model, f"{name}_", None) for name in CHOSEN}
-        template = clone(model).set_params(**{k: v for k, v in chosen.items() if v is not None})
-        settled = {}
-        if hasattr(model, "undistort") and not model.interaction_share_.any():
-            template.set_params(interactions=False)
+        template, settled = clone(model).set_params(**chosen_settings(model)), {}
+        if hasattr(model, "undistort") and not template.interactions:
             settled["sharing"] = Sharing.given(fitted_model(model).takes_part)
         self.weights = weights
         with silenced():  # the full fit has given them
@@ -230,9 +215,8 @@ class _Refitter:
                 cells = np.where(np.isnan(undistorted), np.nan, cells)[weights > 0]
                 ranks = np.outer(np.linspace(0, 1, N_POINTS), (~np.isnan(cells)).sum(axis=0) - 1)
                 self.points = np.take_along_axis(np.sort(cells, 0), ranks.round().astype(int), 0)
-                if model.network == "spline":  # with its settings fixed, folds only weigh rows
-                    weighs_rows = model.n_samples_discounted_ or np.isnan(cells).any()
-                    template.set_params(cv=None if weighs_rows else [])
+                if model.network == "spline" and np.isnan(cells).any():
+                    template.set_params(cv=None)  # so that gaps weigh rows as in the full fit
             self.refits = Refits(template.set_params(verbose=0), X, y, weights, groups, **settled)
         self.embedding, self.curves = self._embedding(model, self.rows), self._curves(model)
 
@@ -294,7 +278,7 @@ class _SupervisedRefitter(_Refitter):
         self.X, self.y, self.weights, self.units = X, y, weights, units
         self.classes = [np.ravel(y) == each for each in getattr(model, "classes_", ())]
         with silenced():
-            template = clone(model).set_params(block_size=model.block_size_, verbose=0)
+            template = clone(model).set_params(**chosen_settings(model), verbose=0)
             settled = {"n_components": model.n_components_, "counts": model.n_nonzero_}
             settled["factors"] = fitted_model(model).factors
             self.refits = Refits(template, X, y, weights, groups, **settled)

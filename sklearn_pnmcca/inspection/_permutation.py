@@ -72,6 +72,11 @@ class HeldOutAgreement:
         return (total / (spread + 1e-300))[:, :-1], correlations.clip(-1, 1)
 
 
+def beyond_doubt(null: np.ndarray) -> np.ndarray:
+    """Return a statistic that chance all but never reaches."""
+    return null.max(axis=0).clip(min=CLEAR_EVIDENCE) + 1
+
+
 def pooled_pvalues(statistics: np.ndarray, is_bend: np.ndarray, null: np.ndarray) -> np.ndarray:
     """Compare the mean statistic of some splits with the null distribution of a single one.
 
@@ -79,7 +84,7 @@ def pooled_pvalues(statistics: np.ndarray, is_bend: np.ndarray, null: np.ndarray
     one does. The first axis runs over splits, or shuffles. A component that most splits take for a
     bend gets 1, and a cap keeps the others from outvoting splits that show nothing.
     """
-    capped = np.minimum(statistics, null.max(axis=0).clip(min=CLEAR_EVIDENCE) + 1)
+    capped = np.minimum(statistics, beyond_doubt(null))
     n_as_large = (null >= capped.mean(axis=0) - TIE).sum(axis=0)
     return np.where(is_bend.mean(axis=0) > 1 / 2, 1.0, (1 + n_as_large) / (1 + len(null)))
 

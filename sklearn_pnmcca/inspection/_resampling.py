@@ -22,6 +22,18 @@ from .._supervised.base import Supervised
 from .._utils.wrappers import has_earlier_steps, innermost
 from ._access import y_is_view
 
+# The settings that a fit may have chosen, and that its refits keep.
+CHOSEN = (
+    "n_components",
+    "block_size",
+    "hidden_size",
+    "prior",
+    "smoothing",
+    "shrinkage",
+    "kernel",
+    "degree",
+    "gamma",
+)
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
 ROWS_READ = 20_000  # to see a series in
 
@@ -52,6 +64,22 @@ def _with_known_rows(table: Any) -> Any:
     return with_known_rows(table)
 
 
+def chosen_settings(model: Any) -> dict[str, Any]:
+    """Return the parameters with which a refit skips this fit's search."""
+    if isinstance(model, Supervised):
+        return {"block_size": model.block_size_}
+    chosen = {
+        name: each for name in CHOSEN if (each := getattr(model, f"{name}_", None)) is not None
+    }
+    if hasattr(model, "undistort") and not model.interaction_share_.any():
+        chosen["interactions"] = False
+    if (
+        getattr(model, "network", None) == "spline"
+    ):  # with its settings fixed, folds only weigh rows
+        chosen["cv"] = None if model.n_samples_discounted_ else []
+    return chosen
+
+
 def fit_clone(
     estimator: Any,
     X: Any,
@@ -61,9 +89,9 @@ def fit_clone(
     block_size: int | str,
     rng: np.random.Generator,
     verbose: int,
-    n_components: int | str = "auto",
+    chosen: dict[str, Any] | None = None,
 ) -> Any:
-    """It is seeded, if it was not. The block size and `n_components` replace only "auto"."""
+    """It is seeded, if it was not. `chosen` are settings that it is to keep."""
     fresh = clone(estimator)
     model, seed = innermost(fresh), int(rng.integers(2**31 - 1))
     settings = model.get_params()
@@ -71,8 +99,7 @@ def fit_clone(
         block_size=block_size if settings["block_size"] == "auto" else settings["block_size"],
         verbose=verbose or settings["verbose"],
     )
-    if settings["n_components"] == "auto":
-        model.set_params(n_components=n_components)
+    model.set_params(**chosen or {})
     if settings.get("random_state", 0) is None:
         model.set_params(random_state=seed)
     given = {"groups": groups, "sample_weight": weights}
@@ -146,7 +173,6 @@ def _block_size(
         outcome = np.column_stack([0 * places, *(each[places] for each in columns)])
         indicators = outcome[:, -1:] == np.unique(outcome[:, -1]) if of_classes else outcome
         tables = [np.hstack(tables), 1.0 * indicators]
-    tables = tables if len(tables) > 1 else np.array_split(tables[0], 2, axis=1)
     run, sample = zip(
         *(np.vsplit(each, [min(len(rows), ROWS_READ)]) for each in tables), strict=True
     )

@@ -16,13 +16,15 @@ from .._io.containers import take_rows
 from .._io.rows import read_weights
 from .._math.linalg import unit_columns
 from .._selection.rank import EMBEDDING_LIMIT
+from .._supervised.base import Supervised
 from .._utils.runtime import own_generator, progress_bar, silenced
 from .._utils.wrappers import fitted_model, is_frozen, unwrap
 from ..exceptions import WeakFitWarning
-from ._permutation import HeldOutAgreement, pooled_pvalues
-from ._resampling import Part, check_rows, find_units, fit_clone, hold_out
+from ._permutation import HeldOutAgreement, beyond_doubt, pooled_pvalues
+from ._resampling import Part, check_rows, chosen_settings, find_units, fit_clone, hold_out
 
-MOST_SPLITS, ROWS_SPLIT = 4, 8000  # by default; the latter over all splits
+FEW_SPLITS, MANY_SPLITS = 3, 8  # by default; the latter if the later fits are quick
+ROWS_SPLIT = 8000  # over all splits, at most
 
 
 class _Tested(NamedTuple):
@@ -84,8 +86,10 @@ def component_significance(
     n_permutations : int, default=999
         The number of shuffles. The smallest p-value is ``1 / (n_permutations + 1)``.
     n_splits : int or "auto", default="auto"
-        The splits to pool, each with a fit of its own. ``"auto"`` is 4 up to 2000 rows, and 1 past
-        4000. A series has two at most, one from each end.
+        The splits to pool. Each has a fit of its own, with the settings that the first one chose.
+        ``"auto"`` is 8 where that makes the later fits quick, and else 3. It is 1 past 4000 rows,
+        or if the first leaves no doubt about any component. A series has two at most, one from each
+        end.
     test_size : float, default=0.5
         The share of the rows, or of the groups, that is held out.
     groups : array-like of shape (n_samples,), default=None
@@ -146,10 +150,8 @@ def component_significance(
     units = find_units(estimator, X, y, groups, weights, block_size)
     if frozen := is_frozen(estimator):
         n_splits, test_size = 1, 1.0
-    elif n_splits == "auto":
-        n_splits = np.clip(ROWS_SPLIT // len(units.rows), 1, MOST_SPLITS)
 
-    def test(part: Part, n_components: int | str) -> _Tested:
+    def test(part: Part, chosen: dict[str, Any]) -> _Tested:
         try:
             with silenced(WeakFitWarning):  # the test itself says how weak the fit is
                 given = [None if each is None else each[part.train] for each in (groups, weights)]
@@ -164,7 +166,7 @@ def component_significance(
                         block_size,
                         rng,
                         verbose,
-                        n_components,
+                        chosen,
                     )
                 )
             return _test(fitted, X, y, weights, part)
@@ -177,12 +179,18 @@ def component_significance(
                 )
             raise
 
-    parts = islice(hold_out(units, test_size, rng), int(n_splits))
-    first = test(next(parts), "auto")
+    parts = hold_out(units, test_size, rng)
+    first = test(next(parts), {})
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         null, null_correlations = first.agreement.shuffled(n_permutations, rng, tick)
+    model = unwrap(first.estimator, None)[0]
+    chosen = chosen_settings(model)
+    if n_splits == "auto":
+        most = MANY_SPLITS if _refits_quickly(model) else FEW_SPLITS
+        most = 1 if (first.agreement.statistics[0] > beyond_doubt(null[:, 0])).all() else most
+        n_splits = np.clip(ROWS_SPLIT // len(units.rows), 1, most)
     with silenced():  # the first split has given the warnings
-        splits = [first, *(test(part, len(first.correlations)) for part in parts)]
+        splits = [first, *(test(part, chosen) for part in islice(parts, int(n_splits) - 1))]
         matched, likeness = _match(estimator, first, X, units.rows)
     statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
     is_bend = _as_many_as_the_first([each.agreement.is_bend for each in splits])
@@ -229,6 +237,14 @@ def _test(fitted: Any, X: Any, y: Any, weights: np.ndarray | None, part: Part) -
     agreement = HeldOutAgreement(embeddings, weights, part.unit_sizes, adjustment, loadings)
     correlations = mean_over_pairs(pair_correlations(pairs, model.takes_part).values())
     return _Tested(fitted, part, agreement, correlations, list(pairs))
+
+
+def _refits_quickly(model: Any) -> bool:
+    """Say whether most of its fit was a search for settings, which a refit skips."""
+    has_other_folds = len(model.views_) > 2 or getattr(model, "interactions", False)
+    return (
+        hasattr(model, "cv_results_") and not has_other_folds and not isinstance(model, Supervised)
+    )
 
 
 def _as_many_as_the_first(values: Sequence[np.ndarray]) -> np.ndarray:

@@ -28,7 +28,7 @@ from ..._math.sharing import Sharing, shared_weights
 from ..._selection.comparison import Verdict
 from ..._selection.criterion import judge
 from ..._selection.held_out import HeldOut
-from ..._selection.rank import N_BENT, Embedded, count_new
+from ..._selection.rank import N_BENT, Embedded, count_further
 from ..._selection.sharing import views_taking_part
 from .projection import Interaction, Projection, view_shares
 
@@ -202,7 +202,7 @@ class _Folds:
             self._embedded([each.weights for each in starts]),
             len(starts[0].weights.T) - 1,
         )
-        return count_new([lambda: folds], known).n_components > known
+        return count_further(folds, known).n_components > known
 
     def views_that_follow(self, starts: Sequence[_Start]) -> np.ndarray:
         """Return the mask of the views that predict the others, with the help of their kernels."""
@@ -273,8 +273,11 @@ def with_interactions(
         0.0 if is_sparse else choice.ridge if choice.sharing.n_real else sum(n_linear) / len(roots)
     )
     features = _Features(values * roots[:, None], roots, n_linear, spans, ridge, is_sparse)
-    values = _features_of(views, projection, seen) if data.summary.has_gaps else values
-    folds = _Folds(features, values, seen, splits)
+    in_folds = features
+    if data.summary.has_gaps:  # draws from the whole row would recall the held-out rows
+        values = _features_of(views, projection, seen)
+        in_folds = replace(features, values=np.nan_to_num(values) * roots[:, None])
+    folds = _Folds(in_folds, values, seen, splits)
     most = spec.n_components or min(
         most_components(view_ranks(data.table, data.summary), data.summary), N_BENT
     )

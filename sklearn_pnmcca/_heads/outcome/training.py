@@ -1,7 +1,7 @@
 """The rows and the folds of the outcome head, and what each fold learns before its regression."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,12 @@ class Training:
             self._curves_by_rows[key] = with_effects_beside(self._curves, self.kind, rows, table)
         return self._curves_by_rows[key]
 
+    @cached_property
+    def _has_views_apart(self) -> bool:
+        """Say whether some two views are seen together in under half of the rarer one's rows."""
+        together = self.data.summary.census.n_together
+        return bool((2 * together < np.minimum.outer(*[together.diagonal()] * 2)).any())
+
     def _kept(self, split: Split, count: int) -> frozenset[int]:
         """Each fold selects its own signature, or its errors would be far too small."""
         if count == sum(self._widths):
@@ -120,8 +126,8 @@ class Training:
         curves, n_factors = curves.take(read), self.data.plan.n_factors(len(read))
         columns = curves.adjusted(self.rows.with_cells(self.rows.cells[:, read]))
         shares = self.rows.shares
-        if n_factors is None and np.isnan(columns).any():
-            # The outcome shows how far views go together, even if few rows have them together.
+        if n_factors is None and self._has_views_apart:
+            # Only the outcome shows how far those go together. Elsewhere it would leak into gaps.
             targets = self.undistorted[:, : len(read)]
             scaled = np.where(np.isnan(targets), np.nan, standard_scores(targets, shares))
             columns = np.c_[columns, scaled]
