@@ -222,6 +222,8 @@ def test_the_bootstrap_takes_only_the_models_own_rows(model):
     X, weights = two_factors(rng, 200), rng.uniform(0.5, 2, 100)
     model.fit(X[:100], y := X[:100, 0] + rng.normal(size=100), sample_weight=weights)
     bootstrap_components(model, X[99::-1], y[::-1], n_resamples=2, sample_weight=weights[::-1])
+    with pytest.raises(ValueError, match="rows that fitted the frozen model"):
+        component_significance(FrozenEstimator(model), X[:100], y, sample_weight=weights)
     for rows in slice(100, None), slice(99):
         with pytest.raises(ValueError, match="needs the training rows"):
             bootstrap_components(

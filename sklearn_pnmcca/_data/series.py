@@ -87,7 +87,7 @@ def _segmented(train: np.ndarray) -> Iterator[np.ndarray]:
     """Yield fits of a polynomial per segment, for ever more of a regression tree's segments."""
     places, most = (
         np.arange(len(train)),
-        max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 3)),
+        max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 5)),
     )
     tree = DecisionTreeRegressor(max_leaf_nodes=most).fit(places[:, None], train).tree_
     inner = np.flatnonzero(tree.children_left >= 0)

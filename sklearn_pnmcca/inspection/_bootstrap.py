@@ -24,13 +24,12 @@ from .._supervised.base import Supervised
 from .._utils.runtime import own_generator, progress_bar, silenced, warn
 from .._utils.wrappers import fitted_model, unwrap
 from ..exceptions import WeakFitWarning
-from ._access import columns_read, is_used
-from ._resampling import check_rows, chosen_settings, find_units, fit_clone
+from ._access import is_used
+from ._resampling import are_own_rows, check_rows, chosen_settings, find_units, fit_clone
 from ._tables import loadings_table
 
 N_POINTS = 41  # per curve
 MOSTLY_CHANCE = 0.5  # the share of refits that select a listed column again, on average
-OTHER_ROWS = 1e-3  # a difference in the correlations that the training rows cannot give
 MIXED = 0.1  # the share of a component's variance that refits give to another one
 
 
@@ -151,12 +150,17 @@ def bootstrap_components(
     is_supervised = isinstance(model, Supervised)
     y = y if is_supervised or model.views is None else None
     weights = np.ones(X.shape[0]) if weights is None else weights
+    if not are_own_rows(model, X, y, weights):
+        raise ValueError(
+            "bootstrap_components needs the training rows of a fitted model, with their weights, "
+            "but these are others. Pass those, or an estimator that is not fitted. To test a "
+            "model on new rows, use component_significance(FrozenEstimator(model), X)."
+        )
     numbers = np.zeros(len(weights), dtype=int)
     numbers[rows] = units // size
     refitter = (_SupervisedRefitter if is_supervised else _Refitter)(
         model, X, y, weights, groups, numbers
     )
-    _check_own_rows(model, refitter.refits, X, y, weights)
 
     def job(seed: int) -> Any:
         counts = np.zeros(len(weights))
@@ -170,25 +174,6 @@ def bootstrap_components(
             refits.append(refit)
             tick()
     return _summarise(refits, refitter, estimator, (1 + confidence_level * np.array([-1, 1])) / 2)
-
-
-def _check_own_rows(model: Any, refits: Refits, X: Any, y: Any, weights: np.ndarray) -> None:
-    """A model holds no rows, but it knows their number, their extremes and their correlations."""
-    known, given = fitted_model(model).reader.cleaning.screen, refits.data.summary
-    is_own = model.n_samples_used_ == given.n_rows_used
-    if is_own and known is not None:
-        ends = given.normal_scores.ends[:, columns_read(model)]
-        is_own = np.isclose(known.table.ends, ends, rtol=1e-6, atol=0).mean() >= 1 / 2
-    if is_own and not isinstance(model, Supervised):
-        with silenced():
-            found = model.correlations(X, y, sample_weight=weights)
-        is_own = np.allclose(found, model.correlations_, rtol=0, atol=OTHER_ROWS)
-    if not is_own:
-        raise ValueError(
-            "bootstrap_components needs the training rows of a fitted model, with their weights, "
-            "but these are others. Pass those, or an estimator that is not fitted. To test a "
-            "model on new rows, use component_significance(FrozenEstimator(model), X)."
-        )
 
 
 def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray:

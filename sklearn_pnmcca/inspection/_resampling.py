@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from .._data.series import ENOUGH_COLUMNS, block_size_of
 from .._data.units import linked, originals
+from .._inputs import Refits
 from .._io.alignment import check_lengths_match
 from .._io.containers import as_columns, is_lazy, n_columns
 from .._io.frames import in_memory
@@ -19,8 +20,9 @@ from .._io.reading import read_numbers
 from .._io.rows import read_groups
 from .._io.views import resolve_covariates, resolve_views
 from .._supervised.base import Supervised
-from .._utils.wrappers import has_earlier_steps, innermost
-from ._access import y_is_view
+from .._utils.runtime import silenced
+from .._utils.wrappers import fitted_model, has_earlier_steps, innermost
+from ._access import columns_read, y_is_view
 
 # The settings that a fit may have chosen, and that its refits keep.
 CHOSEN = (
@@ -62,6 +64,23 @@ def _with_known_rows(table: Any) -> Any:
     from .._io.lazy import with_known_rows
 
     return with_known_rows(table)
+
+
+def are_own_rows(model: Any, X: Any, y: Any, weights: np.ndarray | None) -> bool:
+    """Say whether these rows fitted it. It holds none, but knows their correlations or quantiles."""
+    with silenced():
+        if not isinstance(model, Supervised):
+            found = model.correlations(X, y, sample_weight=weights)
+            return np.allclose(found, model.correlations_, rtol=0, atol=1e-7)
+        if X.shape[0] < model.n_samples_used_:
+            return False
+        summary = Refits(clone(model).set_params(cv=None), X, y, weights, None).data.summary
+    known = fitted_model(model).reader.cleaning.screen.table.values
+    found = summary.normal_scores.values
+    if summary.n_rows_used != model.n_samples_used_ or len(found) != len(columns_read(model)):
+        return False
+    found = found[columns_read(model)]
+    return found.shape == known.shape and np.isclose(found, known).all(axis=1).mean() >= 1 / 2
 
 
 def chosen_settings(model: Any) -> dict[str, Any]:

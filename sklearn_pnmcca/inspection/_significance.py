@@ -21,7 +21,15 @@ from .._utils.runtime import own_generator, progress_bar, silenced
 from .._utils.wrappers import fitted_model, is_frozen, unwrap
 from ..exceptions import WeakFitWarning
 from ._permutation import HeldOutAgreement, beyond_doubt, pooled_pvalues
-from ._resampling import Part, check_rows, chosen_settings, find_units, fit_clone, hold_out
+from ._resampling import (
+    Part,
+    are_own_rows,
+    check_rows,
+    chosen_settings,
+    find_units,
+    fit_clone,
+    hold_out,
+)
 
 FEW_SPLITS, MANY_SPLITS = 3, 8  # by default; the latter if the later fits are quick
 ROWS_SPLIT = 8000  # over all splits, at most
@@ -150,6 +158,11 @@ def component_significance(
     units = find_units(estimator, X, y, groups, weights, block_size)
     if frozen := is_frozen(estimator):
         n_splits, test_size = 1, 1.0
+        if are_own_rows(*unwrap(estimator, X), y, weights):
+            raise ValueError(
+                "These are the rows that fitted the frozen model, and on those any model agrees. "
+                "Pass a new cohort, or the model without FrozenEstimator, which is then refitted."
+            )
 
     def test(part: Part, chosen: dict[str, Any]) -> _Tested:
         try:
