@@ -166,7 +166,9 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         warn_of_summary(table, summary)
         screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
         if self.outliers == "auto":
-            screen.learn_views(summary.by_content, plan)
+            screen.learn_views(rows := summary.by_content, plan)
+            if table.outcome is None:  # else it waits for the signature
+                screen.learn_batches(rows, summary.block_size)
         terms = choose_terms(summary.rows, schema.n_levels)
         check_terms(terms, table, n_components)
         summary.rows = with_basis(terms, summary.rows)

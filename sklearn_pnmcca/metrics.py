@@ -113,7 +113,8 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     X : array-like of shape (n_samples, n_features)
         The columns that ``fit`` saw in ``X``.
     y : array-like, default=None
-        The second view if ``views=None``; otherwise ignored, so it may hold labels.
+        The second view if ``views=None``, or the outcome of a classifier or a regressor, with which
+        its columns are matched. It is otherwise ignored, so it may hold labels.
 
     Returns
     -------
@@ -133,10 +134,13 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     from ._selection.matching import partner_ranks  # numba is slow to import
 
     model, X = unwrap(estimator, X)
-    embeddings, ranks = model.transform_views(X, y, fill_value=np.nan), []
-    takes_part = fitted_model(model).takes_part
+    fitted, ranks = fitted_model(model), []
+    if hasattr(model, "transform_views"):
+        embeddings = model.transform_views(X, y, fill_value=np.nan)
+    else:
+        embeddings = fitted.embed_apart(fitted.load_apart(X, y))
     for (i, j), (first, second, _) in paired_rows(embeddings, 2).items():
-        if not (both := takes_part[i] & takes_part[j]).any():
+        if not (both := fitted.takes_part[i] & fitted.takes_part[j]).any():
             continue
         first, second = first[:, both], second[:, both]
         # Sorting first makes the strangers the same for any order of the rows.

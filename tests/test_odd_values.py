@@ -85,8 +85,9 @@ def test_a_cell_inside_its_range_is_used_as_it_is():
     screened, kept = (
         PostNonlinearRegressor(outliers=a).fit(X[:, :4], X[:, 5]) for a in ("auto", "keep")
     )
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(ExtrapolationWarning, match=r"repeat one value \('x1'\)") as caught:
         assert_array_equal(screened.predict(new[:, :4]), kept.predict(new[:, :4]))
+    assert len(caught) == 1
 
 
 def test_an_episode_with_a_dead_sensor_is_followed_by_the_others():

@@ -8,6 +8,7 @@ import pytest
 from _designs import DESIGNS, make_study
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm, pearsonr
+from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -19,7 +20,7 @@ from sklearn_pnmcca import (
     PostNonlinearRegressor,
 )
 from sklearn_pnmcca._data.series import block_size_of
-from sklearn_pnmcca.exceptions import WeakFitWarning
+from sklearn_pnmcca.exceptions import DataWarning, WeakFitWarning
 from sklearn_pnmcca.inspection import bootstrap_components, component_significance
 from sklearn_pnmcca.inspection._permutation import pooled_pvalues
 from sklearn_pnmcca.metrics import subspace_distance
@@ -247,8 +248,52 @@ def test_a_short_list_that_is_mostly_chance_is_named(n_carriers):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_bootstrap_that_leaves_too_few_rows_out_gives_nan():
-    X = np.random.default_rng(0).normal(size=(4, 2))
-    result = bootstrap_components(
-        PostNonlinearCCA(1, views=2), np.r_[X, X + 1, 2 * X][:7], n_resamples=2, random_state=1
+    X = np.random.default_rng(0).normal(size=(5, 2))
+    result = bootstrap_components(PostNonlinearCCA(1, views=2), X, n_resamples=20, random_state=0)
+    assert np.isnan([*result.correlation_intervals[0], *result.stability]).all()
+
+
+def test_a_new_cohort_of_the_same_size_is_not_taken_for_the_training_rows():
+    rng = np.random.default_rng(0)
+    X = 1.0 * rng.integers(2, size=(400, 9))
+    y = X[:, 0] + 0.5 * rng.normal(size=400)
+    frozen = FrozenEstimator(PostNonlinearRegressor(views=3).fit(X[:200], y[:200]))
+    for new in X[200:], np.where(np.arange(9) < 6, X[200:], np.nan):
+        assert component_significance(frozen, new, y[200:], n_permutations=99).pvalues[0] == 0.01
+
+
+def test_a_pipeline_whose_transform_is_approximate_keeps_its_own_rows():
+    X = two_factors(np.random.default_rng(0), 550, width=30)
+    pipeline = make_pipeline(PCA(4, random_state=0), PostNonlinearClassifier(interactions=False))
+    result = bootstrap_components(pipeline.fit(X, X[:, 0] > 0), X, X[:, 0] > 0, n_resamples=2)
+    assert result.stability[0] > 0.9
+
+
+def test_resamples_that_lack_a_rare_view_are_left_out():
+    rng = np.random.default_rng(0)
+    X, model = (
+        rng.normal(size=(200, 1)) + 0.4 * rng.normal(size=(200, 9)),
+        PostNonlinearCCA(2, views=3),
     )
-    assert result.correlation_intervals.shape == (1, 2)
+    X[17:, 6:] = np.nan
+    with pytest.warns(WeakFitWarning, match="of the 30 resamples could not be fitted"):
+        result = bootstrap_components(model, X, n_resamples=30, random_state=0)
+    assert result.stability[0] > 0.9
+
+
+def test_a_component_whose_views_a_cohort_lacks_is_not_tested():
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(400, 2)) * [1, 2]).repeat(4, axis=1) + 0.5 * rng.normal(size=(400, 8))
+    frozen, new = FrozenEstimator(PostNonlinearCCA(views=[2, 4, 2]).fit(X[:200])), X[200:].copy()
+    new[:, 6:] = np.nan
+    with pytest.warns(DataWarning, match=r"component\(s\) \[0\]"):
+        assert_array_equal(component_significance(frozen, new).pvalues, [np.nan, 0.001])
+
+
+def test_unrelated_random_walks_are_seldom_called_related():
+    rng, model = np.random.default_rng(0), GradKCCA(views=2, kernel="linear")
+    walks = rng.normal(size=(30, 400, 6)).cumsum(axis=1)
+    tests = [
+        component_significance(model, each, n_permutations=99, random_state=0) for each in walks
+    ]
+    assert sum(each.pvalues[0] <= 0.05 for each in tests) <= 4

@@ -152,7 +152,7 @@ def test_bad_covariates_are_named():
             ValueError, match=f"missing or infinite in column '{column}' of X, row 7"
         ):
             model.fit(X.assign(**{column: X[column].mask(X.index == 7)}))
-    with pytest.raises(ValueError, match="Row 3 has the level 'east' in column 'site'"):
+    with pytest.warns(UserWarning, match="Row 3 has the level 'east' in column 'site'"):
         model.transform(X.assign(site=X.site.mask(X.index == 3, "east")))
     with pytest.raises(ValueError, match=r"leaves nothing of 100 rows\. Drop column 'site'"):
         model.fit(X.assign(site=X.index.astype(str)))

@@ -139,6 +139,24 @@ def warn_of_far_cells(cells: Cells, table: Table) -> None:
         )
 
 
+def warn_of_unusual_columns(found: dict[int, str], table: Table) -> None:
+    parts = []
+    for kind, verb in ("stuck", "repeat one value"), ("shifted", "have shifted against the others"):
+        if labels := [repr(table.names[column]) for column, each in found.items() if each == kind]:
+            more = " and more" * (len(labels) > COLUMNS_NAMED)
+            parts.append(
+                f"{len(labels)} column(s) {verb} ({', '.join(labels[:COLUMNS_NAMED])}{more})"
+            )
+    if parts:
+        warn(
+            f"As a batch, these rows are unlike the training rows: {', and '.join(parts)}. They "
+            "are used as given. If a sensor is stuck, write NaN for it. If they come from another "
+            "site or instrument, recalibrate before you trust probabilities or intervals. A fit "
+            "with outliers='keep' does not give this warning.",
+            ExtrapolationWarning,
+        )
+
+
 def _listed(cells: Cells, table: Table) -> str:
     """Name the columns that have the most, each with its first cell and its count."""
     ranked = sorted(cells.by_column.items(), key=lambda each: (-each[1][0], each[0]))

@@ -7,11 +7,13 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table
 from .._utils.persistence import saved
-from .checks import warn_of_far_cells, warn_of_outliers
+from .batches import FEWEST_ROWS, MOST_ROWS
+from .checks import warn_of_far_cells, warn_of_outliers, warn_of_unusual_columns
 from .constants import Constants
 from .covariates import Terms, warn_of_extrapolation, with_basis
 from .outliers import Screen, is_outlier, mask_outliers
 from .summary import Cells
+from .units import row_hashes
 
 Findings = tuple[Cells, Cells]  # the cells that become gaps, and the far ones that are followed
 
@@ -48,6 +50,7 @@ class Cleaning:
         if not table.is_lazy and (self.screens or np.isfinite(self.bounds).any()):
             findings = table.reduce(lambda block: self.set_aside(block)[1], _merge)
             self.warn(findings, table)
+            warn_of_unusual_columns(self.unusual_columns_of(table), table)
             clean.cleaning = self if findings[0].n_cells else self.unscreened
         return table.cleaned(clean)
 
@@ -66,6 +69,29 @@ class Cleaning:
             is_named &= ~is_outlier(block.cells, self.bounds) | self.screen.is_far(block.cells)
         return clean, (Cells.of(is_named, block), followed)
 
+    def unusual_columns(self, cells: np.ndarray, n_rows: int) -> dict[int, str]:
+        """Say which columns of a batch are stuck or have shifted, with the worst first.
+
+        `cells` are its `n_rows`, or an even sample of them.
+        """
+        if self.screen is None or (check := self.screen.batches) is None or n_rows < FEWEST_ROWS:
+            return {}
+        cells = self.set_aside(Rows.of(cells[:: -(-len(cells) // MOST_ROWS)]))[0].cells
+        stuck = np.flatnonzero(is_stuck := check.is_stuck(cells))
+        # A stuck column makes those that resemble it look shifted too.
+        residuals = self.screen.residuals(np.where(is_stuck, np.nan, cells))
+        sizes = np.abs(check.shifts(residuals, n_rows)) * (
+            len(np.unique(row_hashes(cells))) >= FEWEST_ROWS
+        )
+        shifted = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        return dict.fromkeys(stuck.tolist(), "stuck") | dict.fromkeys(shifted.tolist(), "shifted")
+
+    def unusual_columns_of(self, table: Table) -> dict[int, str]:
+        if table.n_rows < FEWEST_ROWS:
+            return {}
+        sample = table.take(np.arange(0, table.n_rows, -(-table.n_rows // MOST_ROWS)))
+        return self.unusual_columns(sample.load().cells, table.n_rows)
+
     def warn(self, findings: Findings, table: Table) -> None:
         warn_of_outliers(findings[0], table)
         warn_of_far_cells(findings[1], table)
@@ -78,8 +104,9 @@ class _Clean:
     warns: bool
 
     def __call__(self, block: Rows) -> Rows:
-        block, findings = self.cleaning.set_aside(block)
+        given, (block, findings) = block.cells, self.cleaning.set_aside(block)
         if self.warns:
+            warn_of_unusual_columns(self.cleaning.unusual_columns(given, len(given)), self.table)
             self.cleaning.warn(findings, self.table)
         warn_of_extrapolation(self.cleaning.terms, self.table.labels[self.table.n_columns :], block)
         return with_basis(self.cleaning.terms, block)

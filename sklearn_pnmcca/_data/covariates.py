@@ -45,17 +45,24 @@ class CovariateBasis:
 
     smooth: np.ndarray
     levels: csr_array
+    # The rows at a level that `fit` did not see, and where that covariate's levels lie.
+    unseen: Sequence[tuple[np.ndarray, slice]] = ()
 
     @classmethod
     def constant(cls, n_rows: int) -> Self:
         return cls(np.ones((n_rows, 1)), csr_array((n_rows, 0)))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "CovariateBasis":
-        return CovariateBasis(self.smooth[rows], self.levels[rows])
+        unseen = [(is_unseen[rows], span) for is_unseen, span in self.unseen]
+        return CovariateBasis(self.smooth[rows], self.levels[rows], unseen)
 
     def __matmul__(self, effects: np.ndarray) -> np.ndarray:
-        n_smooth = self.smooth.shape[1]
-        return self.smooth @ effects[:n_smooth] + self.levels @ effects[n_smooth:]
+        """An unseen level has the mean effect of the known ones."""
+        of_smooth, of_levels = np.split(effects, [self.smooth.shape[1]])
+        total = self.smooth @ of_smooth + self.levels @ of_levels
+        for is_unseen, span in self.unseen:
+            total[is_unseen] += of_levels[span].mean(axis=0)
+        return total
 
     def sums(self, columns: Any) -> np.ndarray:
         """(n_basis, n_columns): its products with columns that may be sparse."""
@@ -131,8 +138,8 @@ def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
     """Give a covariate as much freedom as the columns show a need for, and the units allow.
 
     A unit's rows with one value count once, or its own level would pass for that value's effect.
-    The first knots lie evenly in normal scores. Whole numbers that a curve misses become levels,
-    which tells a batch number from an age in years. Other numbers get more knots.
+    The first knots lie evenly in normal scores. Whole numbers become levels if they are few, or if
+    a curve misses them, which tells a batch number from an age in years. Others get more knots.
     """
     units = rows.unit_numbers
     distinct, kinds = np.unique(values, return_inverse=True)
@@ -141,10 +148,13 @@ def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
     reach = ndtri(1 / max(len(once), 2))
     shares = np.r_[0, ndtr(np.linspace(reach, -reach, round(2 * len(once) ** 0.25))[1:-1]), 1]
     knots = np.unique(np.quantile(values, shares, method="nearest"))
+    is_whole = (distinct % 1 == 0).all()
+    if len(distinct) <= len(shares) and is_whole:
+        return distinct.tolist()
     if len(knots) == len(distinct):
         return knots
     misses = partial(_curve_misses_effects, _leading_scores(rows.cells[once]), values[once])
-    if (distinct % 1 == 0).all() and misses(knots, kinds[once]):
+    if is_whole and misses(knots, kinds[once]):
         return distinct.tolist()
     n_bins = round(BINS_PER_ROOT * len(np.unique(units)) ** 0.5)
     bins = np.quantile(values, np.arange(1, n_bins) / n_bins).searchsorted(values[once])
@@ -221,7 +231,11 @@ def with_basis(terms: Terms, rows: Rows) -> Rows:
             smooth.append(_natural(term, values))
         else:
             levels.append(_indicators(term, values))
-    return rows._replace(basis=CovariateBasis(np.hstack(smooth), hstack(levels, format="csr")))
+    spans = view_slices([each.shape[1] for each in levels])
+    unseen = [(np.diff(each.indptr) == 0, span) for each, span in zip(levels, spans, strict=True)]
+    unseen = [each for each in unseen[1:] if each[0].any()]
+    basis = CovariateBasis(np.hstack(smooth), hstack(levels, format="csr"), unseen)
+    return rows._replace(basis=basis)
 
 
 def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> None:
@@ -229,7 +243,15 @@ def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> No
     if rows.covariates is None:
         return
     for values, term, label in zip(rows.covariates.T, terms, labels, strict=True):
-        if isinstance(term, int):
+        if isinstance(term, list) and (is_unseen := ~np.isin(values, term)).any():
+            listed = listed_rows(rows.positions[is_unseen])
+            warn(
+                f"In {is_unseen.sum()} row(s), the covariate in {label} has a value that fit did "
+                f"not see, such as {values[is_unseen][0]:g}: {listed}. "
+                "Each of its values is a level, so these rows are adjusted as the average level.",
+                ExtrapolationWarning,
+            )
+        if not isinstance(term, np.ndarray):
             continue
         low, high = term[0], term[-1]
         if (outside := (values < low) | (values > high)).mean() > MANY_OUTSIDE:
@@ -243,12 +265,11 @@ def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> No
 
 
 def _indicators(term: int | list[float], values: np.ndarray) -> csr_array:
-    """A new number lies between its neighbours."""
-    known = np.arange(term) if isinstance(term, int) else term
-    places = np.interp(values, known, np.arange(len(known)))
-    shares = np.r_[1 - places % 1, places % 1]
-    cells = np.tile(np.arange(len(values)), 2), np.r_[np.floor(places), np.ceil(places)].astype(int)
-    return csr_array((shares, cells), shape=(len(values), len(known)))
+    """A row at an unseen level has none."""
+    known = np.arange(term) if isinstance(term, int) else np.array(term)
+    rows = np.flatnonzero(np.isin(values, known))
+    cells = rows, known.searchsorted(values[rows])
+    return csr_array((np.ones(len(rows)), cells), shape=(len(values), len(known)))
 
 
 def _natural(knots: np.ndarray, values: np.ndarray) -> np.ndarray:

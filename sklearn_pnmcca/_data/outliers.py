@@ -23,6 +23,7 @@ from .._math.gaussian import Gaussian, fit_gaussian
 from .._math.linalg import view_slices
 from .._utils.persistence import saved
 from .._utils.plan import Plan
+from .batches import BatchCheck
 from .marginals import HANDFUL, TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores, marginals_of
 from .splits import N_FOLDS
 
@@ -240,6 +241,7 @@ class Screen:
     step: np.ndarray  # the log of the longest step that its tail could make from there
     models: list[Gaussian]  # per view; without them, every cell is believed
     limits: np.ndarray  # of each column's residuals; infinite if it is not told closely
+    batches: BatchCheck | None = None  # a model of an earlier format has none
 
     @classmethod
     def of(cls, widths: Sequence[int], table: NormalScores, n_observed: np.ndarray | int) -> Self:
@@ -257,7 +259,7 @@ class Screen:
 
     def learn_views(self, rows: Rows, plan: Plan) -> None:
         """Find the columns that are told closely on held-out rows, and their worst residuals."""
-        is_held = rows.unit_numbers % N_FOLDS == N_FOLDS - 1
+        is_held = _is_held(rows)
         scores, train = self.table.at(rows.cells), rows.take(~is_held)
         for span, width in zip(view_slices(self.widths), self.widths, strict=True):
             own = scores[:, span]
@@ -269,7 +271,29 @@ class Screen:
             worst = np.nan_to_num(np.abs(residuals)).max(axis=0, initial=_clear(1))
             self.limits[span] = np.where(left < (1 - CLOSE) * whole, MARGIN * worst, np.inf)
 
+    def learn_batches(self, rows: Rows, block_size: int) -> None:
+        """Find what is usual for a batch, from the rows that `learn_views` was given."""
+        if self.models and len(rows.cells) >= HANDFUL:
+            self.batches = BatchCheck.of(
+                rows, self.residuals(rows.cells), _is_held(rows), block_size
+            )
+
+    def residuals(self, cells: np.ndarray) -> np.ndarray:
+        """Return those of the normal scores within the range, given the rest of their view.
+
+        They are scaled down where gaps leave less to compare a cell with.
+        """
+        ends = self.table.ends
+        scores = np.where(is_outlier(cells, ends), np.nan, self.table.at(cells.clip(*ends)))
+        for model, span in zip(self.models, view_slices(self.widths), strict=True):
+            if not np.isnan(own := scores[:, span]).all():
+                residuals, deviations = model.given_rest(own)
+                least = model.given_rest(np.zeros((1, own.shape[1])))[1]
+                scores[:, span] = residuals * least / deviations
+        return scores
+
     def take(self, is_kept: np.ndarray) -> "Screen":
+        """Keep some columns. Their residuals change, so what is usual for a batch is dropped."""
         views = [np.flatnonzero(is_kept[span]) for span in view_slices(self.widths)]
         models = [a.part(b) for a, b in zip(self.models, views, strict=False) if len(b)]
         parts = self.table.take(is_kept), self.reach[:, is_kept], self.step[:, is_kept]
@@ -295,6 +319,10 @@ class Screen:
             contradicted[rows, span] = _contradicted(model, *parts)
         beyond_tail[rows] = steps > 1
         return contradicted, beyond_tail & ~contradicted
+
+
+def _is_held(rows: Rows) -> np.ndarray:
+    return rows.unit_numbers % N_FOLDS == N_FOLDS - 1
 
 
 def _contradicted(

@@ -31,7 +31,7 @@ class Reader:
         return Reader(self.schema.take(is_kept), self.cleaning.take(is_kept), self.allows_nan)
 
     def as_given(self, X: Any, y: Any = None, skip: int | None = None) -> Table:
-        return read_table(self.schema, X, y, allow_nan=self.allows_nan, skip=skip)
+        return read_table(self.schema.narrowed_to(X), X, y, allow_nan=self.allows_nan, skip=skip)
 
     def read(self, X: Any, y: Any = None) -> Table:
         """Without the far cells that are not believed."""
@@ -52,8 +52,9 @@ class Reader:
 
     def load_apart(self, X: Any, y: Any, units: np.ndarray | None = None) -> Rows:
         """New rows as one block, whose covariates have knots and levels of their own."""
-        levels = covariate_levels(as_columns(X, "X"), self.schema.covariates)
-        schema = replace(self.schema, x_levels=self.schema.x_levels | levels)
+        schema = self.schema.narrowed_to(X)
+        levels = covariate_levels(as_columns(X, "X"), schema.covariates)
+        schema = replace(schema, x_levels=schema.x_levels | levels)
         table = replace(self, schema=schema).as_given(X, y)
         rows, findings = self.cleaning.set_aside(table.load())
         self.cleaning.warn(findings, table)

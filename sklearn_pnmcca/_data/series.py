@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.signal import lfilter
+from scipy.sparse import csr_array
 from sklearn.tree import DecisionTreeRegressor
 
 from .._math.cca import LinearCCA
@@ -26,17 +27,17 @@ MOST_DEGREE = 3  # of a segment
 FADED = 0.05  # of the neighbours' autocorrelation; at 0.1 the test is a little liberal
 
 
-def block_size_of(views: Sequence[np.ndarray]) -> int:
+def block_size_of(views: Sequence[np.ndarray], outcome: np.ndarray | None = None) -> int:
     """Return the lag by which the autocorrelation of a series has faded; 1 for any other table."""
     if (longest := len(views[0]) // MIN_BLOCKS) < 2:
         return 1
     if len(views) == 1:  # whose halves then stand in for the views
         views = [views[0][:, : -(-views[0].shape[1] // 2)], views[0][:, views[0].shape[1] // 2 :]]
-    columns = _components(views)
+    columns = _components(views, outcome)
     size = next_fast_len(len(columns) + longest, real=True)
     lagged = irfft(np.abs(rfft(columns, size, axis=0)) ** 2, size, axis=0)[1 : longest + 1]
     # Bartlett's formula, for each component's two views that do the most harm.
-    harm = 2 * np.einsum("lvk,lwk->kvw", lagged, lagged) * (1 - np.eye(len(views)))
+    harm = 2 * np.einsum("lvk,lwk->kvw", lagged, lagged) * (1 - np.eye(columns.shape[1]))
     if harm.max() < LEAST_HARM or not _is_series(columns.reshape(len(columns), -1)):
         return 1
     lags = 2 ** np.arange(int(np.log2(longest)) + 1)
@@ -45,10 +46,21 @@ def block_size_of(views: Sequence[np.ndarray]) -> int:
     return int(min(lag, longest))
 
 
-def _components(views: Sequence[np.ndarray]) -> np.ndarray:
-    """Return unit columns, (n_rows, n_views, n_components), of a ridge CCA of the ranks."""
+def _components(views: Sequence[np.ndarray], outcome: np.ndarray | None) -> np.ndarray:
+    """Return unit columns, (n_rows, n_views, n_components), of a ridge CCA of the ranks.
+
+    An outcome is one more view. But if it has classes, only what they leave can be recalled from a
+    neighbour, so their means are taken out.
+    """
     most = max(ENOUGH_COLUMNS // len(views), 1)
     ranks = [unit_columns(centred_ranks(a[:, :: -(-a.shape[1] // most)])) for a in views]
+    if outcome is not None:
+        _, classes, counts = np.unique(outcome, return_inverse=True, return_counts=True, axis=0)
+        if 2 * len(counts) < len(outcome) and (outcome % 1 == 0).all():
+            members = csr_array((1 / counts[classes], (classes, np.arange(len(classes)))))
+            ranks = [unit_columns(each - (members @ each)[classes]) for each in ranks]
+        else:
+            ranks.append(unit_columns(centred_ranks(outcome[:, :most])))
     joined, widths = np.hstack(ranks), [each.shape[1] for each in ranks]
     cca = LinearCCA.from_covariance(joined.T @ joined, 1.0, widths)
     weights = cca.solve(min(N_COMPONENTS, sorted(widths)[-2]), sum(widths) / len(joined)).weights

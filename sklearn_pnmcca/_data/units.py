@@ -34,7 +34,7 @@ def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) ->
         first = rows.take(np.unique(original))
         spacing = (np.ptp(first.positions) + 1) / len(first.cells)  # in a sample, or between copies
         views = [first.cells[:, span] for span in view_slices(widths)] or [first.cells]
-        size = block_size_of(views if first.outcome is None else [first.cells, first.outcome])
+        size = block_size_of(views, first.outcome)
         block_size = int(size * spacing) if size > 1 else 1
     return with_known_copies(rows, original, int(block_size)), int(block_size)
 

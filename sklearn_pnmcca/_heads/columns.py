@@ -9,7 +9,7 @@ import numpy as np
 
 from .._curves.curves import Curves, standardised
 from .._curves.curves import Fold as CurvesFold
-from .._data.marginals import Marginal, NormalScores
+from .._data.marginals import HANDFUL, Marginal, NormalScores
 from .._data.splits import Split, Splitter
 from .._io.rows import Rows
 from .._math.linalg import LARGEST, view_slices, with_products
@@ -61,6 +61,9 @@ class ColumnsSample:
         read = np.flatnonzero(self.layout.views != view)
         layout, gaps = self.layout.take(read), np.isnan(self.rows.cells)
         usable = ~gaps[:, own].all(axis=1) & ~gaps[:, read].all(axis=1)
+        # Slopes on a column that is all but always filled in here would not suit its real values.
+        n_seen = (~gaps[usable][:, read]).sum(axis=0)
+        layout = layout._replace(is_read=n_seen >= min(HANDFUL, n_seen.max()))
         rows = self.rows.with_cells(self.rows.cells[:, read])
         design = Design.linear(self.model.take(read), layout, list(SCALES), adjusts=False)
         if self.n_landmarks:

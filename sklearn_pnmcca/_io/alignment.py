@@ -42,13 +42,18 @@ def check_indexes_match(
     indexed = [(index, name) for name, index in labels.items() if index is not None]
     for index, name in indexed[1:]:
         reference, reference_name = indexed[0]
-        if len(index) == len(reference) and not index.equals(reference):
+        if len(index) == len(reference) and not _are_equal(index, reference):
             how = "is ordered differently from" if np.all(index.isin(reference)) else "differs from"
             raise ValueError(
                 f"The index of {name} {how} that of {reference_name}, so their rows may not "
                 "describe the same samples. Give one the other's index with `.reindex`, or drop "
                 "the index with `.reset_index(drop=True)` if the rows already match."
             )
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    """Compare the labels themselves, whatever their types, time zones or units."""
+    return first.equals(second) or first.astype(object).equals(second.astype(object))
 
 
 def is_renumbered(X: Any, other: Any) -> bool:

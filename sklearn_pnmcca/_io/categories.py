@@ -13,6 +13,7 @@ from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
 from .._utils.runtime import warn
 from ..exceptions import ExtrapolationWarning
 from .containers import (
+    as_columns,
     column_label,
     column_names,
     densified,
@@ -24,12 +25,14 @@ from .containers import (
     is_xarray,
 )
 
-UNSEEN = -1  # the number of an unordered level that fit did not see
+UNSEEN = -1  # the number of a level that fit did not see
+BOOLEANS = {"False": 0.0, "True": 1.0}  # as Dask rewrites a column of them that has gaps
 
 
 class Levels(NamedTuple):
     names: list[str]
     is_unordered: bool = False  # and in a view, where it becomes an indicator per level
+    is_covariate: bool = False
 
 
 class _Survey(NamedTuple):
@@ -56,17 +59,34 @@ def find_levels(data: Any, columns: Iterable[int], name: str) -> dict[int, Level
                     f"{survey.n_seen} rows, as an ID would. Leave that column out, or merge its "
                     "levels. An ID of subjects belongs in `groups`."
                 )
-            found[column] = Levels(sorted(survey.values, key=_by_number), True)
+            found[column] = Levels(in_natural_order(survey.values), True)
     return found
 
 
 def covariate_levels(data: Any, columns: Iterable[int]) -> dict[int, list[str]]:
     """The levels that occur in those of the columns that hold text or categories."""
     return {
-        column: sorted(survey.values, key=_by_number)
+        column: in_natural_order(survey.values)
         for column, survey in _surveys(data, columns).items()
         if survey.is_categorical or survey.has_text
     }
+
+
+def declared_levels(labels: Any) -> list[str] | None:
+    """Return all the levels of a categorical series, in its order; None for any other labels."""
+    if (categories := getattr(getattr(labels, "dtype", None), "categories", None)) is not None:
+        return list(map(text_of, categories))
+    if not is_frame(frame := as_columns(labels, "labels", allow_1d=True)):
+        return None
+    if (survey := _surveys(frame, [0]).get(0)) is None or not survey.is_categorical:
+        return None
+    return (
+        _merged_order(survey.orders, "labels") if survey.orders else in_natural_order(survey.values)
+    )
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=_by_number)
 
 
 def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndarray:
@@ -79,10 +99,11 @@ def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndar
             f"Row {rows[0]} has the level {text_of(values[codes[rows[0]]])!r} in {label}, which "
             f"fit did not see; it saw {levels.names[:10]}."
         )
-        if not levels.is_unordered:
+        if not (levels.is_unordered or levels.is_covariate):
             raise ValueError(f"{found} Refit with such rows, or leave them out.")
+        fate = "adjusted as the average level" if levels.is_covariate else "read as gaps"
         warn(
-            f"{found} The {len(rows)} cell(s) with a new level there are read as gaps.",
+            f"{found} The {len(rows)} cell(s) with a new level there are {fate}.",
             ExtrapolationWarning,
         )
     return numbers
@@ -90,6 +111,7 @@ def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndar
 
 def factorized(data: Any, column: int) -> tuple[np.ndarray, list[Any]]:
     """Each cell's place among the values that occur, or -1 if it is missing; and those values."""
+    data, column = _as_pandas_wrote_it(data, column)
     if is_pandas_like_dataframe(data):
         codes, uniques = data.iloc[:, column].factorize()
         values = uniques.tolist()
@@ -151,7 +173,7 @@ def _merged(parts: Sequence[_Survey]) -> _Survey:
 
 def _declared_orders(frame: Any, column: int) -> list[list[Any]] | None:
     """None unless the column's type is categorical."""
-    series = _series(frame, column)
+    series = _series(*_as_pandas_wrote_it(frame, column))
     if series.dtype not in (nw.Categorical, nw.Enum):
         return None
     if is_instance(series.to_native(), "polars", "Series"):
@@ -195,9 +217,29 @@ def _holds_words(survey: _Survey, label: str) -> bool:
 def _by_number(text: str) -> tuple[bool, float, str]:
     """A key that sorts numbers by their size, and then words."""
     try:
-        return False, np.nan_to_num(float(text)), text
+        return False, np.nan_to_num(float(BOOLEANS.get(text, text))), text
     except ValueError:
         return True, 0.0, text
+
+
+def _as_pandas_wrote_it(data: Any, column: int) -> tuple[Any, int]:
+    """Turn an Arrow column of pandas' bins or periods back into those, and leave any other."""
+    is_table = is_instance(data, "pyarrow", "Table")
+    if not (is_table or is_pandas_like_dataframe(data)):
+        return data, column
+    cells = data[column] if is_table else data.iloc[:, column]
+    if "values=extension<pandas." not in str(cells.type if is_table else cells.dtype):
+        return data, column
+    import pandas as pd
+    import pyarrow as pa
+
+    parts = [
+        pd.Categorical.from_codes(
+            each.indices.fill_null(-1), each.dictionary.to_pandas(), each.type.ordered
+        )
+        for each in pa.table({"": cells})[0].chunks
+    ]
+    return pd.DataFrame({"": pd.api.types.union_categoricals(parts)}), 0
 
 
 def _series(frame: Any, column: int) -> nw.Series:

@@ -71,6 +71,8 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
             f"{name} is a list of tables, which scikit-learn would split along the wrong axis. "
             "Use `X, widths = stack_views(tables)` and pass `views=widths` to the estimator."
         )
+    if isinstance(data, list | tuple) and np.asarray(data).dtype.kind == "U":
+        data = np.array(data, dtype=object)  # or else its numbers and gaps would become text too
     if allow_1d:
         data = _as_one_column(data)
     if is_lazy(data) or is_xarray(data):

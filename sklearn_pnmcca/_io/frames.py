@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.dependencies import is_pandas_like_dataframe
 
 from .alignment import check_indexes_match, row_labels
 from .categories import factorized, text_of
@@ -19,9 +20,10 @@ def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> An
     if not as_frame:
         return values
     if _is_polars(like):
-        return nw.from_numpy(
-            np.asarray(values), list(map(str, names)), backend="polars"
-        ).to_native()
+        unique: dict[str, None] = {}
+        for name in map(str, names):  # one that X and y both have is marked as in Polars' joins
+            unique[name + "_right" * (name in unique)] = None
+        return nw.from_numpy(np.asarray(values), list(unique), backend="polars").to_native()
     import pandas as pd
 
     index = row_labels(like)
@@ -66,6 +68,8 @@ def filled_input(values: np.ndarray, schema: Schema, tables: Sequence[Any], as_f
                 own = _filled(table, column, values[:, position], schema.levels_at(position))
             _replace(result, position, own)
             position += 1
+    if is_pandas_like_dataframe(X):  # whose labels need not be text
+        result.columns = X.columns.append(result.columns[X.shape[1] :]) if tables[1:] else X.columns
     return result
 
 
@@ -92,6 +96,15 @@ def _filled(frame: Any, column: int, numbers: np.ndarray, levels: list[str] | No
         )
     import pandas as pd
 
+    if isinstance(own.dtype, pd.ArrowDtype):  # whose levels lie in its values, and not in its type
+        import pyarrow as pa
+
+        plain = pa.table({"": own}).to_pandas(ignore_metadata=True)
+        filled = pa.array(pd.Series(_filled(plain, 0, numbers, levels)))
+        is_null = pa.types.is_null(own.dtype.pyarrow_dtype)
+        return pd.arrays.ArrowExtensionArray(
+            filled if is_null else filled.cast(own.dtype.pyarrow_dtype)
+        )
     if lacks_some:
         return pd.Categorical(cells, list(dict.fromkeys(choices + declared)), own.dtype.ordered)
     is_empty = own.dtype.kind == "f" and not values

@@ -9,7 +9,7 @@ from narwhals.stable.v2.dependencies import get_pandas, is_pandas_like_dataframe
 from scipy.sparse import csc_array, hstack
 from sklearn.utils import check_array
 
-from .categories import Levels, level_numbers
+from .categories import BOOLEANS, Levels, level_numbers
 from .containers import column_label, column_names, is_frame, is_lazy, is_lazy_frame, is_xarray
 
 STRIP_WIDTH = 32  # the columns of a sparse frame that are dense at one time
@@ -106,12 +106,15 @@ def _numbers(data: Any, columns: np.ndarray) -> np.ndarray:
         frame = nw.from_native(data, eager_only=True)[:, chosen]
         _refuse_dates(any(dtype.is_temporal() for dtype in frame.schema.values()))
         numbers = nw.selectors.numeric() | nw.selectors.boolean()
-        cells = frame.with_columns(numbers.cast(nw.Float64)).to_numpy()
+        is_arrow = frame.implementation.is_pyarrow()  # whose cast refuses to round an integer
+        cells = (frame if is_arrow else frame.with_columns(numbers.cast(nw.Float64))).to_numpy()
     else:
         cells = data[:, chosen]
         _refuse_dates(cells.dtype.kind in "Mmc")
     if cells.dtype == object and (pandas := get_pandas()):
         cells = np.where(pandas.isna(cells), np.nan, cells)  # float() refuses pandas.NA
+    for text, number in BOOLEANS.items() if cells.dtype == object else ():
+        cells = np.where(cells == text, number, cells)
     return check_array(cells, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
 
 

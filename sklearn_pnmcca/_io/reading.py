@@ -91,7 +91,15 @@ def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table
 
         kind = DaskTable
     labels, indicated = schema.describe_columns(), schema.indicated if schema.unordered else None
-    return kind(sources, schema.widths, labels, schema.view_labels, allow_nan, indicated)
+    return kind(
+        sources,
+        schema.widths,
+        labels,
+        schema.view_labels,
+        allow_nan,
+        indicated,
+        schema.column_names,
+    )
 
 
 def read_outcome(y: Any, classes: np.ndarray | None) -> np.ndarray:

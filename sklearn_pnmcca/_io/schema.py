@@ -11,7 +11,7 @@ import numpy as np
 
 from .._utils.persistence import saved
 from .categories import Levels, covariate_levels, find_levels
-from .containers import column_label, column_names, n_columns
+from .containers import column_label, column_names, is_frame, n_columns
 from .views import resolve_covariates, resolve_views, select, view_labels, view_names
 
 
@@ -68,6 +68,25 @@ class Schema:
         unordered = [each for each in self.unordered if each in kept]
         return replace(self, views=list(views.values()), given_names=names, unordered=unordered)
 
+    def narrowed_to(self, X: Any) -> Self:
+        """Return the schema of a frame that has every column that is read, but lacks others."""
+        known, given = self.x_labels or [], _labels(X) if is_frame(X) else None
+        if self.y_is_view or not given or len(given) >= len(known) or _are_positions(given):
+            return self
+        positions = {name: position for position, name in enumerate(known)}
+        places = {positions[name]: place for place, name in enumerate(given) if name in positions}
+        if len(places) < len(given) or not places.keys() >= {*chain(*self.views), *self.covariates}:
+            return self
+        return replace(
+            self,
+            n_inputs=len(given),
+            views=[[places[each] for each in view] for view in self.views],
+            x_labels=given,
+            covariates=[places[each] for each in self.covariates],
+            x_levels={places[each]: own for each, own in self.x_levels.items() if each in places},
+            unordered=[places[each] for each in self.unordered],
+        )
+
     def levels_at(self, position: int) -> list[str] | None:
         """Of a column of X, or then of y."""
         return self.x_levels.get(position) or self.y_levels.get(position - self.n_inputs)
@@ -75,7 +94,11 @@ class Schema:
     def levels_of(self, positions: Sequence[int]) -> dict[int, Levels]:
         """By each column's place among these."""
         found = ((place, self.levels_at(each), each) for place, each in enumerate(positions))
-        return {i: Levels(names, each in self._n_indicators) for i, names, each in found if names}
+        return {
+            i: Levels(names, each in self._n_indicators, each in self.covariates)
+            for i, names, each in found
+            if names
+        }
 
     def expansion(self, positions: Sequence[int]) -> np.ndarray:
         """For each column that a table makes of these, its place among them."""

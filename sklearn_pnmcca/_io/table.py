@@ -66,6 +66,7 @@ class Table:
     view_labels: Sequence[str] = ()  # and each view
     allow_nan: bool = True
     indicated: np.ndarray | None = None  # per column, the level that it indicates, or NaN
+    names: Sequence[str] = ()  # of the views' columns, as results have them
     weights: np.ndarray | None = None
     units: np.ndarray | None = None
     outcome: np.ndarray | None = None

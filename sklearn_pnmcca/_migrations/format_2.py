@@ -114,7 +114,7 @@ def _drawn_sample(projection: Projection) -> ColumnsSample:
     marginals = marginals_of(rows.cells)
     views = np.arange(len(projection.widths)).repeat(projection.widths)
     model = ColumnModel(curves, NormalScores.of(marginals), projection.gaussian)
-    layout, splitter = Layout(views, np.full(len(views), -1), views < 0), Splitter()
+    layout, splitter = Layout(views, np.full(len(views), -1), views < 0, views >= 0), Splitter()
     return ColumnsSample(rows, marginals, model, layout, splitter, splitter.for_errors(rows), [], 0)
 
 

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._base import fill_absent_rows
+from .._data.reader import Reader
 from .._data.training_set import TrainingSet
 from .._heads.outcome.fit import fit_outcome
 from .._heads.outcome.model import OutcomeModel
@@ -84,7 +85,8 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
 
         Returns
         -------
@@ -134,6 +136,12 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
     @abstractmethod
     def _learn_outcome(self, y: Any) -> None:
         """Check y, and remember its targets or classes."""
+
+    def _reader_of(self, X: Any) -> Reader:
+        """A frame may lack the columns that are not read."""
+        check_is_fitted(self)
+        is_narrowed = self._schema.narrowed_to(X) is not self._schema
+        return self._model.reader if is_narrowed else super()._reader_of(X)
 
     def _schema_of(self, X: Any, y: Any) -> Schema:
         validate_data(self, header(X), y, skip_check_array=True)

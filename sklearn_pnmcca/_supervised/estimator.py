@@ -137,7 +137,8 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
         as_frame : bool, default=False
             Whether to return a data frame, with the index of the input and a column per class.
 
@@ -155,7 +156,8 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
 
         Returns
         -------
@@ -170,7 +172,8 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
 
         Returns
         -------
@@ -186,7 +189,8 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
         as_frame : bool, default=False
             Whether to return a data frame, with the index of the input and the name of ``y``.
 
@@ -339,7 +343,8 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
         as_frame : bool, default=False
             Whether to return a data frame, with the index of the input and the names of ``y``.
 
@@ -361,7 +366,8 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN.
+            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
+            them.
         coverage : float, default=0.9
             The share of outcomes that should lie inside.
         as_frame : bool, default=False

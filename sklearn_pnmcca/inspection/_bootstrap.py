@@ -22,14 +22,22 @@ from .._math.linalg import cross_correlations, unit_columns, view_slices
 from .._math.sharing import Sharing
 from .._supervised.base import Supervised
 from .._utils.runtime import own_generator, progress_bar, silenced, warn
-from .._utils.wrappers import fitted_model, unwrap
+from .._utils.wrappers import fitted_model, layers, unwrap
 from ..exceptions import WeakFitWarning
 from ._access import is_used
-from ._resampling import are_own_rows, check_rows, chosen_settings, find_units, fit_clone
+from ._resampling import (
+    ROUNDING_ERROR,
+    are_own_rows,
+    check_rows,
+    chosen_settings,
+    find_units,
+    fit_clone,
+)
 from ._tables import loadings_table
 
 N_POINTS = 41  # per curve
 MOSTLY_CHANCE = 0.5  # the share of refits that select a listed column again, on average
+PIPELINE_ERROR = 0.05  # as a step's `transform` need not repeat its `fit_transform`
 MIXED = 0.1  # the share of a component's variance that refits give to another one
 
 
@@ -143,14 +151,16 @@ def bootstrap_components(
     if units.max() + 1 < 4 * size:
         raise ValueError("A bootstrap needs 4 rows, groups or blocks at least. Pass more of them.")
     try:
-        unwrap(estimator, None)
+        is_given_fitted = bool(layers(estimator, is_fitted=True))
     except NotFittedError:
+        is_given_fitted = False
         estimator = fit_clone(estimator, X, y, groups, weights, block_size, rng, verbose=0)
-    model, X = unwrap(estimator, X)
+    model, X = unwrap(estimator, given := X)
     is_supervised = isinstance(model, Supervised)
     y = y if is_supervised or model.views is None else None
     weights = np.ones(X.shape[0]) if weights is None else weights
-    if not are_own_rows(model, X, y, weights):
+    tolerance = PIPELINE_ERROR if X is not given else ROUNDING_ERROR
+    if is_given_fitted and not are_own_rows(model, X, y, weights, tolerance):
         raise ValueError(
             "bootstrap_components needs the training rows of a fitted model, with their weights, "
             "but these are others. Pass those, or an estimator that is not fitted. To test a "
@@ -173,7 +183,26 @@ def bootstrap_components(
         for refit in Parallel(n_jobs, return_as="generator")(jobs):
             refits.append(refit)
             tick()
-    return _summarise(refits, refitter, estimator, (1 + confidence_level * np.array([-1, 1])) / 2)
+    return _summarise(
+        _without_refused(refits),
+        refitter,
+        estimator,
+        (1 + confidence_level * np.array([-1, 1])) / 2,
+    )
+
+
+def _without_refused(refits: list[_Refit | ValueError]) -> list[_Refit]:
+    """A resample may lack most rows of a rare view, or the few on which a column varies."""
+    errors = [each for each in refits if isinstance(each, ValueError)]
+    subject = f"{len(errors)} of the {len(refits)} resamples could not be fitted"
+    if 2 * len(errors) > len(refits):
+        raise ValueError(f"{subject}, as they lack a third of the rows. In one: {errors[0]}")
+    if errors:
+        warn(
+            f"{subject} and are left out, which narrows the intervals. In one: {errors[0]}",
+            WeakFitWarning,
+        )
+    return [each for each in refits if isinstance(each, _Refit)]
 
 
 def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
@@ -205,9 +234,12 @@ class _Refitter:
             self.refits = Refits(template.set_params(verbose=0), X, y, weights, groups, **settled)
         self.embedding, self.curves = self._embedding(model, self.rows), self._curves(model)
 
-    def refit(self, counts: np.ndarray, seed: int) -> _Refit:
+    def refit(self, counts: np.ndarray, seed: int) -> _Refit | ValueError:
         with silenced():
-            model, left_out = self._fit(counts, seed)
+            try:
+                model, left_out = self._fit(counts, seed)
+            except ValueError as error:
+                return error
             rows = self._rows_for(model)
         own, curves = self._embedding(model, rows), self._curves(model)
         likeness = unit_columns(own, self.weights).T @ unit_columns(self.embedding, self.weights)

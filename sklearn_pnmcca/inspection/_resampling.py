@@ -1,13 +1,14 @@
 """The user's rows for the test and the bootstrap: their units, their parts, and a fit on them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone
+from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 
 from .._data.series import ENOUGH_COLUMNS, block_size_of
@@ -36,6 +37,7 @@ CHOSEN = (
     "degree",
     "gamma",
 )
+ROUNDING_ERROR = 1e-7
 MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
 ROWS_READ = 20_000  # to see a series in
 
@@ -48,7 +50,11 @@ def check_rows(
         raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
     names = ["X", "y", "groups", "sample_weight"]
     X, y, groups, sample_weight = in_memory(X=X, y=y, groups=groups, sample_weight=sample_weight)
-    X = _with_known_rows(as_columns(X, "X"))
+    if not has_earlier_steps(estimator) or is_lazy(X) or issparse(X):
+        X = _with_known_rows(as_columns(X, "X"))
+    elif isinstance(X, list | tuple):  # only the first step says what X may be, such as texts
+        table = _as_table(X)
+        X = np.fromiter(X, object) if table is None or np.ndim(X) == 1 else table
     if y is not None:
         is_view = y_is_view(innermost(estimator)) or issparse(y)
         y = _with_known_rows(as_columns(y, "y", allow_1d=True)) if is_view else np.asarray(y)
@@ -56,6 +62,14 @@ def check_rows(
     given = {name: table for name, table in zip(names, tables, strict=True) if table is not None}
     check_lengths_match(list(given.values()), list(given))
     return tables
+
+
+def _as_table(X: Any) -> Any:
+    """Return its columns; or None if it has none, as images or lists of words have not."""
+    try:
+        return as_columns(X, "X", allow_1d=True)
+    except (TypeError, ValueError):
+        return None
 
 
 def _with_known_rows(table: Any) -> Any:
@@ -66,21 +80,36 @@ def _with_known_rows(table: Any) -> Any:
     return with_known_rows(table)
 
 
-def are_own_rows(model: Any, X: Any, y: Any, weights: np.ndarray | None) -> bool:
-    """Say whether these rows fitted it. It holds none, but knows their correlations or quantiles."""
-    with silenced():
-        if not isinstance(model, Supervised):
-            found = model.correlations(X, y, sample_weight=weights)
-            return np.allclose(found, model.correlations_, rtol=0, atol=1e-7)
-        if X.shape[0] < model.n_samples_used_:
-            return False
-        summary = Refits(clone(model).set_params(cv=None), X, y, weights, None).data.summary
-    known = fitted_model(model).reader.cleaning.screen.table.values
-    found = summary.normal_scores.values
-    if summary.n_rows_used != model.n_samples_used_ or len(found) != len(columns_read(model)):
+def are_own_rows(
+    model: Any, X: Any, y: Any, weights: Any, tolerance: float = ROUNDING_ERROR
+) -> bool:
+    """Say whether these rows fitted it. It knows only their correlations, or their distribution."""
+    try:
+        with silenced():
+            if not isinstance(model, Supervised):
+                found = model.correlations(X, y, sample_weight=weights)
+                return np.allclose(found, model.correlations_, rtol=0, atol=tolerance)
+            if X.shape[0] < model.n_samples_used_:
+                return False
+            summary = Refits(clone(model).set_params(cv=None), X, y, weights, None).data.summary
+    except ValueError:  # so they cannot have fitted it
         return False
-    found = found[columns_read(model)]
-    return found.shape == known.shape and np.isclose(found, known).all(axis=1).mean() >= 1 / 2
+    known = fitted_model(model).reader.cleaning.screen.table
+    found = (
+        summary.normal_scores.take(columns_read(model))
+        if len(summary.marginals) == len(columns_read(model))
+        else None
+    )
+    if (
+        summary.n_rows_used != model.n_samples_used_
+        or not found
+        or found.values.shape != known.values.shape
+    ):
+        return False
+    is_same = np.abs(found.values - known.values) <= tolerance * np.ptp(
+        known.values, axis=1, keepdims=True
+    )
+    return (is_same & np.isclose(found.scores, known.scores)).all(axis=1).mean() >= 1 / 2
 
 
 def chosen_settings(model: Any) -> dict[str, Any]:
@@ -132,13 +161,28 @@ def fit_clone(
         return fresh.fit(X, y, **given)
 
 
-def _let_pass(step: Any, names: Iterable[str]) -> None:
+def _let_pass(step: Any, names: Collection[str]) -> None:
     """Have a step decline what it has not been told to take, and a Pipeline hand it on."""
     if isinstance(step, Pipeline) and hasattr(step, "set_score_request"):
         step.set_score_request(sample_weight=True)  # which scikit-learn 1.6 asks of it too
+    if getattr(step, "scoring", None) and "sample_weight" in names:
+        step.scoring = _weighted_scorers(step.scoring)
     if hasattr(step, "set_fit_request") and isinstance(step, BaseEstimator):
         requests = getattr(getattr(step.get_metadata_routing(), "fit", None), "requests", {})
         step.set_fit_request(**{name: False for name in names if requests.get(name, 0) is None})
+
+
+def _weighted_scorers(scoring: Any) -> Any:
+    """Have a search's scorers take the weights, as they do without routing."""
+    if isinstance(scoring, dict | list | tuple | set):
+        named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
+        return {name: _weighted_scorers(each) for name, each in named.items()}
+    scorer = get_scorer(scoring)
+    return (
+        scorer.set_score_request(sample_weight=True)
+        if hasattr(scorer, "set_score_request")
+        else scorer
+    )
 
 
 class Units(NamedTuple):
@@ -163,12 +207,13 @@ def find_units(
     size = innermost(estimator).block_size if block_size == "auto" else block_size
     if size == "auto":
         outcome = y if isinstance(innermost(estimator), Supervised) else None
-        size = _block_size(views, outcome, is_classifier(estimator), rows[first])
+        size = _block_size(views, outcome, rows[first])
     return Units(rows, numbers, int(size))
 
 
 def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
     """Return each view's table and columns. Before other steps of a Pipeline, X is taken whole."""
+    X = np.zeros((X.shape[0], 1)) if (table := _as_table(X)) is None else table
     model, views = innermost(estimator), [list(range(n_columns(X)))]
     if model.views is not None and not has_earlier_steps(estimator):
         views = resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
@@ -178,25 +223,21 @@ def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
     return found
 
 
-def _block_size(
-    views: list[tuple[Any, list[int]]], y: Any, of_classes: bool, rows: np.ndarray
-) -> int:
+def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) -> int:
     """Of a long table, a run of rows shows the quick changes and an even sample the slow ones."""
     step, tables = -(-len(rows) // ROWS_READ), []
     places = np.r_[rows[:ROWS_READ], rows[::step]]
-    for table, own in views:
+    outcome = [] if y is None else [(y, list(range(n_columns(as_columns(y, "y", allow_1d=True)))))]
+    for table, own in views + outcome:
         columns = read_numbers(table, own[:: -(-len(own) * len(views) // ENOUGH_COLUMNS)], True)
-        tables.append(np.column_stack([0 * places, *(each[places] for each in columns)]))
-    if y is not None:
-        columns = read_numbers(y, range(n_columns(as_columns(y, "y", allow_1d=True))), True)
-        outcome = np.column_stack([0 * places, *(each[places] for each in columns)])
-        indicators = outcome[:, -1:] == np.unique(outcome[:, -1]) if of_classes else outcome
-        tables = [np.hstack(tables), 1.0 * indicators]
-    run, sample = zip(
-        *(np.vsplit(each, [min(len(rows), ROWS_READ)]) for each in tables), strict=True
-    )
-    slow = block_size_of(sample) if step > 1 else 1
-    return max(block_size_of(run), slow * step if slow > 1 else 1)
+        tables.append(np.column_stack([each[places] for each in columns] or [0 * places]))
+
+    def size(part: slice) -> int:
+        parts = [each[part] for each in tables]
+        return block_size_of(parts[: len(views)], *parts[len(views) :])
+
+    slow = size(slice(ROWS_READ, None)) if step > 1 else 1
+    return max(size(slice(min(len(rows), ROWS_READ))), slow * step if slow > 1 else 1)
 
 
 class Part(NamedTuple):

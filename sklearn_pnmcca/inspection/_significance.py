@@ -1,6 +1,8 @@
 """How many of a model's components are real."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations, islice
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -10,16 +12,16 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 
-from .._data.covariates import Adjustment
+from .._data.covariates import Adjustment, CovariateBasis
 from .._data.pairs import by_pair, mean_over_pairs, pair_correlations, paired_rows
 from .._io.containers import take_rows
-from .._io.rows import read_weights
+from .._io.rows import Rows, read_weights
 from .._math.linalg import unit_columns
 from .._selection.rank import EMBEDDING_LIMIT
 from .._supervised.base import Supervised
-from .._utils.runtime import own_generator, progress_bar, silenced
+from .._utils.runtime import own_generator, progress_bar, silenced, warn
 from .._utils.wrappers import fitted_model, is_frozen, unwrap
-from ..exceptions import WeakFitWarning
+from ..exceptions import DataWarning, WeakFitWarning
 from ._permutation import HeldOutAgreement, beyond_doubt, pooled_pvalues
 from ._resampling import (
     Part,
@@ -32,6 +34,7 @@ from ._resampling import (
 )
 
 FEW_SPLITS, MANY_SPLITS = 3, 8  # by default; the latter if the later fits are quick
+BLOCKS_PER_DEGREE, MOST_DEGREE = 4, 2  # of the trend that a series is cleared of
 ROWS_SPLIT = 8000  # over all splits, at most
 
 
@@ -122,7 +125,8 @@ def component_significance(
             part. Embeddings are capped at 5 standard deviations, so that one row cannot decide.
         pvalues : ndarray of shape (n_components,)
             One-sided. None is below an earlier one, so ``(pvalues <= 0.05).sum()`` counts the
-            real components, and overcounts in at most about 5% of tables.
+            real components, and overcounts in at most about 5% of tables. It is NaN for a
+            component whose views the held-out rows lack.
         uncorrected_pvalues : ndarray of shape (n_components,)
             The same before each is raised to the largest so far. It is 1 for a component that is
             mostly a function of the earlier ones.
@@ -182,7 +186,7 @@ def component_significance(
                         chosen,
                     )
                 )
-            return _test(fitted, X, y, weights, part)
+            return _test(fitted, X, y, weights, part, units.block_size > 1)
         except ValueError as error:
             if not frozen:
                 error.add_note(
@@ -203,7 +207,10 @@ def component_significance(
         most = 1 if (first.agreement.statistics[0] > beyond_doubt(null[:, 0])).all() else most
         n_splits = np.clip(ROWS_SPLIT // len(units.rows), 1, most)
     with silenced():  # the first split has given the warnings
-        splits = [first, *(test(part, chosen) for part in islice(parts, int(n_splits) - 1))]
+        splits = [first]
+        for part in islice(parts, int(n_splits) - 1):
+            with suppress(ValueError):  # it may lack most rows of a rare view
+                splits.append(test(part, chosen))
         matched, likeness = _match(estimator, first, X, units.rows)
     statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
     is_bend = _as_many_as_the_first([each.agreement.is_bend for each in splits])
@@ -213,10 +220,12 @@ def component_significance(
     of_pair = dict(
         zip(combinations(range(n_views), 2), of_pairs if n_views > 2 else [pvalues], strict=True)
     )
+    untested = _untested(model, first.pairs)
+    correlations = _as_many_as_the_first([each.correlations for each in splits]).mean(axis=0)
     return Bunch(
-        correlations=_as_many_as_the_first([each.correlations for each in splits]).mean(axis=0),
-        pvalues=np.maximum.accumulate(pvalues),
-        uncorrected_pvalues=pvalues,
+        correlations=correlations + untested,
+        pvalues=np.fmax.accumulate(pvalues + untested) + untested,
+        uncorrected_pvalues=pvalues + untested,
         pairwise_pvalues=by_pair({each: of_pair[each] for each in first.pairs}, n_views, np.nan),
         null_correlations=null_correlations,
         matched_components=matched,
@@ -229,19 +238,24 @@ def component_significance(
     )
 
 
-def _test(fitted: Any, X: Any, y: Any, weights: np.ndarray | None, part: Part) -> _Tested:
+def _test(
+    fitted: Any, X: Any, y: Any, weights: np.ndarray | None, part: Part, is_series: bool
+) -> _Tested:
     X, y = _take(X, y, part.test)
     (estimator, X), weights = (
         unwrap(fitted, X),
         np.ones(len(part.test)) if weights is None else weights[part.test],
     )
-    model, adjustment = fitted_model(estimator), None
+    model, basis = fitted_model(estimator), None
     if not model.reader.schema.covariates and hasattr(estimator, "transform_views"):
         embeddings = list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan)))
     else:
         units = np.arange(len(part.unit_sizes)).repeat(part.unit_sizes)
         rows = model.load_apart(X, y, units).with_weights(weights)
-        embeddings, adjustment = model.embed_apart(rows), rows.basis and Adjustment(rows)
+        embeddings, basis = model.embed_apart(rows), rows.basis
+    if is_series:
+        basis = _with_trend(basis or CovariateBasis.constant(len(weights)), part)
+    adjustment = basis and Adjustment(Rows(embeddings[0], part.test, weights, basis=basis))
     pairs = paired_rows(
         [each.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT) for each in embeddings], 3, weights
     )
@@ -250,6 +264,26 @@ def _test(fitted: Any, X: Any, y: Any, weights: np.ndarray | None, part: Part) -
     agreement = HeldOutAgreement(embeddings, weights, part.unit_sizes, adjustment, loadings)
     correlations = mean_over_pairs(pair_correlations(pairs, model.takes_part).values())
     return _Tested(fitted, part, agreement, correlations, list(pairs))
+
+
+def _untested(model: Any, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
+    """Return NaN for each component of which no two views were seen together, and else 0."""
+    takes_part = fitted_model(model).takes_part
+    is_tested = np.any([takes_part[first] & takes_part[second] for first, second in pairs], axis=0)
+    if len(untested := np.flatnonzero(~np.asarray(is_tested))):
+        warn(
+            f"The held-out rows lack the views that share component(s) {untested.tolist()}, so "
+            "those cannot be tested. Their p-values are NaN.",
+            DataWarning,
+        )
+    return np.where(is_tested, 0, np.nan)
+
+
+def _with_trend(basis: CovariateBasis, part: Part) -> CovariateBasis:
+    """Add a polynomial in time. Shuffled blocks cannot mimic a drift that outlasts them."""
+    times = (part.test - part.test.mean()) / np.ptp(part.test)
+    degree = min(len(part.unit_sizes) // BLOCKS_PER_DEGREE, MOST_DEGREE)
+    return replace(basis, smooth=np.c_[basis.smooth, np.vander(times, degree + 1)[:, :-1]])
 
 
 def _refits_quickly(model: Any) -> bool:

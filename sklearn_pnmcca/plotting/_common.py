@@ -1,6 +1,5 @@
 """What the Displays share: Matplotlib, coloured points, and the user's names as plain text."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ from ..inspection._access import is_used
 
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
 LONGEST_NAME = 28
-MAX_CLASSES = 20
 
 
 def pyplot() -> Any:
@@ -53,26 +51,10 @@ def strongest(values: np.ndarray, count: int) -> np.ndarray:
     return np.sort(list(dict.fromkeys(rankings.T.ravel().tolist()))[:count])
 
 
-def scatter(ax: Any, points: np.ndarray, labels: np.ndarray | None, given: dict[str, Any]) -> Any:
-    """Coloured by classes with a legend, or by many numbers with a colour bar."""
-    style: dict[str, Any] = {
-        "s": np.clip(8000 / len(points), 2, 25),
-        "alpha": 0.7,
-        "linewidth": 0,
-        "rasterized": len(points) > 5000,
-    }
-    given = with_full_names(given, pyplot().matplotlib.collections.Collection)
-    labels = None if "color" in given else labels
-    if labels is not None:
-        style["c"] = labels if is_scale(labels) else _colour_classes(ax, labels)
-    drawn = ax.scatter(*points.T, **{**style, **given})
-    if labels is not None and is_scale(labels):
-        ax.figure.colorbar(drawn, ax=ax)
-    return drawn
-
-
-def is_scale(labels: np.ndarray) -> bool:
-    return labels.dtype.kind in "iuf" and len(np.unique(labels)) > MAX_CLASSES
+def heat_style(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Join the keywords of a heat map. A `norm` takes the place of our limits."""
+    has_norm = given.get("norm") is not None
+    return {a: b for a, b in defaults.items() if not (has_norm and a in ("vmin", "vmax"))} | given
 
 
 def one_per_row(labels: Any, X: Any, n_rows: int) -> np.ndarray | None:
@@ -93,33 +75,6 @@ def selected_columns(model: Any) -> list[np.ndarray] | None:
     return np.split(
         is_used(model).any(axis=0), np.cumsum([a.shape[1] for a in model.loadings_])[:-1]
     )
-
-
-def _colour_classes(ax: Any, labels: np.ndarray) -> np.ndarray:
-    """Each row's colour, and a legend of the commonest classes."""
-    plt = pyplot()
-    names = [str(label) for label in labels]
-    counts, originals = Counter(names), dict(zip(names, labels, strict=True))
-    n_named = MAX_CLASSES if len(counts) <= MAX_CLASSES else 7  # the eighth colour is grey too
-    named = [name for name, _ in counts.most_common(n_named)]
-    named.sort(key=originals.__getitem__ if labels.dtype.kind in "iu" else str)
-    palette = plt.get_cmap("tab10" if len(named) <= 10 else "tab20").colors
-    colours, grey = dict(zip(named, palette, strict=False)), (0.8, 0.8, 0.8)
-    entries = [*colours.items(), *[("all others", grey)] * (len(counts) > len(named))]
-    handles = [plt.Line2D([], [], color=colour, marker="o", ls="") for _, colour in entries]
-    legend = ax.legend(
-        handles,
-        ["-"] * len(entries),  # a legend drops names that begin with _, so they are set after
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize="small",
-        handletextpad=0,
-        labelspacing=0.3,
-    )
-    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=shorten(name), **PLAIN_TEXT)
-    return np.array([colours.get(name, grey) for name in names])
 
 
 def grouped(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

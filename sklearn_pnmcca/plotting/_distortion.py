@@ -23,6 +23,7 @@ from ._common import (
     with_full_names,
 )
 
+PRIORS = {"rank": "ranks", "normal": "normal scores", "linear": "a straight line"}
 N_POINTS = 150
 N_VARIED_ROWS, N_VARIED_POINTS = 100, 40
 MOST_VARIED_COLUMNS = 500  # as trying every column costs their number squared
@@ -31,8 +32,8 @@ MOST_VARIED_COLUMNS = 500  # as trying every column costs their number squared
 class DistortionDisplay:
     """The function that :class:`~sklearn_pnmcca.PostNonlinearCCA` learned for each column.
 
-    A straight line means that the column needed no correction. Make one with
-    :meth:`from_estimator`.
+    A straight line means that the column needed no correction. The title says so if the curves
+    were not trained, and only show the prior. Make one with :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -158,6 +159,8 @@ class DistortionDisplay:
             curves = [np.array([a, mean]) for a, (mean, _) in zip(points, effects, strict=True)]
             bands = [np.quantile(by_row, [0.1, 0.9], axis=0) for _, by_row in effects]
             labels |= {"bands": bands, "ylabel": f"effect on component {component}"}
+        else:
+            labels["title"] = _with_prior_named(model, labels["title"], labels["views"])
         display = cls(curves=curves, rugs=rugs, **labels)
         return display.plot(ax, n_cols=n_cols, **line_kw)
 
@@ -190,6 +193,7 @@ class DistortionDisplay:
         if bands is None:
             raise TypeError(f"The bootstrap of a {type(model).__name__} has no curves.")
         shown, labels = _choose_columns(model, len(model.views_), columns, max_columns)
+        labels["title"] = _with_prior_named(model, labels["title"], labels["views"])
         display = cls(
             curves=[np.array([bands["values"][i], bands["curves"][i]]) for i in shown],
             rugs=[bands["values"][i] for i in shown],
@@ -278,6 +282,17 @@ def _choose_columns(
         shown = _find_columns(columns, names, schema.positions[: len(views)].tolist())
     labels = {"names": [names[i] for i in shown], "views": views[shown].tolist(), "title": title}
     return shown, labels | {"view_names": schema.given_names}
+
+
+def _with_prior_named(model: Any, title: str, views: Sequence[int]) -> str:
+    """Add to a title which of these views' curves were not trained, and so are no finding."""
+    prior = f"the prior ({PRIORS[getattr(model, 'prior_', None) or 'normal']})"
+    if getattr(model, "smoothing_", np.inf) == np.inf:
+        return f"{title}\nNot trained: each curve is {prior}".strip()
+    apart = [each for each in sorted(set(views)) if not fitted_model(model).takes_part[each].any()]
+    if apart and model.network == "spline":
+        return f"{title}\nA view that takes no part is not trained: it keeps {prior}".strip()
+    return title
 
 
 def _some_rows(model: Any, X: Any, y: Any) -> Rows:

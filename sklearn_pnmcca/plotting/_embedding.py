@@ -10,12 +10,12 @@ from sklearn.utils import check_scalar
 from .._io.views import view_index, view_names
 from .._math.linalg import paired_correlations
 from .._utils.wrappers import fitted_model, unwrap
+from ._classes import classes_of, legend_width, scatter
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
     one_per_row,
     pyplot,
-    scatter,
     view_title,
 )
 
@@ -37,6 +37,8 @@ class EmbeddingDisplay:
         What colours the rows: classes, or numbers for a colour bar if there are over 20 values.
     view_names : list of str, default=None
         The views' names, if they have any.
+    classes : list of str, default=None
+        The classes' names, in the order that also sets their colours. By default they are sorted.
 
     Attributes
     ----------
@@ -66,9 +68,10 @@ class EmbeddingDisplay:
         component: int = 0,
         labels: np.ndarray | None = None,
         view_names: Sequence[str] | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         self.embeddings, self.views, self.component = embeddings, views, component
-        self.labels, self.view_names = labels, view_names
+        self.labels, self.view_names, self.classes = labels, view_names, classes
 
     @classmethod
     def from_estimator(
@@ -136,13 +139,14 @@ class EmbeddingDisplay:
         both = ~np.isnan(embeddings).any(axis=1)
         if not both.any():
             raise ValueError(f"No row has both of the views {views}. Choose others, or other rows.")
-        labels = one_per_row(labels, given, len(both))
+        labels, classes = one_per_row(labels, given, len(both)), classes_of(labels, model)
         display = cls(
             embeddings=embeddings[both],
             views=(first, second),
             component=component,
             labels=None if labels is None else labels[both],
             view_names=names,
+            classes=classes,
         )
         return display.plot(ax, **scatter_kw)
 
@@ -161,9 +165,9 @@ class EmbeddingDisplay:
         EmbeddingDisplay
             This display.
         """
-        ax = self.ax_ = axes_or_new(ax, 4.4 if self.labels is None else 5.8, 4.2)
+        ax = self.ax_ = axes_or_new(ax, 4.4 + legend_width(self.labels, self.classes), 4.2)
         self.figure_ = ax.figure
-        self.scatter_ = scatter(ax, self.embeddings, self.labels, scatter_kw)
+        self.scatter_ = scatter(ax, self.embeddings, self.labels, self.classes, scatter_kw)
         middle = self.embeddings.mean()
         ax.axline((middle, middle), slope=1, color="0.6", linewidth=0.8, zorder=0)
         correlation = paired_correlations(self.embeddings[:, :1], self.embeddings[:, 1:])[0]

@@ -15,6 +15,7 @@ from ._common import (
     PLAIN_TEXT,
     axes_or_new,
     grouped,
+    heat_style,
     mark_views,
     pyplot,
     selected_columns,
@@ -200,7 +201,7 @@ class LoadingsDisplay:
         ax = self.ax_ = axes_or_new(ax, width, max(0.9 + 0.24 * n_rows, 3.2))
         self.figure_ = ax.figure
         style = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1, "aspect": "auto", "interpolation": "none"}
-        self.image_ = ax.imshow(table, **{**style, **image_kw})
+        self.image_ = ax.imshow(table, **heat_style(style, image_kw))
         if n_components <= MOST_NUMBERED:
             self._write_numbers(table, shown)
         ax.set_yticks(range(n_rows), names, size="small", **PLAIN_TEXT)

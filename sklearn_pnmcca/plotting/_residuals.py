@@ -11,7 +11,7 @@ from sklearn.utils import check_scalar
 from .._io.alignment import row_labels
 from .._utils.wrappers import fitted_model, unwrap
 from ..inspection import column_residuals
-from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten, strongest
+from ._common import PLAIN_TEXT, axes_or_new, heat_style, pyplot, shorten, strongest
 
 FULL_COLOUR = 3  # standard deviations, at least
 CAP = 10 * FULL_COLOUR
@@ -33,6 +33,8 @@ class ResidualDisplay:
         The columns' names.
     times : ndarray of shape (n_samples,), default=None
         Rising dates or numbers; by default, the rows are counted.
+    findings : list of str, default=None
+        Per column, ``"stuck"``, ``"shifted"`` or nothing, as the warning about a batch names them.
 
     Attributes
     ----------
@@ -57,9 +59,15 @@ class ResidualDisplay:
     """
 
     def __init__(
-        self, *, residuals: np.ndarray, names: Sequence[str], times: np.ndarray | None = None
+        self,
+        *,
+        residuals: np.ndarray,
+        names: Sequence[str],
+        times: np.ndarray | None = None,
+        findings: Sequence[str] | None = None,
     ) -> None:
         self.residuals, self.names, self.times = residuals, names, times
+        self.findings = findings
 
     @classmethod
     def from_estimator(
@@ -74,6 +82,8 @@ class ResidualDisplay:
         **mesh_kw: Any,
     ) -> Self:
         """Draw the residuals of these rows, along their index if that holds dates.
+
+        A row whose date is missing is left out.
 
         Parameters
         ----------
@@ -94,13 +104,22 @@ class ResidualDisplay:
         """
         pyplot()
         residuals = np.asarray(column_residuals(estimator, X, y))
-        model, index, times = unwrap(estimator, None)[0], row_labels(X), None
-        schema = fitted_model(model).reader.schema
-        names = np.array(schema.column_names)[schema.input_order()]
+        (model, reached), index, times = unwrap(estimator, X), row_labels(X), None
+        reader = fitted_model(model).reader
+        columns = reader.schema.input_order()[: residuals.shape[1]].tolist()
+        found = reader.cleaning.unusual_columns_of(reader.as_given(reached, y))
         if index is not None and index.dtype.kind == "M":
-            order = index.argsort()
-            residuals, times = residuals[order], index[order].tz_localize(None).to_numpy()
-        display = cls(residuals=residuals, names=names[: residuals.shape[1]].tolist(), times=times)
+            import pandas as pd
+
+            times = pd.DatetimeIndex(index).tz_localize(None).to_numpy()
+            order = np.argsort(times, stable=True)[: np.count_nonzero(~np.isnat(times))]
+            residuals, times = residuals[order], times[order]
+        display = cls(
+            residuals=residuals,
+            names=[reader.schema.column_names[each] for each in columns],
+            times=times,
+            findings=[found.get(each, "") for each in columns],
+        )
         return display.plot(ax, window=window, max_columns=max_columns, **mesh_kw)
 
     def plot(
@@ -134,7 +153,8 @@ class ResidualDisplay:
         total, share = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))
         self.smoothed_ = total / np.where(share > 0.5 / window, share, np.nan)
         peaks = np.abs(np.nan_to_num(self.smoothed_)).max(axis=0, keepdims=True)
-        shown = strongest(peaks, max_columns)
+        findings = self.findings or [""] * len(self.names)
+        shown = strongest(peaks + peaks.max() * np.array(list(map(bool, findings))), max_columns)
         times = np.arange(n_rows) if self.times is None else self.times
 
         ax = self.ax_ = axes_or_new(ax, 8, max(1.1 + 0.3 * len(shown), 2.4))
@@ -143,8 +163,11 @@ class ResidualDisplay:
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "rasterized": True}
         steps, values = _at_even_steps(times, self.smoothed_[:, shown], window)
         strips = steps, np.arange(len(shown)), values.T
-        self.mesh_ = ax.pcolormesh(*strips, **{**style, **mesh_kw})
-        ax.set_yticks(range(len(shown)), [shorten(self.names[i]) for i in shown], **PLAIN_TEXT)
+        self.mesh_ = ax.pcolormesh(*strips, **heat_style(style, mesh_kw))
+        names = [shorten(self.names[i]) + f" ({findings[i]})" * bool(findings[i]) for i in shown]
+        ax.set_yticks(range(len(shown)), names, **PLAIN_TEXT)
+        for label, column in zip(ax.get_yticklabels(), shown, strict=True):
+            label.set(weight="bold" if findings[column] else "normal")
         ax.set(facecolor="0.6", ylim=(len(shown) - 0.5, -0.5), xlabel="row" * (self.times is None))
         ax.set_title(
             f"Mean residual over {window} rows; grey where there is no value", size="medium"

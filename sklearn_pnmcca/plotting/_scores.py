@@ -9,13 +9,12 @@ from sklearn.utils import check_scalar
 
 from .._utils.wrappers import unwrap
 from ..inspection._access import y_is_view
+from ._classes import classes_of, legend_width, places_among, scatter
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
-    is_scale,
     one_per_row,
     pyplot,
-    scatter,
     selected_columns,
     shorten,
     strongest,
@@ -39,6 +38,8 @@ class ScoresDisplay:
         What colours the rows: classes, or numbers for a colour bar if there are over 20 values.
     arrows : dict of ndarray of shape (2,), default=None
         Columns' loadings, by name.
+    classes : list of str, default=None
+        The classes' names, in the order that also sets their colours. By default they are sorted.
 
     Attributes
     ----------
@@ -66,8 +67,10 @@ class ScoresDisplay:
         components: Sequence[int] = (0, 1),
         labels: np.ndarray | None = None,
         arrows: dict[str, np.ndarray] | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         self.scores, self.components, self.labels, self.arrows = scores, components, labels, arrows
+        self.classes = classes
 
     @classmethod
     def from_estimator(
@@ -131,6 +134,7 @@ class ScoresDisplay:
             components=drawn,
             labels=one_per_row(labels, X, len(scores)),
             arrows={names[column]: loadings[:, column] for column in longest},
+            classes=classes_of(labels, model),
         )
         return display.plot(ax, **scatter_kw)
 
@@ -149,13 +153,17 @@ class ScoresDisplay:
         ScoresDisplay
             This display.
         """
-        ax = self.ax_ = axes_or_new(ax, 5 if self.labels is None else 6.4, 4.6)
+        ax = self.ax_ = axes_or_new(
+            ax,
+            5 + (1 + (self.scores.shape[1] == 1) / 2) * legend_width(self.labels, self.classes),
+            4.6,
+        )
         self.figure_, points = ax.figure, self.scores
         if points.shape[1] == 1:
             points = np.c_[points, self._heights()]
         else:
             ax.set_ylabel(f"component {self.components[1]}")
-        self.scatter_ = scatter(ax, points, self.labels, scatter_kw)
+        self.scatter_ = scatter(ax, points, self.labels, self.classes, scatter_kw)
         ax.set_xlabel(f"component {self.components[0]}")
         ax.spines[["top", "right"]].set_visible(False)
         if self.arrows:
@@ -164,12 +172,13 @@ class ScoresDisplay:
 
     def _heights(self) -> np.ndarray:
         """The outcome, or a strip per class."""
-        if self.labels is not None and is_scale(self.labels):
+        labels = np.full(len(self.scores), " ") if self.labels is None else self.labels
+        if (classes := self.classes or classes_of(labels)) is None:
             self.ax_.set_ylabel("outcome")
-            return self.labels
-        labels = np.full(len(self.scores), "") if self.labels is None else self.labels.astype(str)
-        names, strips = np.unique(labels, return_inverse=True)
-        self.ax_.set_yticks(range(len(names)), list(map(shorten, names)), **PLAIN_TEXT)
+            return labels
+        places, names = places_among(classes, labels)
+        present, strips = np.unique(places, return_inverse=True)
+        self.ax_.set_yticks(range(len(present)), [shorten(names[a]) for a in present], **PLAIN_TEXT)
         return strips + np.random.default_rng(0).uniform(-0.3, 0.3, len(strips))
 
     def _draw_arrows(self, arrows: dict[str, np.ndarray]) -> None:

@@ -11,11 +11,12 @@ from sklearn.utils import check_scalar
 from .._io.views import view_names
 from .._utils.wrappers import fitted_model, unwrap
 from ..inspection._access import columns_read, has_curves, y_is_view
+from ._classes import classes_of, places_among
 from ._common import (
     PLAIN_TEXT,
     axes_or_new,
     grouped,
-    is_scale,
+    heat_style,
     mark_views,
     one_per_row,
     pyplot,
@@ -42,6 +43,8 @@ class SignatureDisplay:
         Each column's view.
     labels : ndarray of shape (n_samples,), default=None
         Each row's class, or its outcome.
+    classes : list of str, default=None
+        The classes' names. By default, over 20 different numbers are an outcome, and no classes.
 
     Attributes
     ----------
@@ -69,8 +72,10 @@ class SignatureDisplay:
         names: Sequence[str],
         views: Sequence[str],
         labels: np.ndarray | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         self.values, self.names, self.views, self.labels = values, names, views, labels
+        self.classes = classes
 
     @classmethod
     def from_estimator(
@@ -116,10 +121,10 @@ class SignatureDisplay:
         rows = fitted.reader.cleaning.unscreened.of(fitted.reader.as_given(reached, second)).load()
         values, scores = fitted.projection.curves.adjusted(rows), fitted.shared(rows)[:, 0]
         shown = _strongest_kept(model, 1 if y_is_view(model) and y is None else None, max_columns)
-        labels = one_per_row(labels, X, len(values))
-        ranks = (
-            0 * scores if labels is None else np.unique(_sortable(labels), return_inverse=True)[1]
-        )
+        labels, classes = one_per_row(labels, X, len(values)), classes_of(labels, model)
+        ranks = 0 * scores if labels is None else labels
+        if labels is not None and classes is not None:
+            ranks = np.unique(places_among(classes, labels)[0], return_inverse=True)[1]
         order = np.lexsort([scores, ranks])[:: -(-len(values) // MOST_ROWS)]
         is_read = columns_read(model)
         widths = [each.shape[1] for each in model.loadings_]
@@ -127,7 +132,7 @@ class SignatureDisplay:
         titles = [view_title(view, view_names(model.views)) for view in range(len(widths))]
         values = values[:, (is_read.cumsum() - 1)[shown]]
         views = np.arange(len(widths)).repeat(widths)
-        if labels is not None and not is_scale(labels):  # by the class in which they are highest
+        if classes is not None:  # by the class in which they are highest
             sums = np.array([np.bincount(ranks, each) for each in np.nan_to_num(values).T])
             by_class = np.lexsort([(sums / np.bincount(ranks)).argmax(axis=1), views[shown]])
             values, shown = values[:, by_class], shown[by_class]
@@ -136,6 +141,7 @@ class SignatureDisplay:
             names=names[shown].tolist(),
             views=np.repeat(titles, widths)[shown].tolist(),
             labels=None if labels is None else labels[order],
+            classes=classes,
         )
         return display.plot(ax, **image_kw)
 
@@ -154,11 +160,12 @@ class SignatureDisplay:
         SignatureDisplay
             This display.
         """
-        ax = self.ax_ = axes_or_new(ax, 8, max(1 + 0.2 * len(self.names), 2.6))
+        longest = max(map(len, map(shorten, self.classes or [""])))
+        ax = self.ax_ = axes_or_new(ax, 8, max(1 + 0.2 * len(self.names), 2.6) + 0.055 * longest)
         self.figure_ = ax.figure
         style = {"cmap": "RdBu_r", "vmin": -FULL_COLOUR, "vmax": FULL_COLOUR}
         style |= {"aspect": "auto", "interpolation": "nearest"}
-        self.image_ = ax.imshow(self.values.T, **{**style, **image_kw})
+        self.image_ = ax.imshow(self.values.T, **heat_style(style, image_kw))
         ax.set(facecolor="0.6")
         names = list(map(shorten, self.names))
         ax.set_yticks(range(len(names)), names, size="small", **PLAIN_TEXT)
@@ -175,16 +182,17 @@ class SignatureDisplay:
         ax, labels = self.ax_, self.labels
         if labels is None:
             ax.set(xticks=[], xlabel="rows, by their first component")
-        elif is_scale(labels):
+        elif (classes := self.classes or classes_of(labels)) is None:
             places = np.linspace(0, len(labels) - 1, 5).round().astype(int)
             ax.set_xticks(places, [f"{each:.3g}" for each in labels[places]])
             ax.set_xlabel("rows, by their outcome")
         else:
-            names, counts = _runs(labels.astype(str).tolist())
+            places, names = places_among(classes, labels)
+            names, counts = _runs([names[each] for each in places])
             ends = counts.cumsum() - 0.5
             for end in ends[:-1]:
                 ax.axvline(end, color="black", linewidth=1.5)
-            turned = {"rotation": 45, "ha": "right"} if len(names) > 6 else {}
+            turned = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 40 else {}
             ax.set_xticks(ends - counts / 2, list(map(shorten, names)), **turned, **PLAIN_TEXT)
             ax.tick_params(axis="x", length=0)
 
@@ -198,10 +206,6 @@ def _strongest_kept(model: Any, n_views: int | None, max_columns: int) -> np.nda
             shown.append(start + grouped(loadings, kept[strongest(loadings[:, kept], max_columns)]))
         start += loadings.shape[1]
     return np.concatenate(shown)
-
-
-def _sortable(labels: np.ndarray) -> np.ndarray:
-    return labels if labels.dtype.kind in "biuf" else labels.astype(str)
 
 
 def _runs(names: Sequence[str]) -> tuple[list[str], np.ndarray]:

@@ -149,6 +149,8 @@ def test_an_unrelated_view_is_named_and_changes_nothing():
         model = PostNonlinearCCA(views=3).fit(data.X)
     pair, alone = data.X[:, :16], PostNonlinearCCA(views=2).fit(data.X[:, :16])
     assert_allclose(model.transform(data.X), alone.transform(pair), atol=0.15)
+    gappy = np.where(np.arange(24) < 8, np.nan, data.X)
+    assert_allclose(model.transform(gappy), model.transform(np.where(np.arange(24) < 16, gappy, 1)))
     assert_allclose(model.correlations_, alone.correlations_, atol=0.01)
     assert model.score(data.X) == pytest.approx(alone.score(pair), abs=0.01)
     assert match_score(model, data.X) == pytest.approx(match_score(alone, pair), abs=0.01)
@@ -178,6 +180,22 @@ def test_interactions_bring_in_a_view_that_follows_through_a_u():
     assert PostNonlinearCCA(1, views=[3, 3, 2]).fit(X).view_shares_[0, 2] == 0
     model = PostNonlinearCCA(1, views=[3, 3, 2], interactions=True).fit(X)
     assert model.held_out_correlations_[0, 2] > 0.6
+
+
+def test_views_that_meet_only_through_a_third_predict_each_other():
+    X = study([[1, 1, 1]] * 2, 1500, 6).X
+    truth, X[:500, 12:], X[500:1000, :6], X[1000:, 6:] = (
+        X[1000:, 12:].copy(),
+        np.nan,
+        np.nan,
+        np.nan,
+    )
+    complete = study([[1, 1, 1]] * 2, 1500, 6).X[:1000]
+    found, best = (
+        r2_score(truth, PostNonlinearCCA(2, views=3).fit(each).predict_view(X[1000:], 2))
+        for each in (X[:1000], complete)
+    )
+    assert found > 0.9 * best > 0
 
 
 def test_a_view_that_few_rows_have_is_learned_from_all_of_them():

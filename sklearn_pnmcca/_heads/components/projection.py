@@ -178,16 +178,18 @@ class Projection:
         return (trust / np.where(total > 0, total, np.nan) * np.nan_to_num(embeddings)).sum(axis=0)
 
     def _linear_consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """Gaps are filled from the whole row."""
+        """Gaps are filled from the rest of the row, but for any views that share nothing."""
         weights, mixture = self.weights, self.mixture
+        is_read = self.takes_part.any(axis=1).repeat(self.widths)
         consensus = undistorted @ mixture
         gappy = np.flatnonzero(np.isnan(consensus[:, 0]))
-        gappy = gappy[~np.isnan(undistorted[gappy]).all(axis=1)]
+        gappy = gappy[~np.isnan(undistorted[gappy][:, is_read]).all(axis=1)]
         if len(gappy):
             # A wild cell would spread to the cells filled from it, so it is filled too.
             far = np.abs(beyond[gappy]) > FAR_OUTSIDE
             undistorted, beyond = undistorted.copy("K"), beyond.copy("K")
-            undistorted[gappy] = self.gaussian.fill(np.where(far, np.nan, undistorted[gappy]))
+            given, undistorted[gappy] = np.where(far, np.nan, undistorted[gappy])[:, is_read], 0
+            undistorted[np.ix_(gappy, is_read)] = self.model_of(is_read).fill(given)
             beyond[gappy] *= ~far
             consensus[gappy] = undistorted[gappy] @ mixture
         outside = np.flatnonzero(beyond.any(axis=1))

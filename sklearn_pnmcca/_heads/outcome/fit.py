@@ -61,6 +61,10 @@ def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
 
     schema, is_read = data.reader.schema, np.isin(np.arange(columns.shape[1]), reading.columns)
     reader = data.reader.take(is_read)
+    if predictor is not None and reader.cleaning.screen is not None:
+        given = data.summary.by_content
+        given = given.with_cells(given.cells[:, is_read])
+        reader.cleaning.screen.learn_batches(given, data.summary.block_size)
     model = OutcomeModel(
         reader, components, training.kind, predictor, is_read, fitted.factors, highest_in, by_view
     )

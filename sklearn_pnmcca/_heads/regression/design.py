@@ -68,12 +68,14 @@ class Layout(NamedTuple):
     views: np.ndarray
     categories: np.ndarray  # a number that the indicators of one category share; else -1
     has_gaps: np.ndarray
+    is_read: np.ndarray  # if not, it only helps to fill the others' gaps
 
     @classmethod
     def of(cls, schema: Schema, summary: DataSummary) -> "Layout":
         views = np.arange(len(schema.widths)).repeat(schema.widths)
         categories = np.where(np.isnan(schema.indicated), -1, schema.positions)
-        return cls(views, categories, summary.census.n_observed < summary.n_rows_used)
+        has_gaps = summary.census.n_observed < summary.n_rows_used
+        return cls(views, categories, has_gaps, np.ones(len(views), dtype=bool))
 
     def take(self, columns: np.ndarray) -> "Layout":
         return Layout._make(each[columns] for each in self)
@@ -105,7 +107,7 @@ class Design:
     ) -> "Design":
         """Read each column on the given scales, and its gaps. An indicator needs only one scale."""
         low, high = model.curves.ends
-        varies, is_number = low < high, layout.categories < 0
+        varies, is_number = (low < high) & layout.is_read, layout.categories < 0
         terms = [Term(a, np.flatnonzero(varies & (is_number | (a == "raw")))) for a in scales]
         return cls(model, [*terms, Term("gaps", np.flatnonzero(layout.has_gaps))], adjusts)
 
@@ -115,8 +117,9 @@ class Design:
         """Return the terms for U-shapes and interactions, with landmarks from among these rows."""
         model, is_number = self.model, layout.categories < 0
         low, high = model.curves.ends
-        terms = [Term("shapes", np.flatnonzero((low < high) & is_number), n_shapes)]
-        if len(read := np.flatnonzero(low < high)) > 1:
+        varies = (low < high) & layout.is_read
+        terms = [Term("shapes", np.flatnonzero(varies & is_number), n_shapes)]
+        if len(read := np.flatnonzero(varies)) > 1:
             # A whole category counts as about one column, and each view as much as any other.
             jumps = np.diff(model.curves.at(np.array([low, high])), axis=0)[0]
             variances, views = np.where(is_number, 1, jumps)[read] ** -2.0, layout.views[read]

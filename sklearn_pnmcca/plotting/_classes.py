@@ -1,0 +1,113 @@
+"""The one source of the classes' order and colours, and points that are coloured by them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._io.categories import declared_levels, factorized, in_natural_order, text_of
+from ._common import PLAIN_TEXT, pyplot, shorten, with_full_names
+
+MOST_NUMBERS = 20  # past so many distinct numbers, labels are a scale and no classes
+MOST_COLOURS, N_NAMED = 40, 7  # past the former, only so many of the commonest classes are named
+LEGEND_ROWS = 20
+MISSING, OTHERS, GREY = "missing", "all others", (0.8, 0.8, 0.8)
+
+
+def classes_of(labels: Any, model: Any = None) -> list[str] | None:
+    """Return the classes' names in order; None if there are no labels, or they are a scale.
+
+    Categories, or else a classifier's classes, count even where these rows lack them, so that a
+    class has one colour in every picture.
+    """
+    if labels is None:
+        return None
+    if (declared := declared_levels(labels)) is not None:
+        return declared
+    values = factorized(np.asarray(labels).reshape(-1, 1), 0)[1]
+    known = list(map(text_of, getattr(model, "classes_", np.empty(0)).tolist()))
+    if (names := set(map(text_of, values))) <= set(known):
+        return known
+    is_scale = np.asarray(labels).dtype.kind in "iuf" and len(names) > MOST_NUMBERS
+    return None if is_scale else in_natural_order(names)
+
+
+def places_among(classes: Sequence[str], labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Return each label's place among the names, of which the last is for a missing label."""
+    codes, values = factorized(np.asarray(labels).reshape(-1, 1), 0)
+    places = {name: place for place, name in enumerate(classes)}
+    found = [places.get(text_of(each), len(classes)) for each in values]
+    return np.array([*found, len(classes)])[codes], [*classes, MISSING]
+
+
+def scatter(
+    ax: Any, points: np.ndarray, labels: Any, classes: Sequence[str] | None, given: dict[str, Any]
+) -> Any:
+    """Colour the points by their classes with a legend, or by numbers with a colour bar.
+
+    A colour among the keywords takes the place of either.
+    """
+    given = with_full_names(given, pyplot().matplotlib.collections.Collection)
+    style: dict[str, Any] = {"s": np.clip(8000 / len(points), 2, 25), "alpha": 0.7}
+    style["rasterized"] = len(points) > 5000
+    if not given.keys() & {"marker", "facecolor", "edgecolor"}:
+        style["linewidth"] = 0
+    is_hollow = isinstance(given.get("facecolor"), str) and given["facecolor"] == "none"
+    if labels is None or given.keys() & {"c", "color", "edgecolor" if is_hollow else "facecolor"}:
+        if is_hollow and not given.keys() & {"c", "color"}:
+            style["edgecolor"] = "C0"
+        return ax.scatter(*points.T, **style | given)
+    if (classes := classes or classes_of(labels)) is None:
+        drawn = ax.scatter(*points.T, c=labels, **style | given)
+        ax.figure.colorbar(drawn, ax=ax)
+        return drawn
+    colours = _with_legend(ax, *places_among(classes, labels), given.pop("cmap", None))
+    return ax.scatter(*points.T, **{"edgecolor" if is_hollow else "c": colours}, **style | given)
+
+
+def _with_legend(ax: Any, places: np.ndarray, names: list[str], cmap: Any) -> np.ndarray:
+    """Return each row's colour, and draw a legend of the classes that occur."""
+    plt, counts = pyplot(), np.bincount(places, minlength=len(names))
+    named = np.arange(len(names) - 1)
+    if len(named) > MOST_COLOURS:
+        named = np.sort(np.argsort(-counts[:-1], kind="stable")[:N_NAMED])
+    colours = np.tile(GREY, (len(names), 1))
+    colours[named] = _palette(len(named), cmap)
+    entries = [(names[each], colours[each]) for each in named if counts[each]]
+    if counts[named].sum() < len(places):
+        entries.append((OTHERS if counts[named].sum() < counts[:-1].sum() else MISSING, GREY))
+    legend = ax.legend(
+        [plt.Line2D([], [], color=colour, marker="o", ls="") for _, colour in entries],
+        ["-"] * len(entries),  # a legend drops names that begin with _, so they are set after
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=-(-len(entries) // LEGEND_ROWS),
+        frameon=False,
+        fontsize="small",
+        handletextpad=0,
+        labelspacing=0.3,
+        columnspacing=0.5,
+    )
+    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=shorten(name), **PLAIN_TEXT)
+    return colours[places]
+
+
+def legend_width(labels: Any, classes: Sequence[str] | None) -> float:
+    """Return the inches that a legend or a colour bar takes beside the points."""
+    if (classes := classes or classes_of(labels)) is None:
+        return 0 if labels is None else 1.2
+    n_columns = -(-len(classes) // LEGEND_ROWS) if len(classes) <= MOST_COLOURS else 1
+    return n_columns * (0.5 + 0.07 * max((len(shorten(each)) for each in classes), default=0))
+
+
+def _palette(count: int, cmap: Any) -> np.ndarray:
+    """A map of separate colours gives its first ones, and any other is spread over the classes."""
+    plt = pyplot()
+    if cmap is None:
+        names = ["tab10"] if count <= 10 else ["tab20", "tab20b"]
+        return np.vstack([plt.get_cmap(each).colors for each in names])[:count]
+    cmap = plt.get_cmap(cmap)
+    return cmap(np.arange(count) if count <= cmap.N <= MOST_COLOURS else np.linspace(0, 1, count))[
+        :, :3
+    ]
