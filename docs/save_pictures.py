@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent
-PAGES = ("../README", "cluster", "sensors", "omics", "study", "interactions", "outcome")
+PAGES = ("../README", "cluster", "sensors", "omics", "study", "interactions", "outcome", "transfer")
 
 if __name__ == "__main__":
     for page in (DOCS / f"{name}.rst" for name in PAGES):

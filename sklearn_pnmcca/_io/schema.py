@@ -75,8 +75,11 @@ class Schema:
             return self
         positions = {name: position for position, name in enumerate(known)}
         places = {positions[name]: place for place, name in enumerate(given) if name in positions}
-        if len(places) < len(given) or not places.keys() >= {*chain(*self.views), *self.covariates}:
+        read = [*chain(*self.views), *self.covariates]
+        if len(places) < len(given) or len(read) == len(known):
             return self
+        if lacking := [repr(known[each]) for each in read if each not in places]:
+            raise ValueError(f"X lacks columns that the model reads: {', '.join(lacking[:10])}.")
         return replace(
             self,
             n_inputs=len(given),

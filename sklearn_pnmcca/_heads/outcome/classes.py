@@ -12,7 +12,9 @@ from .probabilities import Probabilities
 from .training import Training
 
 
-def fit_probabilities(folds: Folds, fitted: CrossValidated) -> tuple[Probabilities, np.ndarray]:
+def fit_probabilities(
+    training: Training, folds: Folds, fitted: CrossValidated
+) -> tuple[Probabilities, np.ndarray]:
     """Also return each row's held-out log probabilities; NaN if no fold judges it."""
     (*by_fold, logistic), final = folds.logistic(fitted), folds.final
     logits = [
@@ -32,8 +34,9 @@ def fit_probabilities(folds: Folds, fitted: CrossValidated) -> tuple[Probabiliti
         )
     rows, logs = held_out_rows(folds.folds), np.full(final.targets.shape, np.nan)
     ridge, shares = fitted.ridge.beside(logistic), fitted.ridge.intercept.clip(min=0)
+    is_series = training.data.splitter.is_series
     probabilities, logs[rows] = Probabilities.fit(
-        folds.design, ridge, folds.rows.take(rows), predicted, is_known, shares
+        folds.design, ridge, folds.rows.take(rows), predicted, is_known, shares, is_series
     )
     return probabilities, logs
 
@@ -49,7 +52,7 @@ def fit_view_classifiers(training: Training, folds: Folds, tick: Tick) -> ViewCl
     for view in numbers:
         own = training.folds_of_view(view, folds)
         fitted = own.least_squares(training.data.plan, False, None, tick)
-        classifier, held_out = fit_probabilities(own, fitted)
+        classifier, held_out = fit_probabilities(training, own, fitted)
         classifiers.append(classifier)
         logs.append(held_out)
     columns = [np.flatnonzero(views == each) for each in numbers]

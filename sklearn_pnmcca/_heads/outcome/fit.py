@@ -45,7 +45,7 @@ def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
     if spec.factors is None and isinstance(training.kind, Numbers):
         predictor = _conditional(training, training.kind, folds, fitted)
     elif spec.factors is None:
-        predictor = fit_probabilities(folds, fitted)[0]
+        predictor = fit_probabilities(training, folds, fitted)[0]
         by_view = fit_view_classifiers(training, folds, tick)
 
     rows, reading, final = training.rows, folds.readings[-1], folds.final

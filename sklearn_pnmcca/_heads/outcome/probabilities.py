@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
 from ..._io.rows import Rows
@@ -40,6 +40,7 @@ class Probabilities:
         predicted: np.ndarray,
         counts: np.ndarray,
         shares: np.ndarray,
+        is_series: bool,
     ) -> tuple[Self, np.ndarray]:
         """Calibrate a `ridge` that gives the classes' indicators, and then their logits.
 
@@ -67,7 +68,10 @@ class Probabilities:
             (each, indicators[rows], weights[rows])
             for each, rows in ((scores[None, ~has_gaps], ~has_gaps), (draws, has_gaps))
         ]
-        slopes, offsets = _calibration(groups, np.log(shares / by_class + 1e-300))
+        # A series' folds are cut within each class. An offset would learn that the other classes
+        # were seen at the times of a held-out stretch, which says nothing of new rows.
+        largest_offset = 0 if is_series else np.inf
+        slopes, offsets = _calibration(groups, np.log(shares / by_class + 1e-300), largest_offset)
         offsets += np.log(by_class)
         least = _least_variance(errors @ slopes, has_gaps)
         fitted = cls(design.terms, ridge.then(slopes, offsets), least)
@@ -128,7 +132,9 @@ def _as_log_ratios(
 
 
 def _calibration(
-    groups: list[tuple[np.ndarray, np.ndarray, np.ndarray]], priors: np.ndarray
+    groups: list[tuple[np.ndarray, np.ndarray, np.ndarray]],
+    priors: np.ndarray,
+    largest_offset: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the slopes and offsets that best turn the two sets of scores into logits.
 
@@ -137,7 +143,8 @@ def _calibration(
     n_classes = len(priors)
     parts = [(np.array(np.split(a, 2, axis=2)), b, c) for a, b, c in groups if len(c)]
     precisions = np.repeat([SLOPE_PRECISION, OFFSET_PRECISION], [2, n_classes])
-    start, lowest = (np.repeat(each, [2, n_classes]) for each in ([1 / 2, 0], [0, -np.inf]))
+    start = np.repeat([1 / 2, 0], [2, n_classes])
+    bounds = [(0, np.inf)] * 2 + [(-largest_offset, largest_offset)] * n_classes
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = precisions @ (x - start) ** 2 / 2, precisions * (x - start)
@@ -150,5 +157,5 @@ def _calibration(
             gradient += np.r_[np.tensordot(scores, pull, 3), pull.sum(axis=(0, 1))]
         return value, gradient
 
-    found = minimize(loss, start, jac=True, bounds=Bounds(lowest)).x
+    found = minimize(loss, start, jac=True, bounds=bounds).x
     return np.kron(found[:2, None], np.eye(n_classes)), found[2:] + priors
