@@ -141,3 +141,12 @@ def test_a_column_outside_the_signature_is_not_checked():
     changed = new.assign(**{X.columns[~model.get_support()][0]: 0.1})
     assert not batch_warnings(model.predict, changed)
     assert_array_equal(model.predict(changed), model.predict(new))
+
+
+def test_a_small_calibration_has_no_ceiling_by_chance():
+    """Predictions that stop at the training range could not be recalibrated."""
+    for seed in range(20):
+        X, y = readings(60, seed)
+        far = 3 * X.iloc[[y.argmin(), y.argmax()]]
+        low, high = PostNonlinearRegressor(outliers="keep").fit(X, y).predict(far)
+        assert low < y.min() < y.max() < high

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.marginals import HANDFUL, Marginal, NormalScores
+from ..._data.marginals import HANDFUL, TAIL_SHARE, Marginal, NormalScores
 from ..._data.splits import ENOUGH_JUDGED, Splitter
 from ..._io.rows import Rows
 from ..._math.linalg import observed_means
@@ -47,7 +47,10 @@ class Conditional:
         """The `marginals` and `scales` are the targets', and `design` gave the final features."""
         rows, table = means.rows, NormalScores.of(marginals)
         # Evenly spread values, as of a calibration, have short tails and yet no bound.
-        is_bound = short_tails(table) & ~means.lines[0].keeps_up | crowded_ends(marginals)
+        # A tail of a few rows is often short by chance.
+        is_short = short_tails(table) & ~means.lines[0].keeps_up
+        has_tails = np.array([TAIL_SHARE * each.counts.sum() >= HANDFUL for each in marginals])
+        is_bound = is_short & has_tails | crowded_ends(marginals)
         is_binary = np.array([len(each.values) == 2 for each in marginals])
         limits = limits_of(table.ends, is_bound | is_binary)
         means.match_total(final.features, scales.raw(limits))
