@@ -88,7 +88,7 @@ def test_ordinary_batches_of_any_size_draw_no_warning(regressor, n_rows):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda c: c + 1, r"shifted against the others \('c'"),
+        (lambda c: c + 1, r"shifted against the others \('c'\)"),
         (lambda c: 0 * c + 0.1, r"repeat one value \('c'\)"),
     ],
     ids=["shifted", "stuck"],

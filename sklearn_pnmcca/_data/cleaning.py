@@ -8,7 +8,7 @@ from .._io.rows import Rows
 from .._io.table import Table
 from .._utils.persistence import saved
 from .batches import FEWEST_ROWS, MOST_ROWS
-from .checks import warn_of_far_cells, warn_of_outliers, warn_of_unusual_columns
+from .checks import COLUMNS_NAMED, warn_of_far_cells, warn_of_outliers, warn_of_unusual_columns
 from .constants import Constants
 from .covariates import Terms, warn_of_extrapolation, with_basis
 from .outliers import Screen, is_outlier, mask_outliers
@@ -77,14 +77,20 @@ class Cleaning:
         if self.screen is None or (check := self.screen.batches) is None or n_rows < FEWEST_ROWS:
             return {}
         cells = self.set_aside(Rows.of(cells[:: -(-len(cells) // MOST_ROWS)]))[0].cells
-        stuck = np.flatnonzero(is_stuck := check.is_stuck(cells))
-        # A stuck column makes those that resemble it look shifted too.
-        residuals = self.screen.residuals(np.where(is_stuck, np.nan, cells))
-        sizes = np.abs(check.shifts(residuals, n_rows)) * (
-            len(np.unique(row_hashes(cells))) >= FEWEST_ROWS
-        )
-        shifted = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        return dict.fromkeys(stuck.tolist(), "stuck") | dict.fromkeys(shifted.tolist(), "shifted")
+        found = dict.fromkeys(np.flatnonzero(check.is_stuck(cells)).tolist(), "stuck")
+        if len(np.unique(row_hashes(cells))) < FEWEST_ROWS:
+            return found
+        # A faulty column makes those that resemble it look shifted too, so the worst goes first.
+        for turns_left in reversed(range(COLUMNS_NAMED)):
+            cells = np.where(np.isin(np.arange(cells.shape[1]), list(found)), np.nan, cells)
+            sizes = np.abs(check.shifts(self.screen.residuals(cells), n_rows))
+            if not sizes.any():
+                break
+            shifted = np.argsort(-sizes, kind="stable")[
+                : 1 if turns_left else np.count_nonzero(sizes)
+            ]
+            found |= dict.fromkeys(shifted.tolist(), "shifted")
+        return found
 
     def unusual_columns_of(self, table: Table) -> dict[int, str]:
         if table.n_rows < FEWEST_ROWS:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
+from textwrap import fill
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from ._common import (
 )
 
 PRIORS = {"rank": "ranks", "normal": "normal scores", "linear": "a straight line"}
+LABEL_WIDTH = 15  # characters, which leave a panel's upper right to its curve
 N_POINTS = 150
 N_VARIED_ROWS, N_VARIED_POINTS = 100, 40
 MOST_VARIED_COLUMNS = 500  # as trying every column costs their number squared
@@ -243,7 +245,8 @@ class DistortionDisplay:
             panel.locator_params(nbins=4)
             panel.margins(y=0.12)
             panel.tick_params(labelsize="small")
-            label, inside = view_title(self.views[i], self.view_names), panel.transAxes
+            label = fill(view_title(self.views[i], self.view_names), LABEL_WIDTH)
+            inside = panel.transAxes
             panel.text(0.04, 0.96, label, va="top", size="small", transform=inside, **PLAIN_TEXT)
             if i % n_cols == 0:
                 panel.set_ylabel(self.ylabel)

@@ -160,8 +160,13 @@ class SignatureDisplay:
         SignatureDisplay
             This display.
         """
-        longest = max(map(len, map(shorten, self.classes or [""])))
-        ax = self.ax_ = axes_or_new(ax, 8, max(1 + 0.2 * len(self.names), 2.6) + 0.055 * longest)
+        classes = self.classes or [""]
+        for_columns, for_views, for_classes = (
+            0.07 * max(len(shorten(name)) for name in each)
+            for each in (self.names, self.views, classes)
+        )
+        width = 1 + for_columns + for_views + np.clip(0.28 * len(classes), 5.5, 12)
+        ax = self.ax_ = axes_or_new(ax, width, max(1 + 0.2 * len(self.names), 2.6) + for_classes)
         self.figure_ = ax.figure
         style = {"cmap": "RdBu_r", "vmin": -FULL_COLOUR, "vmax": FULL_COLOUR}
         style |= {"aspect": "auto", "interpolation": "nearest"}
@@ -192,7 +197,8 @@ class SignatureDisplay:
             ends = counts.cumsum() - 0.5
             for end in ends[:-1]:
                 ax.axvline(end, color="black", linewidth=1.5)
-            turned = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 40 else {}
+            slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            turned = slanted if sum(map(len, names)) > 40 else {}
             ax.set_xticks(ends - counts / 2, list(map(shorten, names)), **turned, **PLAIN_TEXT)
             ax.tick_params(axis="x", length=0)
 
