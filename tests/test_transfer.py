@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
+from sklearn.frozen import FrozenEstimator
 
 from sklearn_pnmcca import (
     PostNonlinearCCA,
@@ -17,7 +18,7 @@ from sklearn_pnmcca import (
     PostNonlinearRegressor,
 )
 from sklearn_pnmcca.exceptions import ExtrapolationWarning
-from sklearn_pnmcca.inspection import column_contributions, column_residuals
+from sklearn_pnmcca.inspection import column_contributions, column_residuals, component_significance
 
 FIXED = {"hidden_size": 4, "smoothing": 10, "prior": "normal", "shrinkage": 0.01}
 
@@ -74,6 +75,17 @@ def test_the_signature_and_the_covariates_are_enough(container):
     for lacking in needed[:2]:
         with pytest.raises(ValueError, match=f"lacks columns that the model reads: {lacking!r}.$"):
             model.predict(X[needed.drop(lacking)])
+
+
+def test_a_cohort_that_measured_only_the_signature_can_be_tested():
+    (X, y), (new, outcome) = readings(200), readings(100, 1)
+    model = PostNonlinearRegressor(views=[list("abcd"), list("efgh")], n_nonzero=1).fit(X, y)
+    frozen, kept = FrozenEstimator(model), model.get_support()
+    narrow, whole = (component_significance(frozen, a, outcome) for a in (new.loc[:, kept], new))
+    assert_allclose(narrow.correlations, whole.correlations)
+    assert narrow.pvalues[0] == 0.001
+    with pytest.raises(ValueError, match="rows that fitted the frozen model"):
+        component_significance(frozen, X.loc[:, kept], y)
 
 
 @pytest.mark.parametrize("n_rows", [1, 3, 10, 100, 20_000])

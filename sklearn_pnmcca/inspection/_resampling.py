@@ -22,7 +22,7 @@ from .._io.rows import read_groups
 from .._io.views import resolve_covariates, resolve_views
 from .._supervised.base import Supervised
 from .._utils.runtime import silenced
-from .._utils.wrappers import fitted_model, has_earlier_steps, innermost
+from .._utils.wrappers import fitted_model, has_earlier_steps, innermost, is_frozen
 from ._access import columns_read, y_is_view
 
 # The settings that a fit may have chosen, and that its refits keep.
@@ -91,15 +91,16 @@ def are_own_rows(
                 return np.allclose(found, model.correlations_, rtol=0, atol=tolerance)
             if X.shape[0] < model.n_samples_used_:
                 return False
-            summary = Refits(clone(model).set_params(cv=None), X, y, weights, None).data.summary
+            fresh, is_read = clone(model).set_params(cv=None), columns_read(model)
+            schema = fitted_model(model).reader.schema
+            if (narrow := schema.narrowed_to(X)) is not schema:
+                fresh.set_params(views=narrow.views, covariates=narrow.covariates, n_nonzero=None)
+                is_read = is_read[is_read]
+            summary = Refits(fresh, X, y, weights, None).data.summary
     except ValueError:  # so they cannot have fitted it
         return False
     known = fitted_model(model).reader.cleaning.screen.table
-    found = (
-        summary.normal_scores.take(columns_read(model))
-        if len(summary.marginals) == len(columns_read(model))
-        else None
-    )
+    found = summary.normal_scores.take(is_read) if len(summary.marginals) == len(is_read) else None
     if (
         summary.n_rows_used != model.n_samples_used_
         or not found
@@ -216,7 +217,10 @@ def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
     X = np.zeros((X.shape[0], 1)) if (table := _as_table(X)) is None else table
     model, views = innermost(estimator), [list(range(n_columns(X)))]
     if model.views is not None and not has_earlier_steps(estimator):
-        views = resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
+        if is_frozen(estimator):  # X may hold only its signature
+            views = fitted_model(model).reader.schema.narrowed_to(X).views
+        else:
+            views = resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
     found = [(X, own) for own in views]
     if y_is_view(model) and y is not None:
         found.append((y, list(range(n_columns(as_columns(y, "y", allow_1d=True))))))
