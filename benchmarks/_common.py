@@ -86,7 +86,7 @@ def split_views(X: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:
 
 
 def mismatch(embeddings: Sequence[np.ndarray]) -> float:
-    """The percentage of strangers that lie nearer to a row, across views, than its partner.
+    """The percentage of other rows that lie nearer to a row, across views, than its true match.
 
     It is taken on the first 1000 rows, with each component weighted by its reliability.
     """

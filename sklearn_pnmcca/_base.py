@@ -14,7 +14,7 @@ from ._data.pairs import (
     mean_over_pairs,
     pair_correlations,
     paired_rows,
-    warn_of_wild_rows,
+    warn_of_extreme_rows,
 )
 from ._inputs import TableEstimator
 from ._io.alignment import check_indexes_match
@@ -202,7 +202,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         weights = read_weights(sample_weight, len(embeddings))
         pairs = paired_rows(views := self._split(embeddings), min_rows, weights)
         for embedding, label in zip(views, self._schema.view_labels, strict=True):
-            warn_of_wild_rows(embedding, weights, label)
+            warn_of_extreme_rows(embedding, weights, label)
         return pairs
 
     def __sklearn_tags__(self) -> Tags:

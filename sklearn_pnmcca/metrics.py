@@ -100,11 +100,12 @@ def view_agreement(estimator: Any, X: Any, y: Any = None) -> float:
 
 
 def match_score(estimator: Any, X: Any, y: Any = None) -> float:
-    """The chance that a row's partner in another view lies nearer than a stranger.
+    """The chance that a row's true match in another view lies nearer than another row.
 
     Pass it as ``scoring=match_score``. Unlike ``score``, it compares across ``n_components``: a
     shared component raises it, and one of noise lowers it. Distances are Euclidean, between the
-    embeddings of ``transform_views``. Each row meets up to 128 strangers, drawn in one fixed way.
+    embeddings of ``transform_views``. Each row is compared with up to 128 others, which are drawn
+    in one fixed way.
 
     Parameters
     ----------
@@ -131,7 +132,7 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     >>> round(match_score(GradKCCA(kernel="linear").fit(X, X[:, 0]), X, X[:, 0]), 2)
     1.0
     """
-    from ._selection.matching import partner_ranks  # numba is slow to import
+    from ._selection.matching import match_ranks  # numba is slow to import
 
     model, X = unwrap(estimator, X)
     fitted, ranks = fitted_model(model), []
@@ -143,9 +144,9 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
         if not (both := fitted.takes_part[i] & fitted.takes_part[j]).any():
             continue
         first, second = first[:, both], second[:, both]
-        # Sorting first makes the strangers the same for any order of the rows.
+        # Sorting first makes the comparisons the same for any order of the rows.
         order = np.random.default_rng(0).permutation(np.lexsort([second[:, 0], first[:, 0]]))
-        ranks.append(partner_ranks(first[order].T.copy(), second[order].T.copy()).mean())
+        ranks.append(match_ranks(first[order].T.copy(), second[order].T.copy()).mean())
     return 1 - float(np.mean(ranks or 0.5))
 
 

@@ -1,4 +1,4 @@
-"""How much each row counts: less where gaps blur its embeddings, or its views disagree grossly."""
+"""Row weights, which are lower where gaps make a row uncertain or its views disagree grossly."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -135,15 +135,15 @@ class Reweighting:
 
     def with_components(self, components: np.ndarray, takes_part: np.ndarray, rows: Rows) -> Self:
         fitted = replace(self, components=components, takes_part=takes_part)
-        squares, blur, _ = disagreement = fitted._disagreement(rows)
-        trust, is_compared = (
+        squares, gap_variance, _ = disagreement = fitted._disagreement(rows)
+        row_weights, is_compared = (
             rows.relative_weights,
             1 * views_present(rows.cells, self.widths) @ takes_part > 1,
         )
         for _ in range(4 if self.completion else 1):  # each depends on the other
-            weights = trust[:, None] * (is_compared | ~is_compared.any(axis=0))
+            weights = row_weights[:, None] * (is_compared | ~is_compared.any(axis=0))
             typical = np.quantile(squares, 0.5, 0, weights=weights, method="inverted_cdf") + 1e-12
-            trust = rows.relative_weights * _trust(blur, typical)
+            row_weights = rows.relative_weights * _inverse_variance_weights(gap_variance, typical)
         return replace(fitted, typical=typical, disagreement=disagreement)
 
     def prepare(self, rows: Rows) -> PreparedRows:
@@ -151,8 +151,10 @@ class Reweighting:
         if self.curves is None:
             return PreparedRows(rows, rows)
         training, seen = self.completion.of_own_rows if self.completion else (rows, rows)
-        weights, trust, discordant = self._weights(rows, self.disagreement)
-        return PreparedRows(training.with_weights(weights), seen.with_weights(trust), discordant)
+        weights, row_weights, discordant = self._weights(rows, self.disagreement)
+        return PreparedRows(
+            training.with_weights(weights), seen.with_weights(row_weights), discordant
+        )
 
     def sample(self, ends: np.ndarray, summary: DataSummary) -> tuple[Rows, list[int]]:
         """`_for_training` of the sample, from what is known of it already."""
@@ -189,13 +191,17 @@ class Reweighting:
         given = rows.relative_weights
         if self.typical is None:
             return given, given, []
-        squares, blur, blur_with_absent = known or self._disagreement(rows)
+        squares, gap_variance, with_absent_views = known or self._disagreement(rows)
         concord = np.ones(len(given))
         if self.is_robust:
-            limits = _limits(self.typical + blur)
+            limits = _limits(self.typical + gap_variance)
             concord = (squares / limits).max(axis=1).clip(min=1) ** (-EXPONENT / 2)
-        weights = given * concord * _trust(blur_with_absent, self.typical)
-        return weights, given * _trust(blur, self.typical), rows.positions[concord < 1].tolist()
+        weights = given * concord * _inverse_variance_weights(with_absent_views, self.typical)
+        return (
+            weights,
+            given * _inverse_variance_weights(gap_variance, self.typical),
+            rows.positions[concord < 1].tolist(),
+        )
 
     def _disagreement(self, rows: Rows) -> tuple[np.ndarray, ...]:
         """Per row and component, the variance between the views that take part and are present;
@@ -207,15 +213,15 @@ class Reweighting:
         if self.completion is None:
             undistorted, spans = self.curves.adjusted(rows), view_slices(self.widths)
             embeddings = np.array([undistorted[:, span] @ self.components[span] for span in spans])
-            blurs = np.zeros_like(embeddings)
+            gap_variances = np.zeros_like(embeddings)
         else:
-            embeddings, blurs = self.completion.embed(rows, self.components)
+            embeddings, gap_variances = self.completion.embed(rows, self.components)
         takes_part = self.takes_part[:, None]
         counted = takes_part & views_present(rows.cells, self.widths).T[..., None]
         return (
             _variance_between(embeddings, counted),
-            blurs.sum(axis=0, where=counted) / counted.sum(axis=0).clip(min=1),
-            blurs.mean(axis=0, where=takes_part),
+            gap_variances.sum(axis=0, where=counted) / counted.sum(axis=0).clip(min=1),
+            gap_variances.mean(axis=0, where=takes_part),
         )
 
 
@@ -236,6 +242,6 @@ def _limits(expected: np.ndarray) -> np.ndarray:
     return np.maximum(GROSS**2 * expected, HARMLESS**2)
 
 
-def _trust(blur: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """Inverse-variance weights. In an exact fit only complete rows count; in a noisy one all do."""
-    return 1 / (1 + (blur / typical).mean(axis=1))
+def _inverse_variance_weights(gap_variance: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """In an exact fit these let only complete rows count, and in a noisy one all rows."""
+    return 1 / (1 + (gap_variance / typical).mean(axis=1))

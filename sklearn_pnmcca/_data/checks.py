@@ -32,7 +32,9 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
     together, labels = summary.census.n_together, table.view_labels
     if table.outcome is not None:  # then the views need not agree, or even meet
         # A view that a handful of rows have gets weight 0, so that every fold of a search scores.
-        is_rare = summary.is_scant & (summary.census.n_observed > 0) & ~summary.is_constant.all()
+        is_rare = (
+            summary.has_few_values & (summary.census.n_observed > 0) & ~summary.is_constant.all()
+        )
         for label, span in zip(labels, view_slices(table.widths), strict=True):
             if summary.is_constant[span].all() and not is_rare[span].any():
                 raise ValueError(
@@ -41,7 +43,7 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
                 )
         return
     for view, span in enumerate(view_slices(table.widths)):
-        if summary.is_scant[span].all():
+        if summary.has_few_values[span].all():
             raise ValueError(
                 f"Nearly every value in {labels[view]} is missing (all NaN in all but "
                 f"{together[view, view]} rows), so it can share nothing. Drop that view."
@@ -95,15 +97,18 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
             f"{len(empty)} row(s) have no value in any view and are left out of the fit: {rows}.",
             DataWarning,
         )
-    if len(scant := np.flatnonzero(summary.is_scant)):
-        listed = "; ".join(table.labels[column] for column in scant[:COLUMNS_NAMED])
+    if len(nearly_empty := np.flatnonzero(summary.has_few_values)):
+        listed = "; ".join(table.labels[column] for column in nearly_empty[:COLUMNS_NAMED])
         warn(
-            f"{len(scant)} column(s) have no value, or only a handful, and get weight 0: {listed}.",
+            f"{len(nearly_empty)} column(s) have no value, or only a handful, and get weight 0: "
+            f"{listed}.",
             DataWarning,
         )
     is_indicator = np.zeros(table.n_columns) if table.indicated is None else table.indicated >= 0
     shares = {
-        a: b for a, b in summary.constants.values.items() if is_indicator[a] and a not in scant
+        a: b
+        for a, b in summary.constants.values.items()
+        if is_indicator[a] and a not in nearly_empty
     }
     if rare := [table.labels[column] for column, share in shares.items() if share < 0.5]:
         warn(

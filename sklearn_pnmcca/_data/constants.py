@@ -29,18 +29,18 @@ class Constants:
     def of(
         cls,
         marginals: Mapping[int, Marginal],
-        is_scant: np.ndarray,
+        has_few_values: np.ndarray,
         table: Table,
     ) -> Self:
         found = cls()
         for column, marginal in marginals.items():
-            if is_scant[column] or marginal.is_rounding_error:
+            if has_few_values[column] or marginal.is_rounding_error:
                 found.values[column] = float(np.r_[marginal.values, 0.0][0])
         indicated = table.indicated
         # A regression of an outcome shrinks a rare level's effect, where a CCA would seize on it.
         if indicated is None or table.outcome is not None:
             return found
-        for first in np.flatnonzero((indicated == 0) & ~is_scant).tolist():
+        for first in np.flatnonzero((indicated == 0) & ~has_few_values).tolist():
             n_levels = np.argmin(np.r_[indicated[first + 1 :] > 0, False]) + 1
             levels = [marginals[first + level] for level in range(n_levels)]
             counts = np.array([each.values @ each.counts for each in levels])

@@ -10,7 +10,7 @@ from .._math.linalg import paired_correlations
 from .._utils.runtime import warn
 from ..exceptions import ExtrapolationWarning
 
-WILD_DEVIATIONS = 50
+EXTREME_DEVIATIONS = 50
 
 Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and the rows' weights
 
@@ -61,12 +61,12 @@ def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float)
     return matrices
 
 
-def warn_of_wild_rows(embedding: np.ndarray, weights: np.ndarray | None, label: str) -> None:
+def warn_of_extreme_rows(embedding: np.ndarray, weights: np.ndarray | None, label: str) -> None:
     """Warn if new rows lie so far out that they decide a correlation alone."""
     sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
     if weights is not None:
         sizes[weights == 0] = 0
-    if sizes.max(initial=0) > max(WILD_DEVIATIONS, 3 * len(sizes) ** 0.5):
+    if sizes.max(initial=0) > max(EXTREME_DEVIATIONS, 3 * len(sizes) ** 0.5):
         warn(
             f"Row {sizes.argmax()} lies {sizes.max():.3g} standard deviations out in {label}, "
             "and dominates the result. If it holds an outlier, correct it or drop it.",

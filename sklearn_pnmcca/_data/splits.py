@@ -235,7 +235,7 @@ def _near(positions: np.ndarray, others: np.ndarray, gap: int) -> np.ndarray:
 
 
 def _merged(masks: list[np.ndarray]) -> list[np.ndarray]:
-    """Folds of one row, as of LeaveOneOut, hold no stranger to match against, and are joined."""
+    """Folds of one row, as of LeaveOneOut, hold no other row to compare with, and are joined."""
     if all(test.sum() > 1 for _, test in masks):
         return masks
     stacked, count = np.array(masks), min(MANY_FOLDS, max(len(masks) // 2, 1))

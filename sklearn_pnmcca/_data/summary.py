@@ -65,7 +65,7 @@ class Census(NamedTuple):
             [rows.positions[~is_paired(rows, widths)]],
         )
 
-    def is_scant(self, n_rows: int) -> np.ndarray:
+    def has_few_values(self, n_rows: int) -> np.ndarray:
         return self.n_observed < min(HANDFUL, (n_rows - len(self.empty)) / 2)
 
 
@@ -162,9 +162,9 @@ class DataSummary:
         return self.n_rows - sum(map(len, self.census.unpaired))
 
     @property
-    def is_scant(self) -> np.ndarray:
+    def has_few_values(self) -> np.ndarray:
         """The columns with too few values to learn from. They count as constant."""
-        return self.census.is_scant(self.n_rows)
+        return self.census.has_few_values(self.n_rows)
 
     @property
     def has_gaps(self) -> bool:
@@ -209,7 +209,7 @@ def summarise_table(
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
     if size < table.n_rows and table.outcome is None:
         rows = _with_rare_views(rows, table, census)
-    constants = Constants.of(marginals, census.is_scant(table.n_rows), table)
+    constants = Constants.of(marginals, census.has_few_values(table.n_rows), table)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
     rows, size = with_units(

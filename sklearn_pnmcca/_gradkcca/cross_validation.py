@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._data.splits import Split
-from .._selection.comparison import Verdict
+from .._selection.comparison import Validation
 from .._selection.held_out import HeldOut
 from .._selection.rank import clearly_agree
 from . import projection
@@ -16,7 +16,7 @@ from .solver import Points, Solver
 from .starts import reshaped_starts
 
 FARTHEST = 1e4  # in deviations: keeps squares finite
-STRANGERS = (-4, -3, -2, -1, 1, 2, 3, 4)  # as offsets among the rows
+OFFSETS = (-4, -3, -2, -1, 1, 2, 3, 4)  # of the non-matching rows that a row is compared with
 EXACT = 1e-2  # in deviations: rough fits cannot tell smaller errors apart
 
 
@@ -28,7 +28,7 @@ class Candidate:
     start: "Candidate | None"  # whose points its fits begin at
     points: list[list[Points]] = field(default_factory=list)  # per fold and component
     embeddings: list[np.ndarray] = field(default_factory=list)  # (2, n_components, n_held_out)
-    verdicts: list[Verdict] = field(default_factory=list)  # on the folds up to each
+    verdicts: list[Validation] = field(default_factory=list)  # on the folds up to each
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Folds:
     solver: Solver
     n_components: int
 
-    def verdict(self, candidate: Candidate, n_folds: int) -> Verdict:
+    def validation(self, candidate: Candidate, n_folds: int) -> Validation:
         """On the first folds, which are fitted if they have not been."""
         for fold in range(len(candidate.verdicts), n_folds):
             self._fit(candidate, fold)
@@ -96,11 +96,12 @@ def _adapted(views: Sequence[View], settings: Pair, points: Points) -> Points:
     return [each[[best]] for each in starts]
 
 
-def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Verdict:
-    """How much nearer held-out partners lie than strangers.
+def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Validation:
+    """Measure how much nearer held-out rows lie to their true matches than to other rows.
 
-    Per component it is minus the mean of log √(1 + (distance between strangers / error)²), where
-    the error is the mean distance between partners. That estimates minus their mutual information.
+    Per component the loss is minus the mean of log √(1 + (distance between other rows / error)²),
+    where the error is the mean distance between true matches. That estimates minus the views'
+    mutual information.
 
     A correlation will not do: it also rises when both kernels stretch the same few rows, and
     prefers z⁴ against y² to z² against y. Nor will ranks, which miss a kernel that is wrong only in
@@ -111,11 +112,11 @@ def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -
     `weights` and `units` run over the rows of all folds.
     """
     shares = weights / weights.sum()
-    partners = np.hstack([np.abs(a - b) for a, b in folds]) + EXACT
-    strangers = [np.hstack([a - np.roll(b, by, axis=1) for a, b in folds]) for by in STRANGERS]
-    error = (partners @ shares)[:, None]
-    ratios = (np.array(strangers) / error) ** 2
+    matching = np.hstack([np.abs(a - b) for a, b in folds]) + EXACT
+    non_matching = [np.hstack([a - np.roll(b, by, axis=1) for a, b in folds]) for by in OFFSETS]
+    error = (matching @ shares)[:, None]
+    ratios = (np.array(non_matching) / error) ** 2
     terms = -np.log1p(ratios).mean(axis=0) / 2
     losses, slopes = terms @ shares, (ratios / (1 + ratios)).mean(axis=0) @ shares
-    influence = (terms - losses[:, None]).sum(axis=0) + slopes @ (partners / error - 1)
-    return Verdict(float(losses.sum()), np.bincount(units, influence * shares))
+    influence = (terms - losses[:, None]).sum(axis=0) + slopes @ (matching / error - 1)
+    return Validation(float(losses.sum()), np.bincount(units, influence * shares))

@@ -105,7 +105,8 @@ class GradKCCA(BaseMultiviewCCA):
         The settings that were used, one per view. Each kernel reads only its own.
     cv_results_ : dict
         Only if a setting was chosen: the ``params`` that were tried, and ``mean_test_score``,
-        which is about the log of how much further apart held-out strangers lie than partners.
+        which is about the log of how much nearer held-out rows lie to their true matches than to
+        other rows.
         ``n_splits`` counts the folds behind it, as a clear loser is dropped early.
     correlations_ : ndarray of shape (n_components,)
         :meth:`correlations` on the training rows, which orders the components. It is high even

@@ -107,19 +107,19 @@ class Search:
         return latest if self._beats(latest, best, 0) else best
 
     def _race(self, entrants: list[Candidate]) -> Candidate:
-        """The first that none clearly beats. A loser on the first folds is spared the rest."""
+        """Take the first that none clearly beats. A loser on the first folds skips the rest."""
         for n_folds in range(1, len(self.folds.splits) + 1):
-            verdicts = [self.folds.verdict(each, n_folds) for each in entrants]
+            verdicts = [self.folds.validation(each, n_folds) for each in entrants]
             entrants = [
                 each
                 for each, own in zip(entrants, verdicts, strict=True)
-                if not any(other.beats(own, MARGIN) for other in verdicts)
+                if not any(other.is_better_than(own, MARGIN) for other in verdicts)
             ]
         return entrants[0]
 
     def _beats(self, new: Candidate, old: Candidate, n_standard_errors: float) -> bool:
-        first, second = (self.folds.verdict(each, len(self.folds.splits)) for each in (new, old))
-        return first.beats(second, n_standard_errors)
+        first, second = (self.folds.validation(each, len(self.folds.splits)) for each in (new, old))
+        return first.is_better_than(second, n_standard_errors)
 
     def _vary(self, start: Candidate, view: int, **changes: Any) -> Candidate:
         settings = list(start.settings)

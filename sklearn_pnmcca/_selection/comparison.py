@@ -14,7 +14,7 @@ V = TypeVar("V")
 
 
 @dataclass
-class Verdict:
+class Validation:
     """A held-out loss, and what its standard error needs. Both may have a last axis of targets."""
 
     loss: Any  # on a logarithmic scale
@@ -28,22 +28,22 @@ class Verdict:
         total, count = sums.sum(axis=0) + 1e-300, counts.sum(axis=0) + 1e-300
         return cls(np.log(total / count), sums / total - counts / count)
 
-    def lead_over(self, other: "Verdict", n_standard_errors: float = 1) -> Any:
+    def lead_over(self, other: "Validation", n_standard_errors: float = 1) -> Any:
         """Return how much lower this loss is, less some standard errors of that difference."""
         error = np.linalg.norm(self.influence - other.influence, axis=0)
         return other.loss - self.loss - n_standard_errors * error
 
-    def beats(
-        self, other: "Verdict", n_standard_errors: float = 1, least: float = NEGLIGIBLE
+    def is_better_than(
+        self, other: "Validation", n_standard_errors: float = 1, least: float = NEGLIGIBLE
     ) -> Any:
         """Say whether it is clearly lower. The best of many noisy scores is a poor choice."""
         return self.lead_over(other, n_standard_errors) > least
 
 
-def clearly_best(candidates: Iterable[Verdict], default: int) -> np.ndarray:
+def clearly_best(candidates: Iterable[Validation], default: int) -> np.ndarray:
     """Return, per target, the candidate with the largest lead over the default, if any has one."""
-    verdicts = list(candidates)
-    leads = np.array([each.lead_over(verdicts[default]) for each in verdicts])
+    validations = list(candidates)
+    leads = np.array([each.lead_over(validations[default]) for each in validations])
     return np.where(leads.max(axis=0) > 0, leads.argmax(axis=0), default)
 
 

@@ -2,15 +2,15 @@
 
 For each pair of views, over the components in which both take part, it is
 
-    log(mean rank of a row's partner among strangers) + SHARPNESS * Σ_k log(error_k),
+    log(mean rank of a row's true match among other rows) + SHARPNESS * Σ_k log(error_k),
 
-where error_k is the squared mean distance between partners on component k, over the variance that
-both views confirm: the mean of the smaller of their squares. A curve that flattens most rows, or a
-component that repeats another, does not lower the ranks. The second term sees what they cannot: a
-rare group, and the better of two fits in which every partner is the nearest.
+where error_k is the squared mean distance between true matches on component k, over the variance
+that both views confirm: the mean of the smaller of their squares. A curve that flattens most rows,
+or a component that repeats another, does not lower the ranks. The second term sees what they
+cannot: a rare group, and the better of two fits in which every true match is the nearest row.
 
 With covariates, `uneven_spread` is added. Where they do not act additively on the curves, they stay
-in the columns' spread. That would make partners match too, and so reward the worst adjustment.
+in the columns' spread. That would make the views match too, and so reward the worst adjustment.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ import numpy as np
 
 from .._data.covariates import Adjustment
 from .._io.rows import Rows
-from .comparison import Verdict
-from .matching import N_STRANGERS, partner_ranks
+from .comparison import Validation
+from .matching import N_COMPARED, match_ranks
 
 SHARPNESS = 0.1  # at 0.3, real tables match worse
 MOST_PAIRS = 15
@@ -29,9 +29,10 @@ MOST_PAIRS = 15
 
 def judge(
     folds: Sequence[np.ndarray], takes_part: np.ndarray, weights: np.ndarray, units: np.ndarray
-) -> Verdict:
-    """Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
+) -> Validation:
+    """Compute the criterion from the folds' held-out embeddings.
 
+    Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
     `weights` and `units` run over the rows of all folds.
     """
     loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
@@ -50,11 +51,11 @@ def judge(
             loss, total = loss + weight * pair_loss, total + weight
             influence[rows] += weights[rows] * pair_influence
     total = total or 1.0
-    return Verdict(loss / total, np.bincount(units, influence) / total)
+    return Validation(loss / total, np.bincount(units, influence) / total)
 
 
 def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
-    """Minus the mean log of the share of the adjusted columns' sizes that covariates leave."""
+    """Measure how much the covariates still tell of the adjusted columns' sizes; 0 is nothing."""
     centred = np.nan_to_num(Adjustment(rows._replace(basis=None)).residuals(np.abs(columns)))
     explained = Adjustment(rows).fitted(centred)
     shares = rows.shares @ explained**2 / (rows.shares @ centred**2 + 1e-12)
@@ -62,7 +63,7 @@ def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
 
 
 def _pairs(takes_part: np.ndarray) -> list[tuple[int, int]]:
-    """Those that share a component. Of many, the nearest are taken, to keep the cost linear."""
+    """List the pairs of views that share a component. Of many, only the nearest are taken."""
     n_views, are_linked = len(takes_part), takes_part @ takes_part.T
     pairs = [each for each in combinations(range(n_views), 2) if are_linked[each]]
     by_step = sorted(pairs, key=lambda pair: min(pair[1] - pair[0], n_views + pair[0] - pair[1]))
@@ -75,7 +76,7 @@ def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _between_neighbours(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Each row's mean distance from the rows on either side of its partner."""
+    """Return each row's mean distance from the two rows that stand beside its true match."""
     ring = np.concatenate([second[:, -1:], second, second[:, :1]], axis=1)
     return (np.abs(first - ring[:, :-2]) + np.abs(first - ring[:, 2:])) / 2
 
@@ -84,13 +85,13 @@ def _judge_pair(
     folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
 ) -> tuple[float, np.ndarray]:
     tiny = 1e-12
-    partners = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
-    strangers = np.hstack([_between_neighbours(a, b) for a, b in folds]) + tiny
+    matching = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
+    non_matching = np.hstack([_between_neighbours(a, b) for a, b in folds]) + tiny
     # Each component counts by its reliability, r / (1 - r²), as most rows show it.
-    typical = (partners @ shares / (strangers @ shares)).clip(max=1 - tiny)[:, None] ** 2
+    typical = (matching @ shares / (non_matching @ shares)).clip(max=1 - tiny)[:, None] ** 2
     scale = np.sqrt((1 - typical) / typical / (2 - typical))
-    ranks = np.concatenate([partner_ranks(a * scale, b * scale) for a, b in folds])
-    ranks += 0.5 / N_STRANGERS  # the least that so few strangers can show
+    ranks = np.concatenate([match_ranks(a * scale, b * scale) for a, b in folds])
+    ranks += 0.5 / N_COMPARED  # the least that so few comparisons can show
     confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
-    rank, errors = ranks @ shares, (partners @ shares) ** 2 / confirmed
+    rank, errors = ranks @ shares, (matching @ shares) ** 2 / confirmed
     return np.log(rank) + SHARPNESS * np.log(errors).sum(), ranks / rank - 1

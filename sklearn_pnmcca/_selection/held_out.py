@@ -32,7 +32,7 @@ class HeldOut:
     def correlations(self) -> np.ndarray:
         """Return each component's mean over pairs of views, of the values or else of their ranks.
 
-        One wild row can hide a linear correlation, and ranks hide a rare group.
+        One extreme row can hide a linear correlation, and ranks hide a rare group.
         """
         weights = self.weights[np.concatenate(self.tests)]
         components = np.concatenate(self.folds, axis=2).transpose(1, 2, 0)

@@ -1,25 +1,26 @@
-"""How well rows find their partners in another view, at a cost linear in the rows."""
+"""Ranking each row's true match in another view, at a cost that is linear in the rows."""
 
 import numpy as np
 
 from .._utils.runtime import compiled
 
-N_STRANGERS = 128  # a fixed number keeps the cost linear
+N_COMPARED = 128  # a fixed number keeps the cost linear
 
 
 @compiled
-def partner_ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Per row, the share of the strangers around it that lie nearer than its partner.
+def match_ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return, per row, the share of the non-matching rows that lie nearer than its true match.
 
-    The embeddings are (n_components, n_rows), with the rows in random order. A tie counts half.
+    The embeddings are (n_components, n_rows), with the rows in random order. Only the rows that
+    stand next to it in that order are compared, and a tie counts half.
     """
     n_components, n_rows = first.shape
-    n_strangers = min(N_STRANGERS, n_rows - 1)
+    n_compared = min(N_COMPARED, n_rows - 1)
     own, distances, nearer = np.zeros(n_rows), np.empty(n_rows), np.zeros(n_rows)
     for k in range(n_components):
         for row in range(n_rows):
             own[row] += (first[k, row] - second[k, row]) ** 2
-    for number in range(n_strangers):
+    for number in range(n_compared):
         shift = n_rows - 1 - number // 2 if number % 2 else 1 + number // 2
         for start, stop, offset in (
             (0, n_rows - shift, shift),
@@ -33,7 +34,9 @@ def partner_ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
                 for i in range(len(squares)):
                     squares[i] += (a[i] - b[i]) ** 2
             for side in here, there:
-                counts, partner = nearer[side], own[side]
+                counts, matching = nearer[side], own[side]
                 for i in range(len(squares)):
-                    counts[i] += 0.5 * (squares[i] < partner[i]) + 0.5 * (squares[i] <= partner[i])
-    return nearer / (2 * n_strangers)
+                    counts[i] += 0.5 * (squares[i] < matching[i]) + 0.5 * (
+                        squares[i] <= matching[i]
+                    )
+    return nearer / (2 * n_compared)

@@ -19,7 +19,7 @@ from .._math.ridge import LeastSquares, RidgePath
 
 CLEAR_EVIDENCE = 3  # standard errors
 SPLIT_DOUBT = 1.5  # standard errors by which one splitting may differ from the mean of many
-EMBEDDING_LIMIT = 5.0  # in training deviations. One wild row would otherwise decide alone.
+EMBEDDING_LIMIT = 5.0  # in training deviations. One extreme row would otherwise decide alone.
 N_BENT = 5  # the leading components whose bends are strong enough to matter
 N_PARTS = 3  # of the units, to choose the ridge on
 N_BUMPS = 10  # per component, evenly spaced in normal scores

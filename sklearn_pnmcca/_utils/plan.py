@@ -14,7 +14,7 @@ FEW_COLUMNS = 40  # these may be fitted exactly, which takes conjugate gradients
 # A dense step costs the cube of the units, and a matrix-free one about this much per cell.
 COST_PER_CELL = 1000
 STREAMED_COLUMNS = 50  # the moments of a row cost its columns squared
-LEAP_UNITS = 800
+COLD_START_SIZE = 800
 LEAST_GAIN, GAIN_PER_COLUMN = 5e-3, 2e-5
 LANDMARKS, ALL_LANDMARKS = 200, 1000  # per view, and for all views
 PREDICTING_LANDMARKS = 300
@@ -44,7 +44,7 @@ class Plan:
         return MANY_COLUMNS
 
     def n_krylov_axes(self, rank: int) -> int:
-        """Of that subspace. They taper, so that neither the answer nor its cost leaps."""
+        """Of that subspace. They taper, so that neither the answer nor its cost jumps."""
         return round(self.most_axes / 2 * (self.most_axes / rank) ** 2)
 
     def is_dense(self, n_rows: int, size: int) -> bool:
@@ -69,9 +69,9 @@ class Plan:
         """Up to this size a descent is cheap enough to restart, and a long table may grow to it."""
         return MANY_UNITS // self.n_columns
 
-    def affords_leap(self, size: int) -> bool:
+    def affords_cold_start(self, size: int) -> bool:
         """Whether the search also tries the settings of an exact fit from a cold start."""
-        return size * self.n_columns <= LEAP_UNITS
+        return size * self.n_columns <= COLD_START_SIZE
 
     @property
     def least_gain(self) -> float:

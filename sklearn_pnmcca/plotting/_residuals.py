@@ -147,7 +147,7 @@ class ResidualDisplay:
         window = round(n_rows**0.5) if window is None else window
         check_scalar(window, "window", Integral, min_val=1)
         check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        # One wild cell would colour its whole window. Its row is scaled, so it stays the darkest.
+        # One outlier would colour its whole window. Its row is scaled, so it stays the darkest.
         capped = np.nan_to_num(self.residuals)
         capped = capped / (np.abs(capped).max(axis=1, keepdims=True) / CAP).clip(1)
         total, share = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pnmcca import PostNonlinearCCA
-from sklearn_pnmcca._selection.matching import partner_ranks
+from sklearn_pnmcca._selection.matching import match_ranks
 from sklearn_pnmcca.inspection import component_significance
 from sklearn_pnmcca.metrics import subspace_distance
 
@@ -142,14 +142,14 @@ def test_overfitting_is_pointed_out_on_a_table_that_is_not_wide(n_nonzero):
         )
 
 
-def test_partner_ranks_match_a_count():
+def test_match_ranks_equal_a_count():
     first, second = np.random.default_rng(0).integers(3, size=(2, 2, 30)).astype(float)
     distances = ((first.T[:, None] - second.T) ** 2).sum(axis=2)
     own = np.diag(distances)[:, None]
     nearer = sum(
         (each < own).sum(1) + ((each == own).sum(1) - 1) / 2 for each in (distances, distances.T)
     )
-    assert_allclose(partner_ranks(first, second), nearer / 58)
+    assert_allclose(match_ranks(first, second), nearer / 58)
 
 
 def test_repeated_visits_need_groups():

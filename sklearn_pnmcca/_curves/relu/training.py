@@ -194,7 +194,7 @@ class ReluNet(MultiviewNet):
 
     @torch.enable_grad()
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
-        # The slack update rescales whatever it is given, so it would hide a wild but finite run.
+        # The slack update rescales whatever it is given, so it would hide a finite divergence.
         # Nearly redundant columns have a large B, which magnifies even sound steps.
         weights = self.module_.weights.detach()
         limit = DIVERGED_MISMATCH * len(self.module_.widths) * weights.shape[1]

@@ -65,10 +65,10 @@ class Counter:
 
     def second_look(self, folds: Folds, fitted: Candidate) -> bool:
         """Say whether curves that were trained for one more component might show it."""
-        is_rigid, ridge = fitted.settings.smoothing == np.inf, fitted.settings.shrinkage
+        stays_at_prior, ridge = fitted.settings.smoothing == np.inf, fitted.settings.shrinkage
         # The shrinkage was chosen without the views that take no part.
         ridges = np.where(fitted.takes_part.any(axis=1), ridge, self.ridges.clip(min=ridge))
-        self._test(folds, fitted.log_heights[: 1 if is_rigid else None], ridges)
+        self._test(folds, fitted.log_heights[: 1 if stays_at_prior else None], ridges)
         return self.found.may_hide_one
 
     def _test(self, folds: Folds, log_heights: list[np.ndarray], ridges: np.ndarray) -> None:
@@ -88,9 +88,9 @@ class Counter:
             self.most,
             self.n_components or 1,
         )
-        is_rigid = len(log_heights) < len(folds.splits)
+        stays_at_prior = len(log_heights) < len(folds.splits)
         self.found = test.run(
-            [folds.splits, *self.other_folds * is_rigid],
+            [folds.splits, *self.other_folds * stays_at_prior],
             lambda fold: columns(fold % len(log_heights)),
         )
         folds.ask_for(self.sharing(), self.found.starts)

@@ -13,7 +13,7 @@ from ..._io.rows import Rows
 from ..._math.linalg import view_slices
 from ..._math.sharing import Sharing, shared_weights, whitened_by_view
 from ..._math.sparse import sparse_weights
-from ..._selection.comparison import Verdict
+from ..._selection.comparison import Validation
 from ..._selection.criterion import SHARPNESS, judge, uneven_spread
 from ..._selection.held_out import HeldOut
 from ..._selection.rank import clearly_agree, standardised_views
@@ -26,7 +26,7 @@ from .problem import Settings, SplineProblem
 from .solver import EXACT, ROUGH_TOL, LevenbergMarquardt
 
 STEPS, FIRST_STEPS = 8, 2
-ROWS_AT_A_GLANCE = 60
+FIRST_FOLD_ROWS = 60
 
 
 @dataclass
@@ -35,8 +35,8 @@ class Candidate:
     log_heights: list[np.ndarray]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
     residue: float  # of the covariates in the held-out columns
-    first_residue: float  # on the folds of a glance
-    verdict: Verdict
+    first_residue: float  # on the first folds
+    validation: Validation
     takes_part: np.ndarray
 
     @property
@@ -54,13 +54,13 @@ class Candidate:
     def has_discordant_rows(self) -> bool:
         return any(has_discordant_rows(each, self.takes_part) for each in self.embeddings)
 
-    def beats(self, other: "Candidate") -> bool:
-        return self.verdict.beats(other.verdict)
+    def is_better_than(self, other: "Candidate") -> bool:
+        return self.validation.is_better_than(other.validation)
 
 
-class Glance(NamedTuple):
+class FirstFolds(NamedTuple):
     solvers: list[LevenbergMarquardt]
-    verdict: Verdict
+    validation: Validation
 
 
 class _Measured(NamedTuple):
@@ -87,9 +87,7 @@ class Folds:
         self._units = rows.unit_numbers[held_out]
         self._measured: dict[int, _Measured] = {}
         n_held_out = np.cumsum([len(test) for _, test in splits])
-        self._n_first = min(
-            1 + int(n_held_out.searchsorted(ROWS_AT_A_GLANCE)), -(-len(splits) // 2)
-        )
+        self._n_first = min(1 + int(n_held_out.searchsorted(FIRST_FOLD_ROWS)), -(-len(splits) // 2))
         self._adjustment = Adjustment(self.rows.seen)
         self._drawn: dict[int, Rows] = {}  # per fold, if there are gaps
         self._drawn_earlier = earlier._drawn if earlier else {}
@@ -107,22 +105,24 @@ class Folds:
 
     def judge(
         self, embeddings: Sequence[np.ndarray], residue: float, takes_part: np.ndarray | None = None
-    ) -> Verdict:
-        """Of the first folds, if they are not all given."""
+    ) -> Validation:
+        """Compute the criterion. If only some folds' embeddings are given, they are the first."""
         n_rows = sum(each.shape[2] for each in embeddings)
         takes_part = self.problem.sharing.takes_part if takes_part is None else takes_part
-        verdict = judge(embeddings, takes_part, self._weights[:n_rows], self._units[:n_rows])
-        return Verdict(verdict.loss + residue, verdict.influence)
+        validation = judge(embeddings, takes_part, self._weights[:n_rows], self._units[:n_rows])
+        return Validation(validation.loss + residue, validation.influence)
 
-    def glance(self, settings: Settings, start: Candidate | None, n_steps: int) -> Glance:
-        """Some steps on the first folds, which is all that a poor candidate costs."""
+    def train_first_folds(
+        self, settings: Settings, start: Candidate | None, n_steps: int
+    ) -> FirstFolds:
+        """Take some steps on the first folds, which is all that a poor candidate costs."""
         solvers = self._descend(settings, start, n_steps, range(self._n_first))
         iterates = [each.iterate for each in solvers]
         columns = self._columns(iterates)
         embeddings = self._embed(iterates, columns, settings.shrinkage)
-        return Glance(solvers, self.judge(embeddings, self._residue(iterates, columns)))
+        return FirstFolds(solvers, self.judge(embeddings, self._residue(iterates, columns)))
 
-    def at_a_glance(self, fitted: Candidate) -> Verdict:
+    def on_first_folds(self, fitted: Candidate) -> Validation:
         return self.judge(
             fitted.embeddings[: self._n_first], fitted.first_residue, fitted.takes_part
         )
@@ -142,9 +142,11 @@ class Folds:
 
         def with_shrinkage(shrinkage: float) -> Candidate:
             embeddings = self._embed(iterates, columns, shrinkage)
-            chosen, verdict = settings.but(shrinkage=shrinkage), self.judge(embeddings, residue)
+            chosen, validation = settings.but(shrinkage=shrinkage), self.judge(embeddings, residue)
             takes_part = self.problem.sharing.takes_part
-            return Candidate(chosen, log_heights, embeddings, residue, first, verdict, takes_part)
+            return Candidate(
+                chosen, log_heights, embeddings, residue, first, validation, takes_part
+            )
 
         return with_shrinkage
 
@@ -255,7 +257,7 @@ class Folds:
 
     def _of_size(self, size: int) -> _Measured:
         if size not in self._measured:
-            # The best size so far is kept beside the one that challenges it.
+            # The best size so far is kept beside the one that is being tried.
             self._measured = dict(list(self._measured.items())[-1:])
             parts = [train for train, _ in self.splits]
             covariances = self.problem.covariances_of(self.rows.training, size, parts)
@@ -285,7 +287,7 @@ class Folds:
             else:
                 solver = problem.solver(units[fold], settings, starts[fold], ROUGH_TOL, n_restarts)
             solver.run(n_steps - solver.n_steps)
-            solver.escape()
+            solver.restart_if_stuck()
             return solver
 
         return list(in_threads(descend, folds, self.rows.training.cells.size))

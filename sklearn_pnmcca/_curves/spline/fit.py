@@ -71,9 +71,9 @@ def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
     problem, size = choice.problem, choice.settings.size
     basis = problem.grid.basis(size)
     ends = basis.knots[:, [0, -1]].T
-    is_rigid = choice.settings.smoothing == np.inf
+    stays_at_prior = choice.settings.smoothing == np.inf
     plan = replace(data.plan, n_rows=data.summary.n_paired_rows)
-    if not is_rigid and plan.streams_moments(size):
+    if not stays_at_prior and plan.streams_moments(size):
 
         def moments(rows: Rows) -> Moments:
             if (share := plan.streamed_share) < 1:  # evenly, and with no period of its own
@@ -84,4 +84,4 @@ def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
         return problem.dense_covariance(total, size)
     with single_threaded():
         sample = choice.reweighting.sample(ends, data.summary)[0]
-        return problem.basis_covariance(sample, size, is_rigid)
+        return problem.basis_covariance(sample, size, stays_at_prior)

@@ -31,12 +31,12 @@ from ..._math.cca import JITTER, LinearCCA, LinearSolution
 from ..._math.sharing import Sharing, shared_weights
 from .penalty import LocalPenalty, Penalty
 
-RIGID_DAMPING = 1e20
+FIXED_DAMPING = 1e20
 
 
 @dataclass
 class Iterate:
-    """The objective's state at some log heights. A search of rigid curves never needs the loss."""
+    """The objective's state at some log heights. Untrained curves never need the loss."""
 
     objective: "Objective"
     log_heights: np.ndarray
@@ -114,14 +114,14 @@ class Objective:
     is_fixed: np.ndarray  # (n_columns, 1): the curves that stay at the prior
 
     @cached_property
-    def is_rigid(self) -> bool:
+    def stays_at_prior(self) -> bool:
         return (
             self.smoothing == float("inf") or self.prior.shape[1] == 1 or bool(self.is_fixed.all())
         )
 
     @cached_property
     def penalty(self) -> Penalty:
-        smoothing = 0.0 if self.is_rigid else self.smoothing
+        smoothing = 0.0 if self.stays_at_prior else self.smoothing
         return Penalty(self.prior, smoothing, self.units.means, self.units.n_rows)
 
     def at(self, log_heights: np.ndarray) -> Iterate:
@@ -138,5 +138,5 @@ class Objective:
         self, iterate: Iterate, is_rough: bool = False
     ) -> Callable[[np.ndarray, float], np.ndarray | None]:
         solve = self.units.step_solver(iterate, self.shrinkage + JITTER, is_rough)
-        rigidity = RIGID_DAMPING * self.is_fixed
-        return lambda gradient, damping: solve(gradient, damping + rigidity)
+        of_fixed = FIXED_DAMPING * self.is_fixed
+        return lambda gradient, damping: solve(gradient, damping + of_fixed)

@@ -19,13 +19,13 @@ from .problem import Settings
 from .solver import LevenbergMarquardt
 
 ROBUST_FIRST = ("rank", "normal", "linear")
-# From rigid to flexible.
+# Each runs from the least flexible value to the most.
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 15.0, 3.0)
 FOR_HEAVY_TAILS = 1.0  # a smoothing that is tried last
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
 MANY_MORE = 1.15
-EXACT_SIZE, LEAP_STEPS, LEAP_GAIN = 32, 24, 0.05
+EXACT_SIZE, COLD_START_STEPS, COLD_START_GAIN = 32, 24, 0.05
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Options:
 
 
 def _better(new: Candidate, old: Candidate) -> Candidate:
-    return new if new.beats(old) else old
+    return new if new.is_better_than(old) else old
 
 
 class Search:
@@ -86,8 +86,9 @@ class Search:
         self.losses: dict[Settings, float] = {}
 
     def run(self, guess: Settings, counter: Counter | None) -> Candidate:
-        """Components are counted on rigid curves, as curves trained for too many make them up.
+        """Choose the settings, and the number of components if there is a `counter`.
 
+        Components are counted on untrained curves, as curves trained for too many make them up.
         Those that only the trained curves bring out are added afterwards.
         """
         if counter is None:
@@ -105,7 +106,7 @@ class Search:
             folds.ask_for(counter.sharing(n_more=1))
             trial = self._least_squares(best)
             if trial is best and may_hide_one and best.settings.smoothing < np.inf:
-                trial = folds.train(best.settings, best, LEAP_STEPS)(best.settings.shrinkage)
+                trial = folds.train(best.settings, best, COLD_START_STEPS)(best.settings.shrinkage)
             may_hide_one = trial is not best and counter.second_look(folds, trial)
             if folds.problem.sharing.n_real == before.n_real:
                 counter.found = found
@@ -117,7 +118,7 @@ class Search:
     def _least_squares(self, best: Candidate) -> Candidate:
         """Try the columns as they come, with no ridge, if the rows are enough for that.
 
-        A relation along a view's faintest directions is lost to any ridge and to any bend.
+        Any ridge or nonlinear curve loses a relation along a view's faintest directions.
         """
         options, folds = self.options, self.folds
         settings = Settings(options.size[0], "linear", np.inf, 0.0)
@@ -125,8 +126,10 @@ class Search:
             "linear" in options.prior and np.inf in options.smoothing and 0 in options.shrinkage
         )
         if is_allowed and max(folds.problem.widths) < len(folds.splits[0].train):
-            glance = folds.glance(settings, None, 0)
-            if glance.verdict.beats(folds.at_a_glance(best), CLEAR_EVIDENCE, LEAP_GAIN):
+            early = folds.train_first_folds(settings, None, 0)
+            if early.validation.is_better_than(
+                folds.on_first_folds(best), CLEAR_EVIDENCE, COLD_START_GAIN
+            ):
                 return self.train(settings, None)
         return best
 
@@ -136,7 +139,7 @@ class Search:
             return best
         first = guess.but(smoothing=max(self.options.smoothing))
         best = self.folds.train(first, None)(first.shrinkage)
-        self.losses[first] = best.verdict.loss
+        self.losses[first] = best.validation.loss
         return best
 
     def _settled(self, fitted: Candidate, searched: np.ndarray) -> Candidate:
@@ -144,52 +147,52 @@ class Search:
         settings = fitted.settings
         if self.folds.problem.sharing.takes_part.sum() > MANY_MORE * searched.sum():
             self.losses = {}  # those with other components do not compare
-            return self._leap(self.improve(self.train(settings, fitted)))
+            return self._cold_start(self.improve(self.train(settings, fitted)))
         best = self.folds.train(settings, fitted)(settings.shrinkage)
-        shift = best.verdict.loss - self.losses.get(settings, best.verdict.loss)
+        shift = best.validation.loss - self.losses.get(settings, best.validation.loss)
         self.losses = {each: loss + shift for each, loss in self.losses.items()}
         return best
 
     def _choose_settings(self, guess: Settings) -> Candidate:
-        """The prior is chosen with rigid curves, which need no training, and so on all folds."""
+        """Choose the prior on untrained curves, which are cheap, and then the other settings."""
         if not self.options.leave_a_choice:
             return self.train(guess, None)
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
             other = self.train(best.settings.but(prior=prior), None)
             margin = int(prior == "linear")  # the one that a long tail in new rows can upset
-            best = other if other.verdict.beats(best.verdict, margin) else best
+            best = other if other.validation.is_better_than(best.validation, margin) else best
         best = _better(self._least_squares(best), best)
         if guess.smoothing == np.inf:
             return self.improve(best)
         settings = best.settings.but(smoothing=guess.smoothing)
         if np.inf not in self.options.smoothing:
-            return self._leap(self.improve(self.train(settings, best)))
-        if bent := self.challenge(settings, best, best, self.folds.least_gain):
-            best = _better(self.improve(bent, may_be_rigid=False), best)
-        return self._leap(best)
+            return self._cold_start(self.improve(self.train(settings, best)))
+        if bent := self.race(settings, best, best, self.folds.least_gain):
+            best = _better(self.improve(bent, may_stay_at_prior=False), best)
+        return self._cold_start(best)
 
-    def _leap(self, best: Candidate) -> Candidate:
+    def _cold_start(self, best: Candidate) -> Candidate:
         """Try the settings of an exact fit all at once, where that is cheap.
 
         A nearly singular mixing needs many units and no ridge, and neither gains without the other.
         """
         options = self.options
         size = min(options.size, key=lambda each: abs(each - EXACT_SIZE))
-        if best.is_exact or not self.folds.problem.plan.affords_leap(size):
+        if best.is_exact or not self.folds.problem.plan.affords_cold_start(size):
             return best
         prior = "normal" if "normal" in options.prior else best.settings.prior
         settings = Settings(
             min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
         )
-        leap = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
-        if leap and leap.verdict.beats(best.verdict, CLEAR_EVIDENCE):
-            return self.improve(leap)
+        fresh = self.race(settings, None, best, COLD_START_GAIN, COLD_START_STEPS)
+        if fresh and fresh.validation.is_better_than(best.validation, CLEAR_EVIDENCE):
+            return self.improve(fresh)
         return best
 
-    def improve(self, best: Candidate, may_be_rigid: bool = True) -> Candidate:
-        """Toward the flexible end of each setting's values or, if that gains nothing, the other."""
-        smoothings = [each for each in self.options.smoothing if may_be_rigid or each < np.inf]
+    def improve(self, best: Candidate, may_stay_at_prior: bool = True) -> Candidate:
+        """Move each setting toward more flexible values or, if that gains nothing, away."""
+        smoothings = [each for each in self.options.smoothing if may_stay_at_prior or each < np.inf]
         for name, values in ("smoothing", smoothings), ("size", self.options.size):
             if len(values) > 1 and getattr(best.settings, name) in values:
                 best = walk(best, values, getattr(best.settings, name), partial(self._try, name))
@@ -200,19 +203,27 @@ class Search:
 
         Rows on which the views disagree grossly may be no faults, but the ends of heavy tails.
         """
-        is_cheap = self.folds.problem.plan.affords_leap(EXACT_SIZE)
+        is_cheap = self.folds.problem.plan.affords_cold_start(EXACT_SIZE)
         if len(self.options.smoothing) == 1 or best.settings.smoothing == np.inf or not is_cheap:
             return best
         settings = best.settings.but(smoothing=FOR_HEAVY_TAILS)
-        freed = self.challenge(settings, None, best, LEAP_GAIN, LEAP_STEPS)
-        return self.improve(freed) if freed and freed.verdict.beats(best.verdict) else best
+        freed = self.race(settings, None, best, COLD_START_GAIN, COLD_START_STEPS)
+        return (
+            self.improve(freed)
+            if freed and freed.validation.is_better_than(best.validation)
+            else best
+        )
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
         least = self.folds.least_gain
-        latest = self.challenge(best.settings.but(**{name: value}), best, best, least)
-        return latest if latest and latest.verdict.beats(best.verdict, least=least) else best
+        latest = self.race(best.settings.but(**{name: value}), best, best, least)
+        return (
+            latest
+            if latest and latest.validation.is_better_than(best.validation, least=least)
+            else best
+        )
 
-    def challenge(
+    def race(
         self,
         settings: Settings,
         start: Candidate | None,
@@ -220,17 +231,17 @@ class Search:
         least: float,
         n_steps: int = STEPS,
     ) -> Candidate | None:
-        """Trained on all folds; or None, unless it gains so much over the rival at a glance."""
-        glance = self.folds.glance(settings, start, FIRST_STEPS if start else n_steps)
-        before = self.folds.at_a_glance(rival)
-        gain = before.loss - glance.verdict.loss
-        share = len(glance.solvers) / len(self.folds.splits)
+        """Train on the first folds, and on the rest only if they gain `least` over the rival."""
+        early = self.folds.train_first_folds(settings, start, FIRST_STEPS if start else n_steps)
+        before = self.folds.on_first_folds(rival)
+        gain = before.loss - early.validation.loss
+        share = len(early.solvers) / len(self.folds.splits)
         # It would have to gain a standard error of all folds; but first curves have more to come.
         is_first = rival.settings.smoothing == np.inf > settings.smoothing
-        if glance.verdict.beats(before, 0 if is_first else share**0.5, least):
-            return self.train(settings, start, n_steps, glance.solvers)
+        if early.validation.is_better_than(before, 0 if is_first else share**0.5, least):
+            return self.train(settings, start, n_steps, early.solvers)
         self.tick()
-        self.losses.setdefault(settings, rival.verdict.loss - min(gain, 0))
+        self.losses.setdefault(settings, rival.validation.loss - min(gain, 0))
         return None
 
     def train(
@@ -245,20 +256,20 @@ class Search:
 
         def judge(shrinkage: float) -> Candidate:
             candidate = with_shrinkage(shrinkage)
-            self.losses[candidate.settings] = candidate.verdict.loss
+            self.losses[candidate.settings] = candidate.validation.loss
             return candidate
 
         def try_shrinkage(best: Candidate, shrinkage: float) -> Candidate:
             latest = judge(shrinkage)
             # A needless ridge would hide an exact fit from the stages to come.
-            is_no_worse = latest.verdict.loss < best.verdict.loss + NEGLIGIBLE
+            is_no_worse = latest.validation.loss < best.validation.loss + NEGLIGIBLE
             is_lower = shrinkage < best.settings.shrinkage
             return latest if is_lower and is_no_worse else _better(latest, best)
 
         self.tick()
         trained = judge(settings.shrinkage)
         moved = walk(trained, self.options.shrinkage, settings.shrinkage, try_shrinkage)
-        if settings.smoothing == np.inf or not moved.beats(trained):
+        if settings.smoothing == np.inf or not moved.is_better_than(trained):
             return moved
         # Curves adapt to the ridge, so the gain must hold once they are trained with it.
         with_shrinkage = self.folds.train(moved.settings, moved)

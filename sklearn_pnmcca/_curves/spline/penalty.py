@@ -6,8 +6,8 @@ import numpy as np
 
 # The roughness is scaled so that a smoothing means the same curve at any hidden size.
 REFERENCE_SIZE = 48
-# Without the charge on entropy, curves leap at one row and components collapse. But it also takes
-# a heavy tail for such a leap, so the lowest smoothings lighten it, and held-out rows choose.
+# Without the charge on entropy, curves jump at one row and components collapse. But it also takes
+# a heavy tail for such a jump, so the lowest smoothings lighten it, and held-out rows choose.
 ENTROPY_WEIGHTS, AT_SMOOTHINGS = (2.5, 20.0), (1.0, 3.0)
 CORRECTIONS, TOUCHING = 2, 1e-4
 

@@ -82,10 +82,12 @@ class SplineProblem:
         """About the same curves, in another basis."""
         return basis.refit(self.grid.basis(log_heights.shape[1]), log_heights)
 
-    def basis_covariance(self, rows: Rows, size: int, is_rigid: bool = False) -> BasisCovariance:
-        """Rigid curves take no steps, and so cannot repay the moments."""
+    def basis_covariance(
+        self, rows: Rows, size: int, stays_at_prior: bool = False
+    ) -> BasisCovariance:
+        """Use the moments if they are affordable, and if the curves take steps to repay them."""
         basis = self.grid.basis(size)
-        if self.plan.is_dense(len(rows.cells), size) and not is_rigid:
+        if self.plan.is_dense(len(rows.cells), size) and not stays_at_prior:
             return self.dense_covariance(measure(basis, rows, self.device), size)
         on_device = partial(TorchDesign, device=self.device)
         design = (Design if self.device.type == "cpu" else on_device)(basis, rows.cells)

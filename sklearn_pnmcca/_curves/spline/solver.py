@@ -31,9 +31,9 @@ class LevenbergMarquardt:
         restarts: Iterable[np.ndarray] = (),
     ) -> None:
         self.objective, self.tol, self.restarts = objective, tol, iter(restarts)
-        self.iterate = objective.at(objective.prior if objective.is_rigid else log_heights)
+        self.iterate = objective.at(objective.prior if objective.stays_at_prior else log_heights)
         self.damping, self.n_steps = INITIAL_DAMPING, 0
-        self.has_converged = objective.is_rigid
+        self.has_converged = objective.stays_at_prior
 
     def run(self, max_iter: int) -> Iterate:
         for _ in range(max_iter):
@@ -43,24 +43,27 @@ class LevenbergMarquardt:
         return self.iterate
 
     def move_to(self, log_heights: np.ndarray) -> None:
-        self.iterate, self.has_converged = self.objective.at(log_heights), self.objective.is_rigid
+        self.iterate, self.has_converged = (
+            self.objective.at(log_heights),
+            self.objective.stays_at_prior,
+        )
 
     def step(self, gradient: np.ndarray | None = None, rate: float = 1.0) -> None:
         """One damped step times `rate`, against the objective's gradient or the one given."""
-        if self.objective.is_rigid:
+        if self.objective.stays_at_prior:
             return
         self.n_steps += 1
         loss = self.iterate.loss
         least_gain = self.tol * len(self.iterate.eigenvalues) * min(rate, 1)
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
         if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
-            self.escape()
+            self.restart_if_stuck()
         worst = self.iterate.eigenvalues.max()
         self.has_converged = loss - self.iterate.loss <= least_gain * (1 + FINE / worst)
 
-    def escape(self) -> None:
+    def restart_if_stuck(self) -> None:
         """If one component is all but exact and another poor, look for a better valley."""
-        if self.objective.is_rigid:
+        if self.objective.stays_at_prior:
             return
         while is_stuck(self.iterate) and (start := next(self.restarts, None)) is not None:
             other = LevenbergMarquardt(self.objective, start, RESTART_TOL).run(RESTART_STEPS)

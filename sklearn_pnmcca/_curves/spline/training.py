@@ -78,7 +78,7 @@ class SplineNet(MultiviewNet):
         self._basis = {name: getattr(layer, name).clone() for name in ("knots", "pieces")}
         self._update_module()
         for _, callback in self.callbacks_:
-            if self.solver.objective.is_rigid and isinstance(
+            if self.solver.objective.stays_at_prior and isinstance(
                 callback, LRScheduler | GradientNormClipping
             ):
                 warn_cannot_act(callback, "the curves stay at the prior, so no step is taken")
@@ -87,7 +87,7 @@ class SplineNet(MultiviewNet):
         self.read_module()
         log_heights, solver = self.module_.curves.log_heights, self.solver
         log_heights.grad = None
-        if log_heights.requires_grad and not solver.objective.is_rigid:
+        if log_heights.requires_grad and not solver.objective.stays_at_prior:
             log_heights.grad = log_heights.new_tensor(2 * solver.objective.gradient(solver.iterate))
             named = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)

@@ -124,15 +124,15 @@ def _reweight(
                 return search, best, n_gains > 0
             trial = Search(reweighted, search.options, search.tick)
             needed = least if is_update else max(least, HARM)
-            latest = trial.challenge(best.settings, best, best, needed / 2)
+            latest = trial.race(best.settings, best, best, needed / 2)
             before = reweighted.judge(best.embeddings, best.residue)
             margin = 1 if is_update else clear_evidence(int((before.influence != 0).sum()))
-            if latest and latest.verdict.beats(before, margin, needed):
+            if latest and latest.validation.is_better_than(before, margin, needed):
                 search, best = trial, latest
                 break
-            if is_update and not (latest and before.beats(latest.verdict)):
+            if is_update and not (latest and before.is_better_than(latest.validation)):
                 trial.losses = search.losses | trial.losses
-                search, best = trial, latest or replace(best, verdict=before)
+                search, best = trial, latest or replace(best, validation=before)
         else:
             return search, best, n_gains > 0
     return search, best, True
@@ -141,7 +141,7 @@ def _reweight(
 def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
     """The present kind of weights from a better fit; then robust ones, if they are not in use."""
     problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
-    units = problem.basis_covariance(completed, best.settings.size, is_rigid=True)
+    units = problem.basis_covariance(completed, best.settings.size, stays_at_prior=True)
     iterate = problem.objective(units, best.settings).at(best.mean_log_heights)
     curves = standardised(problem.curves(iterate.log_heights), completed)
     fresh = Reweighting(problem.widths, curves)

@@ -25,7 +25,7 @@ from ..._math.cca import JITTER, LinearCCA, top_eigenvectors, whiten
 from ..._math.kernel import Kernel
 from ..._math.linalg import principal_axes, unit_columns, view_slices
 from ..._math.sharing import Sharing, shared_weights
-from ..._selection.comparison import Verdict
+from ..._selection.comparison import Validation
 from ..._selection.criterion import judge
 from ..._selection.held_out import HeldOut
 from ..._selection.rank import N_BENT, Embedded, count_further
@@ -192,7 +192,7 @@ class _Folds:
         folds = zip(self.held_out, weights, strict=True)
         return [np.array([(rows[:, s] @ own[s]).T for s in self.spans]) for rows, own in folds]
 
-    def judge(self, weights: Sequence[np.ndarray], takes_part: np.ndarray) -> Verdict:
+    def judge(self, weights: Sequence[np.ndarray], takes_part: np.ndarray) -> Validation:
         rows = np.concatenate(self.weights), np.concatenate(self.units)
         return judge(self.embed(weights), takes_part, *rows)
 
@@ -237,8 +237,10 @@ class _Folds:
             )
         is_judged = ~np.isnan(errors[0])
         rows = np.concatenate(self.weights), np.concatenate(self.units)
-        without, with_kernel = (Verdict.of(np.where(is_judged, a, np.nan).T, *rows) for a in errors)
-        return with_kernel.beats(without, least=0)
+        without, with_kernel = (
+            Validation.of(np.where(is_judged, a, np.nan).T, *rows) for a in errors
+        )
+        return with_kernel.is_better_than(without, least=0)
 
 
 class _Recipe(NamedTuple):
@@ -329,7 +331,9 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
     weights = fitted(best)
     has_more = takes_part.sum() > sharing.takes_part.sum()
     before = folds.judge(linear, sharing.takes_part)
-    if gains.any() and (has_more or folds.judge(weights, takes_part).beats(before, MARGIN)):
+    if gains.any() and (
+        has_more or folds.judge(weights, takes_part).is_better_than(before, MARGIN)
+    ):
         return best, folds.embed(weights)
     return None
 

@@ -185,7 +185,7 @@ class Projection:
         gappy = np.flatnonzero(np.isnan(consensus[:, 0]))
         gappy = gappy[~np.isnan(undistorted[gappy][:, is_read]).all(axis=1)]
         if len(gappy):
-            # A wild cell would spread to the cells filled from it, so it is filled too.
+            # An extreme cell would spread to the cells filled from it, so it is filled too.
             far = np.abs(beyond[gappy]) > FAR_OUTSIDE
             undistorted, beyond = undistorted.copy("K"), beyond.copy("K")
             given, undistorted[gappy] = np.where(far, np.nan, undistorted[gappy])[:, is_read], 0

@@ -11,7 +11,7 @@ from ..._data.splits import Split
 from ..._io.rows import Rows
 from ..._math.linalg import centred, standard_scores, unit_columns
 from ..._math.ridge import LeastSquares, RidgePath
-from ..._selection.comparison import Verdict
+from ..._selection.comparison import Validation
 from ..regression.cross_validation import FACTORS
 from ..regression.design import Layout, shapes_of
 
@@ -101,10 +101,10 @@ def fewest_columns(errors: np.ndarray, held_out: Rows, n_columns: int) -> int:
     """Return the fewest whose held-out error is within a standard error of the best."""
     weights = held_out.relative_weights
     by_size = errors[range(len(errors)), (errors @ weights).argmin(axis=1)]
-    verdict = Verdict.of(by_size.T, weights, held_out.unit_numbers)
-    best = verdict.loss.argmin()
+    validation = Validation.of(by_size.T, weights, held_out.unit_numbers)
+    best = validation.loss.argmin()
     # Beside a loss with no error of its own, the margin is the best one's standard error.
-    is_worse = Verdict(verdict.loss[best], verdict.influence[:, [best]]).beats(
-        Verdict(verdict.loss, np.zeros(1)), least=0
+    is_worse = Validation(validation.loss[best], validation.influence[:, [best]]).is_better_than(
+        Validation(validation.loss, np.zeros(1)), least=0
     )
     return sizes_below(n_columns)[np.argmin(is_worse)]

@@ -12,7 +12,7 @@ from ..._data.splits import ENOUGH_JUDGED, Splitter
 from ..._io.rows import Rows
 from ..._math.linalg import observed_means
 from ..._math.ridge import Ridge
-from ..._selection.comparison import Verdict
+from ..._selection.comparison import Validation
 from ..._utils.persistence import saved
 from .cross_validation import Fold, cross_validate, held_out_rows
 from .design import Design, Term
@@ -163,9 +163,9 @@ def _fit_width(
     fitted = cross_validate(folds, final, rows, per_target=True)
     held_out[held_out_rows(folds)] = np.vstack(fitted.held_out)
     regressed, constant = (
-        Verdict.of(each**2, rows.relative_weights, rows.unit_numbers)
+        Validation.of(each**2, rows.relative_weights, rows.unit_numbers)
         for each in (logs - held_out, logs)
     )
-    if not (gains := regressed.beats(constant)).any():
+    if not (gains := regressed.is_better_than(constant)).any():
         return None
     return fitted.ridge.then(np.diag(1.0 * gains)), (held_out * gains).clip(-WIDEST, WIDEST)

@@ -11,7 +11,7 @@ from ..._data.splits import Split
 from ..._io.rows import Rows
 from ..._math.linalg import centred
 from ..._math.ridge import Blocks, LeastSquares, Ridge, RidgePath
-from ..._selection.comparison import Verdict, clearly_best
+from ..._selection.comparison import Validation, clearly_best
 from ..._utils.runtime import Tick, in_threads
 
 N_PROBED = 8  # of the targets, from which a design effect is estimated
@@ -104,7 +104,7 @@ def held_out_targets(folds: Sequence[Fold]) -> np.ndarray:
 
 def _verdicts(
     folds: Sequence[Fold], paths: Sequence[RidgePath], rows: Rows, per_target: bool
-) -> list[Verdict]:
+) -> list[Validation]:
     pairs = [(a.project(b.features[b.split.test]), a) for a, b in zip(paths, folds, strict=False)]
     held_out, targets, verdicts = rows.take(held_out_rows(folds)), held_out_targets(folds), []
     weights, units = held_out.relative_weights, held_out.unit_numbers
@@ -112,6 +112,6 @@ def _verdicts(
         predicted = np.vstack([a @ path.solve(factor) + path.problem.mean for a, path in pairs])
         losses = (predicted - targets) ** 2
         verdicts.append(
-            Verdict.of(losses if per_target else losses.sum(1)[:, None], weights, units)
+            Validation.of(losses if per_target else losses.sum(1)[:, None], weights, units)
         )
     return verdicts

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from ..._io.rows import Rows
 from ..._math.interpolation import interpolate
-from ..._selection.comparison import Verdict, clearly_best
+from ..._selection.comparison import Validation, clearly_best
 from ..._utils.persistence import saved
 from .scales import NORMAL_SCORES, RAW, UNDISTORTED, Scales
 
@@ -63,7 +63,7 @@ class Spread:
             ends = ends.clip(*np.where(is_bound, [[0], [1]], [[-np.inf], [np.inf]]))
             candidates.append(spread.errors)
             losses = np.add(*map(_pinball, JUDGED, observed - ends))
-            verdicts.append(Verdict.of(losses, weights, units))
+            verdicts.append(Validation.of(losses, weights, units))
         best = clearly_best(verdicts, NORMAL_SCORES if scale is None else 0)
         chosen = np.array(candidates, np.float32)[best, np.arange(len(best))]
         return cls(best if scale is None else scale, scores, chosen, variances)
