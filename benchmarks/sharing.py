@@ -77,10 +77,8 @@ def kirc(folder):
 def kirc_in_two_halves(folder):
     """Two assays' rows are shuffled together, so that no factor can span the two pairs."""
     table, rows = load_table(folder, "kirc"), []
-    views, order = (
-        split_views(table.X, table.views),
-        np.random.default_rng(0).permutation(len(table.X)),
-    )
+    views = split_views(table.X, table.views)
+    order = np.random.default_rng(0).permutation(len(table.X))
     X = np.hstack([*views[:2], *(each[order] for each in views[2:])])
     for name, fit in ("PostNonlinearCCA", ours), ("MOFA", of_mofa):
         mask = fit(X, table.views, 30)[1]

@@ -116,10 +116,8 @@ def share_called_real(estimator: Callable, case: Case, n_tables: int, label: str
     count = 0
     for seed in trange(n_tables, desc=label, leave=False, disable=None):
         X = case.draw(np.random.default_rng(seed))
-        model, options = (
-            estimator(case.n_components, **{"views": 2} | (case.params or {})),
-            case.options or {},
-        )
+        model = estimator(case.n_components, **{"views": 2} | (case.params or {}))
+        options = case.options or {}
         result = component_significance(model, X, n_permutations=199, random_state=seed, **options)
         count += result.pvalues[-1] <= LEVEL
     return f"{count / n_tables:.2%}"

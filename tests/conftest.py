@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -30,6 +31,14 @@ def paper():
 @pytest.fixture(scope="session")
 def paper_model(paper):
     return PostNonlinearCCA(2, views=[5, 5]).fit(paper.X)
+
+
+@pytest.fixture
+def figures():
+    """Draws without a window, and closes the figures afterwards."""
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
 
 
 @pytest.fixture

@@ -14,13 +14,7 @@ RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(300, 1)) + 0.5 * RNG.normal(size=(300, 8))).add_prefix("x")
 STAGES = ["mild", "grave", "critical"]
 STAGE = pd.qcut(X.x0, 3, labels=STAGES)
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
+pytestmark = pytest.mark.usefixtures("figures")
 
 
 @pytest.fixture(scope="module")

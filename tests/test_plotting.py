@@ -27,13 +27,7 @@ FIXED = {"hidden_size": 4, "smoothing": 10, "prior": "normal", "shrinkage": 0.01
 # As mathematics, the first would fail to draw.
 NAMES = ["$a__b^$", "_hidden", "cost $ per $", "d", "e", "f"]
 VIEWS = [["f", "_hidden", "d"], ["$a__b^$", "e", "cost $ per $"]]
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
+pytestmark = pytest.mark.usefixtures("figures")
 
 
 @pytest.fixture(scope="module")

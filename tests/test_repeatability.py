@@ -58,10 +58,8 @@ def test_filling_many_gaps_does_not_make_noise_agree(n_rows, width):
 
 @pytest.mark.slow
 def test_pooled_splits_vary_less_with_the_seed_than_one():
-    X, model = (
-        two_factors(np.random.default_rng(0), 120, (1.5, 0.3)),
-        GradKCCA(2, views=2, kernel="linear"),
-    )
+    X = two_factors(np.random.default_rng(0), 120, (1.5, 0.3))
+    model = GradKCCA(2, views=2, kernel="linear")
     spreads = []
     for n_splits in 1, 8:
         tests = [
@@ -163,10 +161,8 @@ def test_ages_in_whole_years_do_not_absorb_the_patients():
     rng, who = np.random.default_rng(0), np.arange(40).repeat(8)
     shared, age = rng.normal(size=(40, 1)), rng.integers(20, 80, (40, 1))
     levels = (2 * shared + age / 20 + rng.normal(size=(40, 8)))[who]
-    X, model = (
-        np.c_[levels + 0.2 * rng.normal(size=(320, 8)), age[who]],
-        PostNonlinearCCA(1, views=2, covariates=[8]),
-    )
+    X = np.c_[levels + 0.2 * rng.normal(size=(320, 8)), age[who]]
+    model = PostNonlinearCCA(1, views=2, covariates=[8])
     assert subspace_distance(shared[who], model.fit(X, groups=who).transform(X)) < 0.5
     assert component_significance(model, X, groups=who, random_state=0).pvalues[0] <= 0.01
 
@@ -271,10 +267,8 @@ def test_a_pipeline_whose_transform_is_approximate_keeps_its_own_rows():
 
 def test_resamples_that_lack_a_rare_view_are_left_out():
     rng = np.random.default_rng(0)
-    X, model = (
-        rng.normal(size=(200, 1)) + 0.4 * rng.normal(size=(200, 9)),
-        PostNonlinearCCA(2, views=3),
-    )
+    X = rng.normal(size=(200, 1)) + 0.4 * rng.normal(size=(200, 9))
+    model = PostNonlinearCCA(2, views=3)
     X[17:, 6:] = np.nan
     with pytest.warns(WeakFitWarning, match="of the 30 resamples could not be fitted"):
         result = bootstrap_components(model, X, n_resamples=30, random_state=0)

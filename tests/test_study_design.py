@@ -34,11 +34,9 @@ ADJUSTED = {"views": [3, 3], "covariates": ["age", "site"]}
 def study(n_rows=600, strength=1.0, seed=0):
     """Two skewed views that share a factor, and larger effects of age and site."""
     rng = np.random.default_rng(seed)
-    factor, age, site = (
-        rng.normal(size=n_rows),
-        rng.uniform(20, 80, n_rows),
-        rng.integers(3, size=n_rows),
-    )
+    factor = rng.normal(size=n_rows)
+    age = rng.uniform(20, 80, n_rows)
+    site = rng.integers(3, size=n_rows)
     confounded = np.outer(np.sin(age / 15), rng.uniform(1, 2, 6)) + rng.normal(size=(3, 6))[site]
     mixed = strength * factor[:, None] + confounded + 0.5 * rng.normal(size=(n_rows, 6))
     frame = pd.DataFrame(np.exp(mixed / 3), columns=list("abcdef"))
@@ -181,10 +179,8 @@ def nested(design, strength, seed=0):
         covariate, effect = time, np.outer(time / 100 + np.sin(time / 150), rng.uniform(1, 2, 6))
         split, held_out = {"cv": TimeSeriesSplit(3)}, {"block_size": 8}
     else:
-        covariate, effect = (
-            (time // 6).astype(str),
-            np.tile(rng.normal(0, 2, (100, 3)), 2)[time // 6],
-        )
+        covariate = (time // 6).astype(str)
+        effect = np.tile(rng.normal(0, 2, (100, 3)), 2)[time // 6]
         split, held_out = {}, {"groups": time // 6}
     mixed = effect + strength * rng.normal(size=(600, 1)) + rng.normal(size=(600, 6))
     X = pd.DataFrame(np.exp(mixed / 3), columns=list("abcdef")).assign(covariate=covariate)

@@ -136,10 +136,8 @@ class Reweighting:
     def with_components(self, components: np.ndarray, takes_part: np.ndarray, rows: Rows) -> Self:
         fitted = replace(self, components=components, takes_part=takes_part)
         squares, gap_variance, _ = disagreement = fitted._disagreement(rows)
-        row_weights, is_compared = (
-            rows.relative_weights,
-            1 * views_present(rows.cells, self.widths) @ takes_part > 1,
-        )
+        row_weights = rows.relative_weights
+        is_compared = 1 * views_present(rows.cells, self.widths) @ takes_part > 1
         for _ in range(4 if self.completion else 1):  # each depends on the other
             weights = row_weights[:, None] * (is_compared | ~is_compared.any(axis=0))
             typical = np.quantile(squares, 0.5, 0, weights=weights, method="inverted_cdf") + 1e-12

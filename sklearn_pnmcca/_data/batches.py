@@ -81,15 +81,11 @@ class BatchCheck:
 
         The residuals may be a sample of the batch's `n_rows`. Each column's worst one is left out.
         """
-        scores, counts = (
-            np.nan_to_num((residuals - self.centre) / self.scale),
-            (~np.isnan(residuals)).sum(axis=0),
-        )
+        scores = np.nan_to_num((residuals - self.centre) / self.scale)
+        counts = (~np.isnan(residuals)).sum(axis=0)
         worst = np.take_along_axis(scores, np.abs(scores).argmax(axis=0)[None], axis=0)[0]
-        means, level = (
-            (scores.sum(axis=0) - worst) / (counts - 1).clip(min=1),
-            FALSE_ALARMS / len(counts),
-        )
+        means = (scores.sum(axis=0) - worst) / (counts - 1).clip(min=1)
+        level = FALSE_ALARMS / len(counts)
         of_rows = stdtrit(max(self.n_held_out - 1, 1), level) ** 2 * (
             1 / counts.clip(min=1) + 1 / self.n_rows
         )

@@ -97,10 +97,8 @@ def _gain(predicted: np.ndarray, test: np.ndarray) -> float:
 
 def _segmented(train: np.ndarray) -> Iterator[np.ndarray]:
     """Yield fits of a polynomial per segment, for ever more of a regression tree's segments."""
-    places, most = (
-        np.arange(len(train)),
-        max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 5)),
-    )
+    places = np.arange(len(train))
+    most = max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 5))
     tree = DecisionTreeRegressor(max_leaf_nodes=most).fit(places[:, None], train).tree_
     inner = np.flatnonzero(tree.children_left >= 0)
     cuts = np.ceil(tree.threshold[inner[np.argsort(tree.children_left[inner])]]).astype(int)
@@ -117,12 +115,10 @@ def _polynomials(values: np.ndarray, starts: np.ndarray) -> Iterator[np.ndarray]
         return np.add.reduceat(terms, starts).repeat(sizes, axis=0)
 
     places = (np.arange(len(values)) - (starts + (sizes - 1) / 2).repeat(sizes))[:, None]
-    fitted, term, before, earlier_norm = (
-        0 * values,
-        np.ones(places.shape),
-        0 * places,
-        1 + 0 * places,
-    )
+    fitted = 0 * values
+    term = np.ones(places.shape)
+    before = 0 * places
+    earlier_norm = 1 + 0 * places
     for _ in range(MOST_DEGREE + 1):
         norm = totals(term**2) + 1e-9
         yield (fitted := fitted + term / norm * totals(term * values))

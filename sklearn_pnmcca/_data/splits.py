@@ -155,9 +155,8 @@ class Splitter:
                 f"keep their first guess. {remedy}.",
                 WeakFitWarning,
             )
-        if (
-            self.strata is not None
-        ):  # every row is held out once, as a small class has none to spare
+        # Every row is held out once, as a small class has none to spare.
+        if self.strata is not None:
             by_row = self._stratified(rows, max(count, 1), rng)
             masks = [np.array([by_row != each, by_row == each]) for each in np.unique(by_row)]
             return [each for each in masks if each[0].sum() >= min_rows]
@@ -165,9 +164,8 @@ class Splitter:
             fold = _spans(np.arange(units.max() + 1), count) % max(count, 1)
         else:
             fold = rng.permutation(units.max() + 1) % max(count, 1)
-        if (
-            self.cv is None and rows.outcome is None
-        ):  # among many units, fewer folds than would cover them
+        # Among many units, fewer folds are enough than would cover them all.
+        if self.cv is None and rows.outcome is None:
             n_units = np.bincount(fold).cumsum()
             seen = [(~np.isnan(rows.cells[fold[units] == each])).sum(0) for each in range(count)]
             n_values = np.cumsum(seen, axis=0).min(axis=1) if seen else 0

@@ -74,10 +74,8 @@ class SharingTest:
                 embedded(0), n_known, CLEAR_EVIDENCE + SECOND_CHANCE
             )
         else:
-            count, may_hide_one = (
-                count_new([partial(embedded, each) for each in range(len(splittings))]),
-                False,
-            )
+            count = count_new([partial(embedded, each) for each in range(len(splittings))])
+            may_hide_one = False
         n_further = max(self.n_wanted - count, 1)
         if len(self.widths) == 2 or not count:
             real, further = (np.ones((len(self.widths), n), dtype=bool) for n in (count, n_further))
@@ -128,10 +126,8 @@ class _FoldFit:
     def further(self, real: np.ndarray, start: np.ndarray, count: int) -> np.ndarray:
         """Give each further component to that largest set of views which has most left to share."""
         sets = [views for views, _ in Sharing.given(real).largest_sets]
-        masks, values = (
-            np.array([np.isin(range(len(real)), each) for each in sets]),
-            np.zeros((len(sets), count)),
-        )
+        masks = np.array([np.isin(range(len(real)), each) for each in sets])
+        values = np.zeros((len(sets), count))
         if len(sets) > 1:
             known = self.problem.solve(real, start)
             for own, views in zip(values, masks, strict=True):

@@ -122,9 +122,8 @@ def chosen_settings(model: Any) -> dict[str, Any]:
     }
     if hasattr(model, "undistort") and not model.interaction_share_.any():
         chosen["interactions"] = False
-    if (
-        getattr(model, "network", None) == "spline"
-    ):  # with its settings fixed, folds only weigh rows
+    # With the spline's settings fixed, folds only weigh rows.
+    if getattr(model, "network", None) == "spline":
         chosen["cv"] = None if model.n_samples_discounted_ else []
     return chosen
 

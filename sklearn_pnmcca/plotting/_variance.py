@@ -101,14 +101,10 @@ class VarianceDisplay:
         VarianceDisplay
             This display.
         """
-        shares, takes_part = (
-            np.transpose(self.explained_variance_ratio),
-            np.transpose(self.takes_part),
-        )
-        percent, names = (
-            np.ma.array(100 * shares, mask=~takes_part),
-            list(map(shorten, self.view_names)),
-        )
+        shares = np.transpose(self.explained_variance_ratio)
+        takes_part = np.transpose(self.takes_part)
+        percent = np.ma.array(100 * shares, mask=~takes_part)
+        names = list(map(shorten, self.view_names))
         n_views, n_components = percent.shape
         width = min(CELL_WIDTH * max(n_components, 3), TABLE_WIDTH)
         margins = TOTALS_WIDTH + 1.3 + 0.08 * max(map(len, names))

@@ -47,10 +47,8 @@ def both_paths(problem, X, size, weights=None, covariates=None):
 def test_both_paths_regress_covariates_out_and_weigh_as_repeated_rows():
     rng = np.random.default_rng(0)
     X, counts = rng.lognormal(size=(80, 5)), rng.integers(1, 4, 80)
-    smooth, levels = (
-        np.c_[np.ones(80), X[:, :2] + rng.normal(size=(80, 2))],
-        np.eye(8).repeat(10, 0),
-    )
+    smooth = np.c_[np.ones(80), X[:, :2] + rng.normal(size=(80, 2))]
+    levels = np.eye(8).repeat(10, 0)
     covariates = np.c_[smooth, levels]
     problem, heights = make_problem(X, [3, 2]), rng.uniform(1, 2, (5, 6))
     curves = problem.grid.basis(6).evaluate(heights, X).repeat(counts, axis=0)
@@ -160,10 +158,8 @@ def test_the_solver_reaches_a_stationary_point_in_few_steps(paper):
 def test_restarts_escape_a_stuck_fit():
     X = make_post_nonlinear(2000, random_state=66).data[:1000]
     problem, settings = make_problem(X, [5, 5]), Settings(48, "normal", 10.0, 0.0)
-    units, start = (
-        problem.basis_covariance(Rows.of(X), 48),
-        problem.prior(settings.but(prior="linear")),
-    )
+    units = problem.basis_covariance(Rows.of(X), 48)
+    start = problem.prior(settings.but(prior="linear"))
     assert is_stuck(problem.solver(units, settings, start, 1e-3).run(100))
     escaped = problem.solver(units, settings, start, 1e-3, n_restarts=3).run(100)
     assert escaped.eigenvalues.max() < 1e-3

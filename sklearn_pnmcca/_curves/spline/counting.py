@@ -30,11 +30,9 @@ class Counter:
     def of(cls, spec: FitSpec, data: TrainingSet) -> Self | None:
         if not spec.needs_a_count:
             return None
-        summary, ranks, wanted = (
-            data.summary,
-            view_ranks(data.table, data.summary),
-            spec.n_components,
-        )
+        summary = data.summary
+        ranks = view_ranks(data.table, data.summary)
+        wanted = spec.n_components
         most = most_components(ranks, summary)
         if wanted:  # factors of about one strength mix, so more are looked for than are wanted
             most = min(most, wanted + (spec.n_views > 2) * (wanted + spec.n_views))
@@ -44,10 +42,8 @@ class Counter:
         splitter = (
             replace(data.splitter, cv=None) if data.splitter.holds_nothing_out else data.splitter
         )
-        others, everywhere = (
-            splitter.other_folds(rows, (wanted or 1) + 2),
-            np.ones((len(ranks), wanted or 1), bool),
-        )
+        others = splitter.other_folds(rows, (wanted or 1) + 2)
+        everywhere = np.ones((len(ranks), wanted or 1), bool)
         return cls(wanted, ranks, most, ridges, others, Found(everywhere[:, :0], everywhere, False))
 
     def sharing(self, n_more: int = 0) -> Sharing:

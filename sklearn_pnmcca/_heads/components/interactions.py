@@ -198,25 +198,19 @@ class _Folds:
 
     def has_one_more(self, starts: Sequence[_Start]) -> bool:
         """Say whether the last component is real and new."""
-        folds, known = (
-            self._embedded([each.weights for each in starts]),
-            len(starts[0].weights.T) - 1,
-        )
+        folds = self._embedded([each.weights for each in starts])
+        known = len(starts[0].weights.T) - 1
         return count_further(folds, known).n_components > known
 
     def views_that_follow(self, starts: Sequence[_Start]) -> np.ndarray:
         """Return the mask of the views that predict the others, with the help of their kernels."""
         if len(self.spans) == 2:
             return starts[0].takes_part
-        folds, ridges = (
-            list(zip(self.problems, starts, strict=True)),
-            [PROPOSING_RIDGE] * len(self.spans),
-        )
+        folds = list(zip(self.problems, starts, strict=True))
+        ridges = [PROPOSING_RIDGE] * len(self.spans)
         weights = [problem.regressed(start, problem.whiteners(ridges)) for problem, start in folds]
-        grams, links = (
-            list(map(_Problem.grams, self.problems, weights)),
-            np.ones((len(ridges),) * 2),
-        )
+        grams = list(map(_Problem.grams, self.problems, weights))
+        links = np.ones((len(ridges),) * 2)
         return views_taking_part(self._embedded(weights), grams, links)
 
     def _embedded(self, weights: Sequence[np.ndarray]) -> list[Embedded]:
