@@ -291,3 +291,12 @@ def test_unrelated_random_walks_are_seldom_called_related():
         component_significance(model, each, n_permutations=99, random_state=0) for each in walks
     ]
     assert sum(each.pvalues[0] <= 0.05 for each in tests) <= 4
+
+
+@pytest.mark.parametrize("n_contrasts", [1, 2])
+def test_a_classifiers_test_counts_the_contrasts_that_part_its_classes(n_contrasts):
+    rng, y = np.random.default_rng(0), np.arange(300) % 3
+    X = rng.normal(size=(300, 6))
+    X[:, :n_contrasts] += [3, 2][:n_contrasts] * (y[:, None] == np.arange(n_contrasts))
+    result = component_significance(PostNonlinearClassifier(), X, y, random_state=0)
+    assert (result.pvalues <= 0.05).sum() == n_contrasts

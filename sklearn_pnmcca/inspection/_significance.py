@@ -261,6 +261,9 @@ def _test(
     )
     is_sum_of_curves = hasattr(estimator, "undistort") and not estimator.interaction_share_.any()
     loadings = estimator.loadings_ if is_sum_of_curves else None
+    if hasattr(estimator, "classes_"):
+        # Any contrast of classes is a function of the first. No loading means that none is a bend.
+        loadings = [np.zeros((each.shape[1], 1)) for each in embeddings]
     agreement = HeldOutAgreement(embeddings, weights, part.unit_sizes, adjustment, loadings)
     correlations = mean_over_pairs(pair_correlations(pairs, model.takes_part).values())
     return _Tested(fitted, part, agreement, correlations, list(pairs))
