@@ -61,10 +61,12 @@ def subjects(seed):
     return related(0, 24, seed)[GROUPS] + 0.3 * related(0, len(GROUPS), seed + 1000)
 
 
+@pytest.mark.slow
 def test_level_on_independent_skewed_views():
     assert count_real(quick(), lambda seed: np.exp(related(0, 100, seed)), 80) <= most_by_chance(80)
 
 
+@pytest.mark.slow
 def test_level_beyond_the_true_component():
     assert count_real(quick(2), lambda seed: related(0.7, 150, seed), 80) <= most_by_chance(80)
 

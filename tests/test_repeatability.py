@@ -182,6 +182,7 @@ def test_a_relation_along_the_faintest_direction_is_found(width, n_strong):
     assert found.min() > 0.8
 
 
+@pytest.mark.slow
 def test_intervals_hold_zero_for_unrelated_views_with_factors_of_their_own():
     rng, shares = np.random.default_rng(0), []
     for _ in range(12):
@@ -284,6 +285,7 @@ def test_a_component_whose_views_a_cohort_lacks_is_not_tested():
         assert_array_equal(component_significance(frozen, new).pvalues, [np.nan, 0.001])
 
 
+@pytest.mark.slow
 def test_unrelated_random_walks_are_seldom_called_related():
     rng, model = np.random.default_rng(0), GradKCCA(views=2, kernel="linear")
     walks = rng.normal(size=(30, 400, 6)).cumsum(axis=1)

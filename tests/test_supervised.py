@@ -74,6 +74,7 @@ def test_auto_keeps_about_the_true_columns():
 
 
 @pytest.mark.parametrize("n_nonzero", [10, "auto"])
+@pytest.mark.slow
 def test_a_signature_of_noise_promises_nothing(n_nonzero):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(1100, 2000)), rng.normal(size=1100)

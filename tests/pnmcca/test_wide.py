@@ -55,6 +55,7 @@ def test_straight_curves_give_partial_ridge_cca(n_rows, widths, monkeypatch):
     assert_allclose(model.loadings_[0][:, :3], products[:2, 2:], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_many_columns_with_gaps_in_every_method_and_a_small_file():
     Z, shared = planted(260, 1600)
     X = np.exp(Z / 3)
