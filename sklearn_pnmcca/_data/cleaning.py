@@ -93,7 +93,7 @@ class Cleaning:
         return found
 
     def unusual_columns_of(self, table: Table) -> dict[int, str]:
-        if table.n_rows < FEWEST_ROWS:
+        if self.screen is None or self.screen.batches is None or table.n_rows < FEWEST_ROWS:
             return {}
         sample = table.take(np.arange(0, table.n_rows, -(-table.n_rows // MOST_ROWS)))
         return self.unusual_columns(sample.load().cells, table.n_rows)

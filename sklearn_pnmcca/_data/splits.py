@@ -78,6 +78,10 @@ class Splitter:
     def goes_forward(self) -> bool:
         return self.is_series and not self.is_given and self.strata is None
 
+    def with_folds(self) -> "Splitter":
+        """Return one that holds rows out even if the user's `cv` is empty, as a count needs."""
+        return replace(self, cv=None) if self.holds_nothing_out else self
+
     def folds(self, rows: Rows, min_rows: int, seed: int = 0) -> list[Split]:
         """Those on which settings are judged; none if the rows are too few."""
         if self.holds_nothing_out:

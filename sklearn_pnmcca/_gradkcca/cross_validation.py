@@ -28,7 +28,7 @@ class Candidate:
     start: "Candidate | None"  # whose points its fits begin at
     points: list[list[Points]] = field(default_factory=list)  # per fold and component
     embeddings: list[np.ndarray] = field(default_factory=list)  # (2, n_components, n_held_out)
-    verdicts: list[Validation] = field(default_factory=list)  # on the folds up to each
+    validations: list[Validation] = field(default_factory=list)  # on the folds up to each
 
 
 @dataclass
@@ -42,10 +42,10 @@ class Folds:
 
     def validation(self, candidate: Candidate, n_folds: int) -> Validation:
         """On the first folds, which are fitted if they have not been."""
-        for fold in range(len(candidate.verdicts), n_folds):
+        for fold in range(len(candidate.validations), n_folds):
             self._fit(candidate, fold)
-            candidate.verdicts.append(judge(candidate.embeddings, *self._of_held_out(fold + 1)))
-        return candidate.verdicts[n_folds - 1]
+            candidate.validations.append(judge(candidate.embeddings, *self._of_held_out(fold + 1)))
+        return candidate.validations[n_folds - 1]
 
     def agree(self, candidate: Candidate) -> bool:
         """Whether the first component's held-out scores clearly share their signs."""

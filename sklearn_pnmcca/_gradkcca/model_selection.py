@@ -64,10 +64,10 @@ class Search:
         return self._choose_shrinkage(best)
 
     def results(self) -> dict[str, Any]:
-        tried = [each for each in self.tried.values() if each.verdicts]
+        tried = [each for each in self.tried.values() if each.validations]
         params = [kernels_used(each.settings, self.widths) for each in tried]
-        scores = -np.array([each.verdicts[-1].loss for each in tried])
-        return cv_results(params, scores) | {"n_splits": [len(each.verdicts) for each in tried]}
+        scores = -np.array([each.validations[-1].loss for each in tried])
+        return cv_results(params, scores) | {"n_splits": [len(each.validations) for each in tried]}
 
     def _choose_kernel(self, start: Candidate, view: int) -> Candidate:
         """The best of the families; then its neighbours, for as long as they clearly gain."""
@@ -109,11 +109,11 @@ class Search:
     def _race(self, entrants: list[Candidate]) -> Candidate:
         """Take the first that none clearly beats. A loser on the first folds skips the rest."""
         for n_folds in range(1, len(self.folds.splits) + 1):
-            verdicts = [self.folds.validation(each, n_folds) for each in entrants]
+            validations = [self.folds.validation(each, n_folds) for each in entrants]
             entrants = [
                 each
-                for each, own in zip(entrants, verdicts, strict=True)
-                if not any(other.is_better_than(own, MARGIN) for other in verdicts)
+                for each, own in zip(entrants, validations, strict=True)
+                if not any(other.is_better_than(own, MARGIN) for other in validations)
             ]
         return entrants[0]
 

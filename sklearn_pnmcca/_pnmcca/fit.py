@@ -69,8 +69,7 @@ def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Fin
         warn(
             "With n_components='auto', no component agrees on held-out rows, so the views may "
             "share nothing. One component is fitted all the same."
-            + blocks
-            * data.splitter.is_series,
+            + (blocks if data.splitter.is_series else ""),
             WeakFitWarning,
         )
     if len(rows := finished.discounted):

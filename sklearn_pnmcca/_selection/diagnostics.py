@@ -31,13 +31,13 @@ def warn_of_overfitting(
         return
     found = np.sort(held_out.correlations())[::-1]
     if (np.sort(training)[::-1] - found).max() > FAR_BELOW:
-        validation = subject if is_wide(*shape) else "The latter overstate what they share"
+        conclusion = subject if is_wide(*shape) else "The latter overstate what they share"
         advice = f"Fit fewer components, raise shrinkage, or add rows; {TEST} says which are real."
         if is_counted:
             advice = "Report the held-out figures, which inspection.components_table gives."
         warn(
             f"The views agree far less on held-out rows (correlations {found.round(2)}) than on "
-            f"the training rows ({training.round(2)}). {validation}. {advice}",
+            f"the training rows ({training.round(2)}). {conclusion}. {advice}",
             WeakFitWarning,
         )
 

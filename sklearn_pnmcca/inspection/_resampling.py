@@ -100,12 +100,9 @@ def are_own_rows(
     except ValueError:  # so they cannot have fitted it
         return False
     known = fitted_model(model).reader.cleaning.screen.table
-    found = summary.normal_scores.take(is_read) if len(summary.marginals) == len(is_read) else None
-    if (
-        summary.n_rows_used != model.n_samples_used_
-        or not found
-        or found.values.shape != known.values.shape
-    ):
+    if summary.n_rows_used != model.n_samples_used_ or len(summary.marginals) != len(is_read):
+        return False
+    if (found := summary.normal_scores.take(is_read)).values.shape != known.values.shape:
         return False
     is_same = np.abs(found.values - known.values) <= tolerance * np.ptp(
         known.values, axis=1, keepdims=True
@@ -222,15 +219,19 @@ def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
             views = resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
     found = [(X, own) for own in views]
     if y_is_view(model) and y is not None:
-        found.append((y, list(range(n_columns(as_columns(y, "y", allow_1d=True))))))
+        found.append(_with_all_columns(y))
     return found
+
+
+def _with_all_columns(y: Any) -> tuple[Any, list[int]]:
+    return y, list(range(n_columns(as_columns(y, "y", allow_1d=True))))
 
 
 def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) -> int:
     """Of a long table, a run of rows shows the quick changes and an even sample the slow ones."""
     step, tables = -(-len(rows) // ROWS_READ), []
     places = np.r_[rows[:ROWS_READ], rows[::step]]
-    outcome = [] if y is None else [(y, list(range(n_columns(as_columns(y, "y", allow_1d=True)))))]
+    outcome = [] if y is None else [_with_all_columns(y)]
     for table, own in views + outcome:
         columns = read_numbers(table, own[:: -(-len(own) * len(views) // ENOUGH_COLUMNS)], True)
         tables.append(np.column_stack([each[places] for each in columns] or [0 * places]))

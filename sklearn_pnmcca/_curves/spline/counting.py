@@ -1,6 +1,6 @@
 """Counting the components and their views: on the prior's curves, and then on the chosen ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
@@ -39,10 +39,7 @@ class Counter:
         rows = summary.paired
         shares = views_present(rows.cells, data.table.widths).mean(axis=0).clip(min=1e-6)
         ridges = spec.n_views * np.array(data.table.widths) / (shares * summary.n_independent)
-        splitter = (
-            replace(data.splitter, cv=None) if data.splitter.holds_nothing_out else data.splitter
-        )
-        others = splitter.other_folds(rows, (wanted or 1) + 2)
+        others = data.splitter.with_folds().other_folds(rows, (wanted or 1) + 2)
         everywhere = np.ones((len(ranks), wanted or 1), bool)
         return cls(wanted, ranks, most, ridges, others, Found(everywhere[:, :0], everywhere, False))
 

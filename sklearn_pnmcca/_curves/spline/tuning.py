@@ -47,7 +47,7 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
         grid, widths, sharing, spec.device, data.plan, spec.is_linear, spec.n_nonzero
     )
     if splitter.holds_nothing_out and (counter or spec.interactions):  # a count needs folds
-        splitter, options = replace(splitter, cv=None), options.held_at(guess)
+        splitter, options = splitter.with_folds(), options.held_at(guess)
     reweighting = Reweighting(widths)
     if summary.has_gaps:
         scores = standardised(problem.curves(problem.prior(guess.but(prior="normal"))), rows)

@@ -256,8 +256,7 @@ def with_interactions(
 ) -> tuple[Projection, HeldOut | None]:
     """The projection with whatever terms gain; and if any do, its embeddings of held-out rows."""
     rows, splitter = data.summary.paired, data.splitter
-    splitter = replace(splitter, cv=None) if splitter.holds_nothing_out else splitter
-    if not (splits := splitter.folds(rows, choice.sharing.n_components + 2)):
+    if not (splits := splitter.with_folds().folds(rows, choice.sharing.n_components + 2)):
         return projection, None
     training, seen, _ = choice.reweighting.prepare(rows)
     views = _views(projection, training, spec, data)

@@ -86,7 +86,7 @@ def cross_validate(
 
     paths = list(in_threads(fit, [*folds, final], final.features.size))
     if factors is None:
-        best = clearly_best(_verdicts(folds, paths, rows, per_target), 0)
+        best = clearly_best(_validations(folds, paths, rows, per_target), 0)
         factors = np.resize(FACTORS[best], final.targets.shape[1])
     ridges = refine(paths, factors) if refine else [path.ridge(factors) for path in paths]
     held_out = [ridge(a.features[a.split.test]) for a, ridge in zip(folds, ridges, strict=False)]
@@ -102,16 +102,16 @@ def held_out_targets(folds: Sequence[Fold]) -> np.ndarray:
     return np.vstack([np.where(a.judges, a.targets[a.split.test], np.nan) for a in folds])
 
 
-def _verdicts(
+def _validations(
     folds: Sequence[Fold], paths: Sequence[RidgePath], rows: Rows, per_target: bool
 ) -> list[Validation]:
     pairs = [(a.project(b.features[b.split.test]), a) for a, b in zip(paths, folds, strict=False)]
-    held_out, targets, verdicts = rows.take(held_out_rows(folds)), held_out_targets(folds), []
+    held_out, targets, validations = rows.take(held_out_rows(folds)), held_out_targets(folds), []
     weights, units = held_out.relative_weights, held_out.unit_numbers
     for factor in FACTORS:
         predicted = np.vstack([a @ path.solve(factor) + path.problem.mean for a, path in pairs])
         losses = (predicted - targets) ** 2
-        verdicts.append(
+        validations.append(
             Validation.of(losses if per_target else losses.sum(1)[:, None], weights, units)
         )
-    return verdicts
+    return validations

@@ -52,7 +52,7 @@ class Spread:
         variances = _variances(undistorted, weights, gap_variances)
         scores = _even_scores(len(weights))
         by_unit = coo_array((weights, (units, np.arange(len(weights))))).tocsr()
-        n_independent, candidates, verdicts = _effective_rows(undistorted, by_unit), [], []
+        n_independent, candidates, validations = _effective_rows(undistorted, by_unit), [], []
         censoring = np.sign(1 * (observed >= 1) * is_bound[1] - (observed <= 0) * is_bound[0])
         for each in np.indices(scales.lines.shape[:2])[0] if scale is None else [scale]:
             spread = cls(each, scores, np.empty(0), variances)
@@ -63,8 +63,8 @@ class Spread:
             ends = ends.clip(*np.where(is_bound, [[0], [1]], [[-np.inf], [np.inf]]))
             candidates.append(spread.errors)
             losses = np.add(*map(_pinball, JUDGED, observed - ends))
-            verdicts.append(Validation.of(losses, weights, units))
-        best = clearly_best(verdicts, NORMAL_SCORES if scale is None else 0)
+            validations.append(Validation.of(losses, weights, units))
+        best = clearly_best(validations, NORMAL_SCORES if scale is None else 0)
         chosen = np.array(candidates, np.float32)[best, np.arange(len(best))]
         return cls(best if scale is None else scale, scores, chosen, variances)
 
