@@ -52,7 +52,7 @@ class Curves(ABC):
         """The part of f(x) that comes from extrapolation; 0 in a gap."""
         ends, beyond = self.ends, np.zeros_like(undistorted)
         if (outside := (cells < ends[0]) | (cells > ends[1])).any():
-            rows, columns = np.nonzero(outside)
+            rows, columns = np.divmod(np.flatnonzero(outside), cells.shape[1])
             side = (cells[rows, columns] > ends[1, columns]).astype(int)
             beyond[rows, columns] = undistorted[rows, columns] - self.at(ends)[side, columns]
         return beyond

@@ -305,7 +305,7 @@ class Screen:
     def judge(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return which cells are contradicted, and which others lie beyond their column's tail."""
         contradicted, beyond_tail = np.zeros((2, *cells.shape), dtype=bool)
-        rows = np.flatnonzero(is_outlier(cells, self.table.ends).any(axis=1))
+        rows = np.unique(np.flatnonzero(is_outlier(cells, self.table.ends)) // cells.shape[1])
         if not (self.models and len(rows)):
             return contradicted, beyond_tail
         cells = cells[rows]

@@ -27,7 +27,7 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, marked: np.ndarray, rows: Rows) -> "Cells":
         found = {}
-        for column in np.flatnonzero(marked.any(axis=0)).tolist():
+        for column in np.unique(np.flatnonzero(marked) % marked.shape[1]).tolist():
             own = np.flatnonzero(marked[:, column])
             found[column] = len(own), rows.positions[own[0]], rows.cells[own[0], column]
         return cls(found)

@@ -269,7 +269,7 @@ class GradKCCA(BaseMultiviewCCA):
         fitted = projection.KernelProjection(list(table.widths), scalings, states, scale)
         self._model = FittedModel(data.reader, fitted)
         sample = summary.paired
-        final = np.array(np.hsplit(fitted.embed_views([0, 1], sample), 2)).mT
+        final = fitted.embed_views([0, 1], sample)
         sample = sample.with_cells(np.hstack([own[sample.positions] for own in rows]))
         found = report(held_out, final, fitted.takes_part, sample, [own.shape[1] for own in rows])
         self.explained_variance_ratio_ = list(found.explained)

@@ -1,8 +1,7 @@
 """The columns head: each view given the others, the filling of gaps, and the way back."""
 
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from .._curves.curves import Fold as CurvesFold
 from .._data.marginals import HANDFUL, Marginal, NormalScores
 from .._data.splits import Split, Splitter
 from .._io.rows import Rows
-from .._math.linalg import LARGEST, view_slices, with_products
+from .._math.linalg import LARGEST, with_products
 from .._math.ridge import Blocks
 from .._utils.persistence import saved
 from .._utils.runtime import in_threads, one_blas_thread
@@ -33,6 +32,9 @@ class ViewRegressions:
     views: list[Conditional]
     inverse: list[Regression]  # from `embedding_features` to all columns
 
+    def of_view(self, view: int) -> Conditional:
+        return self.views[view]
+
 
 @dataclass
 class ColumnsSample:
@@ -46,14 +48,26 @@ class ColumnsSample:
     splits: Sequence[Split]
     trained: Sequence[CurvesFold]  # for these splits, if curves were trained on them
     n_landmarks: int  # 0 without interactions
+    _fitted: dict[int, Conditional] = field(default_factory=dict)
+
+    @property
+    def table(self) -> NormalScores:
+        return self.model.table
+
+    def of_view(self, view: int) -> Conditional:
+        """Return the regression of one view on the others, which is fitted on first use."""
+        if view not in self._fitted:
+            with one_blas_thread():
+                self._fitted[view] = self._fit_view(view)
+        return self._fitted[view]
 
     @one_blas_thread()
     def fit(self, embed: Embed, n_components: int) -> ViewRegressions:
-        jobs: list[Callable] = [
-            partial(self._fit_view, view) for view in range(self.layout.views.max() + 1)
-        ]
-        jobs.append(partial(self._fit_inverse, embed, n_components))
-        *views, inverse = in_threads(operator.call, jobs, self.rows.cells.size)
+        """Fit all the regressions, so that the rows are no longer needed."""
+        views = list(
+            in_threads(self.of_view, range(self.layout.views.max() + 1), self.rows.cells.size)
+        )
+        inverse = self._fit_inverse(embed, n_components)
         return ViewRegressions(self.model.table, steps_of(self.marginals), views, inverse)
 
     def _fit_view(self, view: int) -> Conditional:
@@ -65,18 +79,24 @@ class ColumnsSample:
         n_seen = (~gaps[usable][:, read]).sum(axis=0)
         layout = layout._replace(is_read=n_seen >= min(HANDFUL, n_seen.max()))
         rows = self.rows.with_cells(self.rows.cells[:, read])
-        design = Design.linear(self.model.take(read), layout, list(SCALES), adjusts=False)
+        design = Design.linear(self.model.take(read), layout, list(SCALES))
+
+        def design_for(model: ColumnModel) -> Design:
+            # Covariates are read by their effects, so that many levels cost little.
+            covariates = [Term("covariates", read[:0], model.curves.effects)] * (
+                rows.basis is not None
+            )
+            return Design(model.take(read), design.terms + covariates)
+
         if self.n_landmarks:
             n_shapes = shapes_per_column(len(read))
-            design.terms += design.nonlinear_terms(
+            design.terms += design_for(self.model).nonlinear_terms(
                 layout, rows.take(usable), n_shapes, self.n_landmarks
             )
 
         @cache
         def read_with(model: ColumnModel) -> tuple[Design, np.ndarray, np.ndarray]:
-            # Covariates are read by their effects, so that many levels cost little.
-            known = [Term("covariates", read[:0], model.curves.effects)] * (rows.basis is not None)
-            own_design = Design(model.take(read), design.terms + known, adjusts=False)
+            own_design = design_for(model)
             targets = both_scales(self.rows.cells[:, own], model.scales.take(own))
             return own_design, own_design.features(rows), np.where(usable[:, None], targets, np.nan)
 
@@ -129,32 +149,62 @@ def embedding_features(embedding: np.ndarray, n_components: int) -> np.ndarray:
     return with_products(embedding.clip(-(LARGEST**0.25), LARGEST**0.25), n_components)
 
 
-class ColumnsHead:
+class ViewPredictor:
+    """Predict the columns of one view from all the other views."""
+
     def __init__(
-        self,
-        fitted: ViewRegressions,
-        model: ColumnModel,
-        widths: Sequence[int],
-        categories: list[slice],
+        self, fitted: Conditional, model: ColumnModel, span: slice, categories: list[slice]
     ) -> None:
-        """`categories` are where the indicators of each unordered column lie."""
-        self.fitted, self.model, self.categories = fitted, model, categories
-        self.spans, self._predictors = view_slices(widths), dict[int, Predictor]()
-        self.limits = np.hstack([each.limits for each in fitted.views])
+        """`span` is where the view lies, and `categories` where each column's indicators do."""
+        self.read = np.delete(np.arange(len(model.table.values)), span)
+        design = Design(model.take(self.read), fitted.terms)
+        self.predictor = Predictor(fitted, design, model.scales.take(span))
+        own = (each for each in categories if span.start <= each.start < span.stop)
+        self.categories = [slice(a.start - span.start, a.stop - span.start) for a in own]
+
+    def mean(self, block: Rows) -> np.ndarray:
+        return self._as_probabilities(self.summary(block, [])[0])
+
+    def interval(self, coverage: float, block: Rows) -> np.ndarray:
+        mean, low, high = self.summary(block, central_levels(coverage))
+        return around_mean(self._as_probabilities(mean), low, high)
+
+    def summary(self, block: Rows, levels: Sequence[float]) -> np.ndarray:
+        """Return the mean and then the quantiles. They are NaN in a row that has no other view."""
+        cells = block.cells[:, self.read]
+        summary = self.predictor.summary(levels, block.with_cells(cells))
+        return np.where(np.isnan(cells).all(axis=1)[:, None], np.nan, summary)
+
+    def _as_probabilities(self, means: np.ndarray) -> np.ndarray:
+        """Rescale the indicators of each category, in place, so that they add up to 1."""
+        scales = self.predictor.scales
+        for span in self.categories:
+            chances, varies = means[:, span], scales.low[span] < scales.high[span]
+            free, left = chances[:, varies].clip(1e-9, 1), 1 - chances[:, ~varies].sum(axis=1)
+            chances[:, varies] = free * (left / free.sum(axis=1).clip(min=1e-9))[:, None]
+        return means
+
+
+@dataclass
+class ColumnsHead:
+    """Reconstruct all the columns, from an embedding or from the rest of their row."""
+
+    fitted: ViewRegressions
+    model: ColumnModel
+    spans: list[slice]
+    predictors: list[ViewPredictor]
+    categories: list[slice]  # where the indicators of each unordered column lie
+
+    @property
+    def limits(self) -> np.ndarray:
+        return np.hstack([each.limits for each in self.fitted.views])
 
     def from_embedding(self, embedding: np.ndarray, n_components: int) -> np.ndarray:
         features, scales = embedding_features(embedding, n_components), self.model.scales
         return scales.original(mean_of(self.fitted.inverse, features, scales)).clip(*self.limits)
 
-    def mean(self, view: int, block: Rows) -> np.ndarray:
-        return self._as_chances(self._summary(view, block, [])[0], self.spans[view])
-
-    def interval(self, view: int, coverage: float, block: Rows) -> np.ndarray:
-        mean, low, high = self._summary(view, block, central_levels(coverage))
-        return around_mean(self._as_chances(mean, self.spans[view]), low, high)
-
     def filled(self, block: Rows) -> np.ndarray:
-        """Each gap's median given the other views, updated by what its own view adds.
+        """Return each gap's median given the other views, updated by what its own view adds.
 
         The columns' joint Gaussian model makes the update, and has the more say the more of the
         gap's variance that view's own cells take away.
@@ -163,16 +213,15 @@ class ColumnsHead:
         result, variances = model.completed(block).cells.copy(), model.gaussian.variances(missing)
         low, high = model.scales.low, model.scales.high
         is_binary = self.fitted.steps == high - low  # their mean is a probability
-        for view, span in enumerate(self.spans):
+        for predictor, span in zip(self.predictors, self.spans, strict=True):
             has_others = ~np.delete(missing, span, axis=1).all(axis=1)
             if len(rows := np.flatnonzero(missing[:, span].any(axis=1) & has_others)):
                 others = block.take(rows)
                 others.cells[:, span] = np.nan
-                mean, median = self._summary(view, others, [0.5])
+                mean, median = predictor.summary(others, [0.5])
                 median = np.where(is_binary[span], mean, median)
-                left = variances[rows, span] / model.gaussian.variances_given_others(
-                    missing[rows], span
-                )
+                given_others = model.gaussian.variances_given_others(missing[rows], span)
+                left = variances[rows, span] / given_others
                 result[rows, span] += left * (median - model.completed(others).cells[:, span])
         result, steps = result.clip(*self.limits), self.fitted.steps.copy()
         for span in self.categories:  # whose highest indicator decides
@@ -180,22 +229,3 @@ class ColumnsHead:
         rounded = low + np.round((result - low) / np.where(steps, steps, 1)) * steps
         rounded = np.where(is_binary & (rounded > low), high, rounded)
         return np.where(steps, rounded, result)
-
-    def _as_chances(self, means: np.ndarray, view: slice) -> np.ndarray:
-        for span in (each for each in self.categories if view.start <= each.start < view.stop):
-            chances = means[:, span.start - view.start : span.stop - view.start]
-            varies = self.model.scales.low[span] < self.model.scales.high[span]
-            free, left = chances[:, varies].clip(1e-9, 1), 1 - chances[:, ~varies].sum(axis=1)
-            chances[:, varies] = free * (left / free.sum(axis=1).clip(min=1e-9))[:, None]
-        return means
-
-    def _summary(self, view: int, block: Rows, levels: Sequence[float]) -> np.ndarray:
-        """The mean, and then the quantiles; NaN in a row that has no other view."""
-        span, fitted = self.spans[view], self.fitted.views[view]
-        read = np.delete(np.arange(self.spans[-1].stop), span)
-        if view not in self._predictors:
-            design = Design(self.model.take(read), fitted.terms, adjusts=False)
-            self._predictors[view] = Predictor(fitted, design, self.model.scales.take(span))
-        cells = block.cells[:, read]
-        summary = self._predictors[view].summary(levels, block.with_cells(cells))
-        return np.where(np.isnan(cells).all(axis=1)[:, None], np.nan, summary)

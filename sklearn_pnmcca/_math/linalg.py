@@ -18,13 +18,15 @@ def view_slices(widths: Sequence[int]) -> list[slice]:
 def observed_means(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return each column's weighted mean over the cells that it has; 0 if it has none."""
     weights = np.ones(len(columns)) if weights is None else weights
-    seen = weights @ ~np.isnan(columns)
-    return weights @ np.nan_to_num(columns) / np.where(seen > 0, seen, 1)
+    if not (gaps := np.isnan(columns)).any():
+        return weights @ columns / (weights.sum() or 1)
+    seen = weights @ ~gaps
+    return weights @ np.where(gaps, 0.0, columns) / np.where(seen > 0, seen, 1)
 
 
 def centred(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Subtract the `observed_means`, and put 0 in the gaps."""
-    return np.nan_to_num(columns - observed_means(columns, weights))
+    return np.where(np.isnan(columns), 0.0, columns - observed_means(columns, weights))
 
 
 def unit_columns(columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

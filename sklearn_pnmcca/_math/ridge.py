@@ -14,13 +14,13 @@ import numpy as np
 from numpy.linalg import multi_dot
 from scipy.linalg import cho_solve
 from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 from scipy.sparse.linalg import LinearOperator, cg
 
 from .._utils.persistence import saved
 from .linalg import observed_means, principal_axes, range_of
 
-BLOCK_UPDATES, COLUMN_UPDATES = 3, 4
+BLOCK_UPDATES, COLUMN_UPDATES = 2, 2
 POOLING = 2  # the degrees of freedom with which a column's variance is pulled to its block's
 LEAST_FREEDOM = 0.05  # a block with fewer degrees of freedom is dropped
 CLEAR_DEVIANCE = 9  # three standard errors
@@ -158,15 +158,18 @@ class RidgePath:
 
     def __init__(self, problem: LeastSquares, variances: np.ndarray) -> None:
         self.problem, self.variances = problem, variances
-        self._used = used = np.flatnonzero(variances)
-        self._deviations, self._dual = np.sqrt(variances[used]), None
+        self._used = used = np.flatnonzero(variances > 1e-200)
         if problem.gram is not None:
-            self._matrix = problem.gram[np.ix_(used, used)] * self._deviations
-            self._matrix *= self._deviations[:, None]
+            self._matrix = (
+                problem.gram if len(used) == len(variances) else problem.gram[used].take(used, 1)
+            )
+            self._deviations, self._penalties = np.ones(len(used)), 1 / variances[used]
+            self._dual = None
         else:
             assert problem.rows is not None
-            self._dual = problem.rows.features[:, used] * self._deviations
-            self._matrix = self._dual @ self._dual.T
+            self._deviations = np.sqrt(variances[used])
+            self._dual = problem.rows.features.take(used, 1) * self._deviations
+            self._matrix, self._penalties = self._dual @ self._dual.T, np.ones(len(self._dual))
         self._root = self._cholesky(1.0)
         if problem.rows is not None and problem.rows.gaps.any():
             self.problem = self._with_gaps_filled(problem.rows)
@@ -175,13 +178,13 @@ class RidgePath:
     def fit(cls, problem: LeastSquares, blocks: Blocks) -> "RidgePath":
         """Estimate the prior variances: first each block's, and then each column's around that.
 
-        A few strong columns favour the latter, and many weak ones the former. Few rows cannot tell
-        which holds, so the result is their geometric mean.
+        Each update moves a column further from its block. A few strong columns favour many updates,
+        and many weak ones none, so the updates stop well short of convergence.
         """
         block = np.unique(blocks.block, return_inverse=True)[1]
         column = np.unique(block + (block.max() + 1) * blocks.column, return_inverse=True)[1]
         most = 1 / (LEAST_NOISE * problem.feature_squares.clip(min=1e-200))
-        path = pooled = cls(problem, _first_variances(problem, blocks, block))
+        path = cls(problem, _first_variances(problem, blocks, block))
         relevance, n_targets = np.ones(len(block)), np.count_nonzero(problem.squares)
         for step in range(BLOCK_UPDATES + COLUMN_UPDATES):
             signal, freedom = path._signal_and_freedom()
@@ -192,8 +195,7 @@ class RidgePath:
                 updated = (own + POOLING) / (n_targets * _totals(freedom, column) + POOLING)
                 variances, relevance = variances * updated / relevance, updated
             path = cls(path.problem, np.minimum(variances, most))
-            pooled = path if step < BLOCK_UPDATES else pooled
-        return cls(path.problem, np.sqrt(path.variances * pooled.variances))
+        return path
 
     def project(self, features: np.ndarray) -> np.ndarray:
         """Return what `solve` must be multiplied by to predict these rows, about the mean."""
@@ -203,10 +205,11 @@ class RidgePath:
     def solve(self, factors: np.ndarray | float) -> np.ndarray:
         """Solve with the penalties multiplied by one factor, or by one for each target."""
         right = self._right_side(self.problem)
-        solution, factors = np.empty(right.shape), np.broadcast_to(factors, right.shape[1])
-        for factor in np.unique(factors) if len(right) else ():
-            root, chosen = self._root if factor == 1 else self._cholesky(factor), factors == factor
-            solution[:, chosen] = cho_solve((root, True), right[:, chosen], check_finite=False)
+        solution = np.empty(right.shape)
+        for factor in set(np.ravel(factors).tolist()) if len(right) else ():
+            root = self._root if factor == 1 else self._cholesky(factor)
+            chosen = np.equal(factors, factor) if np.ndim(factors) else slice(None)
+            solution[:, chosen] = dpotrs(root, right[:, chosen], lower=True)[0]
         return solution
 
     def predict(self, features: np.ndarray, factors: np.ndarray | float) -> np.ndarray:
@@ -263,7 +266,8 @@ class RidgePath:
     def _cholesky(self, penalty: float) -> np.ndarray:
         """Rounding error in the matrix must not outweigh the penalty."""
         ridged = self._matrix.copy()
-        ridged.flat[:: len(ridged) + 1] += penalty + 1e-14 * ridged.trace()
+        rounding = 1e-14 * (ridged.diagonal() / self._penalties).sum()
+        ridged.flat[:: len(ridged) + 1] += (penalty + rounding) * self._penalties
         return dpotrf(ridged.T, lower=True, clean=True, overwrite_a=True)[0]
 
     def _signal_and_freedom(self) -> np.ndarray:
@@ -273,7 +277,8 @@ class RidgePath:
             return found
         slopes, inverse = self.solve(1.0), dtrtri(self._root, lower=True)[0]
         if self._dual is None:
-            freedom = 1 - np.einsum("ij,ij->j", inverse, inverse)
+            freedom = 1 - np.einsum("ij,ij->j", inverse, inverse) * self._penalties
+            slopes = slopes * np.sqrt(self._penalties)[:, None]
         else:
             whitened = dtrmm(1.0, inverse, self._dual.T, side=1, lower=1, trans_a=1)
             freedom, slopes = np.einsum("ij,ij->i", whitened, whitened), self._dual.T @ slopes

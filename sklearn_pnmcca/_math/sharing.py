@@ -18,6 +18,7 @@ from .linalg import distinct_rows, range_of
 
 MAX_STEPS = 100
 TOLERANCE = 1e-3  # the share of the views' disagreement that one more step must remove
+FINAL_TOLERANCE = 1e-12  # so that the fitted model does not depend on the order of the views
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,11 @@ class Sharing:
 
 
 def shared_weights(
-    cca: LinearCCA, sharing: Sharing, ridge: Ridges, start: np.ndarray | None = None
+    cca: LinearCCA,
+    sharing: Sharing,
+    ridge: Ridges,
+    start: np.ndarray | None = None,
+    tol: float = TOLERANCE,
 ) -> np.ndarray:
     """Return the weights on the axes, (n_axes, n_solved); they are 0 where a view takes no part.
 
@@ -84,7 +89,7 @@ def shared_weights(
     if sharing.takes_part.all():
         return cca.solve(sharing.n_components, ridge).on_axes
     problem = MaskedCCA(cca, ridge)
-    vectors = problem.solve(sharing.real, start)
+    vectors = problem.solve(sharing.real, start, tol)
     for views, run in groupby(sharing.mask.T[sharing.n_real :].tolist()):
         vectors = problem.extended(vectors, len(list(run)), np.outer(views, views))
     return cca.unwhitened(problem.whiteners, vectors)
@@ -110,7 +115,9 @@ class MaskedCCA:
     def agreement_of(self, links: np.ndarray) -> np.ndarray:
         return self.agreement * links.repeat(self.cca.sizes, 0).repeat(self.cca.sizes, 1)
 
-    def solve(self, mask: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    def solve(
+        self, mask: np.ndarray, start: np.ndarray | None = None, tol: float = TOLERANCE
+    ) -> np.ndarray:
         """Regress each view in turn on the others that take part (block coordinate ascent)."""
         vectors, pulls = np.zeros((self.spans[-1].stop, mask.shape[1])), np.zeros(mask.shape)
         if not mask.size:
@@ -127,7 +134,7 @@ class MaskedCCA:
                     weights[span, held] = self.whiteners[view].T @ own
                     pulls[view, held] = (own * pull).sum(axis=0)
             before, left = left, most - pulls.sum() if step else np.inf  # the start has any scale
-            if left * (1 + TOLERANCE) > before:
+            if left * (1 + tol) > before:
                 break
         return self._by_strength(vectors, weights, mask)
 

@@ -73,7 +73,7 @@ def _curve_model(reader: Reader, state: State) -> State:
     regressions = (
         _converted(projection, saved, order, is_ordered) if saved else _drawn_sample(projection)
     )
-    joint = joint and {"kind": "JointEmbedding", "draws": False, **joint}
+    joint = joint and {"kind": "JointEmbedding", **joint}
     parts = {"projection": projection, "joint": joint, "regressions": regressions}
     return {"kind": "Model", "reader": to_state(reader), **parts}
 

@@ -39,6 +39,8 @@ def upgrade(state: State) -> None:
     if "_cca_attributes" in state:
         state["_model"] = _supervised(state, model)
         return
+    if model.get("joint"):
+        model["joint"] = {name: each for name, each in model["joint"].items() if name != "draws"}
     shape = len(state["correlations_"]), len(state["views_"])
     state["held_out_correlations_"] = np.full(shape, np.nan)  # which were not kept
     if isinstance(model.get("regressions"), dict):
@@ -154,8 +156,8 @@ def _reader(reader: Reader, views: list[list[int]], names: list[str]) -> Reader:
     return Reader(own.take(np.isin(own.positions, schema.views[0])), cleaning, reader.allows_nan)
 
 
-def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], bool, Ridge]:
-    """Return the first view's embedding as terms, whether they are adjusted, and their ridge."""
+def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], Ridge]:
+    """Return the first view's embedding as terms and their ridge."""
     read, identity = np.r_[projection.spans[0]], np.eye(projection.weights.shape[1])
     terms, slopes = [Term("undistorted", read)], [projection.weights[read]]
     effects, mean = projection.curves.effects[:, read] @ slopes[0], projection.view_mean[0]
@@ -168,7 +170,7 @@ def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], bool, Ridge
         terms.append(Term("covariates", read[:0], effects))
         slopes.append(-identity)
     stacked, scale = np.vstack(slopes), projection.view_scale[0]
-    return terms, False, Ridge(np.zeros(len(stacked)), [stacked / scale], -mean / scale)
+    return terms, Ridge(np.zeros(len(stacked)), [stacked / scale], -mean / scale)
 
 
 def _view_classifiers(saved: State, priors: np.ndarray) -> ViewClassifiers | None:

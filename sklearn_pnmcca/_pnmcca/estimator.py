@@ -377,7 +377,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
                 f"Z has {embedding.shape[1]} columns, but the model has {self._n_features_out} "
                 "components. Pass an embedding, as from transform."
             )
-        columns = self._model.predictor.from_embedding(embedding, self.n_components_)
+        columns = self._model.all_columns.from_embedding(embedding, self.n_components_)
         schema = self._schema
         result = labelled(schema.as_input(columns, False), schema.input_names, Z, as_frame)
         return with_level_names(result, schema) if as_frame else result
@@ -404,7 +404,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             The view's columns in their original units; NaN in a row that has no other view.
         """
         view, table = self._reader_of(X).read_for_prediction(X, view)
-        predict, names = partial(self._model.predictor.mean, view), self._schema.names(view)
+        predict, names = self._model.predictor_of(view).mean, self._schema.names(view)
         return labelled(table.map(predict, len(names)), names, X, as_frame)
 
     def predict_interval(
@@ -434,7 +434,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
         view, table = self._reader_of(X).read_for_prediction(X, view)
         names = self._schema.names(view)
-        ends = table.map(partial(self._model.predictor.interval, view, coverage), 2 * len(names))
+        ends = table.map(partial(self._model.predictor_of(view).interval, coverage), 2 * len(names))
         low, high = ends[:, : len(names)], ends[:, len(names) :]
         return labelled(low, names, X, as_frame), labelled(high, names, X, as_frame)
 
@@ -462,7 +462,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
             ``categories_``, and a column in no view is NaN if it holds text or the input is lazy.
         """
         check_is_fitted(self)
-        schema, predictor = self._schema, self._model.predictor
+        schema, predictor = self._schema, self._model.all_columns
         with_y = schema.y_is_view and y is not None
         tables = [X, y] if with_y else [X]
         tables = in_memory(**dict(zip("Xy", tables, strict=False))) if as_frame else tables

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from sklearn.utils import murmurhash3_32
 
 from .._data.summary import views_present
-from .._heads.columns import ColumnsHead, ColumnsSample, ViewRegressions
+from .._heads.columns import ColumnsHead, ColumnsSample, ViewPredictor, ViewRegressions
 from .._heads.components.projection import Projection
 from .._heads.model import CurveModel
 from .._heads.regression.column_model import ColumnModel
@@ -32,7 +32,6 @@ class JointEmbedding:
 
     shared_scale: np.ndarray  # (n_components,)
     axes: list[np.ndarray]  # per view that is embedded, (width, n_private)
-    draws: bool = True  # absent views; models of format 2 took their means
 
     @classmethod
     def fit(
@@ -60,7 +59,7 @@ class JointEmbedding:
         if np.isnan(columns).any():
             gaussian = projection.model_of(read)
             present = views_present(columns, projection.widths[: len(spans)])
-            rows = np.flatnonzero(self.draws & present.any(axis=1) & ~present.all(axis=1))
+            rows = np.flatnonzero(present.any(axis=1) & ~present.all(axis=1))
             drawn = gaussian.draw(columns[rows], _noise_of(block.cells[rows, read]))
             columns = gaussian.fill(columns)
             for span, is_present in zip(spans, present[rows].T, strict=True):
@@ -93,11 +92,29 @@ class Model(CurveModel[Projection]):
             return self.shared
         return partial(self.joint.embed, self.projection, self.shared)
 
+    def predictor_of(self, view: int) -> ViewPredictor:
+        """Return the predictor of one view. The other views' regressions go on waiting."""
+        if view not in self._predictors:
+            fitted, span = self.regressions.of_view(view), self.projection.spans[view]
+            categories = self.reader.schema.categories
+            self._predictors[view] = ViewPredictor(fitted, self._column_model, span, categories)
+        return self._predictors[view]
+
     @cached_property
-    def predictor(self) -> ColumnsHead:
-        fitted, projection = self.settle(), self.projection
-        model = ColumnModel(projection.curves, fitted.table, projection.gaussian)
-        return ColumnsHead(fitted, model, projection.widths, self.reader.schema.categories)
+    def _predictors(self) -> dict[int, ViewPredictor]:
+        return {}
+
+    @cached_property
+    def _column_model(self) -> ColumnModel:
+        return ColumnModel(self.projection.curves, self.regressions.table, self.projection.gaussian)
+
+    @cached_property
+    def all_columns(self) -> ColumnsHead:
+        fitted, spans = self.settle(), self.projection.spans
+        predictors = list(map(self.predictor_of, range(len(spans))))
+        return ColumnsHead(
+            fitted, self._column_model, spans, predictors, self.reader.schema.categories
+        )
 
     def settle(self) -> ViewRegressions:
         """Fit the regressions, and let go of the training rows.

@@ -65,14 +65,17 @@ def report(
     rows: Rows,
     widths: Sequence[int],
 ) -> Report:
-    """`final` are the fitted embeddings of the `rows`, whose cells are the undistorted columns.
+    """Say how much of each view the components explain, and how well the views agree on them.
+
+    `final` holds the views' fitted embeddings, side by side, of the `rows`, whose cells are the
+    undistorted columns.
 
     A component that is not real explains nothing. If no rows were held out, the training rows stand
     in for the variance, but for no correlation.
     """
-    scores, n_folds, n_real = final, 1, 0
+    scores, n_folds, n_real = np.array(np.hsplit(final, len(widths))).mT, 1, 0
     if held_out is not None:
-        scores, n_folds = held_out.turned_onto(final, takes_part), len(held_out.folds)
+        scores, n_folds = held_out.turned_onto(scores, takes_part), len(held_out.folds)
         rows, n_real = rows.take(np.concatenate(held_out.tests)), held_out.n_real
     scores = np.where(takes_part[..., None], scores.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT), np.nan)
     weights, units = rows.relative_weights, rows.unit_numbers

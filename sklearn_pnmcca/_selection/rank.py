@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
-from scipy.stats import rankdata
 
-from .._math.linalg import cross_correlations, with_products
+from .._math.linalg import cross_correlations, mid_ranks, with_products
 from .._math.ridge import LeastSquares, RidgePath
 
 CLEAR_EVIDENCE = 3  # standard errors
@@ -209,7 +208,7 @@ def _cleared(
 
 def _bends(columns: np.ndarray) -> np.ndarray:
     """A cubic in all of them, and bumps along each."""
-    scores = ndtri(rankdata(columns, axis=0) / (len(columns) + 1))
+    scores = ndtri(mid_ranks(columns) / (len(columns) + 1))
     reach = -float(ndtri(1 / (len(columns) + 1)))
     centres, step = np.linspace(-reach, reach, N_BUMPS, retstep=True)
     bumps = np.exp(-(((scores[..., None] - centres) / step) ** 2) / 2)
@@ -225,10 +224,11 @@ def _residuals(
     ridges: np.ndarray,
 ) -> np.ndarray:
     """(n_rows, n_ridges): of all rows, from the regressions on the training ones."""
-    targets = np.tile(target[:, None], len(ridges))
-    problem = LeastSquares.of(terms[train], targets[train], weights[train])
-    variances = 1 / (ridges[0] * problem.n_rows[0] * np.maximum(terms.var(axis=0), 1e-16))
-    return targets - RidgePath(problem, variances).predict(terms, ridges / ridges[0])
+    problem = LeastSquares.of(terms[train], target[train, None], weights[train])
+    variances = 1 / (ridges[0] * np.maximum(problem.feature_squares, 1e-16 * len(terms)))
+    path = RidgePath(problem, variances)
+    slopes = np.hstack([path.solve(each) for each in ridges / ridges[0]])
+    return target[:, None] - problem.mean - path.project(terms) @ slopes
 
 
 def standardised_views(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

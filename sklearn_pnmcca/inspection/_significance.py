@@ -1,6 +1,6 @@
 """How many of a model's components are real."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, islice
@@ -25,6 +25,7 @@ from ..exceptions import DataWarning, WeakFitWarning
 from ._permutation import HeldOutAgreement, beyond_doubt, pooled_pvalues
 from ._resampling import (
     Part,
+    Units,
     are_own_rows,
     check_rows,
     chosen_settings,
@@ -36,6 +37,22 @@ from ._resampling import (
 FEW_SPLITS, MANY_SPLITS = 3, 8  # by default; the latter if the later fits are quick
 BLOCKS_PER_DEGREE, MOST_DEGREE = 4, 2  # of the trend that a series is cleared of
 ROWS_SPLIT = 8000  # over all splits, at most
+
+
+class _Sample(NamedTuple):
+    """The user's arguments that describe the rows, and the independent units found in them."""
+
+    X: Any
+    y: Any
+    groups: Any
+    weights: np.ndarray | None
+    block_size: int | str  # as the user gave it
+    units: Units
+
+    def take(self, rows: np.ndarray) -> list[Any]:
+        """Return some rows of X, y, the groups and the weights."""
+        given = self.X, self.y, self.groups, self.weights
+        return [None if each is None else take_rows(each, rows) for each in given]
 
 
 class _Tested(NamedTuple):
@@ -160,73 +177,25 @@ def component_significance(
     X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
     units = find_units(estimator, X, y, groups, weights, block_size)
-    if frozen := is_frozen(estimator):
-        n_splits, test_size = 1, 1.0
-        if are_own_rows(*unwrap(estimator, X), y, weights):
-            raise ValueError(
-                "These are the rows that fitted the frozen model, and on those any model agrees. "
-                "Pass a new cohort, or the model without FrozenEstimator, which is then refitted."
-            )
-
-    def test(part: Part, chosen: dict[str, Any]) -> _Tested:
-        try:
-            with silenced(WeakFitWarning):  # the test itself says how weak the fit is
-                given = [None if each is None else each[part.train] for each in (groups, weights)]
-                fitted = (
-                    estimator
-                    if frozen
-                    else fit_clone(
-                        estimator,
-                        *_take(X, y, part.train),
-                        given[0],
-                        given[1],
-                        block_size,
-                        rng,
-                        verbose,
-                        chosen,
-                    )
-                )
-            return _test(fitted, X, y, weights, part, units.block_size > 1)
-        except ValueError as error:
-            if not frozen:
-                error.add_note(
-                    f"component_significance fits on {len(part.train)} rows and tests on "
-                    f"{len(part.test)}. Row counts and row numbers in the message above refer to "
-                    "those parts."
-                )
-            raise
-
-    parts = hold_out(units, test_size, rng)
-    first = test(next(parts), {})
+    sample = _Sample(X, y, groups, weights, block_size, units)
+    if is_frozen(estimator):
+        parts, n_splits = hold_out(units, 1.0, rng), 1
+        first = _test_frozen(estimator, sample, parts)
+    else:
+        parts = hold_out(units, test_size, rng)
+        first = _fit_and_test(estimator, sample, next(parts), {}, rng, verbose)
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         null, null_correlations = first.agreement.shuffled(n_permutations, rng, tick)
-    model = unwrap(first.estimator, None)[0]
-    chosen = chosen_settings(model)
-    if n_splits == "auto":
-        most = MANY_SPLITS if _refits_quickly(model) else FEW_SPLITS
-        most = 1 if (first.agreement.statistics[0] > beyond_doubt(null[:, 0])).all() else most
-        n_splits = np.clip(ROWS_SPLIT // len(units.rows), 1, most)
+    if isinstance(n_splits, str):
+        n_splits = _automatic_splits(first, null, len(units.rows))
+    splits, chosen = [first], chosen_settings(unwrap(first.estimator, None)[0])
     with silenced():  # the first split has given the warnings
-        splits = [first]
-        for part in islice(parts, int(n_splits) - 1):
+        for part in islice(parts, n_splits - 1):
             with suppress(ValueError):  # it may lack most rows of a rare view
-                splits.append(test(part, chosen))
+                splits.append(_fit_and_test(estimator, sample, part, chosen, rng, verbose))
         matched, likeness = _match(estimator, first, X, units.rows)
-    statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
-    is_bend = _as_many_as_the_first([each.agreement.is_bend for each in splits])
-    pvalues, n_views = pooled_pvalues(statistics, is_bend, null[:, 0]), len(first.agreement.views)
-    # Another split's components may have other views, so pairs cannot be pooled.
-    of_pairs = pooled_pvalues(first.agreement.statistics[None, 1:], is_bend[:1], null[:, 1:])
-    of_pair = dict(
-        zip(combinations(range(n_views), 2), of_pairs if n_views > 2 else [pvalues], strict=True)
-    )
-    untested = _untested(model, first.pairs)
-    correlations = _as_many_as_the_first([each.correlations for each in splits]).mean(axis=0)
     return Bunch(
-        correlations=correlations + untested,
-        pvalues=np.fmax.accumulate(pvalues + untested) + untested,
-        uncorrected_pvalues=pvalues + untested,
-        pairwise_pvalues=by_pair({each: of_pair[each] for each in first.pairs}, n_views, np.nan),
+        **_pooled(splits, null),
         null_correlations=null_correlations,
         matched_components=matched,
         match_correlations=likeness,
@@ -238,14 +207,74 @@ def component_significance(
     )
 
 
-def _test(
-    fitted: Any, X: Any, y: Any, weights: np.ndarray | None, part: Part, is_series: bool
+def _test_frozen(estimator: Any, sample: _Sample, parts: Iterator[Part]) -> _Tested:
+    """Test a frozen model on all the rows, which must not be those that fitted it."""
+    if are_own_rows(*unwrap(estimator, sample.X), sample.y, sample.weights):
+        raise ValueError(
+            "These are the rows that fitted the frozen model, and on those any model agrees. "
+            "Pass a new cohort, or the model without FrozenEstimator, which is then refitted."
+        )
+    return _test(estimator, sample, next(parts))
+
+
+def _fit_and_test(
+    estimator: Any,
+    sample: _Sample,
+    part: Part,
+    chosen: dict[str, Any],
+    rng: np.random.Generator,
+    verbose: int,
 ) -> _Tested:
-    X, y = _take(X, y, part.test)
-    (estimator, X), weights = (
-        unwrap(fitted, X),
-        np.ones(len(part.test)) if weights is None else weights[part.test],
+    """Fit a clone with any `chosen` settings on a split's training rows, and test the others."""
+    try:
+        with silenced(WeakFitWarning):  # the test itself says how weak the fit is
+            X, y, groups, weights = sample.take(part.train)
+            fitted = fit_clone(
+                estimator, X, y, groups, weights, sample.block_size, rng, verbose, chosen
+            )
+        return _test(fitted, sample, part)
+    except ValueError as error:
+        error.add_note(
+            f"component_significance fits on {len(part.train)} rows and tests on {len(part.test)}. "
+            "Row counts and row numbers in the message above refer to those parts."
+        )
+        raise
+
+
+def _automatic_splits(first: _Tested, null: np.ndarray, n_rows: int) -> int:
+    """Return as many splits as are affordable, or 1 if the first has left no doubt."""
+    if (first.agreement.statistics[0] > beyond_doubt(null[:, 0])).all():
+        return 1
+    most = MANY_SPLITS if _refits_quickly(unwrap(first.estimator, None)[0]) else FEW_SPLITS
+    return int(np.clip(ROWS_SPLIT // n_rows, 1, most))
+
+
+def _pooled(splits: Sequence[_Tested], null: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the correlations and the p-values of all splits together, by their public names."""
+    first, n_views = splits[0], len(splits[0].agreement.views)
+    statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
+    is_bend = _as_many_as_the_first([each.agreement.is_bend for each in splits])
+    correlations = _as_many_as_the_first([each.correlations for each in splits]).mean(axis=0)
+    pvalues = pooled_pvalues(statistics, is_bend, null[:, 0])
+    # Another split's components may have other views, so pairs cannot be pooled.
+    of_pairs = pooled_pvalues(first.agreement.statistics[None, 1:], is_bend[:1], null[:, 1:])
+    of_pair = dict(
+        zip(combinations(range(n_views), 2), of_pairs if n_views > 2 else [pvalues], strict=True)
     )
+    untested = _untested(unwrap(first.estimator, None)[0], first.pairs)
+    return {
+        "correlations": correlations + untested,
+        "pvalues": np.fmax.accumulate(pvalues + untested) + untested,
+        "uncorrected_pvalues": pvalues + untested,
+        "pairwise_pvalues": by_pair({each: of_pair[each] for each in first.pairs}, n_views, np.nan),
+    }
+
+
+def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
+    """Embed a split's held-out rows, and measure how well the views agree on them."""
+    X, y, _, weights = sample.take(part.test)
+    estimator, X = unwrap(fitted, X)
+    weights = np.ones(len(part.test)) if weights is None else weights
     model, basis = fitted_model(estimator), None
     if not model.reader.schema.covariates and hasattr(estimator, "transform_views"):
         embeddings = list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan)))
@@ -253,7 +282,7 @@ def _test(
         units = np.arange(len(part.unit_sizes)).repeat(part.unit_sizes)
         rows = model.load_apart(X, y, units).with_weights(weights)
         embeddings, basis = model.embed_apart(rows), rows.basis
-    if is_series:
+    if sample.units.block_size > 1:
         basis = _with_trend(basis or CovariateBasis.constant(len(weights)), part)
     adjustment = basis and Adjustment(Rows(embeddings[0], part.test, weights, basis=basis))
     pairs = paired_rows(
@@ -319,7 +348,3 @@ def _match(estimator: Any, tested: _Tested, X: Any, rows: np.ndarray) -> tuple[A
     matched, found = np.full(len(likeness), -1), np.zeros(len(likeness))
     matched[own], found[own] = theirs, likeness[own, theirs]
     return matched, found
-
-
-def _take(X: Any, y: Any, rows: np.ndarray) -> tuple[Any, Any]:
-    return take_rows(X, rows), None if y is None else take_rows(y, rows)

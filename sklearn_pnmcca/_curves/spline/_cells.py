@@ -139,42 +139,6 @@ def own_products(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarray:
 
 
 @vectorised
-def embed(columns: np.ndarray, weights: np.ndarray, views: np.ndarray) -> np.ndarray:
-    embeddings = np.zeros((views[-1] + 1, weights.shape[1], columns.shape[1]))
-    for m in range(len(columns)):
-        for k in range(weights.shape[1]):
-            _add(embeddings[views[m], k], weights[m, k], columns[m])
-    return embeddings
-
-
-@vectorised
-def products_with(columns: np.ndarray, residuals: np.ndarray, views: np.ndarray) -> np.ndarray:
-    """The transpose of `embed`."""
-    products = np.empty((len(columns), residuals.shape[1]))
-    for m in range(len(columns)):
-        for k in range(residuals.shape[1]):
-            products[m, k] = _dot(columns[m], residuals[views[m], k])
-    return products
-
-
-@vectorised
-def solve_factored(factors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row of `targets` over the matrix that has its lower Cholesky factor."""
-    solved, size = targets.copy(), targets.shape[1]
-    for m in range(len(targets)):
-        for i in range(size):
-            total = solved[m, i]
-            for j in range(i):
-                total -= factors[m, i, j] * solved[m, j]
-            solved[m, i] = total / factors[m, i, i]
-        for i in range(size - 1, -1, -1):
-            solved[m, i] = known = solved[m, i] / factors[m, i, i]
-            for j in range(i):
-                solved[m, j] -= factors[m, i, j] * known
-    return solved
-
-
-@vectorised
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
     for i in range(len(first)):

@@ -11,7 +11,6 @@ from ..._io.rows import Rows
 from ..._math.cca import LinearCCA
 from ..._math.linalg import view_slices
 from ..._utils.plan import Plan
-from ._cells import embed, products_with, solve_factored
 from .design import Design
 from .loss import BasisCovariance, Iterate
 
@@ -24,6 +23,7 @@ class MatrixFreeCovariance(BasisCovariance):
 
     def __init__(self, design: Design, rows: Rows, widths: Sequence[int], plan: Plan) -> None:
         self.widths, self._design, self._plan = widths, design, plan
+        self._spans = view_slices(widths)
         self._views = np.arange(len(widths)).repeat(widths)
         self._shares = shares = np.array(rows.shares)
         self._roots, self.n_rows = np.sqrt(shares), 1 / (shares @ shares)
@@ -42,7 +42,7 @@ class MatrixFreeCovariance(BasisCovariance):
     def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
         (weights, takes_part), eigenvalues = _side_by_side(iterate), iterate.eigenvalues
         scaled_weights, n_views = weights / eigenvalues, takes_part.sum(axis=0)
-        embeddings = embed(iterate.columns, weights, self._views)
+        embeddings = self._embed(iterate.columns, weights)
         residuals = (n_views - eigenvalues)[:, None] * embeddings - embeddings.sum(axis=0)
         own = ridge * (scaled_weights * weights) @ (n_views - 1 - eigenvalues)
         total = self._design.pull_back(residuals * self._roots, scaled_weights, self._views)
@@ -68,11 +68,13 @@ class MatrixFreeCovariance(BasisCovariance):
             change = self._design.embed(heights * direction, self.means, weights, views)
             residuals = disagreement(self._as_columns(change))
             # Take out what a change of B can make up for.
-            coupled = products_with(iterate.columns, residuals, views)
+            coupled = np.vstack(
+                [iterate.columns[a] @ b.T for a, b in zip(self._spans, residuals, strict=True)]
+            )
             coupled += np.einsum("mj,mj->m", own, direction)[:, None] * weights * (n_views - 1)
             sets = zip(others, places, repeat(cca.to_axes(coupled)))
             offset = cca.to_columns(np.hstack([a @ (a.T @ pulls[:, at]) for a, at, pulls in sets]))
-            residuals -= disagreement(embed(iterate.columns, offset, views))
+            residuals -= disagreement(self._embed(iterate.columns, offset))
             total = heights * self._design.pull_back(residuals * self._roots, scaled_weights, views)
             total -= (scaled_weights * offset @ (n_views - 1))[:, None] * own
             return total + np.einsum("mij,mj->mi", local, direction)
@@ -81,18 +83,18 @@ class MatrixFreeCovariance(BasisCovariance):
             # Each column's own block of the matrix serves as the preconditioner.
             blocks = local + within
             np.einsum("mii->mi", blocks)[...] += damping
-            try:
-                factors = np.linalg.cholesky(blocks)
-            except np.linalg.LinAlgError:
-                return None
+            inverses = np.linalg.inv(blocks)
             return _conjugate_gradients(
                 lambda direction: curvature_times(direction) + damping * direction,
-                lambda residual: solve_factored(factors, residual),
+                lambda residual: (inverses @ residual[..., None])[..., 0],
                 gradient,
                 MAX_CONJUGATE_STEPS // (ROUGH_SHARE if is_rough else 1),
             )
 
         return solve
+
+    def _embed(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([weights[span].T @ columns[span] for span in self._spans])
 
     def _as_columns(self, values: np.ndarray) -> np.ndarray:
         """Centred values with the rows last, adjusted and weighted in place."""

@@ -22,9 +22,8 @@ ROBUST_FIRST = ("rank", "normal", "linear")
 # Each runs from the least flexible value to the most.
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 15.0, 3.0)
-FOR_HEAVY_TAILS = 1.0  # a smoothing that is tried last
+FOR_HEAVY_TAILS = 1.0  # the smoothing of the cold start
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
-MANY_MORE = 1.15
 EXACT_SIZE, COLD_START_STEPS, COLD_START_GAIN = 32, 24, 0.05
 
 
@@ -100,7 +99,7 @@ class Search:
             return best
         may_hide_one = counter.second_look(folds, best)
         if not np.array_equal(folds.problem.sharing.takes_part, best.takes_part):
-            return self._settled(best, best.takes_part)
+            return self._refitted(best)
         while folds.problem.sharing.n_real < counter.most and not counter.n_components:
             before, found = folds.problem.sharing, counter.found
             folds.ask_for(counter.sharing(n_more=1))
@@ -112,7 +111,7 @@ class Search:
                 counter.found = found
                 folds.ask_for(before, found.starts)
                 break
-            best = self._settled(trial, before.takes_part)
+            best = self._refitted(trial)
         return best
 
     def _least_squares(self, best: Candidate) -> Candidate:
@@ -142,12 +141,9 @@ class Search:
         self.losses[first] = best.validation.loss
         return best
 
-    def _settled(self, fitted: Candidate, searched: np.ndarray) -> Candidate:
-        """Refit for the present components; and search on, if there are many more."""
+    def _refitted(self, fitted: Candidate) -> Candidate:
+        """Refit a candidate for the present components, and shift the recorded losses to match."""
         settings = fitted.settings
-        if self.folds.problem.sharing.takes_part.sum() > MANY_MORE * searched.sum():
-            self.losses = {}  # those with other components do not compare
-            return self._cold_start(self.improve(self.train(settings, fitted)))
         best = self.folds.train(settings, fitted)(settings.shrinkage)
         shift = best.validation.loss - self.losses.get(settings, best.validation.loss)
         self.losses = {each: loss + shift for each, loss in self.losses.items()}
@@ -176,15 +172,16 @@ class Search:
         """Try the settings of an exact fit all at once, where that is cheap.
 
         A nearly singular mixing needs many units and no ridge, and neither gains without the other.
+        Heavy tails need a low smoothing too, or their rows look like gross disagreements.
         """
         options = self.options
+        is_solved = best.is_exact and not best.has_discordant_rows
         size = min(options.size, key=lambda each: abs(each - EXACT_SIZE))
-        if best.is_exact or not self.folds.problem.plan.affords_cold_start(size):
+        if is_solved or not self.folds.problem.plan.affords_cold_start(size):
             return best
         prior = "normal" if "normal" in options.prior else best.settings.prior
-        settings = Settings(
-            min(size, SIZES[-1]), prior, options.smoothing[-1], options.shrinkage[-1]
-        )
+        smoothing = FOR_HEAVY_TAILS if len(options.smoothing) > 1 else options.smoothing[0]
+        settings = Settings(min(size, SIZES[-1]), prior, smoothing, options.shrinkage[-1])
         fresh = self.race(settings, None, best, COLD_START_GAIN, COLD_START_STEPS)
         if fresh and fresh.validation.is_better_than(best.validation, CLEAR_EVIDENCE):
             return self.improve(fresh)
@@ -197,22 +194,6 @@ class Search:
             if len(values) > 1 and getattr(best.settings, name) in values:
                 best = walk(best, values, getattr(best.settings, name), partial(self._try, name))
         return best
-
-    def with_free_tails(self, best: Candidate) -> Candidate:
-        """Start afresh with curves that may stretch their tails, where that is cheap.
-
-        Rows on which the views disagree grossly may be no faults, but the ends of heavy tails.
-        """
-        is_cheap = self.folds.problem.plan.affords_cold_start(EXACT_SIZE)
-        if len(self.options.smoothing) == 1 or best.settings.smoothing == np.inf or not is_cheap:
-            return best
-        settings = best.settings.but(smoothing=FOR_HEAVY_TAILS)
-        freed = self.race(settings, None, best, COLD_START_GAIN, COLD_START_STEPS)
-        return (
-            self.improve(freed)
-            if freed and freed.validation.is_better_than(best.validation)
-            else best
-        )
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
         least = self.folds.least_gain

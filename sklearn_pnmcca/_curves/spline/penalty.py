@@ -9,7 +9,6 @@ REFERENCE_SIZE = 48
 # Without the charge on entropy, curves jump at one row and components collapse. But it also takes
 # a heavy tail for such a jump, so the lowest smoothings lighten it, and held-out rows choose.
 ENTROPY_WEIGHTS, AT_SMOOTHINGS = (2.5, 20.0), (1.0, 3.0)
-CORRECTIONS, TOUCHING = 2, 1e-4
 
 
 class Penalty:
@@ -41,22 +40,6 @@ class Penalty:
         slope *= (excess > 0) * self._root_weight
         deviation = log_heights - self.prior
         return LocalPenalty(self.roughness, deviation[:, 1:] - deviation[:, :-1], excess, slope)
-
-    def corrected(self, step: np.ndarray, start: np.ndarray, there: "LocalPenalty") -> np.ndarray:
-        """The step, pulled back to the excess that its linear model has promised.
-
-        The charge is a steep wall, which a step cannot see until a curve touches it. Without this
-        second-order correction, a descent takes twice as many trials.
-        """
-        if not self._root_weight:
-            return step
-        promised = there.excess + (there.slope * step).sum(axis=1, keepdims=True)
-        allowed = self._allowed + np.maximum(promised, 0) / self._root_weight + TOUCHING
-        for _ in range(CORRECTIONS):
-            negentropy, slope = self._negentropy(start + step)
-            squares = (slope * slope).sum(axis=1, keepdims=True) + TOUCHING
-            step = step - slope * (np.maximum(negentropy - allowed, 0) / squares)
-        return step
 
     def _negentropy(self, log_heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of each curve, up to a constant; and its gradient."""

@@ -80,7 +80,6 @@ class LevenbergMarquardt:
                     return
                 # Scaling keeps the direction; clipping entry by entry can stall the fit.
                 step /= -max(np.abs(step).max(), 1.0)
-                step = objective.penalty.corrected(step, start.log_heights, start.penalty)
                 if (trial := objective.at(start.log_heights + rate * step)).loss < start.loss:
                     self.iterate, self.damping = trial, max(self.damping / 5, MIN_DAMPING)
                     return

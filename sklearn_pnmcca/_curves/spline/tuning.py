@@ -57,8 +57,6 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
 
     search = Search(Folds(problem, rows, reweighting, splits), options, tick)
     best = search.run(guess, counter)
-    if best.has_discordant_rows:
-        best = search.with_free_tails(best)
     is_suspect = spec.may_discount and best.has_discordant_rows
     for _ in range(MAX_SEARCHES if summary.has_gaps or is_suspect else 0):
         search, reweighted, has_gained = _reweight(search, best, spec.may_discount)

@@ -21,7 +21,7 @@ from ..._io.rows import Rows
 from ..._math.cca import LinearCCA, whiten
 from ..._math.gaussian import FullGaussian, Gaussian
 from ..._math.linalg import leading_axes, sign_of_largest, unit_columns, view_slices
-from ..._math.sharing import shared_weights
+from ..._math.sharing import FINAL_TOLERANCE, shared_weights
 from ..._math.sparse import sparse_weights
 from ..._math.subspace import Subspace
 from ..._selection.held_out import HeldOut, Report, report
@@ -137,7 +137,9 @@ def _solve(
         columns = curves.weighted(passes.sample).T
         plan = passes.data.plan
         cca = LinearCCA.from_columns(columns, 1.0, widths, sharing.n_solved, plan, choice.ridge)
-    dense = cca.to_columns(shared_weights(cca, sharing, choice.ridge, sharing.start))
+    dense = cca.to_columns(
+        shared_weights(cca, sharing, choice.ridge, sharing.start, FINAL_TOLERANCE)
+    )
     if spec.n_nonzero is None:
         return dense
     columns = curves.weighted(passes.sample)
@@ -181,12 +183,9 @@ def _loadings(projection: Projection, sample: Rows) -> list[np.ndarray]:
 
 
 def _report(projection: Projection, held_out: HeldOut | None, rows: Rows) -> Report:
-    n_views = len(projection.spans)
-    final = np.array(np.hsplit(projection.embed_views(range(n_views), rows), n_views)).mT
-    columns = projection.curves.adjusted(rows)
-    return report(
-        held_out, final, projection.takes_part, rows.with_cells(columns), projection.widths
-    )
+    final = projection.embed_views(range(len(projection.spans)), rows)
+    undistorted = rows.with_cells(projection.curves.adjusted(rows))
+    return report(held_out, final, projection.takes_part, undistorted, projection.widths)
 
 
 def _calibrated(

@@ -1,8 +1,11 @@
 """Fitting a classifier's probabilities: from all views, and from each view alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..._data.marginals import HANDFUL
+from ..._math.ridge import Ridge
 from ..._utils.runtime import Tick, warn
 from ...exceptions import WeakFitWarning
 from ..regression.cross_validation import CrossValidated, held_out_rows
@@ -13,15 +16,17 @@ from .training import Training
 
 
 def fit_probabilities(
-    training: Training, folds: Folds, fitted: CrossValidated
+    training: Training, folds: Folds, fitted: CrossValidated, logistic: Sequence[Ridge] = ()
 ) -> tuple[Probabilities, np.ndarray]:
-    """Also return each row's held-out log probabilities; NaN if no fold judges it."""
-    (*by_fold, logistic), final = folds.logistic(fitted), folds.final
-    logits = [
-        ridge(fold.features[fold.split.test, : len(ridge.centre)])
-        for ridge, fold in zip(by_fold, folds.folds, strict=True)
-    ]
-    predicted = np.hstack([np.vstack(fitted.held_out), np.vstack(logits)])
+    """Calibrate the regression of the indicators, and any `logistic` regressions of the folds.
+
+    Also return each row's held-out log probabilities, which are NaN if no fold holds it out.
+    """
+    ridge, predicted, final = fitted.ridge, np.vstack(fitted.held_out), folds.final
+    if logistic:
+        pairs = zip(logistic, folds.folds, strict=False)
+        logits = [own(fold.features[fold.split.test, : len(own.centre)]) for own, fold in pairs]
+        ridge, predicted = ridge.beside(logistic[-1]), np.hstack([predicted, np.vstack(logits)])
     # A fold that never saw a row's class says nothing of how the final fit would do on that row.
     is_known = np.hstack(
         [a.targets[a.split.test] @ a.targets[a.split.train].any(axis=0) for a in folds.folds]
@@ -33,7 +38,7 @@ def fit_probabilities(
             WeakFitWarning,
         )
     rows, logs = held_out_rows(folds.folds), np.full(final.targets.shape, np.nan)
-    ridge, shares = fitted.ridge.beside(logistic), fitted.ridge.intercept.clip(min=0)
+    shares = fitted.ridge.intercept.clip(min=0)
     is_series = training.data.splitter.is_series
     probabilities, logs[rows] = Probabilities.fit(
         folds.design, ridge, folds.rows.take(rows), predicted, is_known, shares, is_series
@@ -51,7 +56,7 @@ def fit_view_classifiers(training: Training, folds: Folds, tick: Tick) -> ViewCl
     classifiers, logs = [], []
     for view in numbers:
         own = training.folds_of_view(view, folds)
-        fitted = own.least_squares(training.data.plan, False, None, tick)
+        fitted = own.least_squares(training.data.plan, False, tick=tick, shares_penalties=True)
         classifier, held_out = fit_probabilities(training, own, fitted)
         classifiers.append(classifier)
         logs.append(held_out)

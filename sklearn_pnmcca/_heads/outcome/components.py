@@ -23,7 +23,6 @@ class OutcomeComponents:
 
     columns: ColumnModel
     terms: list[Term]
-    adjusts: bool
     ridge: Ridge  # of the features
     of_outcome: Ridge  # of the undistorted outcome
 
@@ -37,7 +36,7 @@ class OutcomeComponents:
 
     @cached_property
     def design(self) -> Design:
-        return Design(self.columns, self.terms, self.adjusts)
+        return Design(self.columns, self.terms)
 
     def consensus(self, block: Rows) -> np.ndarray:
         """Return the embedding; NaN in a row that has no value."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._data.marginals import marginals_of
 from ..._data.training_set import TrainingSet
+from ..._io.rows import Rows
 from ..._math.linalg import observed_means, sign_of_largest, unit_columns
 from ..._utils.runtime import Tick, one_blas_thread, warn
 from ...exceptions import WeakFitWarning
@@ -39,13 +40,13 @@ class OutcomeFit(NamedTuple):
 def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
     training = Training(spec, data)
     folds = training.folds()
-    fitted = folds.least_squares(data.plan, not spec.has_classes, spec.factors, tick)
+    fitted = folds.least_squares(data.plan, not spec.has_classes, factors=spec.factors, tick=tick)
     predictor: Conditional | Probabilities | None = None
     by_view = None
     if spec.factors is None and isinstance(training.kind, Numbers):
         predictor = _conditional(training, training.kind, folds, fitted)
     elif spec.factors is None:
-        predictor = fit_probabilities(training, folds, fitted)[0]
+        predictor = fit_probabilities(training, folds, fitted, folds.logistic(fitted))[0]
         by_view = fit_view_classifiers(training, folds, tick)
 
     rows, reading, final = training.rows, folds.readings[-1], folds.final
@@ -89,37 +90,36 @@ def _components(training: Training, folds: Folds, fitted: CrossValidated) -> Out
     count = min(spec.n_components or MOST_COMPONENTS, n_targets - spec.has_classes, len(read))
     contrasts = principal_contrasts(ridge(features), targets, shares, count, spec.has_classes)
     if fitted.held_out:
-        n_clear = _count_clear(training, folds.folds, fitted, contrasts.slopes[0])
+        predicted, observed, rows = _held_out_deviations(training, folds.folds, fitted)
+        if contrasts.slopes[0].any() and not agree(predicted, observed, rows):
+            warn(
+                "Held-out rows show no clear skill at predicting y. The training rows will look "
+                "far better in plots and scores than new rows do, and a signature may be chance.",
+                WeakFitWarning,
+            )
         if not (spec.n_components or spec.has_classes):
-            contrasts = contrasts.then(np.eye(count, max(n_clear, 1)))
+            axes = contrasts.slopes[0].T[..., None]
+            is_clear = [agree(predicted @ axis, observed @ axis, rows) for axis in axes]
+            contrasts = contrasts.then(np.eye(count, max([*is_clear, False].index(False), 1)))
     return OutcomeComponents(
         design.model,
         design.terms,
-        design.adjusts,
         standardised(ridge.then(contrasts.slopes[0]), features, shares),
         standardised(contrasts, targets, shares),
     )
 
 
-def _count_clear(
-    training: Training, folds: Sequence[Fold], fitted: CrossValidated, axes: np.ndarray
-) -> int:
-    """Count the leading contrasts that held-out rows bear out, and warn if they show no skill."""
+def _held_out_deviations(
+    training: Training, folds: Sequence[Fold], fitted: CrossValidated
+) -> tuple[np.ndarray, np.ndarray, Rows]:
+    """Return the predicted and the observed undistorted targets, centred, and their rows."""
     rows, targets = training.rows, training.undistorted
     held_out, last = rows.take(held_out_rows(folds)), slice(-targets.shape[1], None)
     # Predictions are taken about each fold's own mean, which is low where its held-out one is high.
     means = [observed_means(targets[a.split.train], rows.shares[a.split.train]) for a in folds]
     predicted = np.vstack([a[:, last] - b for a, b in zip(fitted.held_out, means, strict=True)])
     observed = held_out_targets(folds)[:, last] - observed_means(targets, rows.shares)
-    observed = np.nan_to_num(observed)
-    if axes.any() and not agree(predicted, observed, held_out):
-        warn(
-            "Held-out rows show no clear skill at predicting y. The training rows will look far "
-            "better in plots and scores than new rows do, and a signature may be chance.",
-            WeakFitWarning,
-        )
-    agrees = [agree(predicted @ a[:, None], observed @ a[:, None], held_out) for a in axes.T]
-    return [*agrees, False].index(False)
+    return predicted, np.nan_to_num(observed), held_out
 
 
 def _oriented(

@@ -10,7 +10,6 @@ from ..._data.splits import Split
 from ..._io.rows import Rows
 from ..._math.ridge import Blocks, Ridge, RidgePath
 from ..._utils.plan import Plan
-from ..._utils.runtime import Tick
 from ..regression.cross_validation import CrossValidated, Fold, cross_validate
 from ..regression.design import Layout
 from ..regression.refinement import Objective, logistic_loss, loss_sums, refined, squared_loss
@@ -45,9 +44,7 @@ class Folds:
             for (split, judges), (read, design) in zip(judging, readings, strict=True)
         )
 
-    def least_squares(
-        self, plan: Plan, per_target: bool, factors: np.ndarray | None, tick: Tick
-    ) -> CrossValidated:
+    def least_squares(self, plan: Plan, per_target: bool, **options: Any) -> CrossValidated:
         """Regress the targets on all features. A long table's sums stand in for its sample."""
         final, refine = self.final, None
         is_narrow = plan.affords_sums(final.features.shape[1] + final.targets.shape[1])
@@ -56,7 +53,7 @@ class Folds:
                 fold.sums = sums
         elif self.long:
             refine = partial(self.long.refine, self.readings, squared_loss)
-        return cross_validate(self.folds, final, self.rows, per_target, refine, factors, tick)
+        return cross_validate(self.folds, final, self.rows, per_target, refine, **options)
 
     def logistic(self, fitted: CrossValidated) -> list[Ridge]:
         """Regress the classes on the linear features, which come first, under the logistic loss."""

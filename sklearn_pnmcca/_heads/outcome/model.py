@@ -37,13 +37,13 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
     @cached_property
     def design(self) -> Design:
         assert self.fitted is not None
-        return Design(self.projection.columns, self.fitted.terms, adjusts=True)
+        return Design(self.projection.columns, self.fitted.terms)
 
     @cached_property
     def view_designs(self) -> list[Design]:
         assert self.by_view is not None
         pairs = zip(self.by_view.columns, self.by_view.classifiers, strict=True)
-        return [Design(self.design.model.take(a), b.terms, adjusts=True) for a, b in pairs]
+        return [Design(self.design.model.take(a), b.terms) for a, b in pairs]
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -94,7 +94,7 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
         if rows.basis is None:
             return [components.consensus(rows), of_outcome]
         of_columns = components.readjusted(rows).consensus(
-            rows if components.adjusts else rows._replace(basis=None)
+            rows if components.design.adjusts else rows._replace(basis=None)
         )
         return list(map(Adjustment(rows).residuals, (of_columns, of_outcome)))
 

@@ -22,6 +22,7 @@ from ..._utils.persistence import saved
 from ..regression.design import Design, Term
 
 SLOPE_PRECISION, OFFSET_PRECISION = 0.1, 1.0  # of the priors on the calibration
+CALIBRATION_TOL = 1e-6
 PRIOR_ROWS = 2  # per class, that are taken to be predicted no better than by chance
 
 
@@ -42,7 +43,7 @@ class Probabilities:
         shares: np.ndarray,
         is_series: bool,
     ) -> tuple[Self, np.ndarray]:
-        """Calibrate a `ridge` that gives the classes' indicators, and then their logits.
+        """Calibrate a `ridge` that gives the classes' indicators, and then any logits.
 
         `predicted` is what its folds give for the held-out rows, of which those with `counts` of 1
         are judged. `shares` are the classes'. Those rows' log probabilities are returned too.
@@ -53,6 +54,8 @@ class Probabilities:
         matrix, shift = _as_log_ratios(
             predicted[:, : len(shares)], indicators, weights * counts, shares
         )
+        count = predicted.shape[1]
+        matrix, shift = matrix[:count, :count], shift[:count]
         ridge, scores = ridge.then(matrix, shift), predicted @ matrix + shift
 
         has_gaps = np.isnan(held_out.cells).any(axis=1)
@@ -136,26 +139,27 @@ def _calibration(
     priors: np.ndarray,
     largest_offset: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slopes and offsets that best turn the two sets of scores into logits.
+    """Return the slopes and offsets that best turn one or two sets of scores into logits.
 
-    A group holds some rows' scores, (n_draws, n_rows, 2 * n_classes), indicators and weights.
+    A group holds some rows' scores, (n_draws, n_rows, n_sets * n_classes), indicators and weights.
     """
     n_classes = len(priors)
-    parts = [(np.array(np.split(a, 2, axis=2)), b, c) for a, b, c in groups if len(c)]
-    precisions = np.repeat([SLOPE_PRECISION, OFFSET_PRECISION], [2, n_classes])
-    start = np.repeat([1 / 2, 0], [2, n_classes])
-    bounds = [(0, np.inf)] * 2 + [(-largest_offset, largest_offset)] * n_classes
+    n_sets = groups[0][0].shape[2] // n_classes
+    parts = [(np.array(np.split(a, n_sets, axis=2)), b, c) for a, b, c in groups if len(c)]
+    precisions = np.repeat([SLOPE_PRECISION, OFFSET_PRECISION], [n_sets, n_classes])
+    start = np.repeat([1 / n_sets, 0], [n_sets, n_classes])
+    bounds = [(0, np.inf)] * n_sets + [(-largest_offset, largest_offset)] * n_classes
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = precisions @ (x - start) ** 2 / 2, precisions * (x - start)
         for scores, indicators, weights in parts:
-            logs = log_softmax(np.tensordot(x[:2], scores, 1) + x[2:] + priors, axis=2)
+            logs = log_softmax(np.tensordot(x[:n_sets], scores, 1) + x[n_sets:] + priors, axis=2)
             by_draw = np.einsum("drk,rk->dr", logs, indicators)
-            by_row = logsumexp(by_draw, axis=0)
+            by_row = np.logaddexp.reduce(by_draw)
             pull = (np.exp(logs) - indicators) * (weights * np.exp(by_draw - by_row))[..., None]
             value -= weights @ by_row
-            gradient += np.r_[np.tensordot(scores, pull, 3), pull.sum(axis=(0, 1))]
+            gradient += np.r_[np.tensordot(scores, pull, pull.ndim), pull.sum(axis=(0, 1))]
         return value, gradient
 
-    found = minimize(loss, start, jac=True, bounds=bounds).x
-    return np.kron(found[:2, None], np.eye(n_classes)), found[2:] + priors
+    found = minimize(loss, start, jac=True, bounds=bounds, tol=CALIBRATION_TOL).x
+    return np.kron(found[:n_sets, None], np.eye(n_classes)), found[n_sets:] + priors

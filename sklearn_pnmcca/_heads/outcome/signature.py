@@ -12,11 +12,11 @@ from ..._io.rows import Rows
 from ..._math.linalg import centred, standard_scores, unit_columns
 from ..._math.ridge import LeastSquares, RidgePath
 from ..._selection.comparison import Validation
-from ..regression.cross_validation import FACTORS
 from ..regression.design import Layout, shapes_of
 
 RIDGE = 0.3  # so that a column still counts beside one that resembles it
 SHAPE_SCALE = 0.5  # a U-shape is less likely than a trend, so it must show more clearly
+FACTORS = np.logspace(-1, 2, 4)  # on the penalty of a list of columns, of which the best is taken
 SIZES = np.unique(np.geomspace(1, 200, 20).round().astype(int))  # for "auto"
 
 

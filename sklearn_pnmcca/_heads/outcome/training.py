@@ -139,7 +139,7 @@ class Training:
     def _reading(self, model: ColumnModel, read: np.ndarray, n_views: int = 1) -> Reading:
         """`n_views` is the number of such readings, which share out the landmarks."""
         layout, rows = self.layout.take(read), self.rows.with_cells(self.rows.cells[:, read])
-        design = Design.linear(model, layout, ["raw", "undistorted"], adjusts=True)
+        design = Design.linear(model, layout, ["raw", "undistorted"])
         if self.spec.interactions:
             n_shapes = self.spec.n_shapes or shapes_per_column(len(read) * n_views)
             n_landmarks = self.data.plan.n_landmarks(n_views)

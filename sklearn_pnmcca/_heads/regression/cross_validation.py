@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from ..._selection.comparison import Validation, clearly_best
 from ..._utils.runtime import Tick, in_threads
 
 N_PROBED = 8  # of the targets, from which a design effect is estimated
-# On all penalties, for what the marginal likelihood misses, such as a selection of columns.
-FACTORS = np.array([1, 0.03, 0.1, 0.3, 3, 10, 30, 100, 1e3, 1e5])
+# A factor on all penalties makes up for what the marginal likelihood misses, such as a selection.
+FACTOR_STEP, MOST_FACTOR_STEPS = 4.0, 5
 
 
 @dataclass(eq=False)
@@ -33,8 +34,19 @@ class Fold:
     def problem(self, rows: np.ndarray, weights: np.ndarray) -> LeastSquares:
         return LeastSquares.of(self.features[rows], self.targets[rows], weights[rows])
 
-    def fit(self, weights: np.ndarray, design_effect: float) -> RidgePath:
-        problem = self.sums or self.problem(self.split.train, weights)
+    def fit(
+        self, rows: Rows, design_effect: float, variances: np.ndarray | None = None
+    ) -> RidgePath:
+        """Fit the training rows, and estimate the prior variances unless they are given."""
+        train = self.split.train
+        problem = self.sums or self.problem(train, rows.relative_weights)
+        if variances is not None:
+            return RidgePath(problem, variances)
+        # If copies counted for anything, a fit that passes through them would seem free of noise.
+        n_distinct = len(
+            np.unique(rows.first_copies[train] + 1j * self.targets[train, 0], equal_nan=False)
+        )
+        design_effect = max(design_effect, len(train) / n_distinct)
         return RidgePath.fit(replace(problem, design_effect=design_effect), self.blocks)
 
     def design_effect(self, rows: Rows) -> float:
@@ -46,14 +58,16 @@ class Fold:
         train, weights = self.split.train, rows.relative_weights[self.split.train]
         if len(np.unique(units := rows.unit_numbers[train])) == len(train):
             return 1.0
-        features, scale = centred(self.features[train], weights), self.blocks.scale
+        features, scale = self.features[train], self.blocks.scale
+        features -= weights @ features / weights.sum()
         features *= np.where(np.isnan(scale), 1 / (features.std(axis=0) + 1e-12), scale)
         targets = centred(self.targets[train, :: -(-self.targets.shape[1] // N_PROBED)], weights)
-        by_unit, together, apart = csr_array((weights, (units, np.arange(len(train))))), 0.0, 1e-300
-        for target in targets.T:
-            products = centred(features * target[:, None] / (target.std() + 1e-12), weights)
-            together += np.sum((by_unit @ products) ** 2)
-            apart += weights**2 @ np.sum(products**2, axis=1)
+        shares, together, apart = np.bincount(units, weights) / weights.sum(), 0.0, 1e-300
+        for pulls in (targets / (targets.std(axis=0) + 1e-12)).T * weights:
+            by_unit = csr_array((pulls, (units, np.arange(len(train))))) @ features
+            total = by_unit.sum(axis=0)
+            together += np.sum((by_unit - np.outer(shares, total)) ** 2)
+            apart += pulls**2 @ np.vecdot(features, features)
         return max(together / apart, 1)
 
 
@@ -76,18 +90,24 @@ def cross_validate(
     refine: Refine | None = None,
     factors: np.ndarray | None = None,
     tick: Tick = lambda: None,
+    shares_penalties: bool = False,
 ) -> CrossValidated:
-    """Fit every fold from its own training rows, and choose the factor on the penalties."""
-    weights, design_effect = rows.relative_weights, final.design_effect(rows)
+    """Fit every fold from its own training rows, and choose the factor on the penalties.
+
+    With `shares_penalties`, the folds that have the final fit's features take its penalties too.
+    That is several times faster, but flatters the held-out predictions of a short table.
+    """
+    design_effect = final.design_effect(rows)
+    last = final.fit(rows, design_effect)
 
     def fit(fold: Fold) -> RidgePath:
         tick()
-        return fold.fit(weights, design_effect)
+        is_shared = shares_penalties and fold.features is final.features
+        return fold.fit(rows, design_effect, last.variances if is_shared else None)
 
-    paths = list(in_threads(fit, [*folds, final], final.features.size))
+    paths = [*in_threads(fit, folds, final.features.size), last]
     if factors is None:
-        best = clearly_best(_validations(folds, paths, rows, per_target), 0)
-        factors = np.resize(FACTORS[best], final.targets.shape[1])
+        factors = np.resize(_best_factors(folds, paths, rows, per_target), final.targets.shape[1])
     ridges = refine(paths, factors) if refine else [path.ridge(factors) for path in paths]
     held_out = [ridge(a.features[a.split.test]) for a, ridge in zip(folds, ridges, strict=False)]
     return CrossValidated(ridges[-1], held_out, paths, factors)
@@ -102,16 +122,23 @@ def held_out_targets(folds: Sequence[Fold]) -> np.ndarray:
     return np.vstack([np.where(a.judges, a.targets[a.split.test], np.nan) for a in folds])
 
 
-def _validations(
+def _best_factors(
     folds: Sequence[Fold], paths: Sequence[RidgePath], rows: Rows, per_target: bool
-) -> list[Validation]:
+) -> np.ndarray:
+    """Lower the penalties, and then raise them, for as long as some target gains."""
     pairs = [(a.project(b.features[b.split.test]), a) for a, b in zip(paths, folds, strict=False)]
-    held_out, targets, validations = rows.take(held_out_rows(folds)), held_out_targets(folds), []
+    held_out, targets = rows.take(held_out_rows(folds)), held_out_targets(folds)
     weights, units = held_out.relative_weights, held_out.unit_numbers
-    for factor in FACTORS:
+
+    def validation(factor: float) -> Validation:
         predicted = np.vstack([a @ path.solve(factor) + path.problem.mean for a, path in pairs])
         losses = (predicted - targets) ** 2
-        validations.append(
-            Validation.of(losses if per_target else losses.sum(1)[:, None], weights, units)
-        )
-    return validations
+        return Validation.of(losses if per_target else losses.sum(1)[:, None], weights, units)
+
+    tried = {1.0: validation(1.0)}
+    for step in 1 / FACTOR_STEP, FACTOR_STEP:
+        for before, factor in pairwise(step ** np.arange(MOST_FACTOR_STEPS + 1)):
+            tried[factor] = validation(factor)
+            if not tried[factor].is_better_than(tried[before], 0).any():
+                break
+    return np.array(list(tried))[clearly_best(tried.values(), 0)]

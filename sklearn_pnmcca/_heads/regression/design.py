@@ -99,17 +99,19 @@ class Design:
 
     model: ColumnModel
     terms: list[Term]
-    adjusts: bool  # whether the covariates are taken out of the columns, and predict nothing
+
+    @property
+    def adjusts(self) -> bool:
+        """Say whether covariates are taken out of the columns, as they are if no term reads them."""
+        return all(term.family != "covariates" for term in self.terms)
 
     @classmethod
-    def linear(
-        cls, model: ColumnModel, layout: Layout, scales: Sequence[str], adjusts: bool
-    ) -> "Design":
+    def linear(cls, model: ColumnModel, layout: Layout, scales: Sequence[str]) -> "Design":
         """Read each column on the given scales, and its gaps. An indicator needs only one scale."""
         low, high = model.curves.ends
         varies, is_number = (low < high) & layout.is_read, layout.categories < 0
         terms = [Term(a, np.flatnonzero(varies & (is_number | (a == "raw")))) for a in scales]
-        return cls(model, [*terms, Term("gaps", np.flatnonzero(layout.has_gaps))], adjusts)
+        return cls(model, [*terms, Term("gaps", np.flatnonzero(layout.has_gaps))])
 
     def nonlinear_terms(
         self, layout: Layout, rows: Rows, n_shapes: int, n_landmarks: int
