@@ -6,7 +6,7 @@ from ._io.stacking import stack_views
 from ._pnmcca.estimator import PostNonlinearCCA
 from ._supervised.estimator import PostNonlinearClassifier, PostNonlinearRegressor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "GradKCCA",

@@ -89,7 +89,7 @@ def shuffle_test(embeddings, seed=0, n_permutations=19):
     sizes, rng = np.ones(len(embeddings[0]), dtype=int), np.random.default_rng(seed)
     found = HeldOutAgreement(embeddings, 1.0 * sizes, sizes)
     null, correlations = found.shuffled(n_permutations, rng, lambda: 0)
-    return pooled_pvalues(found.statistics[None], found.is_bend[None], null)[0], correlations
+    return pooled_pvalues(found.statistics[None], found.is_redundant[None], null)[0], correlations
 
 
 def test_a_trace_of_an_earlier_component_is_not_agreement():

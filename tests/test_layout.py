@@ -3,7 +3,6 @@
 import ast
 import subprocess
 import sys
-from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,24 +11,107 @@ import pytest
 import sklearn_pnmcca
 
 ROOT = Path(sklearn_pnmcca.__file__).parent
-LAYERS = [
-    ["exceptions"],
-    ["_utils"],
-    ["_math"],
-    ["_io"],
-    ["_data"],
-    ["_selection"],
-    ["metrics", "datasets", "_model", "_curves"],
-    ["_heads"],
-    ["_migrations"],
-    ["_inputs"],
-    ["_base"],
-    ["_pnmcca", "_gradkcca"],
-    ["_supervised"],
-    ["inspection"],
-    ["plotting"],
-]
-LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+# Per package, its parts from the bottom up. Those in one string do not import each other.
+LAYERS = {
+    "": [
+        "exceptions",
+        "_utils",
+        "_math",
+        "_io",
+        "_data",
+        "_selection",
+        "metrics datasets _curves",
+        "_heads",
+        "_migrations",
+        "_base",
+        "_pnmcca _gradkcca",
+        "_supervised",
+        "inspection",
+        "plotting",
+    ],
+    "_math": [
+        "linalg _cholesky descent",
+        "cca gaussian interpolation kernel ridge",
+        "sharing sparse",
+        "subspace",
+    ],
+    "_io": [
+        "containers rows",
+        "table views",
+        "lazy",
+        "alignment categories",
+        "numeric schema",
+        "reading stacking",
+        "frames",
+    ],
+    "_data": [
+        "marginals pairs series splits",
+        "batches clusters constants outliers",
+        "covariates detector summary",
+        "checks",
+        "cleaning",
+        "reader",
+        "training_set",
+    ],
+    "_selection": ["comparison matching rank", "criterion held_out sharing", "diagnostics"],
+    "_curves": [
+        "callbacks curves",
+        "reweighting spec",
+        "network",
+        "training",
+        "spline",
+        "relu",
+        "fit",
+    ],
+    "_curves/spline": [
+        "_cells _compiled penalty",
+        "basis loss",
+        "curves design knots moments solver",
+        "dense matrix_free prior training",
+        "problem",
+        "cross_validation",
+        "counting",
+        "model_selection",
+        "tuning",
+        "fit",
+    ],
+    "_curves/relu": ["curves training", "layers modules", "fit"],
+    "_heads": ["model regression", "components columns outcome"],
+    "_heads/components": ["projection", "interactions", "fit"],
+    "_heads/regression": [
+        "cross_validation recalibration refinement scales",
+        "column_model numbers residuals",
+        "design",
+        "conditional",
+    ],
+    "_heads/outcome": [
+        "components probabilities signature targets",
+        "absent_views covariates long_tables",
+        "folds model",
+        "contributions training",
+        "classes",
+        "fit",
+    ],
+    "_base": ["estimator", "cca refits"],
+    "_pnmcca": ["model", "fit module", "estimator"],
+    "_gradkcca": [
+        "kernels",
+        "domains",
+        "ascent objective",
+        "exchange preimage settings starts",
+        "projection solver",
+        "cross_validation",
+        "model_selection",
+        "estimator",
+    ],
+    "_supervised": ["base", "estimator"],
+    "inspection": ["_access _permutation", "_resampling _tables", "_bootstrap _significance"],
+    "plotting": [
+        "_common",
+        "_classes _distortion _loadings _residuals _significance _variance",
+        "_embedding _scores _signature",
+    ],
+}
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))
 MODULES.remove(Path("__init__.py"))
 
@@ -39,16 +121,26 @@ def nodes(module, kind):
     return [node for node in ast.walk(tree) if isinstance(node, kind)]
 
 
-def test_imports_point_down_the_layers():
+def imports_of(module):
+    """The paths, from the package's root, of the modules that it imports, also inside functions."""
+    package = ".".join(["root", *module.parts[:-1]])
+    for node in nodes(module, ast.ImportFrom):
+        if node.level:
+            for name in [node.module] if node.module else [each.name for each in node.names]:
+                yield resolve_name("." * node.level + name, package).split(".")[1:]
+
+
+def test_imports_point_down_the_layers_in_every_package():
+    """Two paths are compared where they part. A package that is not listed has no inner imports."""
     upward = []
-    for module in MODULES:
-        package, own = ".".join(["root", *module.parts[:-1]]), Path(module.parts[0]).stem
-        for node in nodes(module, ast.ImportFrom):
-            if node.level:
-                name = "." * node.level + (node.module or node.names[0].name)
-                other = resolve_name(name, package).split(".")[1]
-                if other != own and LEVELS[other] >= LEVELS[own]:
-                    upward.append(f"{module} imports {other}")
+    for module in (each for each in MODULES if each.stem != "__init__"):
+        own = module.with_suffix("").parts
+        for other in imports_of(module):
+            depth = next(i for i, name in enumerate(own) if name != other[i])
+            layers = LAYERS["/".join(own[:depth])]
+            levels = {name: level for level, row in enumerate(layers) for name in row.split()}
+            if levels[other[depth]] >= levels[own[depth]]:
+                upward.append(f"{module} imports {'/'.join(other)}")
     assert not upward
 
 
@@ -73,15 +165,3 @@ def test_gradkcca_fits_without_loading_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def test_no_modules_import_each_other():
-    """Not even inside a function."""
-    imports = {}
-    for module in MODULES:
-        package = ".".join(["root", *module.parts[:-1]])
-        imports[f"{package}.{module.stem}"] = {
-            resolve_name("." * node.level + (node.module or node.names[0].name), package)
-            for node in nodes(module, ast.ImportFrom)
-        }
-    assert set(TopologicalSorter(imports).static_order()) > set(imports)  # a circle raises

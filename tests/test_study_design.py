@@ -226,7 +226,7 @@ def test_shuffles_lose_the_freedom_that_the_adjustment_took():
     for a, b in zip(views[0].T, views[1].T, strict=True):
         found = HeldOutAgreement([a[:, None], b[:, None]], ones, ones.astype(int), pairs)
         null = found.shuffled(19, rng, list)[0]
-        pvalues.append(pooled_pvalues(found.statistics[None], found.is_bend[None], null)[0])
+        pvalues.append(pooled_pvalues(found.statistics[None], found.is_redundant[None], null)[0])
     assert np.mean(np.array(pvalues)[:, 0] <= 0.2) == pytest.approx(0.2, abs=0.06)
 
 

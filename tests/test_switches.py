@@ -43,7 +43,7 @@ def assert_agree(first, second, tolerance):
         (2000, 4, {}, {"SAMPLE_SCALE": 2800}, 0.08),
         (2000, 4, {"SAMPLE_SCALE": 2800}, {"STREAMED_COLUMNS": 0}, 0.03),
         (2000, 4, {"SAMPLE_SCALE": 2800}, {"STREAMED_COLUMNS": 7}, 0.03),
-        (400, 4, {}, {"MANY_UNITS": 0, "COST_PER_CELL": 0}, 0.02),
+        (400, 4, {}, {"MANY_FUNCTIONS": 0, "COST_PER_CELL": 0}, 0.02),
         (400, 4, {}, {"COLD_START_SIZE": 0}, 0.02),
         (300, 90, {}, {"MANY_COLUMNS": 50}, 0.05),
         (1000, 30, {"SAMPLE_SCALE": 4000}, {"MANY_COLUMNS": 50}, 0.05),

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.clusters import with_clusters
 from .._data.training_set import TrainingSet
-from .._data.units import with_units
 from .._io.rows import Rows
 from .callbacks import needs_validation_rows
 from .curves import Curves
@@ -45,13 +45,13 @@ def _hold_out_for_callbacks(spec: FitSpec, data: TrainingSet) -> tuple[TrainingS
     if not needs_validation_rows(spec.callbacks):
         return data, None
     table, summary = data.table, data.summary
-    rows = summary.rows if summary.is_whole else with_units(table.load(), summary.block_size)[0]
-    held = rows.unit_numbers % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
+    rows = summary.rows if summary.is_whole else with_clusters(table.load(), summary.block_size)[0]
+    held = rows.cluster_numbers % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
     try:
         if held.sum() < 2:
-            n_units = rows.unit_numbers.max() + 1
-            raise ValueError(f"{n_units} rows, groups or blocks are too few to validate on.")
-        rest = replace(table, units=rows.units).take(np.flatnonzero(~held))
+            n_clusters = rows.cluster_numbers.max() + 1
+            raise ValueError(f"{n_clusters} rows, groups or blocks are too few to validate on.")
+        rest = replace(table, clusters=rows.clusters).take(np.flatnonzero(~held))
         return data.part(rest, spec.n_components or 1), rows.take(held)
     except ValueError as error:
         raise ValueError(

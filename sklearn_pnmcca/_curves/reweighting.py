@@ -76,14 +76,14 @@ class Completion:
     def drawn(self, rows: Rows) -> Rows:
         """The rows with their gaps drawn. A row keeps its noise, in any block and any order."""
         noise = self.noise[self.positions[:-1].searchsorted(rows.positions)]
-        return self._bent_back(rows, self.whole.draw(self.centred(rows), noise))
+        return self._in_original_units(rows, self.whole.draw(self.centred(rows), noise))
 
     def expected(self, rows: Rows) -> Rows:
         """The rows with each gap at its mean given its own view. An absent view stays NaN."""
         centred = self.centred(rows)
         for model, span in zip(self.by_view, self.spans, strict=True):
             centred[:, span] = model.fill(centred[:, span])
-        filled = self._bent_back(rows, centred)
+        filled = self._in_original_units(rows, centred)
         for span in self.spans:
             filled.cells[np.isnan(rows.cells[:, span]).all(axis=1), span] = np.nan
         return filled
@@ -94,7 +94,7 @@ class Completion:
         parts = [model.project(centred[:, span], components[span]) for model, span in views]
         return np.swapaxes(parts, 0, 1)
 
-    def _bent_back(self, rows: Rows, centred: np.ndarray) -> Rows:
+    def _in_original_units(self, rows: Rows, centred: np.ndarray) -> Rows:
         gappy, filled = np.isnan(rows.cells).any(axis=1), rows.cells.copy()
         undistorted = centred[gappy] + self.mean + self.curves.effect(rows.take(gappy))
         gaps = np.isnan(filled[gappy])
@@ -106,7 +106,7 @@ class Completion:
 class PreparedRows(NamedTuple):
     training: Rows  # complete, as the solver takes them
     seen: Rows  # to judge on: no view is filled from another, and an absent one is NaN
-    discordant: Sequence[int] = ()  # the rows that count for less because their views disagree
+    discounted: Sequence[int] = ()  # the rows that count for less because their views disagree
 
 
 @dataclass(frozen=True)
@@ -149,27 +149,27 @@ class Reweighting:
         if self.curves is None:
             return PreparedRows(rows, rows)
         training, seen = self.completion.of_own_rows if self.completion else (rows, rows)
-        weights, row_weights, discordant = self._weights(rows, self.disagreement)
+        weights, row_weights, discounted = self._weights(rows, self.disagreement)
         return PreparedRows(
-            training.with_weights(weights), seen.with_weights(row_weights), discordant
+            training.with_weights(weights), seen.with_weights(row_weights), discounted
         )
 
     def sample(self, ends: np.ndarray, summary: DataSummary) -> tuple[Rows, list[int]]:
         """`_for_training` of the sample, from what is known of it already."""
         if self.curves is None:
             return summary.rows, []
-        training, _, discordant = self.prepare(summary.paired)
+        training, _, discounted = self.prepare(summary.paired)
         training = training.take(np.argsort(training.positions))
-        return training.with_cells(training.cells.clip(*ends)), sorted(discordant)
+        return training.with_cells(training.cells.clip(*ends)), sorted(discounted)
 
     def _for_training(self, ends: np.ndarray, block: Rows) -> tuple[Rows, list[int]]:
         """The paired rows of any block, within the curves' ends, and the discordant ones."""
         if self.curves is None:
             return block, []
         paired = block.take(views_present(block.cells, self.widths).sum(axis=1) > 1)
-        weights, _, discordant = self._weights(paired)
+        weights, _, discounted = self._weights(paired)
         cells = (self.completion.drawn(paired) if self.completion else paired).cells.clip(*ends)
-        return paired._replace(cells=cells, weights=weights), discordant
+        return paired._replace(cells=cells, weights=weights), discounted
 
     def sum_over(
         self, table: Table, ends: np.ndarray, function: Callable[[Rows], Any]
@@ -177,8 +177,8 @@ class Reweighting:
         """The total of a tuple of sums over the training rows, and the discordant ones."""
 
         def summarise(block: Rows) -> tuple[Any, list[int]]:
-            rows, discordant = self._for_training(ends, block)
-            return function(rows), discordant
+            rows, discounted = self._for_training(ends, block)
+            return function(rows), discounted
 
         return table.reduce(summarise, lambda a, b: (add_fields(a[0], b[0]), a[1] + b[1]))
 
@@ -190,15 +190,17 @@ class Reweighting:
         if self.typical is None:
             return given, given, []
         squares, gap_variance, with_absent_views = known or self._disagreement(rows)
-        concord = np.ones(len(given))
+        robust_weights = np.ones(len(given))
         if self.is_robust:
             limits = _limits(self.typical + gap_variance)
-            concord = (squares / limits).max(axis=1).clip(min=1) ** (-EXPONENT / 2)
-        weights = given * concord * _inverse_variance_weights(with_absent_views, self.typical)
+            robust_weights = (squares / limits).max(axis=1).clip(min=1) ** (-EXPONENT / 2)
+        weights = (
+            given * robust_weights * _inverse_variance_weights(with_absent_views, self.typical)
+        )
         return (
             weights,
             given * _inverse_variance_weights(gap_variance, self.typical),
-            rows.positions[concord < 1].tolist(),
+            rows.positions[robust_weights < 1].tolist(),
         )
 
     def _disagreement(self, rows: Rows) -> tuple[np.ndarray, ...]:
@@ -223,7 +225,7 @@ class Reweighting:
         )
 
 
-def has_discordant_rows(embeddings: np.ndarray, takes_part: np.ndarray) -> bool:
+def has_outlying_rows(embeddings: np.ndarray, takes_part: np.ndarray) -> bool:
     """A first look, at complete embeddings of shape (n_views, n_components, n_rows)."""
     squares = _variance_between(embeddings, takes_part[..., None]).T
     return bool((squares > _limits(np.median(squares, axis=0))).any())

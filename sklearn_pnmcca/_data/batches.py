@@ -13,7 +13,7 @@ from scipy.special import ndtri, stdtrit
 from .._io.rows import Rows
 from .._math.linalg import observed_means, runs_of
 from .._utils.persistence import saved
-from .marginals import HANDFUL
+from .marginals import MIN_COUNT
 from .splits import N_SPANS
 
 FEWEST_ROWS, MOST_ROWS = 3, 500  # of a batch: the fewest that are checked, and the most read
@@ -40,25 +40,27 @@ class BatchCheck:
         """`residuals` are those of the training rows, from a model that has not seen some."""
         centre = observed_means(residuals)
         squares = (observed_means((each - centre) ** 2) for each in (residuals, residuals[is_held]))
-        scale, units = np.sqrt(np.maximum(*squares)) + 1e-6, rows.unit_numbers
-        spacing = (np.ptp(rows.positions) + 1) / len(units)  # above 1 in a long table's sample
-        ways = [(units, spacing * np.bincount(units).max())]
+        scale, clusters = np.sqrt(np.maximum(*squares)) + 1e-6, rows.cluster_numbers
+        spacing = (np.ptp(rows.positions) + 1) / len(clusters)  # above 1 in a long table's sample
+        ways = [(clusters, spacing * np.bincount(clusters).max())]
         if block_size > 1:
-            ways.append((units * N_SPANS // (units.max() + 1), spacing * len(units) / N_SPANS))
+            ways.append(
+                (clusters * N_SPANS // (clusters.max() + 1), spacing * len(clusters) / N_SPANS)
+            )
         for values in () if rows.covariates is None else rows.covariates.T:
             levels = np.unique(values, return_inverse=True)[1]
             is_level = (values % 1 == 0).all() and 2 * levels.max() < len(values)
-            ways.append((levels if is_level else levels * HANDFUL // (levels.max() + 1), np.inf))
+            ways.append((levels if is_level else levels * MIN_COUNT // (levels.max() + 1), np.inf))
         between = [_variance_between((residuals - centre) / scale, groups) for groups, _ in ways]
-        is_grouped = block_size > 1 or units.max() + 1 < len(units)
-        order = np.lexsort([rows.positions, units]) if is_grouped else np.argsort(rows.positions)
+        is_grouped = block_size > 1 or clusters.max() + 1 < len(clusters)
+        order = np.lexsort([rows.positions, clusters]) if is_grouped else np.argsort(rows.positions)
         return cls(
             centre,
             scale,
             np.array(between),
             np.array([size for _, size in ways]),
-            len(units),
-            len(np.unique(units[is_held])) if block_size == 1 else int(is_held.sum()),
+            len(clusters),
+            len(np.unique(clusters[is_held])) if block_size == 1 else int(is_held.sum()),
             _longest_runs(_closed_up(rows.cells[order])) * (spacing if is_grouped else 1),
             _longest_runs(np.sort(rows.cells, axis=0)) / (~np.isnan(rows.cells)).sum(0).clip(min=1),
         )

@@ -9,11 +9,12 @@ from .._io.table import Table
 from .._utils.persistence import saved
 from .batches import FEWEST_ROWS, MOST_ROWS
 from .checks import COLUMNS_NAMED, warn_of_far_cells, warn_of_outliers, warn_of_unusual_columns
+from .clusters import row_hashes
 from .constants import Constants
 from .covariates import Terms, warn_of_extrapolation, with_basis
-from .outliers import Screen, is_outlier, mask_outliers
+from .detector import OutlierDetector
+from .outliers import is_outlier, mask_outliers
 from .summary import Cells
-from .units import row_hashes
 
 Findings = tuple[Cells, Cells]  # the cells that become gaps, and the far ones that are followed
 
@@ -21,21 +22,21 @@ Findings = tuple[Cells, Cells]  # the cells that become gaps, and the far ones t
 @saved("Cleaning")
 class Cleaning:
     bounds: np.ndarray  # (2, n_columns), with the outliers beyond them
-    screen: Screen | None
+    detector: OutlierDetector | None
     terms: Terms
     constants: Constants = field(default_factory=Constants)
 
     @property
-    def unscreened(self) -> "Cleaning":
-        return replace(self, screen=None)
+    def without_detector(self) -> "Cleaning":
+        return replace(self, detector=None)
 
     @property
-    def screens(self) -> bool:
-        return self.screen is not None and bool(self.screen.models)
+    def has_detector(self) -> bool:
+        return self.detector is not None and bool(self.detector.models)
 
     def take(self, is_kept: np.ndarray) -> "Cleaning":
-        screen = self.screen and self.screen.take(is_kept)
-        return Cleaning(self.bounds[:, is_kept], screen, self.terms, self.constants.take(is_kept))
+        detector = self.detector and self.detector.take(is_kept)
+        return Cleaning(self.bounds[:, is_kept], detector, self.terms, self.constants.take(is_kept))
 
     def of_cells(self, block: Rows) -> Rows:
         return self.constants.applied(mask_outliers(self.bounds, block))
@@ -47,26 +48,26 @@ class Cleaning:
         """The table, whose readers get clean blocks. One in memory warns once, and at once."""
         # The cells of a lazy table are not read until they are needed.
         clean = _Clean(self, replace(table, sources=[]), table.is_lazy)
-        if not table.is_lazy and (self.screens or np.isfinite(self.bounds).any()):
+        if not table.is_lazy and (self.has_detector or np.isfinite(self.bounds).any()):
             findings = table.reduce(lambda block: self.set_aside(block)[1], _merge)
             self.warn(findings, table)
             warn_of_unusual_columns(self.unusual_columns_of(table), table)
-            clean.cleaning = self if findings[0].n_cells else self.unscreened
+            clean.cleaning = self if findings[0].n_cells else self.without_detector
         return table.cleaned(clean)
 
     def set_aside(self, block: Rows) -> tuple[Rows, Findings]:
         clean, followed = self.of_cells(block), Cells({})
-        if self.screen is not None and self.screens:
-            is_contradicted, is_followed = self.screen.judge(clean.cells)
+        if self.detector is not None and self.has_detector:
+            is_contradicted, is_followed = self.detector.check_cells(clean.cells)
             followed = Cells.of(is_followed, block)
             if is_contradicted.any():
                 clean = clean.with_cells(np.where(is_contradicted, np.nan, clean.cells))
         if clean is block:
             return block, (Cells({}), followed)
         is_named = np.isnan(clean.cells) & ~np.isnan(block.cells)
-        if self.screen is not None:
+        if self.detector is not None:
             # A pile next to the range is part of ordinary rows, and `fit` has named it already.
-            is_named &= ~is_outlier(block.cells, self.bounds) | self.screen.is_far(block.cells)
+            is_named &= ~is_outlier(block.cells, self.bounds) | self.detector.is_far(block.cells)
         return clean, (Cells.of(is_named, block), followed)
 
     def unusual_columns(self, cells: np.ndarray, n_rows: int) -> dict[int, str]:
@@ -74,7 +75,11 @@ class Cleaning:
 
         `cells` are its `n_rows`, or an even sample of them.
         """
-        if self.screen is None or (check := self.screen.batches) is None or n_rows < FEWEST_ROWS:
+        if (
+            self.detector is None
+            or (check := self.detector.batches) is None
+            or n_rows < FEWEST_ROWS
+        ):
             return {}
         cells = self.set_aside(Rows.of(cells[:: -(-len(cells) // MOST_ROWS)]))[0].cells
         found = dict.fromkeys(np.flatnonzero(check.is_stuck(cells)).tolist(), "stuck")
@@ -83,7 +88,7 @@ class Cleaning:
         # A faulty column makes those that resemble it look shifted too, so the worst goes first.
         for turns_left in reversed(range(COLUMNS_NAMED)):
             cells = np.where(np.isin(np.arange(cells.shape[1]), list(found)), np.nan, cells)
-            sizes = np.abs(check.shifts(self.screen.residuals(cells), n_rows))
+            sizes = np.abs(check.shifts(self.detector.residuals(cells), n_rows))
             if not sizes.any():
                 break
             shifted = np.argsort(-sizes, kind="stable")[
@@ -93,7 +98,7 @@ class Cleaning:
         return found
 
     def unusual_columns_of(self, table: Table) -> dict[int, str]:
-        if self.screen is None or self.screen.batches is None or table.n_rows < FEWEST_ROWS:
+        if self.detector is None or self.detector.batches is None or table.n_rows < FEWEST_ROWS:
             return {}
         sample = table.take(np.arange(0, table.n_rows, -(-table.n_rows // MOST_ROWS)))
         return self.unusual_columns(sample.load().cells, table.n_rows)

@@ -9,9 +9,9 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table
 from .._utils.persistence import saved
-from .marginals import HANDFUL, Marginal
+from .marginals import MIN_COUNT, Marginal
 
-FEW_ROWS, RARE_SHARE = HANDFUL / 2, 0.05  # a level is rare below both
+FEW_ROWS, RARE_SHARE = MIN_COUNT / 2, 0.05  # a level is rare below both
 
 
 @saved("Constants")

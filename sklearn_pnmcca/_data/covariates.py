@@ -27,7 +27,7 @@ from .._math.linalg import (
 )
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import ExtrapolationWarning
-from .units import originals
+from .clusters import originals
 
 # Per covariate: its number of levels; the knots of its curve; or values that each have an effect.
 Term = int | np.ndarray | list[float]
@@ -141,9 +141,9 @@ def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
     The first knots lie evenly in normal scores. Whole numbers become levels if they are few, or if
     a curve misses them, which tells a batch number from an age in years. Others get more knots.
     """
-    units = rows.unit_numbers
+    clusters = rows.cluster_numbers
     distinct, kinds = np.unique(values, return_inverse=True)
-    once = np.unique(units * len(distinct) + kinds, return_index=True)[1]
+    once = np.unique(clusters * len(distinct) + kinds, return_index=True)[1]
     once = once[np.unique(originals(rows.cells[once].T))]
     reach = ndtri(1 / max(len(once), 2))
     shares = np.r_[0, ndtr(np.linspace(reach, -reach, round(2 * len(once) ** 0.25))[1:-1]), 1]
@@ -156,7 +156,7 @@ def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
     misses = partial(_curve_misses_effects, _leading_scores(rows.cells[once]), values[once])
     if is_whole and misses(knots, kinds[once]):
         return distinct.tolist()
-    n_bins = round(BINS_PER_ROOT * len(np.unique(units)) ** 0.5)
+    n_bins = round(BINS_PER_ROOT * len(np.unique(clusters)) ** 0.5)
     bins = np.quantile(values, np.arange(1, n_bins) / n_bins).searchsorted(values[once])
     while 3 * len(shares) < n_bins and misses(knots, bins):
         is_wide = np.diff(shares) > np.diff(shares).max() / 2

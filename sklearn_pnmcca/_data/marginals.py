@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from .._math.linalg import runs_of
 from .._utils.persistence import saved
 
-HANDFUL = 10  # fewer rows or values than this show nothing
+MIN_COUNT = 10  # fewer rows or values than this show nothing
 MOST_KNOTS = 33
 TAIL_SHARE = 0.1
 ROUNDING_STEPS = 16

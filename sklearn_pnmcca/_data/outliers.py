@@ -4,7 +4,7 @@ It is a gap if the rest of its row speaks against it. Where the row says nothing
 its column's tail is a gap in training, as it could spoil the fit, and is followed in a new row.
 Copies of a value are no evidence, and nothing depends on how a number is spelled.
 
-`judge_far_values` applies the rule to a training table, and `Screen` to new rows.
+`find_outlier_bounds` applies the rule to a training table, and `detector.py` to new rows.
 """
 
 import operator
@@ -19,13 +19,7 @@ from scipy.stats import rankdata
 
 from .._io.rows import Rows
 from .._io.table import BLOCK_CELLS, Table
-from .._math.gaussian import Gaussian, fit_gaussian
-from .._math.linalg import view_slices
-from .._utils.persistence import saved
-from .._utils.plan import Plan
-from .batches import BatchCheck
-from .marginals import HANDFUL, TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores, marginals_of
-from .splits import N_FOLDS
+from .marginals import MIN_COUNT, TAIL_SHARE, Marginal, NormalScores, marginals_of
 
 SHORTEST_STEP = 4.0  # a far value lies at least this many times as far out as the next one
 ODDS = 1000.0  # against chance, for a step in a tail and for what a row says
@@ -51,7 +45,7 @@ class FarValues(NamedTuple):
     @property
     def is_pile(self) -> bool:
         """Whether they are copies of a few values, as a code or a ceiling is."""
-        return 2 * len(self.values.values) <= min(self.values.counts.sum(), HANDFUL)
+        return 2 * len(self.values.values) <= min(self.values.counts.sum(), MIN_COUNT)
 
 
 def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iterator[FarValues]:
@@ -64,16 +58,16 @@ def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iter
         if counts[0] == 1 and distances[0] <= SHORTEST_STEP * distances[most]:
             continue
         steps = distances[:most] / distances[1 : most + 1]
-        is_far, gaps = steps > SHORTEST_STEP, np.abs(np.diff(values[: HANDFUL + 1] / 2))
+        is_far, gaps = steps > SHORTEST_STEP, np.abs(np.diff(values[: MIN_COUNT + 1] / 2))
         shares = counts[:most].cumsum() / counts.sum()
         # A pile of nearly all rows is not far, unless the rest show a spread of their own.
-        is_far &= (shares < 1 - TAIL_SHARE) | (size > 2 * HANDFUL)
+        is_far &= (shares < 1 - TAIL_SHARE) | (size > 2 * MIN_COUNT)
         # A small pile need only stand apart from the values next to it, as -999 does from incomes.
         if counts[0] > 1 and shares[0] < 1 / 2:
             is_far[0] |= gaps[0] > SHORTEST_STEP * np.median(gaps[1:])
         ends = np.flatnonzero(is_far) + 1
         for start, end in zip(np.r_[0, ends][-2::-1], ends[::-1], strict=True):
-            tail = distances[end : size // 2][: max(most, HANDFUL)]
+            tail = distances[end : size // 2][: max(most, MIN_COUNT)]
             longest = _longest_step(tail, counts[:end].sum(), size - end, n_columns)
             bound, own = values[end - 1 : end + 1] @ [0.5, 0.5], slice(start, end)
             far = Marginal(values[own], counts[own])
@@ -92,7 +86,7 @@ def _longest_step(
     return max(by_chance, ODDS ** (n_values_inside**-0.5), SHORTEST_STEP)
 
 
-def judge_far_values(
+def find_outlier_bounds(
     marginals: Mapping[int, Marginal], table: Table, sample: Rows
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the bounds beyond which cells are gaps, and the columns that have a rare group.
@@ -103,8 +97,8 @@ def judge_far_values(
     bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
     borne_out = spoken_against = np.zeros(0)
     if found:
-        evidence = _Evidence.of(found, marginals, table)
-        borne_out, spoken_against = _verdicts(found, evidence, table, sample)
+        rest = _RestOfRow.of(found, marginals, table)
+        borne_out, spoken_against = _test_far_values(found, rest, table, sample)
     for far, is_borne, is_against in list(zip(found, borne_out, spoken_against, strict=True))[::-1]:
         # Rows with a code often differ from the rest in other ways, which is then no support.
         is_code = is_against and far.is_pile
@@ -116,7 +110,7 @@ def judge_far_values(
 
 
 @dataclass
-class _Evidence:
+class _RestOfRow:
     """The rest of a row, as normal scores: the columns that vary, and then the outcome."""
 
     columns: np.ndarray
@@ -160,8 +154,8 @@ def _scores(outcome: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _verdicts(
-    found: Sequence[FarValues], evidence: _Evidence, table: Table, sample: Rows
+def _test_far_values(
+    found: Sequence[FarValues], rest: _RestOfRow, table: Table, sample: Rows
 ) -> tuple[np.ndarray, np.ndarray]:
     """Say which far values their rows bear out, and which their rows speak against.
 
@@ -169,14 +163,14 @@ def _verdicts(
     columns that go with theirs, as learned without those rows, clearly fail to follow them.
     """
     own, views = [a.column for a in found], np.arange(len(table.widths)).repeat(table.widths)
-    asked = np.r_[evidence.columns, np.full(evidence.outcome.shape[1], -1)]
+    asked = np.r_[rest.columns, np.full(rest.outcome.shape[1], -1)]
     # One instrument may fail in several columns at once, so its other far values do not count.
     is_own_view = (views[own, None] == views[asked]) & (asked >= 0)
-    by_mask = table.reduce(partial(_sums_in_far_rows, found, evidence), operator.add)
+    by_mask = table.reduce(partial(_sums_in_far_rows, found, rest), operator.add)
     sums, n_far = np.where(is_own_view, by_mask[:, 0], by_mask[:, 1])
     n_far[np.equal.outer(own, asked)] = 0
 
-    scores = evidence.of_rows(sample)[0]
+    scores = rest.of_rows(sample)[0]
     is_seen, scores = 1.0 * ~np.isnan(scores), np.nan_to_num(scores)
     ordinary, distances = _ordinary_scores(found, sample)
     is_ordinary, ordinary = 1.0 * ~np.isnan(ordinary), np.nan_to_num(ordinary)
@@ -184,7 +178,7 @@ def _verdicts(
     shifts = sums / n_far.clip(min=1) - is_ordinary.T @ scores / n_ordinary
     # One of the rows is spent on picking the column to ask, so a single one can only ask y.
     errors = np.sqrt(1 / (n_far - (asked >= 0)).clip(min=1e-12) + 1 / n_ordinary)
-    clear = _clear(len(asked))
+    clear = critical_z(len(asked))
     borne_out = (np.abs(shifts) > np.maximum(clear * errors, LEAST_SHIFT)).any(axis=1)
 
     correlations = ordinary.T @ scores / n_ordinary
@@ -192,7 +186,7 @@ def _verdicts(
     told = np.ma.array(scores @ weights.T, mask=is_ordinary == 0).std(axis=0).filled(0) + 1e-12
     observed = (weights * shifts).sum(axis=1) / told * np.sign(distances)
     closeness = (weights * correlations).sum(axis=1) / told  # the correlation with that sum
-    least = _clear(1) * np.where(weights, errors, np.inf).min(axis=1)
+    least = critical_z(1) * np.where(weights, errors, np.inf).min(axis=1)
     borne_out |= observed > np.maximum(least, LEAST_SHIFT)
     # Only columns that tell it closely may speak against a pile that merely stands apart.
     is_told = (closeness**2 > CLOSE) | [each.step > SHORTEST_STEP for each in found]
@@ -200,13 +194,13 @@ def _verdicts(
     return borne_out, is_told & (observed < expected - np.maximum(least, expected / MARGIN))
 
 
-def _sums_in_far_rows(found: Sequence[FarValues], evidence: _Evidence, rows: Rows) -> np.ndarray:
+def _sums_in_far_rows(found: Sequence[FarValues], rest: _RestOfRow, rows: Rows) -> np.ndarray:
     """Return the sums and the counts of `of_rows`: (2, 2, n_found, n_asked)."""
     low, high = np.sort([each.values.values[[0, -1]] for each in found]).T
     cells = rows.cells[:, [each.column for each in found]]
     is_far = (low <= cells) & (cells <= high)
     asked = np.flatnonzero(is_far.any(axis=1))
-    is_far, scores = 1.0 * is_far[asked], evidence.of_rows(rows.take(asked))
+    is_far, scores = 1.0 * is_far[asked], rest.of_rows(rows.take(asked))
     return is_far.T @ np.array([np.nan_to_num(scores), ~np.isnan(scores)])
 
 
@@ -222,153 +216,9 @@ def _ordinary_scores(found: Sequence[FarValues], sample: Rows) -> tuple[np.ndarr
     return np.ma.masked_where(is_beyond, scores).filled(np.nan), distances
 
 
-def _clear(n_tries: int) -> float:
+def critical_z(n_tries: int) -> float:
     """Return the standard errors that chance reaches once in `ODDS`, in the best of some tries."""
     return -float(ndtri(1 / (ODDS * n_tries)))
-
-
-@saved("Screen")
-class Screen:
-    """The rule for the cells of new rows that lie past their column's training range.
-
-    Each view has a Gaussian model of its normal scores. No other view is asked, as that would make
-    the views agree by construction.
-    """
-
-    widths: list[int]
-    table: NormalScores
-    reach: np.ndarray  # (2, n_columns): the distance of each end of the range from the median
-    step: np.ndarray  # the log of the longest step that its tail could make from there
-    models: list[Gaussian]  # per view; without them, every cell is believed
-    limits: np.ndarray  # of each column's residuals; infinite if it is not told closely
-    batches: BatchCheck | None = None  # a model of an earlier format has none
-
-    @classmethod
-    def of(cls, widths: Sequence[int], table: NormalScores, n_observed: np.ndarray | int) -> Self:
-        """Return one that has no models yet. The odds of a step allow for the number of columns."""
-        median, *tails = table.quantiles(0, -TAIL_SCORE, TAIL_SCORE)
-        reach, inner = np.abs(table.ends - median), np.abs(tails - median)
-        # A column's pile at one end has no reach of its own, and a constant one may hold anything.
-        is_constant, reach = reach.max(axis=0) == 0, np.where(reach, reach, reach.max(axis=0))
-        reach, n_in_tail = np.where(is_constant, 1.0, reach), TAIL_SHARE * n_observed + 1
-        hill = -np.log((inner / reach).clip(min=1e-300)) / np.log(2 * n_in_tail)
-        hill = np.where(n_in_tail < 4, 1.0, hill.clip(max=1))
-        step = (hill * np.log(ODDS * len(median))).clip(min=np.log(SHORTEST_STEP))
-        limits = np.full(len(median), np.inf)
-        return cls(list(widths), table, reach, np.where(is_constant, np.inf, step), [], limits)
-
-    def learn_views(self, rows: Rows, plan: Plan) -> None:
-        """Find the columns that are told closely on held-out rows, and their worst residuals."""
-        is_held = _is_held(rows)
-        scores, train = self.table.at(rows.cells), rows.take(~is_held)
-        for span, width in zip(view_slices(self.widths), self.widths, strict=True):
-            own = scores[:, span]
-            model = fit_gaussian(own[~is_held], train.shares, plan.n_factors(width))[1]
-            # With this ridge, no cell is contradicted by less than a whole deviation of its column.
-            self.models.append(model.with_unit_variances((MARGIN * _clear(1)) ** -2))
-            residuals, deviations = self.models[-1].given_rest(own)
-            left, whole = (np.nansum(a[is_held] ** 2, 0) for a in (residuals * deviations, own))
-            worst = np.nan_to_num(np.abs(residuals)).max(axis=0, initial=_clear(1))
-            self.limits[span] = np.where(left < (1 - CLOSE) * whole, MARGIN * worst, np.inf)
-
-    def learn_batches(self, rows: Rows, block_size: int) -> None:
-        """Find what is usual for a batch, from the rows that `learn_views` was given."""
-        if self.models and len(rows.cells) >= HANDFUL:
-            self.batches = BatchCheck.of(
-                rows, self.residuals(rows.cells), _is_held(rows), block_size
-            )
-
-    def residuals(self, cells: np.ndarray) -> np.ndarray:
-        """Return those of the normal scores within the range, given the rest of their view.
-
-        They are scaled down where gaps leave less to compare a cell with.
-        """
-        ends = self.table.ends
-        scores = np.where(is_outlier(cells, ends), np.nan, self.table.at(cells.clip(*ends)))
-        for model, span in zip(self.models, view_slices(self.widths), strict=True):
-            if not np.isnan(own := scores[:, span]).all():
-                residuals, deviations = model.given_rest(own)
-                least = model.given_rest(np.zeros((1, own.shape[1])))[1]
-                scores[:, span] = residuals * least / deviations
-        return scores
-
-    def take(self, is_kept: np.ndarray) -> "Screen":
-        """Keep some columns. Their residuals change, so what is usual for a batch is dropped."""
-        views = [np.flatnonzero(is_kept[span]) for span in view_slices(self.widths)]
-        models = [a.part(b) for a, b in zip(self.models, views, strict=False) if len(b)]
-        parts = self.table.take(is_kept), self.reach[:, is_kept], self.step[:, is_kept]
-        return Screen([len(a) for a in views if len(a)], *parts, models, self.limits[is_kept])
-
-    def is_far(self, cells: np.ndarray) -> np.ndarray:
-        return is_outlier(cells, self.table.ends + (SHORTEST_STEP - 1) * self.reach * [[-1], [1]])
-
-    def judge(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return which cells are contradicted, and which others lie beyond their column's tail."""
-        contradicted, beyond_tail = np.zeros((2, *cells.shape), dtype=bool)
-        rows = np.unique(np.flatnonzero(is_outlier(cells, self.table.ends)) // cells.shape[1])
-        if not (self.models and len(rows)):
-            return contradicted, beyond_tail
-        cells = cells[rows]
-        nearest = cells.clip(*self.table.ends)
-        reach, step = (np.where(cells > nearest, a[1], a[0]) for a in (self.reach, self.step))
-        steps = (np.log(reach + np.abs(cells - nearest)) - np.log(reach)) / step
-        # The score of a cell doubles over the longest step that its tail could make.
-        inside, beyond = self.table.at(nearest), _clear(1) * steps * np.sign(cells - nearest)
-        for model, span in zip(self.models, view_slices(self.widths), strict=True):
-            parts = (each[..., span] for each in (cells, inside, beyond, self.limits))
-            contradicted[rows, span] = _contradicted(model, *parts)
-        beyond_tail[rows] = steps > 1
-        return contradicted, beyond_tail & ~contradicted
-
-
-def _is_held(rows: Rows) -> np.ndarray:
-    return rows.unit_numbers % N_FOLDS == N_FOLDS - 1
-
-
-def _contradicted(
-    model: Gaussian, cells: np.ndarray, inside: np.ndarray, beyond: np.ndarray, limits: np.ndarray
-) -> np.ndarray:
-    """Set the worst cells of a row aside first, as they make their neighbours look wrong too."""
-    is_past, found = np.nan_to_num(beyond) != 0, np.zeros(cells.shape, dtype=bool)
-    rows = np.flatnonzero((is_past & np.isfinite(limits)).any(axis=1))
-    is_copy = found.copy()
-    is_copy[rows] = _copies(np.where(is_past[rows], cells[rows], np.nan))
-    while len(rows):
-        rest, own = np.where((found | is_copy)[rows], np.nan, inside[rows]), (inside + beyond)[rows]
-        # Nothing says how far the others' scores go on past their range, so a span is allowed.
-        (first, _), (second, deviations) = (
-            _given_rest(model, rest + each * beyond[rows], is_copy[rows]) for each in (0, MARGIN)
-        )
-        distances = np.abs(own - own.clip(np.minimum(first, second), np.maximum(first, second)))
-        # A loose relation may end with its regime, so a cell that its tail explains needs more.
-        doubt = deviations * np.where(np.abs(beyond[rows]) > _clear(1), 1, MARGIN)
-        is_open = is_past[rows] & ~found[rows] & (doubt**2 < 1 - CLOSE)
-        sizes = np.where(is_open, distances / (deviations * limits), 0)
-        is_wrong = sizes > np.maximum(sizes.max(axis=1, keepdims=True) / MARGIN, 1)
-        # Cells that only contradict each other leave no rest of the row to believe.
-        is_wrong &= ~(is_wrong | np.isnan(rest)).all(axis=1, keepdims=True)
-        found[rows] |= is_wrong
-        rows = rows[is_wrong.any(axis=1)]
-    return found
-
-
-def _given_rest(model: Gaussian, scores: np.ndarray, is_wanted: np.ndarray) -> np.ndarray:
-    """Return each cell's mean and deviation given the others; in a gap, only if it is wanted."""
-    residuals, deviations = model.given_rest(scores)
-    found = np.array(np.broadcast_arrays(scores - residuals * deviations, deviations))
-    if (rows := is_wanted.any(axis=1)).any():
-        in_gaps = model.fill(scores[rows]), np.sqrt(model.variances(np.isnan(scores[rows])))
-        found[:, rows] = np.where(is_wanted[rows], in_gaps, found[:, rows])
-    return found
-
-
-def _copies(cells: np.ndarray) -> np.ndarray:
-    """Say which cells have the same value as another in their row."""
-    order = cells.argsort(axis=1)
-    ordered, copies = np.take_along_axis(cells, order, 1), np.zeros(cells.shape, dtype=bool)
-    same = np.pad(ordered[:, 1:] == ordered[:, :-1], ((0, 0), (1, 1)))
-    np.put_along_axis(copies, order, same[:, 1:] | same[:, :-1], 1)
-    return copies
 
 
 def no_bounds(n_columns: int) -> np.ndarray:

@@ -50,7 +50,7 @@ class Reader:
             )
         return view, self.cleaning.of(self.as_given(X, skip=view))
 
-    def load_apart(self, X: Any, y: Any, units: np.ndarray | None = None) -> Rows:
+    def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
         """New rows as one block, whose covariates have knots and levels of their own."""
         schema = self.schema.narrowed_to(X)
         levels = covariate_levels(as_columns(X, "X"), schema.covariates)
@@ -58,7 +58,7 @@ class Reader:
         table = replace(self, schema=schema).as_given(X, y)
         rows, findings = self.cleaning.set_aside(table.load())
         self.cleaning.warn(findings, table)
-        terms = choose_terms(rows._replace(units=units), schema.n_levels)
+        terms = choose_terms(rows._replace(clusters=clusters), schema.n_levels)
         check_terms(terms, table, 1)
         return with_basis(terms, rows)
 
@@ -67,6 +67,6 @@ class Reader:
     ) -> tuple[Any, list[str]]:
         """A value per cell of the views that are given, in input order; and the columns' names."""
         order = self.schema.input_order(with_y=y is not None)
-        table = self.cleaning.unscreened.of(self.as_given(X, y))
+        table = self.cleaning.without_detector.of(self.as_given(X, y))
         values = table.map(lambda block: function(block)[:, order], len(order))
         return values, [self.schema.column_names[column] for column in order]

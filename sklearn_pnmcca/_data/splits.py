@@ -16,11 +16,11 @@ from ..exceptions import WeakFitWarning
 
 N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
 MANY_FOLDS, FEW_ROWS = 10, 100
-ENOUGH_UNITS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
+ENOUGH_CLUSTERS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
 LEAST_TRAINING = 0.2  # of a target's values
-ENOUGH_JUDGED = 20  # held-out values of a target
+ENOUGH_VALIDATED = 20  # held-out values of a target
 MOST_SPLITTINGS = 6  # behind a count, as long as they come to no more than these:
-UNITS_DEALT, CELLS_DEALT = 4000, 500_000
+CLUSTERS_DEALT, CELLS_DEALT = 4000, 500_000
 N_SPANS = 12  # of a series
 
 
@@ -39,7 +39,7 @@ class Split(NamedTuple):
         return Split._make(part[is_used[part]] for part in self)
 
 
-def can_judge(seen: np.ndarray, train: np.ndarray) -> np.ndarray:
+def has_enough_training(seen: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Say which targets have enough training values. With fewer, another model would be judged."""
     return seen[train].sum(axis=0) >= LEAST_TRAINING * seen.sum(axis=0)
 
@@ -94,7 +94,10 @@ class Splitter:
         """Return further ways to deal out the units, if they are few and chance deals them."""
         if self.is_given or self.is_series:
             return []
-        affordable = UNITS_DEALT // (rows.unit_numbers.max() + 1), CELLS_DEALT // rows.cells.size
+        affordable = (
+            CLUSTERS_DEALT // (rows.cluster_numbers.max() + 1),
+            CELLS_DEALT // rows.cells.size,
+        )
         seeds = range(1, min(MOST_SPLITTINGS, *affordable))
         return [folds for seed in seeds if (folds := self.folds(rows, min_rows, seed))]
 
@@ -102,14 +105,14 @@ class Splitter:
         """Those of a regression, which can afford more if rows are few."""
         if self.is_given:
             return self.folds(rows, 1)
-        if not rows.unit_numbers.any():
+        if not rows.cluster_numbers.any():
             return []
         cv = self.cv or None
         if len(rows.cells) < FEW_ROWS and not self.is_series:
-            cv = min(MANY_FOLDS, rows.unit_numbers.max() + 1)
+            cv = min(MANY_FOLDS, rows.cluster_numbers.max() + 1)
         return replace(self, cv=cv).folds(rows, 1)
 
-    def judging(
+    def validation_splits(
         self, splits: Sequence[Split], rows: Rows, seen: np.ndarray
     ) -> list[tuple[Split, np.ndarray]]:
         """Return the splits of the rows that have a target, and the targets that each judges.
@@ -118,40 +121,46 @@ class Splitter:
         judged by folds of single rows, which are added for it.
         """
         found = _usable(splits, seen)
-        n_judged = sum(
+        n_validated = sum(
             (seen[split.test].sum(axis=0) * a for split, a in found), np.zeros(seen.shape[1])
         )
-        is_served = (n_judged >= np.minimum(seen.sum(axis=0) / 2, ENOUGH_JUDGED)) | (
-            self.is_given & (n_judged > 0)
+        is_served = (n_validated >= np.minimum(seen.sum(axis=0) / 2, ENOUGH_VALIDATED)) | (
+            self.is_given & (n_validated > 0)
         )
-        found = [(split, judges & is_served) for split, judges in found]
+        found = [(split, is_validated & is_served) for split, is_validated in found]
         if not is_served.all():
             single = replace(self, cv=None, block_size=1).for_errors(
-                rows._replace(units=rows.first_copies)
+                rows._replace(clusters=rows.first_copies)
             )
-            found += [(split, judges & ~is_served) for split, judges in _usable(single, seen)]
-        return [(split, judges) for split, judges in found if seen[split.test][:, judges].any()]
+            found += [
+                (split, is_validated & ~is_served) for split, is_validated in _usable(single, seen)
+            ]
+        return [
+            (split, is_validated)
+            for split, is_validated in found
+            if seen[split.test][:, is_validated].any()
+        ]
 
-    def judging_all(self, rows: Rows) -> list[tuple[Split, np.ndarray]]:
-        """Return `judging` for the rows' outcome."""
+    def outcome_splits(self, rows: Rows) -> list[tuple[Split, np.ndarray]]:
+        """Return `validation_splits` for the rows' outcome."""
         assert rows.outcome is not None
-        return self.judging(self.for_errors(rows), rows, ~np.isnan(rows.outcome))
+        return self.validation_splits(self.for_errors(rows), rows, ~np.isnan(rows.outcome))
 
     def later_spans(self, rows: Rows) -> list[Split]:
         """The spans of a series, each with the rows before it. Each lies within one fold."""
-        span = _spans(rows.unit_numbers, self.cv or 0)
+        span = _spans(rows.cluster_numbers, self.cv or 0)
         later = range(max((span.max() + 1) // 4, 1), span.max() + 1)
         return [Split(np.flatnonzero(span < each), np.flatnonzero(span == each)) for each in later]
 
     def _own(self, rows: Rows, min_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
-        units = rows.unit_numbers
-        count = min(self.cv or N_FOLDS, units.max() + 1, len(units) // min_rows)
+        clusters = rows.cluster_numbers
+        count = min(self.cv or N_FOLDS, clusters.max() + 1, len(clusters) // min_rows)
         if self.cv is not None and count < self.cv:
             raise ValueError(
-                f"cv={self.cv} asks for more folds than {len(units)} paired rows in "
-                f"{units.max() + 1} independent group(s) or block(s) can fill. Lower cv."
+                f"cv={self.cv} asks for more folds than {len(clusters)} paired rows in "
+                f"{clusters.max() + 1} independent group(s) or block(s) can fill. Lower cv."
             )
-        if not units.any() and (self.groups is not None or self.is_series):
+        if not clusters.any() and (self.groups is not None or self.is_series):
             kind, remedy = "group", "Pass more groups, or leave `groups` out"
             kind, remedy = ("block", "Lower block_size") if self.is_series else (kind, remedy)
             warn(
@@ -165,16 +174,20 @@ class Splitter:
             masks = [np.array([by_row != each, by_row == each]) for each in np.unique(by_row)]
             return [each for each in masks if each[0].sum() >= min_rows]
         if self.is_series:
-            fold = _spans(np.arange(units.max() + 1), count) % max(count, 1)
+            fold = _spans(np.arange(clusters.max() + 1), count) % max(count, 1)
         else:
-            fold = rng.permutation(units.max() + 1) % max(count, 1)
+            fold = rng.permutation(clusters.max() + 1) % max(count, 1)
         # Among many units, fewer folds are enough than would cover them all.
         if self.cv is None and rows.outcome is None:
-            n_units = np.bincount(fold).cumsum()
-            seen = [(~np.isnan(rows.cells[fold[units] == each])).sum(0) for each in range(count)]
+            n_clusters = np.bincount(fold).cumsum()
+            seen = [(~np.isnan(rows.cells[fold[clusters] == each])).sum(0) for each in range(count)]
             n_values = np.cumsum(seen, axis=0).min(axis=1) if seen else 0
-            count = min(count, 1 + np.sum((n_units < ENOUGH_UNITS) | (n_values < ENOUGH_VALUES)))
-        masks = [np.array([fold[units] != each, fold[units] == each]) for each in range(count)]
+            count = min(
+                count, 1 + np.sum((n_clusters < ENOUGH_CLUSTERS) | (n_values < ENOUGH_VALUES))
+            )
+        masks = [
+            np.array([fold[clusters] != each, fold[clusters] == each]) for each in range(count)
+        ]
         for train, test in masks if self.is_series else ():
             train &= ~_near(rows.positions, rows.positions[test], self.block_size // 4)
         return [each for each in masks if each[0].sum() >= min_rows]
@@ -182,13 +195,15 @@ class Splitter:
     def _stratified(self, rows: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
         """Each row's fold. A series is cut within each class, as a block may hold all of one."""
         assert self.strata is not None
-        strata, units = self.strata[self._numbers(rows)], rows.unit_numbers
+        strata, clusters = self.strata[self._numbers(rows)], rows.cluster_numbers
         if self.is_series:
             sizes, places = np.bincount(strata), np.argsort(np.lexsort([rows.positions, strata]))
             before = places - (sizes.cumsum() - sizes)[strata]
             return (before * count // sizes[strata])[rows.first_copies]
-        commonest = csr_array((np.ones(len(units)), (units, strata))).argmax(axis=1)
-        return (np.argsort(np.lexsort([rng.permutation(len(commonest)), commonest])) % count)[units]
+        commonest = csr_array((np.ones(len(clusters)), (clusters, strata))).argmax(axis=1)
+        return (np.argsort(np.lexsort([rng.permutation(len(commonest)), commonest])) % count)[
+            clusters
+        ]
 
     def _numbers(self, rows: Rows) -> np.ndarray:
         """Return where the rows stand in the user's data."""
@@ -221,13 +236,13 @@ class Splitter:
 
 def _usable(splits: Sequence[Split], seen: np.ndarray) -> list[tuple[Split, np.ndarray]]:
     splits = [split.among(seen.sum(axis=1) > 0) for split in splits]
-    return [(split, can_judge(seen, split.train)) for split in splits]
+    return [(split, has_enough_training(seen, split.train)) for split in splits]
 
 
-def _spans(units: np.ndarray, n_folds: int) -> np.ndarray:
+def _spans(clusters: np.ndarray, n_folds: int) -> np.ndarray:
     """Runs of whole blocks. A block alone would have its neighbours among the training rows."""
-    n_units = units.max() + 1
-    return units * min(max(N_SPANS, n_folds), n_units) // n_units
+    n_clusters = clusters.max() + 1
+    return clusters * min(max(N_SPANS, n_folds), n_clusters) // n_clusters
 
 
 def _near(positions: np.ndarray, others: np.ndarray, gap: int) -> np.ndarray:

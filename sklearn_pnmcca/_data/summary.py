@@ -11,10 +11,10 @@ import numpy as np
 from .._io.rows import Rows
 from .._io.table import Table, add_fields
 from .._math.linalg import view_slices
+from .clusters import by_content, with_clusters
 from .constants import Constants
-from .marginals import HANDFUL, Marginal, NormalScores, marginals_of
-from .outliers import is_outlier, judge_far_values, mask_outliers, no_bounds
-from .units import by_content, with_units
+from .marginals import MIN_COUNT, Marginal, NormalScores, marginals_of
+from .outliers import find_outlier_bounds, is_outlier, mask_outliers, no_bounds
 
 EXTREMES = 256
 
@@ -66,7 +66,7 @@ class Census(NamedTuple):
         )
 
     def has_few_values(self, n_rows: int) -> np.ndarray:
-        return self.n_observed < min(HANDFUL, (n_rows - len(self.empty)) / 2)
+        return self.n_observed < min(MIN_COUNT, (n_rows - len(self.empty)) / 2)
 
 
 def take_census(table: Table) -> Census:
@@ -132,14 +132,14 @@ class DataSummary:
         rows = rows.take(by_content(rows.cells[:, ~self.is_constant], rows.outcome))
         if self.has_groups or self.block_size > 1:
             return rows
-        _, first, units = np.unique(rows.unit_numbers, True, True)
-        return rows._replace(units=first[units])
+        _, first, clusters = np.unique(rows.cluster_numbers, True, True)
+        return rows._replace(clusters=first[clusters])
 
     @property
     def n_independent(self) -> int:
         """A rough count of the independent rows among `paired`, for first guesses."""
         rows = self.paired
-        return len(rows.cells) if self.block_size > 1 else rows.unit_numbers.max() + 1
+        return len(rows.cells) if self.block_size > 1 else rows.cluster_numbers.max() + 1
 
     @property
     def is_whole(self) -> bool:
@@ -198,7 +198,7 @@ def summarise_table(
     seen = {i: a for i, a in marginals.items() if len(a.values) and not a.is_rounding_error}
     bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
     if not keep_outliers:
-        bounds, has_rare_group = judge_far_values(seen, table, rows)
+        bounds, has_rare_group = find_outlier_bounds(seen, table, rows)
     outliers = count_outliers(table, bounds)
     if outliers.n_cells:
         census = take_census(table.cleaned(partial(mask_outliers, bounds)))
@@ -212,7 +212,7 @@ def summarise_table(
     constants = Constants.of(marginals, census.has_few_values(table.n_rows), table)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
-    rows, size = with_units(
+    rows, size = with_clusters(
         constants.applied(mask_outliers(bounds, rows)), block_size, table.widths
     )
     return DataSummary(
@@ -225,7 +225,7 @@ def summarise_table(
         table.n_rows,
         table.widths,
         size,
-        table.units is not None,
+        table.clusters is not None,
         constants,
     )
 

@@ -35,7 +35,7 @@ class Candidate:
 class Folds:
     views: Sequence[np.ndarray]  # standardised rows
     weights: np.ndarray | None
-    units: np.ndarray
+    clusters: np.ndarray
     splits: Sequence[Split]
     solver: Solver
     n_components: int
@@ -44,25 +44,29 @@ class Folds:
         """On the first folds, which are fitted if they have not been."""
         for fold in range(len(candidate.validations), n_folds):
             self._fit(candidate, fold)
-            candidate.validations.append(judge(candidate.embeddings, *self._of_held_out(fold + 1)))
+            candidate.validations.append(
+                validate(candidate.embeddings, *self._of_held_out(fold + 1))
+            )
         return candidate.validations[n_folds - 1]
 
     def agree(self, candidate: Candidate) -> bool:
         """Whether the first component's held-out scores clearly share their signs."""
-        weights, units = self._of_held_out(len(candidate.embeddings))
+        weights, clusters = self._of_held_out(len(candidate.embeddings))
         scores = np.concatenate(candidate.embeddings, axis=2)[:, 0]
         signs = np.sign(scores - np.median(scores, axis=1, keepdims=True))
-        return clearly_agree(signs, weights, units, len(candidate.embeddings))
+        return clearly_agree(signs, weights, clusters, len(candidate.embeddings))
 
     def held_out(self, candidate: Candidate) -> HeldOut:
         tests = [test for _, test in self.splits[: len(candidate.embeddings)]]
-        weights = np.ones(len(self.units)) if self.weights is None else self.weights
+        weights = np.ones(len(self.clusters)) if self.weights is None else self.weights
         return HeldOut(candidate.embeddings, tests, weights, np.ones((2, self.n_components), bool))
 
     def _of_held_out(self, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the units of the rows that the first folds hold out."""
         rows = np.concatenate([test for _, test in self.splits[:n_folds]])
-        return np.ones(len(rows)) if self.weights is None else self.weights[rows], self.units[rows]
+        return np.ones(len(rows)) if self.weights is None else self.weights[rows], self.clusters[
+            rows
+        ]
 
     def _fit(self, candidate: Candidate, fold: int) -> None:
         settings, start = candidate.settings, candidate.start
@@ -96,7 +100,7 @@ def _adapted(views: Sequence[View], settings: Pair, points: Points) -> Points:
     return [each[[best]] for each in starts]
 
 
-def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -> Validation:
+def validate(folds: Sequence[np.ndarray], weights: np.ndarray, clusters: np.ndarray) -> Validation:
     """Measure how much nearer held-out rows lie to their true matches than to other rows.
 
     Per component the loss is minus the mean of log √(1 + (distance between other rows / error)²),
@@ -109,7 +113,7 @@ def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -
 
     Each fold is (2, n_components, n_rows), with its rows in random order.
 
-    `weights` and `units` run over the rows of all folds.
+    `weights` and `clusters` run over the rows of all folds.
     """
     shares = weights / weights.sum()
     matching = np.hstack([np.abs(a - b) for a, b in folds]) + EXACT
@@ -119,4 +123,4 @@ def judge(folds: Sequence[np.ndarray], weights: np.ndarray, units: np.ndarray) -
     terms = -np.log1p(ratios).mean(axis=0) / 2
     losses, slopes = terms @ shares, (ratios / (1 + ratios)).mean(axis=0) @ shares
     influence = (terms - losses[:, None]).sum(axis=0) + slopes @ (matching / error - 1)
-    return Validation(float(losses.sum()), np.bincount(units, influence * shares))
+    return Validation(float(losses.sum()), np.bincount(clusters, influence * shares))

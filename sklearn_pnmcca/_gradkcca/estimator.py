@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._base import BaseMultiviewCCA
+from .._base.cca import BaseMultiviewCCA
 from .._data.training_set import TrainingSet
+from .._heads.model import FittedModel
 from .._io.schema import Schema
 from .._math.linalg import view_slices
-from .._model import FittedModel
 from .._selection.diagnostics import warn_of_overfitting
 from .._selection.held_out import report
 from .._utils.plan import Plan

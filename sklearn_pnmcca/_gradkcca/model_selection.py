@@ -36,7 +36,7 @@ class Search:
         views = [rows[sample.positions] for rows in views]
         splits = splitter.folds(sample, n_components + 2)
         self.folds = Folds(
-            views, sample.weights, sample.unit_numbers, splits, solver.rough(), n_components
+            views, sample.weights, sample.cluster_numbers, splits, solver.rough(), n_components
         )
         self.asked, self.widths = asked, [rows.shape[1] for rows in views]
         self.guess = tuple(
@@ -130,11 +130,11 @@ class Search:
         return self.tried.setdefault(settings, Candidate(settings, start))
 
 
-def _first_guess(settings: Settings, columns_per_unit: float) -> Settings:
+def _first_guess(settings: Settings, columns_per_cluster: float) -> Settings:
     if settings.kernel == "auto":
         settings = settings._replace(kernel="linear", degree=1)
     if settings.shrinkage == "auto":
-        nearest = min(SHRINKAGES, key=lambda value: abs(value - columns_per_unit))
+        nearest = min(SHRINKAGES, key=lambda value: abs(value - columns_per_cluster))
         settings = settings._replace(shrinkage=nearest)
     return settings
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from .._math.linalg import SCREEN_CELLS
+from .._math.linalg import SLAB_CELLS
 from .._utils.runtime import Tick
 from . import preimage
 from .ascent import AscentResult, Schedule, ascend, highest
@@ -14,7 +14,7 @@ from .domains import MAX_WHITENED_WIDTH, whiten
 from .exchange import exchanged
 from .kernels import RadialBasis
 from .objective import View, correlation, deflate, regression_slopes
-from .starts import row_starts, screened_starts, spread_rows
+from .starts import row_starts, screened_starts, systematic_sample
 
 SEARCH_ROWS = 2000
 SEARCH_TRIALS = 30
@@ -75,7 +75,7 @@ class Solver:
 
     def _search(self, views: Sequence[View]) -> Points:
         screened = screened_starts(views, (self.n_init + 1) // 2)
-        rows = spread_rows(views, self.n_init - len(screened[0]), self.phase)
+        rows = systematic_sample(views, self.n_init - len(screened[0]), self.phase)
         starts = [
             np.vstack([axes, row_starts(view, rows)])
             for view, axes in zip(views, screened, strict=True)
@@ -112,7 +112,7 @@ class Solver:
     def _sample(self, views: Sequence[View], size: int) -> Sequence[View]:
         if len(views[0].rows) <= size:
             return views
-        rows = np.sort(spread_rows(views, size, self.phase))
+        rows = np.sort(systematic_sample(views, size, self.phase))
         weights = None if views[0].weights is None else views[0].weights[rows]
         return [replace(view, rows=view.rows[rows], weights=weights) for view in views]
 
@@ -122,5 +122,5 @@ def working_bytes(n_rows: int, n_columns: int, n_components: int, n_init: int) -
     copies = 3 if n_components == 1 else 4
     everywhere = n_rows * (copies * n_columns + 8 * n_components + 12)
     search = min(n_rows, SEARCH_ROWS) * (10 * n_columns + 8 * n_init) + 10 * n_init * n_columns
-    fixed = 2 * SCREEN_CELLS + 12 * max(preimage.MAX_ROWS, MAX_WHITENED_WIDTH) ** 2
+    fixed = 2 * SLAB_CELLS + 12 * max(preimage.MAX_ROWS, MAX_WHITENED_WIDTH) ** 2
     return 8.0 * (everywhere + search + fixed)

@@ -30,7 +30,7 @@ def by_length(views: Sequence[np.ndarray]) -> np.ndarray:
     return np.argsort(sum(np.vecdot(rows, rows) for rows in views), kind="stable")
 
 
-def spread_rows(views: Sequence[View], count: int, phase: float) -> np.ndarray:
+def systematic_sample(views: Sequence[View], count: int, phase: float) -> np.ndarray:
     """A systematic sample, from the shortest rows to the longest. `phase` is from 0 to 1."""
     order = by_length([view.rows for view in views])
     return order[((np.arange(count) + phase) * len(order) / max(count, 1)).astype(int)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._curves.curves import Curves, standardised
 from .._curves.curves import Fold as CurvesFold
-from .._data.marginals import HANDFUL, Marginal, NormalScores
+from .._data.marginals import MIN_COUNT, Marginal, NormalScores
 from .._data.splits import Split, Splitter
 from .._io.rows import Rows
 from .._math.linalg import LARGEST, with_products
@@ -77,7 +77,7 @@ class ColumnsSample:
         usable = ~gaps[:, own].all(axis=1) & ~gaps[:, read].all(axis=1)
         # Slopes on a column that is all but always filled in here would not suit its real values.
         n_seen = (~gaps[usable][:, read]).sum(axis=0)
-        layout = layout._replace(is_read=n_seen >= min(HANDFUL, n_seen.max()))
+        layout = layout._replace(is_read=n_seen >= min(MIN_COUNT, n_seen.max()))
         rows = self.rows.with_cells(self.rows.cells[:, read])
         design = Design.linear(self.model.take(read), layout, list(SCALES))
 
@@ -100,16 +100,16 @@ class ColumnsSample:
             targets = both_scales(self.rows.cells[:, own], model.scales.take(own))
             return own_design, own_design.features(rows), np.where(usable[:, None], targets, np.nan)
 
-        def fold(split: Split, model: ColumnModel, judges: np.ndarray | bool) -> Fold:
+        def fold(split: Split, model: ColumnModel, is_validated: np.ndarray | bool) -> Fold:
             own_design, features, targets = read_with(model)
-            return Fold(split, features, own_design.blocks(layout), targets, judges)
+            return Fold(split, features, own_design.blocks(layout), targets, is_validated)
 
         folds, scales = [], []
-        for split, judges in self.splitter.judging(
+        for split, is_validated in self.splitter.validation_splits(
             self.splits, self.rows, ~gaps[:, own] & usable[:, None]
         ):
             model = self._model_for(split)
-            folds.append(fold(split, model, np.tile(judges, 2)))
+            folds.append(fold(split, model, np.tile(is_validated, 2)))
             scales.append(model.scales.take(own))
         final = fold(Split.of_all(usable), self.model, True)
         means = Means(folds, scales, cross_validate(folds, final, rows, per_target=True), rows)
@@ -138,8 +138,11 @@ class ColumnsSample:
         fold = partial(
             Fold, features=features, blocks=Blocks.single(features.shape[1]), targets=targets
         )
-        judging = self.splitter.judging(self.splits, rows, seen)
-        folds = [fold(split, judges=np.tile(judges, 2)) for split, judges in judging]
+        validation_splits = self.splitter.validation_splits(self.splits, rows, seen)
+        folds = [
+            fold(split, is_validated=np.tile(is_validated, 2))
+            for split, is_validated in validation_splits
+        ]
         fitted = cross_validate(folds, fold(Split.of_all(seen.any(axis=1))), rows, per_target=True)
         return Means(folds, [model.scales] * len(folds), fitted, rows).regressions()
 

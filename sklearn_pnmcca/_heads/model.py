@@ -1,19 +1,71 @@
-"""What every fitted model with a curve per column can say about single columns."""
+"""A fitted model of any kind: how it reads new rows, and how it embeds them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from .._data.reader import Reader
 from .._io.rows import Rows
 from .._math.linalg import LARGEST
-from .._model import FittedModel
-
-E = TypeVar("E", bound=Any)
+from .._utils.persistence import saved
 
 
-class CurveModel(FittedModel[E], ABC):
+class Embedder(Protocol):
+    """The map from blocks to embeddings."""
+
+    @property
+    def takes_part(self) -> np.ndarray:
+        """(n_views, n_components): which views share each component."""
+
+    def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
+        """Side by side, each from its own columns of the block; NaN where it is absent."""
+
+    def consensus(self, block: Rows) -> np.ndarray:
+        """The embedding from all views; NaN where all are absent."""
+
+
+E = TypeVar("E", bound=Embedder)
+
+
+@saved("FittedModel")
+class FittedModel(Generic[E]):
+    reader: Reader
+    projection: E
+
+    @property
+    def shared(self) -> Callable[[Rows], np.ndarray]:
+        """The consensus, or the first view's embedding if y is the second."""
+        if self.reader.schema.y_is_view:
+            return partial(self.projection.embed_views, [0])
+        return self.projection.consensus
+
+    @property
+    def embedding(self) -> Callable[[Rows], np.ndarray]:
+        """What `transform` makes of a block."""
+        return self.shared
+
+    @property
+    def takes_part(self) -> np.ndarray:
+        """Return the mask of the embeddings that `embed_apart` gives."""
+        return self.projection.takes_part
+
+    def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
+        """Return new rows as one block, whose covariates have knots and levels of their own."""
+        return self.reader.load_apart(X, y, clusters)
+
+    def embed_apart(self, rows: Rows) -> list[np.ndarray]:
+        """Each view's embedding of the rows that `load_apart` gives."""
+        n_views = len(self.reader.schema.views)
+        return np.hsplit(self.projection.embed_views(range(n_views), rows), n_views)
+
+
+P = TypeVar("P", bound=Any)
+
+
+class CurveModel(FittedModel[P], ABC):
     """Its projection has `curves`, and a `gaussian` of the undistorted, adjusted columns."""
 
     @abstractmethod
@@ -42,5 +94,5 @@ class CurveModel(FittedModel[E], ABC):
         """The columns of the views given, in view order: as they are, and undistorted."""
         table, schema = self.reader.as_given(X, y), self.reader.schema
         given = slice(len(schema.input_order(with_y=y is not None)))
-        clean = self.reader.cleaning.unscreened.of(table).load().cells
+        clean = self.reader.cleaning.without_detector.of(table).load().cells
         return table.load().cells[:, given], self.projection.curves.at(clean)[:, given]

@@ -12,7 +12,7 @@ class Rows(NamedTuple):
     positions: np.ndarray  # in the table
     weights: np.ndarray | None = None  # above 0
     covariates: np.ndarray | None = None
-    units: np.ndarray | None = None  # rows that depend on each other have the same
+    clusters: np.ndarray | None = None  # rows that depend on each other have the same
     basis: Any = None  # the covariates' `CovariateBasis`, once the rows are cleaned
     outcome: np.ndarray | None = None  # (n_rows, n_targets), for a classifier or a regressor
     original: np.ndarray | None = None  # the position of the first row that each one copies
@@ -36,9 +36,9 @@ class Rows(NamedTuple):
         return self.relative_weights / self.relative_weights.sum()
 
     @property
-    def unit_numbers(self) -> np.ndarray:
+    def cluster_numbers(self) -> np.ndarray:
         """The units of these rows, renumbered from 0 up in the same order."""
-        return np.unique(self.positions if self.units is None else self.units, False, True)[1]
+        return np.unique(self.positions if self.clusters is None else self.clusters, False, True)[1]
 
     @property
     def first_copies(self) -> np.ndarray:

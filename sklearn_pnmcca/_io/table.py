@@ -68,7 +68,7 @@ class Table:
     indicated: np.ndarray | None = None  # per column, the level that it indicates, or NaN
     names: Sequence[str] = ()  # of the views' columns, as results have them
     weights: np.ndarray | None = None
-    units: np.ndarray | None = None
+    clusters: np.ndarray | None = None
     outcome: np.ndarray | None = None
     row_numbers: np.ndarray | None = None  # in the user's data, if rows were left out
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
@@ -126,7 +126,7 @@ class Table:
 
     def _of(self, rows: np.ndarray) -> dict[str, Any]:
         """What comes with these rows."""
-        given = {"weights": self.weights, "units": self.units, "outcome": self.outcome}
+        given = {"weights": self.weights, "clusters": self.clusters, "outcome": self.outcome}
         return {name: None if each is None else each[rows] for name, each in given.items()}
 
     def _visit(self, function: Callable[[Rows], T]) -> Iterator[T]:

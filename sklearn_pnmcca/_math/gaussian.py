@@ -85,7 +85,7 @@ class FullGaussian:
         deviations = precisions**-0.5
         return columns @ self.precision * deviations, deviations
 
-    def fill_with_spread(
+    def fill_with_covariance(
         self, columns: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Also the conditional covariance, which the means lack, summed by the rows' shares."""
@@ -149,7 +149,7 @@ class FactorGaussian:
         return np.eye(self.factors.shape[1]) + self.factors.T @ self._pulls
 
     @cached_property
-    def _spread(self) -> np.ndarray:
+    def _conditional(self) -> np.ndarray:
         """The factors' covariance given a complete row."""
         return np.linalg.inv(self._precision)
 
@@ -164,8 +164,10 @@ class FactorGaussian:
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
         filled = np.nan_to_num(columns)
-        for rows, gaps, spread in self._posteriors(np.isnan(columns)):
-            filled[np.ix_(rows, gaps)] = filled[rows] @ self._pulls @ spread @ self.factors[gaps].T
+        for rows, gaps, conditional in self._posteriors(np.isnan(columns)):
+            filled[np.ix_(rows, gaps)] = (
+                filled[rows] @ self._pulls @ conditional @ self.factors[gaps].T
+            )
         return filled
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -176,16 +178,16 @@ class FactorGaussian:
 
     def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         variances = np.zeros((len(columns), weights.shape[1]))
-        for rows, gaps, spread in self._posteriors(np.isnan(columns)):
+        for rows, gaps, conditional in self._posteriors(np.isnan(columns)):
             common = self.factors[gaps].T @ weights[gaps]
             own = self.own_variances[gaps] @ weights[gaps] ** 2
-            variances[rows] = own + (common * (spread @ common)).sum(axis=0)
+            variances[rows] = own + (common * (conditional @ common)).sum(axis=0)
         return self.fill(columns) @ weights, variances
 
     def variances(self, missing: np.ndarray) -> np.ndarray:
         variances = np.zeros(missing.shape)
-        for rows, gaps, spread in self._posteriors(missing):
-            common = (self.factors[gaps] @ spread * self.factors[gaps]).sum(axis=1)
+        for rows, gaps, conditional in self._posteriors(missing):
+            common = (self.factors[gaps] @ conditional * self.factors[gaps]).sum(axis=1)
             variances[np.ix_(rows, gaps)] = self.own_variances[gaps] + common
         return variances
 
@@ -197,9 +199,9 @@ class FactorGaussian:
     def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (pulls, deviations), filled = np.empty((2, *columns.shape)), np.nan_to_num(columns)
         whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
-        complete = whole_rows, None, self._spread
-        for rows, _, spread in chain([complete], self._posteriors(np.isnan(columns))):
-            explained = self._pulls @ spread
+        complete = whole_rows, None, self._conditional
+        for rows, _, conditional in chain([complete], self._posteriors(np.isnan(columns))):
+            explained = self._pulls @ conditional
             precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
             common = filled[rows] @ explained @ self._pulls.T
             pulls[rows] = columns[rows] / self.own_variances - common
@@ -213,12 +215,14 @@ class FactorGaussian:
         for kind, row in enumerate(gappy[first]):
             gaps = np.flatnonzero(missing[row])
             if len(gaps) < len(self._precision):  # Woodbury's identity has the smaller inverse
-                moved = (lost := self.factors[gaps]) @ self._spread
+                moved = (lost := self.factors[gaps]) @ self._conditional
                 inner = np.diag(self.own_variances[gaps]) - moved @ lost.T
-                spread = self._spread + moved.T @ np.linalg.solve(inner, moved)
+                conditional = self._conditional + moved.T @ np.linalg.solve(inner, moved)
             else:
-                spread = np.linalg.inv(self._precision - self.factors[gaps].T @ self._pulls[gaps])
-            yield gappy[kinds == kind], gaps, spread
+                conditional = np.linalg.inv(
+                    self._precision - self.factors[gaps].T @ self._pulls[gaps]
+                )
+            yield gappy[kinds == kind], gaps, conditional
 
 
 Gaussian = FullGaussian | FactorGaussian
@@ -268,14 +272,14 @@ def estimate_by_em(
     has_gaps = np.isnan(columns).any()
     for _ in range(max_iter):
         least = 1e-6
-        filled, spread = columns - mean, np.zeros(())
+        filled, conditional = columns - mean, np.zeros(())
         if has_gaps:
             model = FullGaussian(covariance, ridge)
-            filled, spread = model.fill_with_spread(filled, shares)
+            filled, conditional = model.fill_with_covariance(filled, shares)
             least = max(tol / model.precision.diagonal().max(), least)
         shift = shares @ filled
         filled = (filled - shift) * np.sqrt(shares)[:, None]
-        previous, covariance = covariance, filled.T @ filled + spread
+        previous, covariance = covariance, filled.T @ filled + conditional
         mean = mean + shift
         if not has_gaps or np.sqrt(np.mean((covariance - previous) ** 2)) < least:
             break

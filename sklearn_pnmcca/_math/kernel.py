@@ -29,17 +29,17 @@ class Kernel:
 
     @classmethod
     def fit(
-        cls, columns: np.ndarray, units: np.ndarray, most: int, scales: np.ndarray | float = 1.0
+        cls, columns: np.ndarray, clusters: np.ndarray, most: int, scales: np.ndarray | float = 1.0
     ) -> Self:
         """Draw the landmarks where the rows lie. `scales` say how much each column counts.
 
-        A landmark is a random mixture of neighbouring rows from ten different `units`, with their
+        A landmark is a random mixture of neighbouring rows from ten different `clusters`, with their
         mean and covariance. So it is no training row, and resembles no one subject.
         """
         rng, count = np.random.default_rng(0), max(min(most, len(columns) // ROWS_PER_LANDMARK), 1)
         pool = rng.permutation(len(columns))[: N_MIXED * count]
-        rows, units = columns[pool], np.unique(units[pool], return_inverse=True)[1]
-        parts = (units if units.max() > 1 else np.arange(len(pool))) % N_MIXED
+        rows, clusters = columns[pool], np.unique(clusters[pool], return_inverse=True)[1]
+        parts = (clusters if clusters.max() > 1 else np.arange(len(pool))) % N_MIXED
         distances = euclidean_distances(rows[:count] * scales, rows * scales, squared=True)
         members = (np.flatnonzero(parts == each) for each in np.unique(parts))
         nearest = np.array([each[distances[:, each].argmin(axis=1)] for each in members])

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 LARGEST = 1e100  # keeps squares finite
-SCREEN_CELLS = 2**22
+SLAB_CELLS = 2**22
 
 
 def view_slices(widths: Sequence[int]) -> list[slice]:
@@ -67,7 +67,7 @@ def cross_correlations(first: np.ndarray, second: np.ndarray, weights: np.ndarra
 
 def largest_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The row maxima of |first @ second.T|, a table that may be too large to hold."""
-    step = max(SCREEN_CELLS // len(second), 1)
+    step = max(SLAB_CELLS // len(second), 1)
     slabs = (first[start : start + step] for start in range(0, len(first), step))
     return np.concatenate([np.abs(slab @ second.T).max(axis=1) for slab in slabs])
 

@@ -25,6 +25,7 @@ POOLING = 2  # the degrees of freedom with which a column's variance is pulled t
 LEAST_FREEDOM = 0.05  # a block with fewer degrees of freedom is dropped
 CLEAR_DEVIANCE = 9  # three standard errors
 FILLING_STEPS = 8  # of conjugate gradients, per update
+WIDEST_PRIMAL = 1.5  # features per row; the dual form must multiply them out for every update
 MANY_TARGETS = 200  # beyond which the slopes of a wide table may be of low rank
 SIGNAL_TO_NOISE = np.logspace(-2, 10, 25)  # where the search for a block's first variance looks
 LEAST_NOISE = 1e-11  # as a share of a target's variance; less would be lost in rounding
@@ -77,7 +78,7 @@ class LeastSquares:
     n_rows: np.ndarray  # per target
     cross: np.ndarray  # (n_features, n_targets)
     squares: np.ndarray  # of the targets
-    gram: np.ndarray | None  # of the features; None if they outnumber the rows
+    gram: np.ndarray | None  # of the features; None if they far outnumber the rows
     rows: "_Rows | None" = None
     design_effect: float = 1.0  # how many rows tell as much as one independent row would
 
@@ -86,11 +87,11 @@ class LeastSquares:
         """Set up the problem from rows in memory. The targets may have gaps."""
         weights, gaps = weights * (weights.sum() / (weights @ weights)), np.isnan(targets)
         centre, roots = weights @ features / weights.sum(), np.sqrt(weights)[:, None]
-        centred, n_rows = (features - centre) * roots, weights @ ~gaps
+        centred, n_rows = features - centre, weights @ ~gaps
+        centred *= roots
         means = observed_means(targets, weights)
-        gram = centred.T @ centred if len(centre) <= len(centred) else None
         rows = _Rows(centred, roots, roots * np.where(gaps, means, targets), gaps)
-        return rows.problem(centre, n_rows, gram)
+        return rows.problem(centre, n_rows, _gram_if_cheaper(centred))
 
     @staticmethod
     def sums_of(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -116,12 +117,12 @@ class LeastSquares:
 
     def on_first(self, count: int) -> "LeastSquares":
         """Return the problem with only so many features."""
+        rows = self.rows and self.rows._replace(features=self.rows.features[:, :count])
+        gram = None if self.gram is None else self.gram[:count, :count]
+        if gram is None and rows is not None:
+            gram = _gram_if_cheaper(rows.features)
         return replace(
-            self,
-            centre=self.centre[:count],
-            cross=self.cross[:count],
-            gram=None if self.gram is None else self.gram[:count, :count],
-            rows=self.rows and self.rows._replace(features=self.rows.features[:, :count]),
+            self, centre=self.centre[:count], cross=self.cross[:count], gram=gram, rows=rows
         )
 
     @property
@@ -153,7 +154,7 @@ class _Rows(NamedTuple):
 class RidgePath:
     """The regressions under given prior variances, for any common factor on their penalties.
 
-    With more features than rows, they are solved in the dual form.
+    With far more features than rows, they are solved in the dual form.
     """
 
     def __init__(self, problem: LeastSquares, variances: np.ndarray) -> None:
@@ -239,9 +240,13 @@ class RidgePath:
         def solve(right: np.ndarray) -> np.ndarray:
             scaled, result = right[self._used] * deviations, np.zeros(right.shape)
             if self._dual is None:
-                result[self._used] = cho_solve((root, True), scaled) * deviations / growth
+                result[self._used] = (
+                    cho_solve((root, True), scaled, check_finite=False) * deviations / growth
+                )
             else:
-                explained = self._dual.T @ cho_solve((root, True), self._dual @ scaled)
+                explained = self._dual.T @ cho_solve(
+                    (root, True), self._dual @ scaled, check_finite=False
+                )
                 result[self._used] = (scaled - explained) * deviations / factor
             return result
 
@@ -309,6 +314,11 @@ class RidgePath:
         filled, old = rows._replace(targets=rows.targets + in_gaps(step)), self.problem
         new = filled.problem(old.centre, old.n_rows, old.gram)
         return replace(new, design_effect=old.design_effect)
+
+
+def _gram_if_cheaper(features: np.ndarray) -> np.ndarray | None:
+    """Return the features' Gram matrix, or None if the dual form is cheaper to solve."""
+    return features.T @ features if features.shape[1] <= WIDEST_PRIMAL * len(features) else None
 
 
 def _totals(values: np.ndarray, labels: np.ndarray) -> np.ndarray:

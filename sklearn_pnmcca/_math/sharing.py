@@ -124,17 +124,18 @@ class MaskedCCA:
             return vectors
         weights = self._first_guess(mask) if start is None else self.cca.to_axes(start, True)
         weights = weights[:, : mask.shape[1]] * mask.repeat(self.cca.sizes, axis=0)
-        most, left = mask.sum(axis=0) @ (mask.sum(axis=0) - 1), np.inf
-        for step in range(MAX_STEPS):
+        most = mask.sum(axis=0) @ (mask.sum(axis=0) - 1)
+        for _ in range(MAX_STEPS):
+            gain = 0.0
             for view, (span, held) in enumerate(zip(self.spans, mask, strict=True)):
                 if held.any():
                     weights[span] = 0
                     pull = self.whiteners[view] @ (self.cca.covariance[span] @ weights[:, held])
-                    vectors[span, held] = own = nearest_orthonormal(pull)
-                    weights[span, held] = self.whiteners[view].T @ own
+                    own = nearest_orthonormal(pull)
+                    gain += 2 * np.vdot(own - vectors[span, held], pull)
+                    vectors[span, held], weights[span, held] = own, self.whiteners[view].T @ own
                     pulls[view, held] = (own * pull).sum(axis=0)
-            before, left = left, most - pulls.sum() if step else np.inf  # the start has any scale
-            if left * (1 + tol) > before:
+            if gain <= tol * (most - pulls.sum()):
                 break
         return self._by_strength(vectors, weights, mask)
 

@@ -9,16 +9,16 @@ from .._curves.curves import Curves
 from .._curves.relu.curves import ReluCurves
 from .._curves.spline.curves import SplineCurves
 from .._data.covariates import Terms
+from .._data.detector import OutlierDetector
 from .._data.marginals import MOST_KNOTS, NormalScores, marginals_of
-from .._data.outliers import Screen
 from .._data.reader import Reader
 from .._data.splits import Splitter
 from .._heads.columns import ColumnsSample
 from .._heads.components.projection import Projection
 from .._heads.regression.column_model import ColumnModel
 from .._heads.regression.design import Layout
+from .._heads.regression.residuals import ResidualQuantiles
 from .._heads.regression.scales import UNDISTORTED, Scales
-from .._heads.regression.spread import Spread
 from .._io.rows import Rows
 from .._math.gaussian import FactorGaussian, FullGaussian, Gaussian
 from .._math.interpolation import interpolate
@@ -37,7 +37,10 @@ def upgrade(state: State) -> None:
         return
     schema = {"kind": "Schema", "n_inputs": state["n_features_in_"], **state.pop("_schema_state")}
     cleaning = {"bounds": state.pop("_outlier_bounds"), "terms": state.pop("_covariate_terms")}
-    reader: State = {"schema": schema, "cleaning": {"kind": "Cleaning", "screen": None, **cleaning}}
+    reader: State = {
+        "schema": schema,
+        "cleaning": {"kind": "Cleaning", "detector": None, **cleaning},
+    }
     reader |= {"kind": "Reader", "allows_nan": "network" in state}
     projection = None
     if "_view_states" in state:
@@ -66,7 +69,7 @@ def _curve_model(reader: Reader, state: State) -> State:
         else FullGaussian(linear.pop("covariance"), ridge)
     )
     projection = Projection(curves, widths, gaussian, **linear)
-    reader.cleaning.screen = Screen.of(widths, _stand_in_scores(curves), N_DRAWN)
+    reader.cleaning.detector = OutlierDetector.of(widths, _stand_in_scores(curves), N_DRAWN)
     joint, saved = state.pop("_joint_state"), state.pop("_predictor_state")
     state.pop("_format_1_predictor_state", None)
     is_ordered = np.array([bool(reader.schema.levels_at(at)) for at in reader.schema.positions])
@@ -183,11 +186,11 @@ def _models(state: State, reads: tuple[str, ...], mixing: list[np.ndarray]) -> l
     ]
 
 
-def _spread(state: State, scales: Scales) -> Spread:
+def _spread(state: State, scales: Scales) -> ResidualQuantiles:
     """The saved errors lay around the undistorted prediction; today's lie around the mean."""
     knots, _, levels = scales.lines
     shift = np.median(state["levels"] - interpolate(state["means"].T, knots, levels).T, axis=1)
     density = np.exp(-(state["scores"] ** 2) / 2)
     variances = np.average(state["quantiles"].astype(float) ** 2, 1, density) + 1e-24
     errors = state["quantiles"] + shift[:, None]
-    return Spread(np.full(len(knots), UNDISTORTED), state["scores"], errors, variances)
+    return ResidualQuantiles(np.full(len(knots), UNDISTORTED), state["scores"], errors, variances)

@@ -35,7 +35,9 @@ def upgrade(state: State) -> None:
         return
     model = state["_model"] = dict(state["_model"])
     schema = {name: each for name, each in model["reader"]["schema"].items() if name != "n_classes"}
-    model["reader"] = model["reader"] | {"schema": schema}
+    cleaning = dict(model["reader"]["cleaning"])
+    cleaning.setdefault("detector", cleaning.pop("screen", None))
+    model["reader"] = model["reader"] | {"schema": schema, "cleaning": cleaning}
     if "_cca_attributes" in state:
         state["_model"] = _supervised(state, model)
         return

@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from .._base import BaseMultiviewCCA
+from .._base.cca import BaseMultiviewCCA
 from .._data.training_set import TrainingSet
 from .._io.containers import is_lazy
 from .._io.frames import filled_input, in_memory, labelled, with_level_names
@@ -316,14 +316,14 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def _fit(self, spec: "FitSpec", data: TrainingSet) -> None:
         from .fit import fit_model
 
-        self._model, (_, choice, _, self._history), finished = fit_model(spec, data)
-        projection = finished.projection
-        self.correlations_ = finished.correlations
-        self.components_, self.loadings_ = projection.components(), finished.loadings
-        self.explained_variance_ratio_ = list(finished.report.explained)
-        self.held_out_correlations_ = finished.report.correlations.T
-        self.discounted_rows_ = finished.discounted
-        self.n_samples_discounted_ = len(finished.discounted)
+        self._model, (_, choice, _, self._history), components = fit_model(spec, data)
+        projection = components.projection
+        self.correlations_ = components.correlations
+        self.components_, self.loadings_ = projection.components(), components.loadings
+        self.explained_variance_ratio_ = list(components.report.explained)
+        self.held_out_correlations_ = components.report.correlations.T
+        self.discounted_rows_ = components.discounted
+        self.n_samples_discounted_ = len(components.discounted)
         self.loss_curve_ = [float(epoch["train_loss"]) for epoch in self._history]
         self.n_iter_ = len(self._history)
         for name in "hidden_size", "prior", "smoothing", "shrinkage":

@@ -7,7 +7,7 @@ from .._curves.network import Choice
 from .._curves.spec import FitSpec
 from .._data.training_set import TrainingSet
 from .._heads.columns import ColumnsSample
-from .._heads.components.fit import Finished, finish
+from .._heads.components.fit import FittedComponents, fit_components
 from .._heads.components.projection import Projection
 from .._heads.regression.column_model import ColumnModel
 from .._heads.regression.design import Layout
@@ -20,30 +20,30 @@ from .model import JointEmbedding, Model
 class Fit(NamedTuple):
     model: Model
     curves: FittedCurves
-    finished: Finished
+    components: FittedComponents
 
 
 def fit_model(spec: FitSpec, data: TrainingSet) -> Fit:
     fitted = fit_curves(spec, data)
-    finished = finish(fitted, spec, data)
-    projection, joint = finished.projection, _joint(spec, data, finished)
+    components = fit_components(fitted, spec, data)
+    projection, joint = components.projection, _joint(spec, data, components)
     model = Model(data.reader, projection, joint, _columns_sample(spec, data, fitted, projection))
-    _warn_of_fit(spec, data, fitted.choice, finished)
-    return Fit(model, fitted, finished)
+    _warn_of_fit(spec, data, fitted.choice, components)
+    return Fit(model, fitted, components)
 
 
 def _columns_sample(
     spec: FitSpec, data: TrainingSet, fitted: FittedCurves, projection: Projection
 ) -> ColumnsSample:
-    screen = data.reader.cleaning.screen  # whose table a refit need not make anew
-    assert screen is not None
+    detector = data.reader.cleaning.detector  # whose table a refit need not make anew
+    assert detector is not None
     rows = fitted.training.summary.paired
     splitter = fitted.training.splitter
     trained = fitted.choice.folds
     return ColumnsSample(
         rows,
         data.summary.marginals,
-        ColumnModel(projection.curves, screen.table, projection.gaussian),
+        ColumnModel(projection.curves, detector.table, projection.gaussian),
         Layout.of(data.reader.schema, data.summary),
         splitter,
         [each.split for each in trained] or splitter.for_errors(rows),
@@ -52,33 +52,38 @@ def _columns_sample(
     )
 
 
-def _joint(spec: FitSpec, data: TrainingSet, finished: Finished) -> JointEmbedding | None:
+def _joint(spec: FitSpec, data: TrainingSet, components: FittedComponents) -> JointEmbedding | None:
     if spec.n_private is None:
         return None
-    columns, spans = finished.projection.curves.weighted(finished.sample), finished.projection.spans
+    columns, spans = (
+        components.projection.curves.weighted(components.sample),
+        components.projection.spans,
+    )
     views = [columns[:, span] for span in spans[: 1 if data.reader.schema.y_is_view else None]]
-    return JointEmbedding.fit(views, finished.correlations, spec.n_private, data.plan)
+    return JointEmbedding.fit(views, components.correlations, spec.n_private, data.plan)
 
 
-def _warn_of_fit(spec: FitSpec, data: TrainingSet, choice: Choice, finished: Finished) -> None:
+def _warn_of_fit(
+    spec: FitSpec, data: TrainingSet, choice: Choice, components: FittedComponents
+) -> None:
     blocks = (
         f" Neighbouring rows resemble each other, so they were held out in blocks of "
         f"{data.splitter.block_size}. If they are independent, and only sorted, set block_size=1."
     )
-    if not (spec.n_components or choice.sharing.n_real or finished.projection.interactions):
+    if not (spec.n_components or choice.sharing.n_real or components.projection.interactions):
         warn(
             "With n_components='auto', no component agrees on held-out rows, so the views may "
             "share nothing. One component is fitted all the same."
             + (blocks if data.splitter.is_series else ""),
             WeakFitWarning,
         )
-    if len(rows := finished.discounted):
+    if len(rows := components.discounted):
         warn(
             f"On {len(rows)} row(s) the views disagree grossly, so these count for less in the "
             f"fit: {listed_rows(rows)}; see discounted_rows_. Set outliers='keep' to give them "
             "their full weight.",
             DataWarning,
         )
-    warn_of_unrelated_views(finished.projection.takes_part, data.table.view_labels)
+    warn_of_unrelated_views(components.projection.takes_part, data.table.view_labels)
     shape = data.summary.n_rows_used, data.table.n_columns
-    warn_of_overfitting(finished.correlations, finished.held_out, shape, not spec.n_components)
+    warn_of_overfitting(components.correlations, components.held_out, shape, not spec.n_components)

@@ -11,11 +11,10 @@ from sklearn.utils import murmurhash3_32
 from .._data.summary import views_present
 from .._heads.columns import ColumnsHead, ColumnsSample, ViewPredictor, ViewRegressions
 from .._heads.components.projection import Projection
-from .._heads.model import CurveModel
+from .._heads.model import CurveModel, FittedModel
 from .._heads.regression.column_model import ColumnModel
 from .._io.rows import Rows
 from .._math.linalg import leading_axes, sign_of_largest
-from .._model import FittedModel
 from .._utils.persistence import saved
 from .._utils.plan import Plan
 

@@ -21,10 +21,10 @@ class Validation:
     influence: np.ndarray  # each independent unit's part in it, to first order
 
     @classmethod
-    def of(cls, losses: np.ndarray, weights: np.ndarray, units: np.ndarray) -> Self:
+    def of(cls, losses: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> Self:
         """Summarise the rows' losses, (n_rows, n_targets), which are NaN where none was judged."""
-        by_unit = csr_array((weights, (units, np.arange(len(units)))))
-        sums, counts = by_unit @ np.nan_to_num(losses), by_unit @ ~np.isnan(losses)
+        by_cluster = csr_array((weights, (clusters, np.arange(len(clusters)))))
+        sums, counts = by_cluster @ np.nan_to_num(losses), by_cluster @ ~np.isnan(losses)
         total, count = sums.sum(axis=0) + 1e-300, counts.sum(axis=0) + 1e-300
         return cls(np.log(total / count), sums / total - counts / count)
 

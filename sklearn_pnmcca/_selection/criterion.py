@@ -9,7 +9,7 @@ that both views confirm: the mean of the smaller of their squares. A curve that 
 or a component that repeats another, does not lower the ranks. The second term sees what they
 cannot: a rare group, and the better of two fits in which every true match is the nearest row.
 
-With covariates, `uneven_spread` is added. Where they do not act additively on the curves, they stay
+With covariates, `heteroscedasticity` is added. Where they do not act additively on the curves, they stay
 in the columns' spread. That would make the views match too, and so reward the worst adjustment.
 """
 
@@ -27,13 +27,13 @@ SHARPNESS = 0.1  # at 0.3, real tables match worse
 MOST_PAIRS = 15
 
 
-def judge(
-    folds: Sequence[np.ndarray], takes_part: np.ndarray, weights: np.ndarray, units: np.ndarray
+def validate(
+    folds: Sequence[np.ndarray], takes_part: np.ndarray, weights: np.ndarray, clusters: np.ndarray
 ) -> Validation:
     """Compute the criterion from the folds' held-out embeddings.
 
     Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
-    `weights` and `units` run over the rows of all folds.
+    `weights` and `clusters` run over the rows of all folds.
     """
     loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
     for first, second in _pairs(takes_part):
@@ -47,14 +47,14 @@ def judge(
         if pairs:
             rows = np.concatenate(masks)
             weight = weights[rows].sum()
-            pair_loss, pair_influence = _judge_pair(pairs, weights[rows] / weight)
+            pair_loss, pair_influence = _pair_loss(pairs, weights[rows] / weight)
             loss, total = loss + weight * pair_loss, total + weight
             influence[rows] += weights[rows] * pair_influence
     total = total or 1.0
-    return Validation(loss / total, np.bincount(units, influence) / total)
+    return Validation(loss / total, np.bincount(clusters, influence) / total)
 
 
-def uneven_spread(columns: np.ndarray, rows: Rows) -> float:
+def heteroscedasticity(columns: np.ndarray, rows: Rows) -> float:
     """Measure how much the covariates still tell of the adjusted columns' sizes; 0 is nothing."""
     centred = np.nan_to_num(Adjustment(rows._replace(basis=None)).residuals(np.abs(columns)))
     explained = Adjustment(rows).fitted(centred)
@@ -81,7 +81,7 @@ def _between_neighbours(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (np.abs(first - ring[:, :-2]) + np.abs(first - ring[:, 2:])) / 2
 
 
-def _judge_pair(
+def _pair_loss(
     folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
 ) -> tuple[float, np.ndarray]:
     tiny = 1e-12

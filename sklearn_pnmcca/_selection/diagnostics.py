@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._data.checks import is_wide
-from .._data.marginals import HANDFUL
+from .._data.marginals import MIN_COUNT
 from .._io.views import capitalised
 from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
@@ -25,7 +25,7 @@ def warn_of_overfitting(
     subject = "With {1} columns and only {0} rows, training correlations mean nothing".format(
         *shape
     )
-    if held_out is None or sum(map(len, held_out.tests)) < HANDFUL:
+    if held_out is None or sum(map(len, held_out.tests)) < MIN_COUNT:
         if is_wide(*shape):
             warn(f"{subject} here. Judge the fit on held-out rows, as {TEST} does.", WeakFitWarning)
         return

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
-from .._data.marginals import HANDFUL
+from .._data.marginals import MIN_COUNT
 from .._io.rows import Rows
 from .._math.cca import whiten
 from .._math.linalg import centred, cross_correlations, mid_ranks, view_slices
-from .rank import CLEAR_EVIDENCE, EMBEDDING_LIMIT, agreement, standardised_views
+from .rank import CRITICAL_Z, EMBEDDING_LIMIT, agreement, standardised_views
 
 
 class Report(NamedTuple):
@@ -78,7 +78,7 @@ def report(
         scores, n_folds = held_out.turned_onto(scores, takes_part), len(held_out.folds)
         rows, n_real = rows.take(np.concatenate(held_out.tests)), held_out.n_real
     scores = np.where(takes_part[..., None], scores.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT), np.nan)
-    weights, units = rows.relative_weights, rows.unit_numbers
+    weights, clusters = rows.relative_weights, rows.cluster_numbers
     explained, correlations = np.zeros(takes_part.shape), np.full(takes_part.shape, np.nan)
     for view, span in enumerate(view_slices(widths)):
         if (own := takes_part[view]).any():
@@ -86,8 +86,8 @@ def report(
             found = _explained(rows.cells[:, span], scores[view, own].T, others, weights)
             explained[view, own], correlations[view, own] = found
     values = (standardised_views(each, weights) for each in scores.swapaxes(0, 1))
-    evidence = np.array([agreement(each, weights, units, n_folds).evidence for each in values])
-    explained *= (evidence > CLEAR_EVIDENCE) | (np.argsort(np.argsort(-evidence)) < n_real)
+    z = np.array([agreement(each, weights, clusters, n_folds).z for each in values])
+    explained *= (z > CRITICAL_Z) | (np.argsort(np.argsort(-z)) < n_real)
     explained /= explained.sum(axis=1, keepdims=True).clip(min=1)
     return Report(explained, correlations if held_out else np.full(takes_part.shape, np.nan))
 
@@ -139,6 +139,6 @@ def _reliability(views: np.ndarray, correlation: float, weights: np.ndarray) -> 
     there is only one, there is no telling, and the two sides are taken to be equally reliable.
     """
     pairs = cross_correlations(views, views, weights)
-    own, among, doubt = pairs[0, 1:], np.triu(pairs[1:, 1:], 1), HANDFUL / len(weights)
+    own, among, doubt = pairs[0, 1:], np.triu(pairs[1:, 1:], 1), MIN_COUNT / len(weights)
     found = (own @ among @ own + doubt * correlation) / ((among**2).sum() + doubt)
     return float(np.clip(found, correlation**2, 1))

@@ -16,10 +16,10 @@ from scipy.special import ndtr, ndtri, stdtrit
 from .._math.linalg import cross_correlations, mid_ranks, with_products
 from .._math.ridge import LeastSquares, RidgePath
 
-CLEAR_EVIDENCE = 3  # standard errors
+CRITICAL_Z = 3  # standard errors
 SPLIT_DOUBT = 1.5  # standard errors by which one splitting may differ from the mean of many
 EMBEDDING_LIMIT = 5.0  # in training deviations. One extreme row would otherwise decide alone.
-N_BENT = 5  # the leading components whose bends are strong enough to matter
+N_LEADING = 5  # the leading components whose bends are strong enough to matter
 N_PARTS = 3  # of the units, to choose the ridge on
 N_BUMPS = 10  # per component, evenly spaced in normal scores
 RIDGES = np.array([1e3, 3, 0.3, 0.03, 3e-3, 3e-4, 1e-5])
@@ -32,14 +32,14 @@ class Embedded(NamedTuple):
 
     embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
     weights: np.ndarray
-    units: np.ndarray
+    clusters: np.ndarray
     loadings: Sequence[np.ndarray] | None = None  # if an embedding is a sum over columns
 
 
 class NewPart(NamedTuple):
     values: np.ndarray  # (n_views, n_rows): centred and scaled, and 0 where a view has no part
     whole: np.ndarray  # the same, before it was cleared
-    is_bend: bool
+    is_redundant: bool
     ceiling: float  # the highest correlation that it could have, if it were one
 
 
@@ -56,14 +56,14 @@ def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
         if component
         else whole
     )
-    is_bend = 0 < LEAST_NEW * products > _pair_sums(left, weights)[0] @ weights
-    return NewPart(left, whole, is_bend, ceiling)
+    is_redundant = 0 < LEAST_NEW * products > _pair_sums(left, weights)[0] @ weights
+    return NewPart(left, whole, is_redundant, ceiling)
 
 
 class Count(NamedTuple):
     n_components: int
     # The next is a bend, but curves that were trained for it might lift it past its ceiling.
-    may_hide_one: bool
+    retest_next: bool
 
 
 def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
@@ -76,73 +76,77 @@ def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
         total = 0.0
         for count, folds in enumerate(map(call, splittings), 1):
             if component < min(len(each.embeddings[0]) for each in folds):
-                total += _new_evidence(folds, new_part(folds, component))
+                total += _z_of_new_part(folds, new_part(folds, component))
             doubt = SPLIT_DOUBT * np.sqrt(1 / count - 1 / len(splittings))
-            if abs(total / count - CLEAR_EVIDENCE) > doubt:
+            if abs(total / count - CRITICAL_Z) > doubt:
                 break
-        if total / count <= CLEAR_EVIDENCE:
+        if total / count <= CRITICAL_Z:
             return component
     return most
 
 
-def count_further(folds: Sequence[Embedded], known: int, least: float = CLEAR_EVIDENCE) -> Count:
+def count_further(folds: Sequence[Embedded], known: int, least: float = CRITICAL_Z) -> Count:
     """Count on from the `known` components, up to the last whose evidence passes `least`.
 
     They were trained for, so a bend that is left among the next ones is no reason to stop.
     """
     count = Count(known, False)
     for component in range(known, min(len(each.embeddings[0]) for each in folds)):
-        if _new_evidence(folds, part := new_part(folds, component)) > least:
+        if _z_of_new_part(folds, part := new_part(folds, component)) > least:
             count = Count(component + 1, False)
-        elif agreement_on(folds, part.whole).evidence <= least:
+        elif agreement_on(folds, part.whole).z <= least:
             break
         elif component == count.n_components:
             count = Count(component, part.ceiling < WITHIN_REACH)
     return count
 
 
-def _new_evidence(folds: Sequence[Embedded], part: NewPart) -> float:
-    return 0.0 if part.is_bend else agreement_on(folds, part.values).evidence
+def _z_of_new_part(folds: Sequence[Embedded], part: NewPart) -> float:
+    return 0.0 if part.is_redundant else agreement_on(folds, part.values).z
 
 
 class Agreement(NamedTuple):
     correlation: float
-    evidence: float  # in standard errors, on the scale of a normal at `CLEAR_EVIDENCE`
+    z: float  # in standard errors, on the scale of a normal at `CRITICAL_Z`
 
 
 def agreement(
-    values: np.ndarray, weights: np.ndarray, units: np.ndarray, n_folds: int
+    values: np.ndarray, weights: np.ndarray, clusters: np.ndarray, n_folds: int
 ) -> Agreement:
     """Test the views' correlation, as Fisher's z, with a jackknife over the units.
 
     `values` are (n_views, n_rows), and centred. Folds that train on each other's rows meet the same
     chance agreement from both sides, which up to doubles the variance.
     """
-    products, squares = (np.bincount(units, weights * a) for a in _pair_sums(values, weights))
+    products, squares = (np.bincount(clusters, weights * a) for a in _pair_sums(values, weights))
     products, squares = products[squares > 0], squares[squares > 0]
-    if (n_units := len(squares)) < 3:
+    if (n_clusters := len(squares)) < 3:
         return Agreement(0.0, 0.0)
     without = (products.sum() - np.r_[0, products]) / (squares.sum() - np.r_[0, squares] + 1e-300)
     correlation = float(without[0].clip(-1 + 1e-12, 1 - 1e-12))
     # A jackknife of z itself would explode in an exact fit, where one row has most of the error.
-    error = np.sqrt((n_units - 1) * without[1:].var() * (2 - 1 / n_folds)) / (1 - correlation**2)
-    evidence = np.arctanh(correlation) / (error + 1e-100)
-    return Agreement(correlation, evidence * CLEAR_EVIDENCE / clear_evidence(n_units))
+    error = np.sqrt((n_clusters - 1) * without[1:].var() * (2 - 1 / n_folds)) / (1 - correlation**2)
+    z = np.arctanh(correlation) / (error + 1e-100)
+    return Agreement(correlation, z * CRITICAL_Z / critical_t(n_clusters))
 
 
 def agreement_on(folds: Sequence[Embedded], values: np.ndarray) -> Agreement:
     """Test values that run over the rows of all these folds."""
-    weights, units = (np.concatenate([getattr(a, b) for a in folds]) for b in ("weights", "units"))
-    return agreement(values, weights, units, len(folds))
+    weights, clusters = (
+        np.concatenate([getattr(a, b) for a in folds]) for b in ("weights", "clusters")
+    )
+    return agreement(values, weights, clusters, len(folds))
 
 
-def clearly_agree(values: np.ndarray, weights: np.ndarray, units: np.ndarray, n_folds: int) -> bool:
-    return bool(agreement(values, weights, units, n_folds).evidence > CLEAR_EVIDENCE)
+def clearly_agree(
+    values: np.ndarray, weights: np.ndarray, clusters: np.ndarray, n_folds: int
+) -> bool:
+    return bool(agreement(values, weights, clusters, n_folds).z > CRITICAL_Z)
 
 
-def clear_evidence(n_units: int) -> float:
+def critical_t(n_clusters: int) -> float:
     """In standard errors, which few units estimate poorly."""
-    return float(stdtrit(max(n_units - 1, 1), ndtr(CLEAR_EVIDENCE)))
+    return float(stdtrit(max(n_clusters - 1, 1), ndtr(CRITICAL_Z)))
 
 
 def _pair_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -179,7 +183,7 @@ def _ceiling(fold: Embedded, component: int) -> float:
 
 
 def _cleared(
-    folds: Sequence[Embedded], whole: np.ndarray, component: int, of_bends: bool
+    folds: Sequence[Embedded], whole: np.ndarray, component: int, is_nonlinear: bool
 ) -> np.ndarray:
     """By ridge regressions, so that terms which explain nothing cost next to no freedom."""
     left, errors, start, regressions = whole.copy(), np.zeros(len(RIDGES)), 0, []
@@ -191,12 +195,16 @@ def _cleared(
             if len(rows) < N_PARTS or not whole[view, start + rows].any():
                 continue
             others = ((earlier.sum(axis=0) - earlier[view])[:, rows] / n_others[rows]).T
-            terms = np.hstack([others, _bends(others[:, :N_BENT])]) if of_bends else others
+            terms = (
+                np.hstack([others, _nonlinear_terms(others[:, :N_LEADING])])
+                if is_nonlinear
+                else others
+            )
             if fold.loadings is None:  # a kernel can bend a view's own components at will
-                terms = np.hstack([terms, _bends(earlier[view][:N_BENT, rows].T)])
+                terms = np.hstack([terms, _nonlinear_terms(earlier[view][:N_LEADING, rows].T)])
             problem = terms, whole[view, start + rows], fold.weights[rows]
-            units = np.unique(fold.units[rows], return_inverse=True)[1]
-            part = (units if units.any() else np.arange(len(rows))) % N_PARTS
+            clusters = np.unique(fold.clusters[rows], return_inverse=True)[1]
+            part = (clusters if clusters.any() else np.arange(len(rows))) % N_PARTS
             for test in part == np.unique(part)[: -(-N_PARTS // len(folds)), None]:
                 errors += problem[2][test] @ _residuals(*problem, ~test, RIDGES)[test] ** 2
             regressions.append(((view, start + rows), problem))
@@ -206,7 +214,7 @@ def _cleared(
     return left
 
 
-def _bends(columns: np.ndarray) -> np.ndarray:
+def _nonlinear_terms(columns: np.ndarray) -> np.ndarray:
     """A cubic in all of them, and bumps along each."""
     scores = ndtri(mid_ranks(columns) / (len(columns) + 1))
     reach = -float(ndtri(1 / (len(columns) + 1)))

@@ -19,7 +19,7 @@ from .._math.linalg import range_of, unit_columns, view_slices
 from .._math.sharing import MaskedCCA, Sharing, joint_diagonaliser
 from .._utils.plan import Plan
 from .rank import (
-    CLEAR_EVIDENCE,
+    CRITICAL_Z,
     Embedded,
     agreement_on,
     count_further,
@@ -28,7 +28,7 @@ from .rank import (
     standardised_views,
 )
 
-SOME_EVIDENCE = 2  # standard errors
+WEAK_Z = 2  # standard errors
 SECOND_CHANCE = 1.5  # standard errors more, for a component that has failed once
 COMPARABLE_PART = 0.5  # of the correlation that the second best view has
 
@@ -36,7 +36,7 @@ COMPARABLE_PART = 0.5  # of the correlation that the second best view has
 class Found(NamedTuple):
     mask: np.ndarray  # (n_views, n_real)
     further: np.ndarray  # the mask of the best of any further components
-    may_hide_one: bool  # as in `Count`
+    retest_next: bool  # as in `Count`
     starts: Sequence[np.ndarray] = ()  # per fold, its components' weights on standardised columns
 
 
@@ -70,18 +70,16 @@ class SharingTest:
             return [each.with_loadings(each.embed(each.solve(links))) for each in fits(splitting)]
 
         if n_known := self.known.shape[1]:
-            count, may_hide_one = count_further(
-                embedded(0), n_known, CLEAR_EVIDENCE + SECOND_CHANCE
-            )
+            count, retest_next = count_further(embedded(0), n_known, CRITICAL_Z + SECOND_CHANCE)
         else:
             count = count_new([partial(embedded, each) for each in range(len(splittings))])
-            may_hide_one = False
+            retest_next = False
         n_further = max(self.n_wanted - count, 1)
         if len(self.widths) == 2 or not count:
             real, further = (np.ones((len(self.widths), n), dtype=bool) for n in (count, n_further))
-            return Found(real, further, may_hide_one)
+            return Found(real, further, retest_next)
         real, starts = _rotated_apart(fits(0), count, links)
-        return Found(real, fits(0)[0].further(real, starts[0], n_further), may_hide_one, starts)
+        return Found(real, fits(0)[0].further(real, starts[0], n_further), retest_next, starts)
 
 
 class _FoldFit:
@@ -97,7 +95,7 @@ class _FoldFit:
         # Covariates are adjusted for on all rows, as a level may lie among the held-out ones alone.
         self.held_out = (Adjustment(rows).residuals(columns)[split.test] * cca.inverse_scale).T
         self.row_weights = rows.relative_weights[split.test]
-        self.units = rows.unit_numbers[split.test]
+        self.clusters = rows.cluster_numbers[split.test]
         self.problem, self.test, self.start = MaskedCCA(cca, test.ridge), test, start
 
     def solve(self, links: np.ndarray) -> np.ndarray:
@@ -147,7 +145,7 @@ class _FoldFit:
         """The scores are not whitened, so that a view with little part in one has little say."""
         weights, spans = self.weights(vectors).T, [self.spans[each] for each in views] or self.spans
         scores = np.array([weights[:, span] @ self.held_out[span] for span in spans])
-        return Embedded(scores, self.row_weights, self.units)
+        return Embedded(scores, self.row_weights, self.clusters)
 
 
 def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
@@ -160,10 +158,10 @@ def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
     if len(pairs := list(combinations(range(len(links)), 2))) == 1:
         return links
     by_pair = ([fit.of_pair(*pair) for fit in fits] for pair in pairs)
-    evidence = np.array([agreement_on(a, new_part(a, 0).values).evidence for a in by_pair])
-    if ndtr(-evidence.max()) * len(pairs) < ndtr(-CLEAR_EVIDENCE):
+    z = np.array([agreement_on(a, new_part(a, 0).values).z for a in by_pair])
+    if ndtr(-z.max()) * len(pairs) < ndtr(-CRITICAL_Z):
         first, second = np.transpose(pairs)
-        links[first, second] = links[second, first] = evidence > SOME_EVIDENCE
+        links[first, second] = links[second, first] = z > WEAK_Z
     return links
 
 
@@ -206,7 +204,7 @@ def views_taking_part(
     """
     targets = [np.nansum(each.embeddings, axis=0) - each.embeddings for each in folds]
 
-    def judge(view: int, scores: Sequence[np.ndarray]) -> np.ndarray:
+    def validate(view: int, scores: Sequence[np.ndarray]) -> np.ndarray:
         pairs = [np.stack([a, b[view]], axis=1) for a, b in zip(scores, targets, strict=True)]
         found = []
         for component in range(len(pairs[0])):
@@ -220,17 +218,17 @@ def views_taking_part(
     found = []
     for view in range(len(grams[0])):
         scores = [each.embeddings[view] for each in folds]
-        order = np.argsort(-judge(view, scores)[0], kind="stable")
+        order = np.argsort(-validate(view, scores)[0], kind="stable")
         new = [_new_parts(a, b[view], order) for a, b in zip(scores, grams, strict=True)]
-        found.append(judge(view, new))
-    correlations, evidence = np.swapaxes(found, 0, 1)
+        found.append(validate(view, new))
+    correlations, z = np.swapaxes(found, 0, 1)
     groups = connected_components(links, directed=False)[1]
     is_alone = np.bincount(groups)[groups, None] == 1
     is_linked = groups[:, None] == groups[np.where(is_alone, -1, correlations).argmax(axis=0)]
     # In a weak component no single view is clear, so one that does about as well is kept too.
     second_best = np.sort(np.where(is_linked, correlations, -1), axis=0)[-2]
     is_comparable = correlations >= np.minimum(COMPARABLE_PART * second_best, second_best)
-    is_clear = evidence > CLEAR_EVIDENCE
+    is_clear = z > CRITICAL_Z
     return is_linked & (is_clear | is_comparable) | is_alone & is_clear
 
 

@@ -12,14 +12,14 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._base import fill_absent_rows
+from .._base.cca import fill_absent_rows
+from .._base.estimator import TableEstimator
 from .._data.reader import Reader
 from .._data.training_set import TrainingSet
 from .._heads.outcome.fit import fit_outcome
 from .._heads.outcome.model import OutcomeModel
 from .._heads.outcome.training import OutcomeSpec
 from .._heads.regression.design import shapes_per_column
-from .._inputs import TableEstimator
 from .._io.alignment import check_lengths_match
 from .._io.containers import header
 from .._io.schema import Schema
@@ -30,7 +30,7 @@ from .._utils.plan import Plan
 from .._utils.runtime import check_memory, progress_bar
 
 AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
-MOST_UNITS = 32  # further waves along a column would be penalised to nothing
+MOST_WAVES = 32  # further waves along a column would be penalised to nothing
 
 
 class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
@@ -164,7 +164,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
                 f"works is {most}."
             )
         n_components = None if isinstance(self.n_components, str) else self.n_components
-        n_shapes = None if isinstance(self.hidden_size, str) else min(self.hidden_size, MOST_UNITS)
+        n_shapes = None if isinstance(self.hidden_size, str) else min(self.hidden_size, MOST_WAVES)
         per_column = 2 + self.interactions * (n_shapes or shapes_per_column(plan.n_columns))
         check_memory(
             plan.outcome_bytes(per_column * plan.n_columns + plan.n_landmarks(), self._n_targets),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 SAMPLE_SCALE = 64_000  # rows, over the root of the columns: wide rows cost more, and tell more
 MANY_COLUMNS = 500
 N_FACTORS = 20
-FEW_UNITS, MANY_UNITS = 500, 1300
+FEW_FUNCTIONS, MANY_FUNCTIONS = 500, 1300
 FEW_COLUMNS = 40  # these may be fitted exactly, which takes conjugate gradients many steps
 # A dense step costs the cube of the units, and a matrix-free one about this much per cell.
 COST_PER_CELL = 1000
@@ -49,9 +49,9 @@ class Plan:
 
     def is_dense(self, n_rows: int, size: int) -> bool:
         """Whether the units' covariance over so many rows is written out."""
-        n_units = self.n_columns * size
-        most = MANY_UNITS if self.n_columns <= FEW_COLUMNS else FEW_UNITS
-        is_cheap = n_units <= most or n_units**3 <= COST_PER_CELL * n_rows * self.n_columns
+        n_functions = self.n_columns * size
+        most = MANY_FUNCTIONS if self.n_columns <= FEW_COLUMNS else FEW_FUNCTIONS
+        is_cheap = n_functions <= most or n_functions**3 <= COST_PER_CELL * n_rows * self.n_columns
         return self.n_columns <= n_rows and is_cheap
 
     @property
@@ -65,9 +65,9 @@ class Plan:
         return n_streamed > self.n_sampled and self.is_dense(n_streamed, size)
 
     @property
-    def most_cheap_units(self) -> int:
+    def largest_cheap_size(self) -> int:
         """Up to this size a descent is cheap enough to restart, and a long table may grow to it."""
-        return MANY_UNITS // self.n_columns
+        return MANY_FUNCTIONS // self.n_columns
 
     def affords_cold_start(self, size: int) -> bool:
         """Whether the search also tries the settings of an exact fit from a cold start."""
@@ -110,11 +110,11 @@ class Plan:
     def spline_bytes(self, size: int) -> float:
         """An estimate, from the largest arrays that each path holds at once."""
         size, n_held = min(size, self.n_rows), self.n_sampled
-        n_effects, n_units = sum(self.n_effects), self.n_columns * size
+        n_effects, n_functions = sum(self.n_effects), self.n_columns * size
         # The levels of all but the largest covariate fill the factor of the basis's Gram matrix.
         adjustment = 3 * n_effects * (n_effects - max(self.n_effects, default=0))
         numbers = 24 * n_held * self.n_columns + adjustment
         if self.streams_moments(size) or self.is_dense(n_held, size):
-            return 8.0 * (numbers + 8 * n_units * (n_units + n_effects))
-        numbers += 8 * (n_units * size + self.n_columns * n_effects)
+            return 8.0 * (numbers + 8 * n_functions * (n_functions + n_effects))
+        numbers += 8 * (n_functions * size + self.n_columns * n_effects)
         return 8.0 * (numbers + 16 * min(n_held, self.n_columns) ** 2)

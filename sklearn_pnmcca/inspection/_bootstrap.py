@@ -15,8 +15,8 @@ from sklearn.utils import Bunch
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._base.refits import Refits
 from .._data.pairs import mean_over_pairs, pair_correlations, paired_rows
-from .._inputs import Refits
 from .._io.rows import Rows, read_weights
 from .._math.linalg import cross_correlations, unit_columns, view_slices
 from .._math.sharing import Sharing
@@ -30,7 +30,7 @@ from ._resampling import (
     are_own_rows,
     check_rows,
     chosen_settings,
-    find_units,
+    find_clusters,
     fit_clone,
 )
 from ._tables import loadings_table
@@ -147,8 +147,8 @@ def bootstrap_components(
     """
     X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
-    rows, units, size = find_units(estimator, X, y, groups, weights, block_size)
-    if units.max() + 1 < 4 * size:
+    rows, clusters, size = find_clusters(estimator, X, y, groups, weights, block_size)
+    if clusters.max() + 1 < 4 * size:
         raise ValueError("A bootstrap needs 4 rows, groups or blocks at least. Pass more of them.")
     try:
         is_given_fitted = bool(layers(estimator, is_fitted=True))
@@ -167,14 +167,14 @@ def bootstrap_components(
             "model on new rows, use component_significance(FrozenEstimator(model), X)."
         )
     numbers = np.zeros(len(weights), dtype=int)
-    numbers[rows] = units // size
+    numbers[rows] = clusters // size
     refitter = (_SupervisedRefitter if is_supervised else _Refitter)(
         model, X, y, weights, groups, numbers
     )
 
     def job(seed: int) -> Any:
         counts = np.zeros(len(weights))
-        counts[rows] = _draw(units.max() + 1, size, np.random.default_rng(seed))[units]
+        counts[rows] = _draw(clusters.max() + 1, size, np.random.default_rng(seed))[clusters]
         return delayed(refitter.refit)(counts, seed)
 
     jobs = map(job, rng.integers(2**31 - 1, size=n_resamples).tolist())
@@ -205,25 +205,25 @@ def _without_refused(refits: list[_Refit | ValueError]) -> list[_Refit]:
     return [each for each in refits if isinstance(each, _Refit)]
 
 
-def _draw(n_units: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
+def _draw(n_clusters: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
     """How often each unit is drawn, in blocks that wrap around the end."""
-    starts = rng.integers(n_units, size=-(-n_units // block_size))
-    drawn = (starts[:, None] + np.arange(block_size)).ravel()[:n_units] % n_units
-    return np.bincount(drawn, minlength=n_units)
+    starts = rng.integers(n_clusters, size=-(-n_clusters // block_size))
+    drawn = (starts[:, None] + np.arange(block_size)).ravel()[:n_clusters] % n_clusters
+    return np.bincount(drawn, minlength=n_clusters)
 
 
 class _Refitter:
     points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
 
     def __init__(
-        self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, units: np.ndarray
+        self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, clusters: np.ndarray
     ) -> None:
         template, settled = clone(model).set_params(**chosen_settings(model)), {}
         if hasattr(model, "undistort") and not template.interactions:
             settled["sharing"] = Sharing.given(fitted_model(model).takes_part)
         self.weights = weights
         with silenced():  # the full fit has given them
-            self.rows = fitted_model(model).load_apart(X, y, units).with_weights(weights)
+            self.rows = fitted_model(model).load_apart(X, y, clusters).with_weights(weights)
             if hasattr(model, "undistort"):
                 cells, undistorted = fitted_model(model).curves_at(X, y)
                 cells = np.where(np.isnan(undistorted), np.nan, cells)[weights > 0]
@@ -290,9 +290,9 @@ class _SupervisedRefitter(_Refitter):
     """Each refit selects its own columns, and so reads the rows in its own way."""
 
     def __init__(
-        self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, units: np.ndarray
+        self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, clusters: np.ndarray
     ) -> None:
-        self.X, self.y, self.weights, self.units = X, y, weights, units
+        self.X, self.y, self.weights, self.clusters = X, y, weights, clusters
         self.classes = [np.ravel(y) == each for each in getattr(model, "classes_", ())]
         with silenced():
             template = clone(model).set_params(**chosen_settings(model), verbose=0)
@@ -311,7 +311,9 @@ class _SupervisedRefitter(_Refitter):
         return np.nan_to_num(fitted_model(model).embed_apart(rows)[0])
 
     def _rows_for(self, model: Any) -> Rows:
-        return fitted_model(model).load_apart(self.X, self.y, self.units).with_weights(self.weights)
+        return (
+            fitted_model(model).load_apart(self.X, self.y, self.clusters).with_weights(self.weights)
+        )
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from .._data.covariates import Adjustment
-from .._selection.rank import CLEAR_EVIDENCE, Embedded, new_part
+from .._selection.rank import CRITICAL_Z, Embedded, new_part
 from .._utils.runtime import Tick
 
 TIE = 1e-9
@@ -24,15 +24,18 @@ class HeldOutAgreement:
         self,
         embeddings: Sequence[np.ndarray],
         weights: np.ndarray,
-        unit_sizes: np.ndarray,
+        cluster_sizes: np.ndarray,
         adjustment: Adjustment | None = None,
         loadings: Sequence[np.ndarray] | None = None,
     ) -> None:
-        self.weights, self.unit_sizes, self.adjustment = weights, unit_sizes, adjustment
-        self.starts, units = np.cumsum(unit_sizes) - unit_sizes, np.arange(len(unit_sizes))
-        fold = Embedded(np.array(embeddings).mT, weights, units.repeat(unit_sizes), loadings)
+        self.weights, self.cluster_sizes, self.adjustment = weights, cluster_sizes, adjustment
+        self.starts, clusters = (
+            np.cumsum(cluster_sizes) - cluster_sizes,
+            np.arange(len(cluster_sizes)),
+        )
+        fold = Embedded(np.array(embeddings).mT, weights, clusters.repeat(cluster_sizes), loadings)
         parts = [new_part([fold], each) for each in range(embeddings[0].shape[1])]
-        self.is_bend = np.array([part.is_bend for part in parts])
+        self.is_redundant = np.array([part.is_redundant for part in parts])
         values = np.stack([part.values for part in parts], axis=2)
         present = ~np.isnan(np.array(embeddings)[..., :1])
         squares = np.einsum("i,vik->vk", weights, values**2) / (weights @ present).clip(min=1e-300)
@@ -41,7 +44,7 @@ class HeldOutAgreement:
         # The last column rides along to count the rows that two views have in common.
         self.views = [_adjusted(adjustment, each) for each in np.dstack([values, present])]
         # (1 + n_pairs, n_components): for all views together, and then for each pair.
-        self.statistics = self._agreement(self.views)[0] * ~self.is_bend
+        self.statistics = self._agreement(self.views)[0] * ~self.is_redundant
 
     def shuffled(
         self, n_permutations: int, rng: np.random.Generator, tick: Tick
@@ -49,7 +52,7 @@ class HeldOutAgreement:
         """Return the statistics of so many shuffles, and their correlations."""
         found = []
         for _ in range(n_permutations):
-            orders = (_shuffle(self.starts, self.unit_sizes, rng) for _ in self.views[1:])
+            orders = (_shuffle(self.starts, self.cluster_sizes, rng) for _ in self.views[1:])
             views = zip(self.views[1:], orders, strict=True)
             others = [_adjusted(self.adjustment, view.take(order, axis=0)) for view, order in views]
             found.append(self._agreement([self.views[0], *others]))
@@ -65,19 +68,21 @@ class HeldOutAgreement:
         pairs = np.array([a * b for a, b in combinations(views, 2)]) * self.weights[:, None]
         if len(self.starts) < len(self.weights):
             pairs = np.add.reduceat(pairs, self.starts, axis=1)
-        by_unit = np.concatenate([pairs.sum(axis=0, keepdims=True), pairs])
-        total = np.einsum("pij->pj", by_unit)
-        spread = np.sqrt(np.einsum("pij,pij->pj", by_unit, by_unit))
+        by_cluster = np.concatenate([pairs.sum(axis=0, keepdims=True), pairs])
+        total = np.einsum("pij->pj", by_cluster)
+        spread = np.sqrt(np.einsum("pij,pij->pj", by_cluster, by_cluster))
         correlations = total[0, :-1] / (total[1:, -1] @ self._pairs + 1e-300)
         return (total / (spread + 1e-300))[:, :-1], correlations.clip(-1, 1)
 
 
 def beyond_doubt(null: np.ndarray) -> np.ndarray:
     """Return a statistic that chance all but never reaches."""
-    return null.max(axis=0).clip(min=CLEAR_EVIDENCE) + 1
+    return null.max(axis=0).clip(min=CRITICAL_Z) + 1
 
 
-def pooled_pvalues(statistics: np.ndarray, is_bend: np.ndarray, null: np.ndarray) -> np.ndarray:
+def pooled_pvalues(
+    statistics: np.ndarray, is_redundant: np.ndarray, null: np.ndarray
+) -> np.ndarray:
     """Compare the mean statistic of some splits with the null distribution of a single one.
 
     Splits share their rows, so at worst they repeat each other, and their mean varies no more than
@@ -86,7 +91,7 @@ def pooled_pvalues(statistics: np.ndarray, is_bend: np.ndarray, null: np.ndarray
     """
     capped = np.minimum(statistics, beyond_doubt(null))
     n_as_large = (null >= capped.mean(axis=0) - TIE).sum(axis=0)
-    return np.where(is_bend.mean(axis=0) > 1 / 2, 1.0, (1 + n_as_large) / (1 + len(null)))
+    return np.where(is_redundant.mean(axis=0) > 1 / 2, 1.0, (1 + n_as_large) / (1 + len(null)))
 
 
 def _adjusted(adjustment: Adjustment | None, view: np.ndarray) -> np.ndarray:

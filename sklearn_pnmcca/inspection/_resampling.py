@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 
+from .._base.refits import Refits
+from .._data.clusters import linked, originals
 from .._data.series import ENOUGH_COLUMNS, block_size_of
-from .._data.units import linked, originals
-from .._inputs import Refits
 from .._io.alignment import check_lengths_match
 from .._io.containers import as_columns, is_lazy, n_columns
 from .._io.frames import in_memory
@@ -38,7 +38,7 @@ CHOSEN = (
     "gamma",
 )
 ROUNDING_ERROR = 1e-7
-MIN_TEST_UNITS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
+MIN_TEST_CLUSTERS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
 ROWS_READ = 20_000  # to see a series in
 
 
@@ -99,7 +99,7 @@ def are_own_rows(
             summary = Refits(fresh, X, y, weights, None).data.summary
     except ValueError:  # so they cannot have fitted it
         return False
-    known = fitted_model(model).reader.cleaning.screen.table
+    known = fitted_model(model).reader.cleaning.detector.table
     if summary.n_rows_used != model.n_samples_used_ or len(summary.marginals) != len(is_read):
         return False
     if (found := summary.normal_scores.take(is_read)).values.shape != known.values.shape:
@@ -182,7 +182,7 @@ def _weighted_scorers(scoring: Any) -> Any:
     )
 
 
-class Units(NamedTuple):
+class Clusters(NamedTuple):
     """Of the `rows` that have any weight. Without groups, `numbers` rise with time."""
 
     rows: np.ndarray
@@ -190,22 +190,22 @@ class Units(NamedTuple):
     block_size: int  # the neighbouring numbers that belong together
 
 
-def find_units(
+def find_clusters(
     estimator: Any, X: Any, y: Any, groups: Any, weights: np.ndarray | None, block_size: int | str
-) -> Units:
+) -> Clusters:
     """As `fit` finds them, but in the columns as they are before any Pipeline."""
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     views = _views(estimator, X, y)
     columns = (each[rows] for table, own in views for each in read_numbers(table, own, True))
     original = originals(chain([0 * rows], columns))
     if (given := read_groups(groups, X.shape[0])) is not None:
-        return Units(rows, linked(given[rows], original), 1)
+        return Clusters(rows, linked(given[rows], original), 1)
     first, numbers = np.unique(original, return_inverse=True)
     size = innermost(estimator).block_size if block_size == "auto" else block_size
     if size == "auto":
         outcome = y if isinstance(innermost(estimator), Supervised) else None
         size = _block_size(views, outcome, rows[first])
-    return Units(rows, numbers, int(size))
+    return Clusters(rows, numbers, int(size))
 
 
 def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
@@ -247,25 +247,25 @@ def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) ->
 class Part(NamedTuple):
     train: np.ndarray
     test: np.ndarray  # unit by unit
-    unit_sizes: np.ndarray
+    cluster_sizes: np.ndarray
 
 
-def hold_out(units: Units, test_size: float, rng: np.random.Generator) -> Iterator[Part]:
+def hold_out(clusters: Clusters, test_size: float, rng: np.random.Generator) -> Iterator[Part]:
     """Yield splits that take turns with the rows; of a series only two, from either end.
 
     A `test_size` of 1 holds out every row.
     """
-    rows, numbers, size = units
+    rows, numbers, size = clusters
     n_numbers = numbers.max() + 1
     n_held_out = round(test_size * n_numbers) // size
     if size > 1:
-        _check_units(n_held_out, f"block(s) of {size}", "Lower block_size")
+        _check_clusters(n_held_out, f"block(s) of {size}", "Lower block_size")
         for times in numbers, n_numbers - 1 - numbers:
             place, within = np.divmod(times - (n_numbers - n_held_out * size), size)
             # Blocks that touch are not independent, which shuffling them would assume.
             yield _part(rows, place < -1, np.where(within >= size // 4, place, -1), test_size)
         return
-    _check_units(n_held_out, "row(s)" if n_numbers == len(rows) else "group(s)", "Pass more")
+    _check_clusters(n_held_out, "row(s)" if n_numbers == len(rows) else "group(s)", "Pass more")
     while True:
         order = rng.permutation(n_numbers) if test_size < 1 else np.arange(n_numbers)
         for turn in range(int(1 / test_size)):
@@ -284,9 +284,9 @@ def _part(rows: np.ndarray, in_train: np.ndarray, place: np.ndarray, test_size: 
     return Part(rows[in_train], rows[held], np.bincount(place[held]))
 
 
-def _check_units(count: int, units: str, remedy: str) -> None:
-    if count < MIN_TEST_UNITS:
+def _check_clusters(count: int, clusters: str, remedy: str) -> None:
+    if count < MIN_TEST_CLUSTERS:
         raise ValueError(
-            f"The held-out part has {count} {units}, but shuffling needs at least "
-            f"{MIN_TEST_UNITS}. {remedy}, or raise test_size."
+            f"The held-out part has {count} {clusters}, but shuffling needs at least "
+            f"{MIN_TEST_CLUSTERS}. {remedy}, or raise test_size."
         )

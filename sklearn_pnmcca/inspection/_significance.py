@@ -24,12 +24,12 @@ from .._utils.wrappers import fitted_model, is_frozen, unwrap
 from ..exceptions import DataWarning, WeakFitWarning
 from ._permutation import HeldOutAgreement, beyond_doubt, pooled_pvalues
 from ._resampling import (
+    Clusters,
     Part,
-    Units,
     are_own_rows,
     check_rows,
     chosen_settings,
-    find_units,
+    find_clusters,
     fit_clone,
     hold_out,
 )
@@ -47,7 +47,7 @@ class _Sample(NamedTuple):
     groups: Any
     weights: np.ndarray | None
     block_size: int | str  # as the user gave it
-    units: Units
+    clusters: Clusters
 
     def take(self, rows: np.ndarray) -> list[Any]:
         """Return some rows of X, y, the groups and the weights."""
@@ -176,30 +176,30 @@ def component_significance(
     """
     X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
-    units = find_units(estimator, X, y, groups, weights, block_size)
-    sample = _Sample(X, y, groups, weights, block_size, units)
+    clusters = find_clusters(estimator, X, y, groups, weights, block_size)
+    sample = _Sample(X, y, groups, weights, block_size, clusters)
     if is_frozen(estimator):
-        parts, n_splits = hold_out(units, 1.0, rng), 1
+        parts, n_splits = hold_out(clusters, 1.0, rng), 1
         first = _test_frozen(estimator, sample, parts)
     else:
-        parts = hold_out(units, test_size, rng)
+        parts = hold_out(clusters, test_size, rng)
         first = _fit_and_test(estimator, sample, next(parts), {}, rng, verbose)
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         null, null_correlations = first.agreement.shuffled(n_permutations, rng, tick)
     if isinstance(n_splits, str):
-        n_splits = _automatic_splits(first, null, len(units.rows))
+        n_splits = _automatic_splits(first, null, len(clusters.rows))
     splits, chosen = [first], chosen_settings(unwrap(first.estimator, None)[0])
     with silenced():  # the first split has given the warnings
         for part in islice(parts, n_splits - 1):
             with suppress(ValueError):  # it may lack most rows of a rare view
                 splits.append(_fit_and_test(estimator, sample, part, chosen, rng, verbose))
-        matched, likeness = _match(estimator, first, X, units.rows)
+        matched, likeness = _match(estimator, first, X, clusters.rows)
     return Bunch(
         **_pooled(splits, null),
         null_correlations=null_correlations,
         matched_components=matched,
         match_correlations=likeness,
-        block_size=units.block_size,
+        block_size=clusters.block_size,
         n_splits=len(splits),
         estimator=first.estimator,
         train_rows=first.part.train,
@@ -253,11 +253,11 @@ def _pooled(splits: Sequence[_Tested], null: np.ndarray) -> dict[str, np.ndarray
     """Return the correlations and the p-values of all splits together, by their public names."""
     first, n_views = splits[0], len(splits[0].agreement.views)
     statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
-    is_bend = _as_many_as_the_first([each.agreement.is_bend for each in splits])
+    is_redundant = _as_many_as_the_first([each.agreement.is_redundant for each in splits])
     correlations = _as_many_as_the_first([each.correlations for each in splits]).mean(axis=0)
-    pvalues = pooled_pvalues(statistics, is_bend, null[:, 0])
+    pvalues = pooled_pvalues(statistics, is_redundant, null[:, 0])
     # Another split's components may have other views, so pairs cannot be pooled.
-    of_pairs = pooled_pvalues(first.agreement.statistics[None, 1:], is_bend[:1], null[:, 1:])
+    of_pairs = pooled_pvalues(first.agreement.statistics[None, 1:], is_redundant[:1], null[:, 1:])
     of_pair = dict(
         zip(combinations(range(n_views), 2), of_pairs if n_views > 2 else [pvalues], strict=True)
     )
@@ -279,10 +279,10 @@ def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
     if not model.reader.schema.covariates and hasattr(estimator, "transform_views"):
         embeddings = list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan)))
     else:
-        units = np.arange(len(part.unit_sizes)).repeat(part.unit_sizes)
-        rows = model.load_apart(X, y, units).with_weights(weights)
+        clusters = np.arange(len(part.cluster_sizes)).repeat(part.cluster_sizes)
+        rows = model.load_apart(X, y, clusters).with_weights(weights)
         embeddings, basis = model.embed_apart(rows), rows.basis
-    if sample.units.block_size > 1:
+    if sample.clusters.block_size > 1:
         basis = _with_trend(basis or CovariateBasis.constant(len(weights)), part)
     adjustment = basis and Adjustment(Rows(embeddings[0], part.test, weights, basis=basis))
     pairs = paired_rows(
@@ -293,7 +293,7 @@ def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
     if hasattr(estimator, "classes_"):
         # Any contrast of classes is a function of the first. No loading means that none is a bend.
         loadings = [np.zeros((each.shape[1], 1)) for each in embeddings]
-    agreement = HeldOutAgreement(embeddings, weights, part.unit_sizes, adjustment, loadings)
+    agreement = HeldOutAgreement(embeddings, weights, part.cluster_sizes, adjustment, loadings)
     correlations = mean_over_pairs(pair_correlations(pairs, model.takes_part).values())
     return _Tested(fitted, part, agreement, correlations, list(pairs))
 
@@ -314,7 +314,7 @@ def _untested(model: Any, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
 def _with_trend(basis: CovariateBasis, part: Part) -> CovariateBasis:
     """Add a polynomial in time. Shuffled blocks cannot mimic a drift that outlasts them."""
     times = (part.test - part.test.mean()) / np.ptp(part.test)
-    degree = min(len(part.unit_sizes) // BLOCKS_PER_DEGREE, MOST_DEGREE)
+    degree = min(len(part.cluster_sizes) // BLOCKS_PER_DEGREE, MOST_DEGREE)
     return replace(basis, smooth=np.c_[basis.smooth, np.vander(times, degree + 1)[:, :-1]])
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from .._data.marginals import HANDFUL, Marginal
+from .._data.marginals import MIN_COUNT, Marginal
 from .._data.outliers import find_far_values
 from .._io.rows import Rows
 from .._utils.wrappers import fitted_model, unwrap
@@ -339,7 +339,7 @@ def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.n
     if not len(rows):
         return np.empty((2, 0)), np.empty(0)
     for each in find_far_values(0, Marginal.of(cells[rows])):
-        if each.is_beyond_tail and each.values.counts.sum() < HANDFUL:
+        if each.is_beyond_tail and each.values.counts.sum() < MIN_COUNT:
             rows = rows[~np.isin(cells[rows], each.values.values)]
     rows = rows[np.argsort(cells[rows])]
     values = cells[rows]

@@ -118,7 +118,9 @@ class SignatureDisplay:
             )
         second, labels = (y, None) if y_is_view(model) or np.shape(y)[1:] > (1,) else (None, y)
         fitted, second = fitted_model(model), second if y_is_view(model) else None
-        rows = fitted.reader.cleaning.unscreened.of(fitted.reader.as_given(reached, second)).load()
+        rows = fitted.reader.cleaning.without_detector.of(
+            fitted.reader.as_given(reached, second)
+        ).load()
         values, scores = fitted.projection.curves.adjusted(rows), fitted.shared(rows)[:, 0]
         shown = _strongest_kept(model, 1 if y_is_view(model) and y is None else None, max_columns)
         labels, classes = one_per_row(labels, X, len(values)), classes_of(labels, model)

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
 from sklearn_pnmcca import GradKCCA
 from sklearn_pnmcca._gradkcca import preimage, starts
-from sklearn_pnmcca._gradkcca.cross_validation import judge
+from sklearn_pnmcca._gradkcca.cross_validation import validate
 from sklearn_pnmcca._gradkcca.domains import (
     Polar,
     Sphere,
@@ -86,7 +86,7 @@ def test_the_criterions_standard_error_is_the_spread_over_samples():
     rng, differences, errors = np.random.default_rng(7), [], []
     for _ in range(300):
         shared, noise = rng.normal(size=(1, 200)), rng.normal(size=(2, 2, 1, 200))
-        first, second = (judge([shared + 0.3 * e], np.ones(200), np.arange(200)) for e in noise)
+        first, second = (validate([shared + 0.3 * e], np.ones(200), np.arange(200)) for e in noise)
         differences.append(first.loss - second.loss)
         errors.append(np.linalg.norm(first.influence - second.influence))
     assert_allclose(np.mean(errors), np.std(differences), rtol=0.15)
@@ -171,7 +171,7 @@ def test_keep_largest_keeps_exactly_that_many_among_ties():
 
 @pytest.mark.parametrize("cells", [1, 10**6])
 def test_screening_finds_the_best_pairs_of_axes(cells, monkeypatch):
-    monkeypatch.setattr("sklearn_pnmcca._math.linalg.SCREEN_CELLS", cells)
+    monkeypatch.setattr("sklearn_pnmcca._math.linalg.SLAB_CELLS", cells)
     X, Y = np.random.default_rng(4).normal(size=(2, 60, 5))
     u, v = starts.screened_starts(
         [make_view(X, Polynomial(3, 0.7)), make_view(Y, RadialBasis(0.3))], 4

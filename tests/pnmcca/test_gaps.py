@@ -23,7 +23,9 @@ def test_filling_matches_the_textbook_conditional(seed):
     rng = np.random.default_rng(seed)
     covariance = np.cov(rng.normal(size=(10, 30)))
     columns = with_gaps(rng.normal(size=(40, 10)), 0.3, seed)
-    filled, spread = FullGaussian(covariance, 0.0).fill_with_spread(columns, np.ones(len(columns)))
+    filled, spread = FullGaussian(covariance, 0.0).fill_with_covariance(
+        columns, np.ones(len(columns))
+    )
     for row, result in zip(columns, filled, strict=True):
         gap = np.isnan(row)
         slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap])

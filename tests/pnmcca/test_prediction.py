@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -205,9 +207,7 @@ def test_a_column_that_few_rows_have_still_gets_honest_intervals():
     X[120:, 6] = np.nan
     model = PostNonlinearCCA(1, views=[4, 3], smoothing=np.inf).fit(X[:3000])
     low, high = (end[:, 2] for end in model.predict_interval(X[3000:], 1))
-    assert np.mean((low < truth[3000:, 6]) & (truth[3000:, 6] < high)) == pytest.approx(
-        0.9, abs=0.05
-    )
+    assert 0.85 <= np.mean((low < truth[3000:, 6]) & (truth[3000:, 6] < high)) <= 0.95
     assert r2_score(truth[3000:, 6], model.predict_view(X[3000:], 1)[:, 2]) > 0.65
 
 
@@ -237,3 +237,11 @@ def test_folds_may_be_a_generator(table):
         for cv in (KFold(3), KFold(3).split(table))
     )
     assert_array_equal(*(model.predict_interval(table, 1) for model in models))
+
+
+def test_a_view_is_predicted_alike_before_and_after_the_other_regressions_are_fitted():
+    X = np.random.default_rng(0).normal(size=(200, 6)).cumsum(axis=1)
+    alone, saved = (PostNonlinearCCA(1, views=3).fit(X) for _ in range(2))
+    first, saved = alone.predict_view(X, 1), pickle.loads(pickle.dumps(saved))
+    assert_allclose(first, saved.predict_view(X, 1))
+    assert_allclose(pickle.loads(pickle.dumps(alone)).predict_view(X, 2), saved.predict_view(X, 2))

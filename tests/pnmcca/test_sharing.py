@@ -286,3 +286,11 @@ def test_matrices_with_common_axes_are_diagonalised(size):
     axes = ortho_group.rvs(size, random_state=rng) if size > 1 else np.eye(1)
     rotation = joint_diagonaliser(axes * rng.uniform(size=(3, 1, size)) @ axes.T)
     assert_allclose(np.abs(axes.T @ rotation).max(axis=0), 1, atol=1e-4)
+
+
+def test_components_of_different_sets_of_views_do_not_depend_on_the_views_order():
+    X = study([[1, 1, 1], [1, 0, 1]], 300).X
+    views = np.arange(X.shape[1]).reshape(3, -1).tolist()
+    first, second = (PostNonlinearCCA(2, views=each).fit(X) for each in (views, views[::-1]))
+    assert (first.view_shares_ == 0).sum() == 1
+    assert_allclose(np.abs(first.transform(X)), np.abs(second.transform(X)), atol=1e-4)

@@ -83,7 +83,7 @@ def test_the_design_acts_as_the_dense_basis(make, seed, size):
     means, shares, views = isplines.mean(axis=0), np.linspace(1, 2, 80), np.array([0, 0, 1])
     curves = design.curves(heights, means)
     assert_allclose(curves, np.einsum("nmr,mr->mn", isplines - means, heights), atol=1e-10)
-    assert_allclose(design.unit_sums(curves), np.einsum("nmr,mn->mr", isplines, curves), atol=1e-9)
+    assert_allclose(design.basis_sums(curves), np.einsum("nmr,mn->mr", isplines, curves), atol=1e-9)
     expected = np.einsum("n,nmr,nms->mrs", shares, isplines, isplines)
     assert_allclose(design.own_products(shares), expected, atol=1e-9)
 

@@ -55,8 +55,10 @@ def test_both_paths_regress_covariates_out_and_weigh_as_repeated_rows():
     repeated = covariates.repeat(counts, axis=0)
     effects = np.linalg.lstsq(repeated, curves - curves.mean(axis=0))[0]
     expected = np.cov((curves - repeated @ effects).T, bias=True)
-    for units in both_paths(problem, X, 6, 0.1 * counts, CovariateBasis(smooth, csr_array(levels))):
-        columns = units.columns(heights)
+    for covariance in both_paths(
+        problem, X, 6, 0.1 * counts, CovariateBasis(smooth, csr_array(levels))
+    ):
+        columns = covariance.columns(heights)
         found = (columns * heights).sum(2) if columns.ndim == 3 else columns @ columns.T
         assert_allclose(found, expected, atol=1e-10)
 
@@ -67,9 +69,9 @@ def pencil(covariance, widths, shrinkage):
     return len(widths) * within - ridged, within
 
 
-def negentropy(log_heights, units):
-    means = torch.tensor(units.means)
-    above = torch.tensor(np.pad(units.means, ((0, 0), (1, 1)), constant_values=(1, 0)))
+def negentropy(log_heights, covariance):
+    means = torch.tensor(covariance.means)
+    above = torch.tensor(np.pad(covariance.means, ((0, 0), (1, 1)), constant_values=(1, 0)))
     under = above[:, :-2] - above[:, 2:]
     spread = (log_heights.exp() * (means * (1 - means)).sqrt()).sum(1)
     return spread.log() - (under * log_heights).sum(1) / under.sum(1)
@@ -102,8 +104,8 @@ def test_loss_and_gradient_match_autograd(n_rows, widths):
     loss = eigenvalues.log().sum() + 20 / n_rows * 6 / 48 * roughness + spikes.square().sum()
     loss.backward()
 
-    for units in paths:
-        objective = problem.objective(units, SETTINGS)
+    for covariance in paths:
+        objective = problem.objective(covariance, SETTINGS)
         iterate = objective.at(start)
         assert iterate.loss == pytest.approx(loss.item(), abs=1e-7)
         assert_allclose(2 * objective.gradient(iterate), layer.log_heights.grad, atol=1e-7)
@@ -114,8 +116,8 @@ def test_both_paths_take_the_same_step(monkeypatch, widths):
     monkeypatch.setattr(matrix_free, "RESIDUAL_REDUCTION", 1e-10)
     X = make_post_nonlinear(150, n_features=widths, noise=0.2, random_state=0).data
     problem, steps = make_problem(X, widths, UNEVEN if len(widths) == 5 else None), []
-    for units in both_paths(problem, X, 6):
-        objective = problem.objective(units, SETTINGS)
+    for covariance in both_paths(problem, X, 6):
+        objective = problem.objective(covariance, SETTINGS)
         iterate = objective.at(objective.prior + 3 * np.eye(6)[-1])
         steps.append(objective.step_solver(iterate)(objective.gradient(iterate), 0.01))
     assert np.abs(steps[0]).max() > 0.1
@@ -126,8 +128,8 @@ def test_weights_equal_repeated_rows(monkeypatch, table):
     monkeypatch.setattr(matrix_free, "RESIDUAL_REDUCTION", 1e-10)
     problem, counts, found = make_problem(table, [4, 3]), np.arange(200) % 4, []
     repeated = both_paths(problem, table.repeat(counts, axis=0), 6)[0]
-    for units in repeated, *both_paths(problem, table, 6, counts / 7):
-        objective = problem.objective(units, SETTINGS.but(smoothing=0))
+    for covariance in repeated, *both_paths(problem, table, 6, counts / 7):
+        objective = problem.objective(covariance, SETTINGS.but(smoothing=0))
         iterate = objective.at(objective.prior)
         step = objective.step_solver(iterate)(objective.gradient(iterate), 0.01)
         found.append(np.r_[iterate.loss, step.ravel()])
@@ -147,8 +149,8 @@ def test_the_linear_problem_matches_a_general_eigensolver(widths):
 
 def test_the_solver_reaches_a_stationary_point_in_few_steps(paper):
     problem, settings = make_problem(paper.X, [5, 5]), Settings(24, "normal", 10.0, 0.0)
-    for units in both_paths(problem, paper.X, 24):
-        solver = problem.solver(units, settings, problem.prior(settings), tol=1e-7)
+    for covariance in both_paths(problem, paper.X, 24):
+        solver = problem.solver(covariance, settings, problem.prior(settings), tol=1e-7)
         initial = np.linalg.norm(solver.objective.gradient(solver.iterate))
         iterate = solver.run(40)
         assert solver.has_converged
@@ -158,8 +160,8 @@ def test_the_solver_reaches_a_stationary_point_in_few_steps(paper):
 def test_restarts_escape_a_stuck_fit():
     X = make_post_nonlinear(2000, random_state=66).data[:1000]
     problem, settings = make_problem(X, [5, 5]), Settings(48, "normal", 10.0, 0.0)
-    units = problem.basis_covariance(Rows.of(X), 48)
+    covariance = problem.basis_covariance(Rows.of(X), 48)
     start = problem.prior(settings.but(prior="linear"))
-    assert is_stuck(problem.solver(units, settings, start, 1e-3).run(100))
-    escaped = problem.solver(units, settings, start, 1e-3, n_restarts=3).run(100)
+    assert is_stuck(problem.solver(covariance, settings, start, 1e-3).run(100))
+    escaped = problem.solver(covariance, settings, start, 1e-3, n_restarts=3).run(100)
     assert escaped.eigenvalues.max() < 1e-3

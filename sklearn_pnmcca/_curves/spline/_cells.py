@@ -28,10 +28,10 @@ def to_cubics(pieces: np.ndarray, heights: np.ndarray, means: np.ndarray) -> np.
 
 
 @vectorised
-def to_units(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarray:
+def to_ispline_sums(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarray:
     """(n_columns, size): from `power_sums`, the sums with each I-spline."""
     n_columns, n_intervals = pieces.shape[:2]
-    units, splines = np.empty((n_columns, size)), np.empty(n_intervals + 3)
+    basis_covariance, splines = np.empty((n_columns, size)), np.empty(n_intervals + 3)
     for m in range(n_columns):
         splines[:] = 0
         for i in range(n_intervals):
@@ -43,8 +43,8 @@ def to_units(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarray:
         total = 0.0
         for j in range(size - 1, -1, -1):
             total += splines[j + 1]
-            units[m, j] = total
-    return units
+            basis_covariance[m, j] = total
+    return basis_covariance
 
 
 @vectorised

@@ -12,9 +12,9 @@ from ..._data.summary import views_present
 from ..._data.training_set import TrainingSet
 from ..._math.sharing import Sharing
 from ..._selection.sharing import Found, SharingTest
-from ..prior import SIZE
 from ..spec import FitSpec
 from .cross_validation import Candidate, Folds
+from .prior import SIZE
 
 
 @dataclass
@@ -48,21 +48,21 @@ class Counter:
         count = self.n_components or max(self.found.mask.shape[1] + n_more, 1)
         return Sharing.of(self.found.mask, self.found.further, self.ranks, count)
 
-    def first_look(self, folds: Folds) -> None:
+    def count_on_prior(self, folds: Folds) -> None:
         grid = folds.problem.grid
-        self._test(folds, [grid.prior(min(SIZE, grid.most_units), "normal")], self.ridges)
+        self._test(folds, [grid.prior(min(SIZE, grid.largest_size), "normal")], self.ridges)
 
     def is_settled(self, sharing: Sharing) -> bool:
         """Say whether better curves could add nothing: all the wanted ones are shared by all."""
         return sharing.n_real >= (self.n_components or self.most) and bool(sharing.takes_part.all())
 
-    def second_look(self, folds: Folds, fitted: Candidate) -> bool:
+    def count_on_trained(self, folds: Folds, fitted: Candidate) -> bool:
         """Say whether curves that were trained for one more component might show it."""
         stays_at_prior, ridge = fitted.settings.smoothing == np.inf, fitted.settings.shrinkage
         # The shrinkage was chosen without the views that take no part.
         ridges = np.where(fitted.takes_part.any(axis=1), ridge, self.ridges.clip(min=ridge))
         self._test(folds, fitted.log_heights[: 1 if stays_at_prior else None], ridges)
-        return self.found.may_hide_one
+        return self.found.retest_next
 
     def _test(self, folds: Folds, log_heights: list[np.ndarray], ridges: np.ndarray) -> None:
         """Have the folds fit what is found.

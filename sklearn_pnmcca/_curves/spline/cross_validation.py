@@ -14,12 +14,12 @@ from ..._math.linalg import view_slices
 from ..._math.sharing import Sharing, shared_weights, whitened_by_view
 from ..._math.sparse import sparse_weights
 from ..._selection.comparison import Validation
-from ..._selection.criterion import SHARPNESS, judge, uneven_spread
+from ..._selection.criterion import SHARPNESS, heteroscedasticity, validate
 from ..._selection.held_out import HeldOut
 from ..._selection.rank import clearly_agree, standardised_views
 from ..._utils.runtime import in_threads
 from ..curves import Fold, standardised
-from ..reweighting import Reweighting, has_discordant_rows
+from ..reweighting import Reweighting, has_outlying_rows
 from .design import Design
 from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
@@ -34,8 +34,8 @@ class Candidate:
     settings: Settings
     log_heights: list[np.ndarray]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
-    residue: float  # of the covariates in the held-out columns
-    first_residue: float  # on the first folds
+    confounding: float  # of the covariates in the held-out columns
+    first_confounding: float  # on the first folds
     validation: Validation
     takes_part: np.ndarray
 
@@ -51,8 +51,8 @@ class Candidate:
         return bool(np.ma.median(embeddings.std(axis=0), axis=1).max() < EXACT**0.5)
 
     @property
-    def has_discordant_rows(self) -> bool:
-        return any(has_discordant_rows(each, self.takes_part) for each in self.embeddings)
+    def has_outlying_rows(self) -> bool:
+        return any(has_outlying_rows(each, self.takes_part) for each in self.embeddings)
 
     def is_better_than(self, other: "Candidate") -> bool:
         return self.validation.is_better_than(other.validation)
@@ -84,7 +84,7 @@ class Folds:
         self.given, self.reweighting, self.rows = rows, reweighting, reweighting.prepare(rows)
         held_out = self._held_out = np.concatenate([test for _, test in splits])
         self._weights = self.rows.seen.relative_weights[held_out]
-        self._units = rows.unit_numbers[held_out]
+        self._clusters = rows.cluster_numbers[held_out]
         self._measured: dict[int, _Measured] = {}
         n_held_out = np.cumsum([len(test) for _, test in splits])
         self._n_first = min(1 + int(n_held_out.searchsorted(FIRST_FOLD_ROWS)), -(-len(splits) // 2))
@@ -103,14 +103,19 @@ class Folds:
         """The criterion adds up over components, and so does what more training must gain."""
         return self.problem.plan.least_gain * max(SHARPNESS * self.problem.sharing.n_components, 1)
 
-    def judge(
-        self, embeddings: Sequence[np.ndarray], residue: float, takes_part: np.ndarray | None = None
+    def validate(
+        self,
+        embeddings: Sequence[np.ndarray],
+        confounding: float,
+        takes_part: np.ndarray | None = None,
     ) -> Validation:
         """Compute the criterion. If only some folds' embeddings are given, they are the first."""
         n_rows = sum(each.shape[2] for each in embeddings)
         takes_part = self.problem.sharing.takes_part if takes_part is None else takes_part
-        validation = judge(embeddings, takes_part, self._weights[:n_rows], self._units[:n_rows])
-        return Validation(validation.loss + residue, validation.influence)
+        validation = validate(
+            embeddings, takes_part, self._weights[:n_rows], self._clusters[:n_rows]
+        )
+        return Validation(validation.loss + confounding, validation.influence)
 
     def train_first_folds(
         self, settings: Settings, start: Candidate | None, n_steps: int
@@ -120,11 +125,11 @@ class Folds:
         iterates = [each.iterate for each in solvers]
         columns = self._columns(iterates)
         embeddings = self._embed(iterates, columns, settings.shrinkage)
-        return FirstFolds(solvers, self.judge(embeddings, self._residue(iterates, columns)))
+        return FirstFolds(solvers, self.validate(embeddings, self._confounding(iterates, columns)))
 
     def on_first_folds(self, fitted: Candidate) -> Validation:
-        return self.judge(
-            fitted.embeddings[: self._n_first], fitted.first_residue, fitted.takes_part
+        return self.validate(
+            fitted.embeddings[: self._n_first], fitted.first_confounding, fitted.takes_part
         )
 
     def train(
@@ -138,14 +143,19 @@ class Folds:
         solvers = self._descend(settings, start, n_steps, range(len(self.splits)), begun)
         iterates = [each.iterate for each in solvers]
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
-        residue, first = (self._residue(iterates[:n], columns[:n]) for n in (None, self._n_first))
+        confounding, first = (
+            self._confounding(iterates[:n], columns[:n]) for n in (None, self._n_first)
+        )
 
         def with_shrinkage(shrinkage: float) -> Candidate:
             embeddings = self._embed(iterates, columns, shrinkage)
-            chosen, validation = settings.but(shrinkage=shrinkage), self.judge(embeddings, residue)
+            chosen, validation = (
+                settings.but(shrinkage=shrinkage),
+                self.validate(embeddings, confounding),
+            )
             takes_part = self.problem.sharing.takes_part
             return Candidate(
-                chosen, log_heights, embeddings, residue, first, validation, takes_part
+                chosen, log_heights, embeddings, confounding, first, validation, takes_part
             )
 
         return with_shrinkage
@@ -160,7 +170,7 @@ class Folds:
                     [standardised_views(a[:, component], weights[split.test]) for a, split in folds]
                 ),
                 self._weights,
-                self._units,
+                self._clusters,
                 len(folds),
             )
             for component in range(fitted.takes_part.shape[1])
@@ -177,7 +187,7 @@ class Folds:
     def _embed_sparsely(self, fitted: Candidate, fold: int) -> np.ndarray:
         problem, settings, rows = self.problem, fitted.settings, self._training(fold)
         assert problem.n_nonzero is not None
-        objective = problem.objective(self._units_of(settings.size, fold), settings)
+        objective = problem.objective(self._covariance_of(settings.size, fold), settings)
         iterate = objective.at(fitted.log_heights[fold])
         curves = standardised(problem.curves(iterate.log_heights), rows)
         on_axes = shared_weights(
@@ -225,7 +235,7 @@ class Folds:
             embeddings.append(np.array([weights[:, span] @ columns[span] for span in spans]))
         return embeddings
 
-    def _residue(self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]) -> float:
+    def _confounding(self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]) -> float:
         if self.given.basis is None:
             return 0.0
         standardised = [
@@ -233,7 +243,7 @@ class Folds:
             for iterate, columns in zip(iterates, held_out, strict=True)
         ]
         columns = np.vstack(standardised)
-        return uneven_spread(columns, self.rows.seen.take(self._held_out[: len(columns)]))
+        return heteroscedasticity(columns, self.rows.seen.take(self._held_out[: len(columns)]))
 
     def _columns(self, iterates: Sequence[Iterate]) -> list[np.ndarray]:
         return list(map(self._held_out_columns, iterates, range(len(iterates))))
@@ -249,10 +259,10 @@ class Folds:
         if (key := None if is_adjusted else fold) not in (designs := self._of_size(size).designs):
             basis = self.problem.grid.basis(size)
             designs[key] = Design(basis, cells if is_adjusted else cells[test])
-        columns = designs[key].curves(iterate.heights, self._units_of(size, fold).means)
+        columns = designs[key].curves(iterate.heights, self._covariance_of(size, fold).means)
         return self._adjustment.residuals(columns.T)[test].T if is_adjusted else columns
 
-    def _units_of(self, size: int, fold: int) -> BasisCovariance:
+    def _covariance_of(self, size: int, fold: int) -> BasisCovariance:
         return self._of_size(size).covariance(fold)
 
     def _of_size(self, size: int) -> _Measured:
@@ -279,13 +289,15 @@ class Folds:
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)
         # A component that too few units had hidden may stay hidden from a warm start.
         n_restarts = int(start is not None and size > start.settings.size)
-        units = [self._units_of(size, fold) for fold in folds]
+        basis_covariance = [self._covariance_of(size, fold) for fold in folds]
 
         def descend(fold: int) -> LevenbergMarquardt:
             if fold < len(begun):
                 solver = begun[fold]
             else:
-                solver = problem.solver(units[fold], settings, starts[fold], ROUGH_TOL, n_restarts)
+                solver = problem.solver(
+                    basis_covariance[fold], settings, starts[fold], ROUGH_TOL, n_restarts
+                )
             solver.run(n_steps - solver.n_steps)
             solver.restart_if_stuck()
             return solver

@@ -62,11 +62,11 @@ class DenseCovariance(BasisCovariance):
     def _curvature(self, iterate: Iterate, solution: LinearSolution, ridge: float) -> np.ndarray:
         """Of one set of views. Only one triangle of it is kept up."""
         (n_columns, size), weights = iterate.heights.shape, solution.weights
-        per_unit = self._patterns(solution, ridge)[1].repeat(size, axis=1)
+        per_function = self._patterns(solution, ridge)[1].repeat(size, axis=1)
         # What a change of B can make up for is no part of the curvature.
-        coupled = solution.cca.to_axes(iterate.columns.reshape(n_columns, -1) * per_unit)
+        coupled = solution.cca.to_axes(iterate.columns.reshape(n_columns, -1) * per_function)
         absorbed = solution.other_directions().T @ coupled
-        matrix = (self._strips * per_unit[:, None]).reshape(n_columns * size, -1)
+        matrix = (self._strips * per_function[:, None]).reshape(n_columns * size, -1)
         matrix = dsyrk(-1.0, absorbed.T, 1.0, matrix.T, lower=True, overwrite_c=True).T
         strips = matrix.reshape(self._strips.shape)
         strips *= (weights / solution.eigenvalues @ weights.T).repeat(size, 1)[:, None]

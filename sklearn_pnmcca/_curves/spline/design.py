@@ -33,11 +33,11 @@ class Design:
     ) -> np.ndarray:
         """(n_columns, size): each unit times its column's weighted residuals, summed over rows."""
         sums = self._power_sums(residuals, weights, views)
-        return _cells.to_units(self.basis.pieces, sums, self.basis.size)
+        return _cells.to_ispline_sums(self.basis.pieces, sums, self.basis.size)
 
-    def unit_sums(self, cells: np.ndarray) -> np.ndarray:
+    def basis_sums(self, cells: np.ndarray) -> np.ndarray:
         """The same with a row of `cells` for each column, or with one for all."""
-        return _cells.to_units(self.basis.pieces, self._own_sums(cells), self.basis.size)
+        return _cells.to_ispline_sums(self.basis.pieces, self._own_sums(cells), self.basis.size)
 
     def own_products(self, shares: np.ndarray) -> np.ndarray:
         """(n_columns, size, size): weighted sums of the products of each column's own units."""

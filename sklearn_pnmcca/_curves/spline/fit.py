@@ -46,9 +46,13 @@ def choose(spec: FitSpec, data: TrainingSet) -> SplineChoice:
 def train(
     spec: FitSpec, data: TrainingSet, choice: SplineChoice, validation: Rows | None
 ) -> tuple[SplineCurves, training.History]:
-    problem, settings, units = choice.problem, choice.settings, _units(data, choice)
+    problem, settings, basis_covariance = (
+        choice.problem,
+        choice.settings,
+        _final_covariance(data, choice),
+    )
     with single_threaded():
-        solver = problem.solver(units, settings, choice.start, spec.tol, len(PRIORS))
+        solver = problem.solver(basis_covariance, settings, choice.start, spec.tol, len(PRIORS))
         start, terms = solver.iterate, data.reader.cleaning.terms
         layer = SplineLayer(problem.grid.basis(settings.size), start.log_heights)
         weights = torch.tensor(start.standardised_weights)
@@ -66,7 +70,7 @@ def to_module(curves: SplineCurves) -> SplineLayer:
     return layer
 
 
-def _units(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
+def _final_covariance(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
     """Their covariance over as many rows as the plan affords."""
     problem, size = choice.problem, choice.settings.size
     basis = problem.grid.basis(size)

@@ -29,7 +29,7 @@ class KnotGrid:
     def __init__(self, marginals: Sequence[Marginal], is_linear: np.ndarray | bool = False) -> None:
         self._marginals, self._is_linear = marginals, np.reshape(is_linear, (-1, 1))
         self.is_constant = np.array([len(each.values) < 2 for each in marginals])
-        self.most_units = max(len(each.values) for each in marginals) - 1
+        self.largest_size = max(len(each.values) for each in marginals) - 1
         self._bases: dict[int, Basis] = {}
         self._priors: dict[tuple[int, str], np.ndarray] = {}
 

@@ -106,7 +106,7 @@ class BasisCovariance(ABC):
 
 @dataclass
 class Objective:
-    units: BasisCovariance
+    basis_covariance: BasisCovariance
     sharing: Sharing
     prior: np.ndarray
     smoothing: float
@@ -122,21 +122,28 @@ class Objective:
     @cached_property
     def penalty(self) -> Penalty:
         smoothing = 0.0 if self.stays_at_prior else self.smoothing
-        return Penalty(self.prior, smoothing, self.units.means, self.units.n_rows)
+        return Penalty(
+            self.prior, smoothing, self.basis_covariance.means, self.basis_covariance.n_rows
+        )
 
     def at(self, log_heights: np.ndarray) -> Iterate:
         log_heights = np.where(self.is_fixed, self.prior, log_heights)
         heights, penalty = np.exp(log_heights), self.penalty.at(log_heights)
-        columns = self.units.columns(heights)
-        cca = self.units.linear_cca(columns, heights, self.sharing.n_solved, self.shrinkage)
+        columns = self.basis_covariance.columns(heights)
+        cca = self.basis_covariance.linear_cca(
+            columns, heights, self.sharing.n_solved, self.shrinkage
+        )
         return Iterate(self, log_heights, heights, columns, cca, penalty)
 
     def gradient(self, iterate: Iterate) -> np.ndarray:
-        return self.units.gradient(iterate, self.shrinkage + JITTER) + iterate.penalty.gradient()
+        return (
+            self.basis_covariance.gradient(iterate, self.shrinkage + JITTER)
+            + iterate.penalty.gradient()
+        )
 
     def step_solver(
         self, iterate: Iterate, is_rough: bool = False
     ) -> Callable[[np.ndarray, float], np.ndarray | None]:
-        solve = self.units.step_solver(iterate, self.shrinkage + JITTER, is_rough)
+        solve = self.basis_covariance.step_solver(iterate, self.shrinkage + JITTER, is_rough)
         of_fixed = FIXED_DAMPING * self.is_fixed
         return lambda gradient, damping: solve(gradient, damping + of_fixed)

@@ -27,7 +27,7 @@ class MatrixFreeCovariance(BasisCovariance):
         self._views = np.arange(len(widths)).repeat(widths)
         self._shares = shares = np.array(rows.shares)
         self._roots, self.n_rows = np.sqrt(shares), 1 / (shares @ shares)
-        self.means = design.unit_sums(shares[None])
+        self.means = design.basis_sums(shares[None])
         self._adjustment = rows.basis and Adjustment(rows)
 
     def columns(self, heights: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ class MatrixFreeCovariance(BasisCovariance):
         """The covariance of each unit with its column's curve."""
         if self._adjustment is None:
             return np.einsum("mij,mj->mi", self._own_covariances, iterate.heights)
-        return self._design.unit_sums(iterate.columns * self._roots)
+        return self._design.basis_sums(iterate.columns * self._roots)
 
     @cached_property
     def _own_covariances(self) -> np.ndarray:

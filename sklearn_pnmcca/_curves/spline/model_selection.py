@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._data.training_set import TrainingSet
 from ..._selection.comparison import NEGLIGIBLE, cv_results, walk
-from ..._selection.rank import CLEAR_EVIDENCE
+from ..._selection.rank import CRITICAL_Z
 from ..._utils.runtime import GIB, Tick
 from ..spec import FitSpec
 from .counting import Counter
@@ -43,7 +43,7 @@ class Options:
             return automatic if given is None else (given,)
 
         plan = data.plan
-        sizes = sorted({min(int(a), grid.most_units) for a in values(spec.hidden_size, SIZES)})
+        sizes = sorted({min(int(a), grid.largest_size) for a in values(spec.hidden_size, SIZES)})
         affordable = [size for size in sizes if plan.spline_bytes(size) <= spec.memory_limit * GIB]
         columns_per_row = plan.n_columns / data.summary.n_independent
         ridge = min(SHRINKAGES, key=lambda value: abs(value - columns_per_row))
@@ -93,20 +93,20 @@ class Search:
         if counter is None:
             return self._choose_settings(guess)
         folds = self.folds
-        counter.first_look(folds)
+        counter.count_on_prior(folds)
         best = self._choose_settings(guess)
         if counter.is_settled(folds.problem.sharing):
             return best
-        may_hide_one = counter.second_look(folds, best)
+        retest_next = counter.count_on_trained(folds, best)
         if not np.array_equal(folds.problem.sharing.takes_part, best.takes_part):
             return self._refitted(best)
         while folds.problem.sharing.n_real < counter.most and not counter.n_components:
             before, found = folds.problem.sharing, counter.found
             folds.ask_for(counter.sharing(n_more=1))
             trial = self._least_squares(best)
-            if trial is best and may_hide_one and best.settings.smoothing < np.inf:
+            if trial is best and retest_next and best.settings.smoothing < np.inf:
                 trial = folds.train(best.settings, best, COLD_START_STEPS)(best.settings.shrinkage)
-            may_hide_one = trial is not best and counter.second_look(folds, trial)
+            retest_next = trial is not best and counter.count_on_trained(folds, trial)
             if folds.problem.sharing.n_real == before.n_real:
                 counter.found = found
                 folds.ask_for(before, found.starts)
@@ -127,7 +127,7 @@ class Search:
         if is_allowed and max(folds.problem.widths) < len(folds.splits[0].train):
             early = folds.train_first_folds(settings, None, 0)
             if early.validation.is_better_than(
-                folds.on_first_folds(best), CLEAR_EVIDENCE, COLD_START_GAIN
+                folds.on_first_folds(best), CRITICAL_Z, COLD_START_GAIN
             ):
                 return self.train(settings, None)
         return best
@@ -175,7 +175,7 @@ class Search:
         Heavy tails need a low smoothing too, or their rows look like gross disagreements.
         """
         options = self.options
-        is_solved = best.is_exact and not best.has_discordant_rows
+        is_solved = best.is_exact and not best.has_outlying_rows
         size = min(options.size, key=lambda each: abs(each - EXACT_SIZE))
         if is_solved or not self.folds.problem.plan.affords_cold_start(size):
             return best
@@ -183,7 +183,7 @@ class Search:
         smoothing = FOR_HEAVY_TAILS if len(options.smoothing) > 1 else options.smoothing[0]
         settings = Settings(min(size, SIZES[-1]), prior, smoothing, options.shrinkage[-1])
         fresh = self.race(settings, None, best, COLD_START_GAIN, COLD_START_STEPS)
-        if fresh and fresh.validation.is_better_than(best.validation, CLEAR_EVIDENCE):
+        if fresh and fresh.validation.is_better_than(best.validation, CRITICAL_Z):
             return self.improve(fresh)
         return best
 
@@ -235,26 +235,26 @@ class Search:
         """The shrinkage is chosen anew for any curves, since that needs no training."""
         with_shrinkage = self.folds.train(settings, start, n_steps, begun)
 
-        def judge(shrinkage: float) -> Candidate:
+        def validate(shrinkage: float) -> Candidate:
             candidate = with_shrinkage(shrinkage)
             self.losses[candidate.settings] = candidate.validation.loss
             return candidate
 
         def try_shrinkage(best: Candidate, shrinkage: float) -> Candidate:
-            latest = judge(shrinkage)
+            latest = validate(shrinkage)
             # A needless ridge would hide an exact fit from the stages to come.
             is_no_worse = latest.validation.loss < best.validation.loss + NEGLIGIBLE
             is_lower = shrinkage < best.settings.shrinkage
             return latest if is_lower and is_no_worse else _better(latest, best)
 
         self.tick()
-        trained = judge(settings.shrinkage)
+        trained = validate(settings.shrinkage)
         moved = walk(trained, self.options.shrinkage, settings.shrinkage, try_shrinkage)
         if settings.smoothing == np.inf or not moved.is_better_than(trained):
             return moved
         # Curves adapt to the ridge, so the gain must hold once they are trained with it.
         with_shrinkage = self.folds.train(moved.settings, moved)
-        return _better(judge(moved.settings.shrinkage), trained)
+        return _better(validate(moved.settings.shrinkage), trained)
 
     def results(self, asked_size: int | None) -> dict[str, Any]:
         asked = {} if asked_size is None else {"hidden_size": asked_size}

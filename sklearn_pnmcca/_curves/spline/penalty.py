@@ -20,16 +20,16 @@ class Penalty:
     """
 
     def __init__(
-        self, prior: np.ndarray, smoothing: float, unit_means: np.ndarray, n_rows: float
+        self, prior: np.ndarray, smoothing: float, basis_means: np.ndarray, n_rows: float
     ) -> None:
         self.prior = prior
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
         weight = float(np.interp(smoothing, AT_SMOOTHINGS, ENTROPY_WEIGHTS))
         self._root_weight = weight**0.5 if smoothing else 0.0
         # A unit's mean is the share of rows above it, and sets its spread as it does a step's.
-        self._spreads = np.sqrt(np.maximum(unit_means * (1 - unit_means), 1e-12))
+        self._spreads = np.sqrt(np.maximum(basis_means * (1 - basis_means), 1e-12))
         ones = np.ones((len(prior), 1))
-        above = np.concatenate([ones, unit_means, 0 * ones], axis=1)
+        above = np.concatenate([ones, basis_means, 0 * ones], axis=1)
         under = np.maximum(above[:, :-2] - above[:, 2:], 1e-12)
         self._shares = under / under.sum(axis=1, keepdims=True)
         self._allowed = self._negentropy(prior)[0]

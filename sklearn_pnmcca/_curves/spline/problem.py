@@ -52,26 +52,26 @@ class SplineProblem:
     def prior(self, settings: Settings) -> np.ndarray:
         return self.grid.prior(settings.size, settings.prior)
 
-    def objective(self, units: BasisCovariance, settings: Settings) -> Objective:
+    def objective(self, basis_covariance: BasisCovariance, settings: Settings) -> Objective:
         prior, is_fixed = self.prior(settings), self.is_fixed[:, None]
         penalties = settings.smoothing, settings.shrinkage
-        return Objective(units, self.sharing, prior, *penalties, is_fixed)
+        return Objective(basis_covariance, self.sharing, prior, *penalties, is_fixed)
 
     def solver(
         self,
-        units: BasisCovariance,
+        basis_covariance: BasisCovariance,
         settings: Settings,
         start: np.ndarray,
         tol: float,
         n_restarts: int = 0,
     ) -> LevenbergMarquardt:
         """A solver that starts from about the curves of `start`, which may have another size."""
-        is_cheap = settings.size <= self.plan.most_cheap_units
+        is_cheap = settings.size <= self.plan.largest_cheap_size
         restarts = (
             self.prior(settings.but(prior=name)) for name in PRIORS[: n_restarts * is_cheap]
         )
         start = self._refit(start, self.grid.basis(settings.size))
-        return LevenbergMarquardt(self.objective(units, settings), start, tol, restarts)
+        return LevenbergMarquardt(self.objective(basis_covariance, settings), start, tol, restarts)
 
     def with_grid(self, grid: KnotGrid, log_heights: np.ndarray) -> tuple[Self, np.ndarray]:
         """The problem on other knots, and about the same curves there."""

@@ -108,7 +108,9 @@ class SplineNet(MultiviewNet):
     def _update_module(self) -> None:
         """Standardise the curves and set B, so that the module is the model so far."""
         layer, iterate = self.module_.curves, self.solver.iterate
-        layer.mean.copy_(torch.tensor((self.solver.objective.units.means * iterate.heights).sum(1)))
+        layer.mean.copy_(
+            torch.tensor((self.solver.objective.basis_covariance.means * iterate.heights).sum(1))
+        )
         layer.inverse_scale.copy_(torch.tensor(iterate.cca.inverse_scale))
         self.module_.weights.data.copy_(torch.tensor(iterate.standardised_weights))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._data.training_set import TrainingSet
 from ..._math.sharing import whitened_by_view
-from ..._selection.rank import clear_evidence
+from ..._selection.rank import critical_t
 from ..._utils.runtime import Tick
 from ..curves import standardised
 from ..network import Choice
@@ -57,7 +57,7 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
 
     search = Search(Folds(problem, rows, reweighting, splits), options, tick)
     best = search.run(guess, counter)
-    is_suspect = spec.may_discount and best.has_discordant_rows
+    is_suspect = spec.may_discount and best.has_outlying_rows
     for _ in range(MAX_SEARCHES if summary.has_gaps or is_suspect else 0):
         search, reweighted, has_gained = _reweight(search, best, spec.may_discount)
         best = search.improve(reweighted) if has_gained else reweighted
@@ -93,7 +93,7 @@ def _choice(
     if len(options.size) > 1 and settings.smoothing < np.inf:
         growth = (data.summary.n_paired_rows / len(data.summary.sample)) ** SIZE_GROWTH
         size = max(
-            size, min(round(size * growth), data.plan.most_cheap_units, problem.grid.most_units)
+            size, min(round(size * growth), data.plan.largest_cheap_size, problem.grid.largest_size)
         )
     return SplineChoice(
         sharing=problem.sharing,
@@ -118,13 +118,13 @@ def _reweight(
         for proposal in _proposals(folds, best, may_discount):
             is_update = proposal.is_robust == folds.reweighting.is_robust
             reweighted = Folds(folds.problem, folds.given, proposal, folds.splits, folds)
-            if not (is_update or reweighted.rows.discordant):
+            if not (is_update or reweighted.rows.discounted):
                 return search, best, n_gains > 0
             trial = Search(reweighted, search.options, search.tick)
             needed = least if is_update else max(least, HARM)
             latest = trial.race(best.settings, best, best, needed / 2)
-            before = reweighted.judge(best.embeddings, best.residue)
-            margin = 1 if is_update else clear_evidence(int((before.influence != 0).sum()))
+            before = reweighted.validate(best.embeddings, best.confounding)
+            margin = 1 if is_update else critical_t(int((before.influence != 0).sum()))
             if latest and latest.validation.is_better_than(before, margin, needed):
                 search, best = trial, latest
                 break
@@ -139,8 +139,8 @@ def _reweight(
 def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
     """The present kind of weights from a better fit; then robust ones, if they are not in use."""
     problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
-    units = problem.basis_covariance(completed, best.settings.size, stays_at_prior=True)
-    iterate = problem.objective(units, best.settings).at(best.mean_log_heights)
+    basis_covariance = problem.basis_covariance(completed, best.settings.size, stays_at_prior=True)
+    iterate = problem.objective(basis_covariance, best.settings).at(best.mean_log_heights)
     curves = standardised(problem.curves(iterate.log_heights), completed)
     fresh = Reweighting(problem.widths, curves)
     if present.completion is not None:

@@ -32,7 +32,7 @@ from .projection import Projection, view_shares
 FILLING_ROUNDS = 8  # of EM, for a network that has left its gaps as they are
 
 
-class Finished(NamedTuple):
+class FittedComponents(NamedTuple):
     projection: Projection
     correlations: np.ndarray  # on the training rows
     loadings: list[np.ndarray]
@@ -42,7 +42,7 @@ class Finished(NamedTuple):
     held_out: HeldOut | None
 
 
-def finish(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Finished:
+def fit_components(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> FittedComponents:
     curves, choice, training, _ = fitted
     passes = _Passes(training, choice.reweighting, curves)
     n_factors = training.plan.n_factors(training.table.n_columns)
@@ -71,7 +71,7 @@ def finish(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Finished:
     is_exact = training is data and is_as_given and not projection.interactions
     projection, correlations = _calibrated(projection, data, passes.sample, is_exact)
     held_out = held_out or choice.held_out
-    return Finished(
+    return FittedComponents(
         projection,
         correlations,
         _loadings(projection, passes.sample),
@@ -96,12 +96,12 @@ class _Passes:
                 completed = reweighting.prepare(rows).training
         self.data, self.reweighting, self.ends = data, reweighting, curves.ends
         with single_threaded():
-            self.sample, self.discordant = reweighting.sample(self.ends, data.summary)
+            self.sample, self.discounted = reweighting.sample(self.ends, data.summary)
 
     def sum(self, function: Callable[[Rows], Any]) -> tuple[Any, list[int]]:
         """Of a function that gives a tuple of sums; and the discordant rows."""
         if self.data.summary.is_whole:
-            return function(self.sample), self.discordant
+            return function(self.sample), self.discounted
         return self.reweighting.sum_over(self.data.table, self.ends, function)
 
     def subspace(self, curves: Curves, weights: np.ndarray, n_axes: int) -> Subspace:

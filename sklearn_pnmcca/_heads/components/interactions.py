@@ -26,9 +26,9 @@ from ..._math.kernel import Kernel
 from ..._math.linalg import principal_axes, unit_columns, view_slices
 from ..._math.sharing import Sharing, shared_weights
 from ..._selection.comparison import Validation
-from ..._selection.criterion import judge
+from ..._selection.criterion import validate
 from ..._selection.held_out import HeldOut
-from ..._selection.rank import N_BENT, Embedded, count_further
+from ..._selection.rank import N_LEADING, Embedded, count_further
 from ..._selection.sharing import views_taking_part
 from .projection import Interaction, Projection, view_shares
 
@@ -186,15 +186,18 @@ class _Folds:
         self.problems = [_Problem(features, train) for train, _ in splits]
         self.held_out = [seen[b] - a.mean for a, (_, b) in zip(self.problems, splits, strict=True)]
         self.weights = [rows.relative_weights[test] for _, test in splits]
-        self.units, self.spans = [rows.unit_numbers[test] for _, test in splits], features.spans
+        self.clusters, self.spans = (
+            [rows.cluster_numbers[test] for _, test in splits],
+            features.spans,
+        )
 
     def embed(self, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
         folds = zip(self.held_out, weights, strict=True)
         return [np.array([(rows[:, s] @ own[s]).T for s in self.spans]) for rows, own in folds]
 
-    def judge(self, weights: Sequence[np.ndarray], takes_part: np.ndarray) -> Validation:
-        rows = np.concatenate(self.weights), np.concatenate(self.units)
-        return judge(self.embed(weights), takes_part, *rows)
+    def validate(self, weights: Sequence[np.ndarray], takes_part: np.ndarray) -> Validation:
+        rows = np.concatenate(self.weights), np.concatenate(self.clusters)
+        return validate(self.embed(weights), takes_part, *rows)
 
     def has_one_more(self, starts: Sequence[_Start]) -> bool:
         """Say whether the last component is real and new."""
@@ -214,7 +217,7 @@ class _Folds:
         return views_taking_part(self._embedded(weights), grams, links)
 
     def _embedded(self, weights: Sequence[np.ndarray]) -> list[Embedded]:
-        return list(map(Embedded, self.embed(weights), self.weights, self.units))
+        return list(map(Embedded, self.embed(weights), self.weights, self.clusters))
 
     def views_that_gain(self, starts: Sequence[_Start], ridge: float) -> np.ndarray:
         """Those whose kernel clearly helps to predict the other views."""
@@ -229,10 +232,10 @@ class _Folds:
                     * starts[0].takes_part[..., None]
                 ).sum(axis=1)
             )
-        is_judged = ~np.isnan(errors[0])
-        rows = np.concatenate(self.weights), np.concatenate(self.units)
+        is_held_out = ~np.isnan(errors[0])
+        rows = np.concatenate(self.weights), np.concatenate(self.clusters)
         without, with_kernel = (
-            Validation.of(np.where(is_judged, a, np.nan).T, *rows) for a in errors
+            Validation.of(np.where(is_held_out, a, np.nan).T, *rows) for a in errors
         )
         return with_kernel.is_better_than(without, least=0)
 
@@ -274,7 +277,7 @@ def with_interactions(
         in_folds = replace(features, values=np.nan_to_num(values) * roots[:, None])
     folds = _Folds(in_folds, values, seen, splits)
     most = spec.n_components or min(
-        most_components(view_ranks(data.table, data.summary), data.summary), N_BENT
+        most_components(view_ranks(data.table, data.summary), data.summary), N_LEADING
     )
     if (found := _choose(folds, choice.sharing, most)) is None:
         return projection, None
@@ -314,7 +317,7 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
     takes_part = np.c_[refined, further][:, : max(refined.shape[1], sharing.n_components)]
     base = _Recipe(real.shape[1], refined, takes_part)
     recipes = [base._replace(ridges=[a] * n_views, n_steps=b) for a, b in product(RIDGES, STEPS)]
-    best = min(recipes, key=lambda recipe: folds.judge(fitted(recipe), takes_part).loss)
+    best = min(recipes, key=lambda recipe: folds.validate(fitted(recipe), takes_part).loss)
     trained = [
         problem.refined(start._replace(takes_part=refined), best.ridges, best.n_steps)
         for problem, start in zip(problems, starts, strict=True)
@@ -323,9 +326,9 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
     best = best._replace(ridges=np.where(gains, best.ridges, np.inf).tolist())
     weights = fitted(best)
     has_more = takes_part.sum() > sharing.takes_part.sum()
-    before = folds.judge(linear, sharing.takes_part)
+    before = folds.validate(linear, sharing.takes_part)
     if gains.any() and (
-        has_more or folds.judge(weights, takes_part).is_better_than(before, MARGIN)
+        has_more or folds.validate(weights, takes_part).is_better_than(before, MARGIN)
     ):
         return best, folds.embed(weights)
     return None
@@ -349,7 +352,7 @@ def _views(projection: Projection, rows: Rows, spec: FitSpec, data: TrainingSet)
         own = own * ~data.summary.is_constant[span, None]
         read = np.flatnonzero(own.any(axis=1))
         kernel = Kernel.fit(
-            columns[:, span][:, read], rows.unit_numbers, plan.n_landmarks(len(axes))
+            columns[:, span][:, read], rows.cluster_numbers, plan.n_landmarks(len(axes))
         )
         views.append(_View(own, read, kernel))
     return views

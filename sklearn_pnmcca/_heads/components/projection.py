@@ -107,7 +107,7 @@ class Projection:
         undistorted, beyond = self.undistort(block)
         if self.interactions:  # a Gaussian cannot fill one view from another across a U
             views = [self._embed_view(view, undistorted, block) for view in range(len(self.spans))]
-            consensus = self._trusted_mean(np.array(views), beyond)
+            consensus = self._weighted_mean(np.array(views), beyond)
         else:
             consensus = self._linear_consensus(undistorted, beyond)
         return (consensus - self.consensus_mean) / self.consensus_scale
@@ -168,7 +168,7 @@ class Projection:
     def _standardised(self, view: int, embedding: np.ndarray) -> np.ndarray:
         return (embedding - self.view_mean[view]) / self.view_scale[view]
 
-    def _trusted_mean(self, embeddings: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+    def _weighted_mean(self, embeddings: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         """Of the views that are present. One that is out of range has less say."""
         errors = (EXTRAPOLATION_ERROR * beyond) ** 2
         variances = np.array([errors[:, span] @ self.weights[span] ** 2 for span in self.spans])
@@ -195,7 +195,7 @@ class Projection:
         outside = np.flatnonzero(beyond.any(axis=1))
         if len(outside):
             embeddings = np.array([undistorted[outside, a] @ weights[a] for a in self.spans])
-            consensus[outside] = self._trusted_mean(embeddings, beyond[outside])
+            consensus[outside] = self._weighted_mean(embeddings, beyond[outside])
         return consensus
 
 

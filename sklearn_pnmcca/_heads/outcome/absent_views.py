@@ -40,17 +40,20 @@ class ViewClassifiers:
         """`logs` are each view's held-out log probabilities, and NaN in rows that have none."""
         weights = rows.shares / (rows.shares @ rows.shares)
         shares = rows.shares @ indicators + 1e-300
-        ratios, is_judged = _ratios(np.array(logs), np.log(shares)), ~np.isnan(logs)[..., 0]
-        by_class = is_judged[:, None] * weights * indicators.T
+        ratios, is_held_out = _ratios(np.array(logs), np.log(shares)), ~np.isnan(logs)[..., 0]
+        by_class = is_held_out[:, None] * weights * indicators.T
         means = by_class @ ratios / (by_class.sum(axis=2, keepdims=True) + 1e-300)
-        errors = (ratios - indicators @ means) * np.sqrt(is_judged * weights)[..., None]
-        products, n_judged = np.tensordot(errors, errors, ([1, 2], [1, 2])), is_judged @ weights
-        covariance = products / np.sqrt(np.outer(n_judged, n_judged) + 1e-300)
+        errors = (ratios - indicators @ means) * np.sqrt(is_held_out * weights)[..., None]
+        products, n_validated = (
+            np.tensordot(errors, errors, ([1, 2], [1, 2])),
+            is_held_out @ weights,
+        )
+        covariance = products / np.sqrt(np.outer(n_validated, n_validated) + 1e-300)
         offsets = np.zeros((len(columns), len(shares)))
         fitted = cls(columns, classifiers, np.log(shares), covariance, offsets)
 
         present = fitted.present(rows)
-        lacking = ~present.T * weights * (present == is_judged.T).all(axis=1)
+        lacking = ~present.T * weights * (present == is_held_out.T).all(axis=1)
         logits, prior = fitted._pooled(ratios, present), len(shares) * shares
         for view in np.tile(np.flatnonzero(lacking.any(axis=1)), N_SWEEPS):
             expected = lacking[view] @ softmax(logits + ~present @ offsets, axis=1)

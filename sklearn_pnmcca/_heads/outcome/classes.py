@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._data.marginals import HANDFUL
+from ..._data.marginals import MIN_COUNT
 from ..._math.ridge import Ridge
-from ..._utils.runtime import Tick, warn
+from ..._utils.runtime import warn
 from ...exceptions import WeakFitWarning
 from ..regression.cross_validation import CrossValidated, held_out_rows
 from .absent_views import ViewClassifiers
@@ -46,17 +46,21 @@ def fit_probabilities(
     return probabilities, logs
 
 
-def fit_view_classifiers(training: Training, folds: Folds, tick: Tick) -> ViewClassifiers | None:
+def fit_view_classifiers(
+    training: Training, folds: Folds, factors: np.ndarray
+) -> ViewClassifiers | None:
     """The result is None unless several views are read, and have a handful of rows each."""
     views, seen = training.layout.views[folds.readings[-1].columns], ~np.isnan(folds.rows.cells)
-    enough = min(HANDFUL, len(seen))
+    enough = min(MIN_COUNT, len(seen))
     numbers = [a for a in np.unique(views) if seen[:, views == a].any(axis=1).sum() >= enough]
     if len(numbers) < 2:
         return None
     classifiers, logs = [], []
     for view in numbers:
         own = training.folds_of_view(view, folds)
-        fitted = own.least_squares(training.data.plan, False, tick=tick, shares_penalties=True)
+        fitted = own.least_squares(
+            training.data.plan, False, factors=factors, shares_penalties=True
+        )
         classifier, held_out = fit_probabilities(training, own, fitted)
         classifiers.append(classifier)
         logs.append(held_out)

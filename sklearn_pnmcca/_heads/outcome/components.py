@@ -81,10 +81,10 @@ def agree(predicted: np.ndarray, observed: np.ndarray, rows: Rows) -> bool:
     values = np.array(
         [a.ravel() / (np.sqrt(rows.shares @ a**2).sum() or 1) for a in (predicted, observed)]
     )
-    weights, units = (
-        a.repeat(predicted.shape[1]) for a in (rows.relative_weights, rows.unit_numbers)
+    weights, clusters = (
+        a.repeat(predicted.shape[1]) for a in (rows.relative_weights, rows.cluster_numbers)
     )
-    return clearly_agree(values, weights, units, n_folds=1)
+    return clearly_agree(values, weights, clusters, n_folds=1)
 
 
 def linear_part(

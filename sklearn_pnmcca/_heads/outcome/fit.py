@@ -47,7 +47,7 @@ def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
         predictor = _conditional(training, training.kind, folds, fitted)
     elif spec.factors is None:
         predictor = fit_probabilities(training, folds, fitted, folds.logistic(fitted))[0]
-        by_view = fit_view_classifiers(training, folds, tick)
+        by_view = fit_view_classifiers(training, folds, fitted.factors)
 
     rows, reading, final = training.rows, folds.readings[-1], folds.final
     columns = np.nan_to_num(training.curves_for(final.split).adjusted(rows))
@@ -62,10 +62,10 @@ def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
 
     schema, is_read = data.reader.schema, np.isin(np.arange(columns.shape[1]), reading.columns)
     reader = data.reader.take(is_read)
-    if predictor is not None and reader.cleaning.screen is not None:
+    if predictor is not None and reader.cleaning.detector is not None:
         given = data.summary.by_content
         given = given.with_cells(given.cells[:, is_read])
-        reader.cleaning.screen.learn_batches(given, data.summary.block_size)
+        reader.cleaning.detector.learn_batches(given, data.summary.block_size)
     model = OutcomeModel(
         reader, components, training.kind, predictor, is_read, fitted.factors, highest_in, by_view
     )

@@ -17,14 +17,14 @@ from .long_tables import LongTable, Reading
 
 
 class Folds:
-    """`readings` and `judging` have an entry for each fold, and a last one for the final fit."""
+    """`readings` and `validation_splits` have an entry for each fold, and a last one for the final fit."""
 
     def __init__(
         self,
         rows: Rows,
         targets: np.ndarray,
         readings: Sequence[Reading],
-        judging: Sequence[tuple[Split, Any]],
+        validation_splits: Sequence[tuple[Split, Any]],
         layout: Layout,
         long: LongTable | None = None,
     ) -> None:
@@ -39,9 +39,11 @@ class Folds:
                 features[design],
                 design.blocks(layout.take(read)),
                 targets,
-                np.resize(judges, targets.shape[1]),
+                np.resize(is_validated, targets.shape[1]),
             )
-            for (split, judges), (read, design) in zip(judging, readings, strict=True)
+            for (split, is_validated), (read, design) in zip(
+                validation_splits, readings, strict=True
+            )
         )
 
     def least_squares(self, plan: Plan, per_target: bool, **options: Any) -> CrossValidated:

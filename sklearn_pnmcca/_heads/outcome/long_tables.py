@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._data.clusters import row_hashes, with_known_copies
 from ..._data.splits import Split
 from ..._data.training_set import TrainingSet
-from ..._data.units import row_hashes, with_known_copies
 from ..._io.rows import Rows
 from ..._io.table import add_fields
 from ..._math.linalg import centred, distinct_rows
@@ -39,7 +39,7 @@ class LongTable:
         self.table, self.kind = data.table, kind
         rows = _without_cells(data)
         self.outcome_has_gaps = bool(np.isnan(rows.cells).any())
-        splits = [a for a, _ in data.splitter.judging_all(rows)] if with_folds else []
+        splits = [a for a, _ in data.splitter.outcome_splits(rows)] if with_folds else []
         masks = np.zeros((2, len(splits) + 1, self.table.n_rows), dtype=bool)
         for fold, split in enumerate([*splits, Split.of_all(rows.positions >= 0)]):
             for side, part in enumerate(split):
@@ -90,7 +90,7 @@ def _without_cells(data: TrainingSet) -> Rows:
         table.outcome,
         np.arange(table.n_rows),
         table.weights,
-        units=table.units,
+        clusters=table.clusters,
         outcome=table.outcome,
     )
     first = rows.positions

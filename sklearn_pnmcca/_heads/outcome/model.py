@@ -72,10 +72,10 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
     def takes_part(self) -> np.ndarray:
         return np.ones((2, len(self.projection.ridge.intercept)), dtype=bool)
 
-    def load_apart(self, X: Any, y: Any, units: np.ndarray | None = None) -> Rows:
+    def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
         if y is None:
             raise ValueError("The components are compared with the outcome, so y is needed too.")
-        rows = self.reader.load_apart(X, None, units)
+        rows = self.reader.load_apart(X, None, clusters)
         outcome = read_outcome(y, getattr(self.outcome, "labels", None))
         check_lengths_match([rows.cells, outcome], ["X", "y"])
         return rows._replace(outcome=outcome)

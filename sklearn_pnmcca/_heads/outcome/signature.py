@@ -101,7 +101,7 @@ def fewest_columns(errors: np.ndarray, held_out: Rows, n_columns: int) -> int:
     """Return the fewest whose held-out error is within a standard error of the best."""
     weights = held_out.relative_weights
     by_size = errors[range(len(errors)), (errors @ weights).argmin(axis=1)]
-    validation = Validation.of(by_size.T, weights, held_out.unit_numbers)
+    validation = Validation.of(by_size.T, weights, held_out.cluster_numbers)
     best = validation.loss.argmin()
     # Beside a loss with no error of its own, the margin is the best one's standard error.
     is_worse = Validation(validation.loss[best], validation.influence[:, [best]]).is_better_than(

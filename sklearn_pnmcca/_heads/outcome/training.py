@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._curves.curves import Curves
-from ..._curves.prior import prior_curves
+from ..._curves.spline.prior import prior_curves
 from ..._data.splits import Split
 from ..._data.training_set import TrainingSet
 from ..._math.gaussian import fit_gaussian
@@ -55,13 +55,16 @@ class Training:
         assert self.rows.outcome is not None
         self.targets = self.kind.targets(self.rows.outcome)
         self.undistorted = undistorted(self.kind, self.rows.outcome)
-        judging: list[tuple[Split, Any]] = []
+        validation_splits: list[tuple[Split, Any]] = []
         if self.long:
-            judging = [(each, True) for each in self.long.splits]
+            validation_splits = [(each, True) for each in self.long.splits]
         elif with_folds:
-            judging = data.splitter.judging_all(self.rows)
-        judging.append((Split.of_all(self.rows.positions >= 0), True))
-        self._judging, self.splits = judging, [split for split, _ in judging]
+            validation_splits = data.splitter.outcome_splits(self.rows)
+        validation_splits.append((Split.of_all(self.rows.positions >= 0), True))
+        self._validation_splits, self.splits = (
+            validation_splits,
+            [split for split, _ in validation_splits],
+        )
 
         self.layout = Layout.of(data.reader.schema, data.summary)
         self._curves = prior_curves(data.summary, self.rows, self.layout.categories >= 0)
@@ -74,7 +77,9 @@ class Training:
         counts, reading_of = self.spec.counts, cache(self._reading_of)
         n_kept = self._fewest_columns() if counts is None else sum(counts)
         readings = [reading_of(self.curves_for(a), self._kept(a, n_kept)) for a in self.splits]
-        return Folds(self.rows, self.targets, readings, self._judging, self.layout, self.long)
+        return Folds(
+            self.rows, self.targets, readings, self._validation_splits, self.layout, self.long
+        )
 
     def folds_of_view(self, view: int, whole: Folds) -> Folds:
         """Return the folds on one view, over the rows of the sample that have it."""
@@ -89,14 +94,17 @@ class Training:
 
         readings = [reading_of(design, tuple(columns)) for columns, design in whole.readings]
         seen = ~np.isnan(readings[-1].of(self.rows).cells).all(axis=1)
-        judging = self.data.splitter.judging(self.splits[:-1], self.rows, seen[:, None])
-        judging.append((Split.of_all(seen), np.ones(1, dtype=bool)))
+        validation_splits = self.data.splitter.validation_splits(
+            self.splits[:-1], self.rows, seen[:, None]
+        )
+        validation_splits.append((Split.of_all(seen), np.ones(1, dtype=bool)))
         # Each of these folds takes the first reading that has not seen its held-out rows.
         is_unseen = [
-            [not np.isin(a.test, b.train).any() for b in self.splits] for a, _ in judging[:-1]
+            [not np.isin(a.test, b.train).any() for b in self.splits]
+            for a, _ in validation_splits[:-1]
         ]
         readings = [readings[[*each[:-1], True].index(True)] for each in is_unseen] + readings[-1:]
-        return Folds(self.rows, self.targets, readings, judging, self.layout)
+        return Folds(self.rows, self.targets, readings, validation_splits, self.layout)
 
     def curves_for(self, split: Split) -> Curves:
         """Return the curves, with any covariates' effects as the training rows give them."""

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.marginals import HANDFUL, TAIL_SHARE, Marginal, NormalScores
-from ..._data.splits import ENOUGH_JUDGED, Splitter
+from ..._data.marginals import MIN_COUNT, TAIL_SHARE, Marginal, NormalScores
+from ..._data.splits import ENOUGH_VALIDATED, Splitter
 from ..._io.rows import Rows
 from ..._math.linalg import observed_means
 from ..._math.ridge import Ridge
@@ -17,8 +17,8 @@ from ..._utils.persistence import saved
 from .cross_validation import Fold, cross_validate, held_out_rows
 from .design import Design, Term
 from .numbers import HeldOutMeans, Means, Regression, mean_of
+from .residuals import ResidualQuantiles
 from .scales import Scales, crowded_ends, limits_of, short_tails
-from .spread import Spread
 
 ERROR_FLOOR = 0.01  # of the mean size of an error, which is added before its logarithm is taken
 WIDEST = 5.0  # bounds the logarithm of a width, far past the training range
@@ -28,7 +28,7 @@ WIDEST = 5.0  # bounds the logarithm of a width, far past the training range
 class Conditional:
     terms: list[Term]
     means: list[Regression]
-    spread: Spread
+    residuals: ResidualQuantiles
     limits: np.ndarray  # (2, n_targets): the values that the targets can take
     least_gap_variance: np.ndarray | float = 0.0  # of a handful of rows; the spread holds it
     log_width: Ridge | None = None  # of a row's errors, if that clearly depends on the row
@@ -49,7 +49,7 @@ class Conditional:
         # Evenly spread values, as of a calibration, have short tails and yet no bound.
         # A tail of a few rows is often short by chance.
         is_short = short_tails(table) & ~means.lines[0].keeps_up
-        has_tails = np.array([TAIL_SHARE * each.counts.sum() >= HANDFUL for each in marginals])
+        has_tails = np.array([TAIL_SHARE * each.counts.sum() >= MIN_COUNT for each in marginals])
         is_bound = is_short & has_tails | crowded_ends(marginals)
         is_binary = np.array([len(each.values) == 2 for each in marginals])
         limits = limits_of(table.ends, is_bound | is_binary)
@@ -58,22 +58,25 @@ class Conditional:
         if splitter.goes_forward:
             checked = _where_enough(means.of_later_spans(splitter.later_spans(rows)), checked)
         gap_variances = _gap_variances(design, regressions, rows)
-        least = np.sort(gap_variances, axis=0)[min(HANDFUL, len(gap_variances) // 2)]
+        least = np.sort(gap_variances, axis=0)[min(MIN_COUNT, len(gap_variances) // 2)]
         gap_variances = (gap_variances - least).clip(min=0)
         judged = rows.take(checked.rows).with_cells(checked.observed)
         predicted = checked.means.clip(*scales.raw(limits))
-        fit_spread = partial(
-            Spread.fit,
+        fit_quantiles = partial(
+            ResidualQuantiles.fit,
             scales,
             predicted,
             judged,
             gap_variances[checked.rows],
             is_bound & ~is_binary,
         )
-        spread, log_width = fit_spread(), None
-        if fits_width and (found := _fit_width(means, final, scales, spread, gap_variances)):
-            spread, log_width = fit_spread(spread.scale, np.exp(found[1][checked.rows])), found[0]
-        return cls(design.terms, regressions, spread, limits, least, log_width)
+        residuals, log_width = fit_quantiles(), None
+        if fits_width and (found := _fit_width(means, final, scales, residuals, gap_variances)):
+            residuals, log_width = (
+                fit_quantiles(residuals.scale, np.exp(found[1][checked.rows])),
+                found[0],
+            )
+        return cls(design.terms, regressions, residuals, limits, least, log_width)
 
 
 @dataclass
@@ -103,7 +106,7 @@ class Predictor:
         extra = _gap_variances(self.design, fitted.means, rows) - fitted.least_gap_variance
         logs = 0.0 if fitted.log_width is None else fitted.log_width(features)
         width = np.exp(np.clip(logs, -WIDEST, WIDEST))
-        quantiles = fitted.spread.quantiles(self.scales, mean, extra.clip(min=0), width, levels)
+        quantiles = fitted.residuals.quantiles(self.scales, mean, extra.clip(min=0), width, levels)
         return np.array([mean, *quantiles])
 
 
@@ -132,7 +135,7 @@ def _gap_variances(design: Design, means: Sequence[Regression], rows: Rows) -> n
 def _where_enough(preferred: HeldOutMeans, fallback: HeldOutMeans) -> HeldOutMeans:
     """Judge each target by the preferred rows, unless those hold too few of its values."""
     counts = [(~np.isnan(each.observed)).sum(axis=0) for each in (preferred, fallback)]
-    if (is_enough := counts[0] >= np.minimum(counts[1] / 2, ENOUGH_JUDGED)).all():
+    if (is_enough := counts[0] >= np.minimum(counts[1] / 2, ENOUGH_VALIDATED)).all():
         return preferred
     preferred = preferred._replace(observed=np.where(is_enough, preferred.observed, np.nan))
     fallback = fallback._replace(observed=np.where(is_enough, np.nan, fallback.observed))
@@ -140,7 +143,11 @@ def _where_enough(preferred: HeldOutMeans, fallback: HeldOutMeans) -> HeldOutMea
 
 
 def _fit_width(
-    means: Means, final: Fold, scales: Scales, spread: Spread, gap_variances: np.ndarray
+    means: Means,
+    final: Fold,
+    scales: Scales,
+    residuals: ResidualQuantiles,
+    gap_variances: np.ndarray,
 ) -> tuple[Ridge, np.ndarray] | None:
     """Regress the logarithm of the errors' sizes. Also return each row's held-out prediction.
 
@@ -148,22 +155,22 @@ def _fit_width(
     """
     rows, (held, predicted, observed) = means.rows, means.held_out
     sizes = np.full((len(rows.cells), observed.shape[1]), np.nan)
-    found = np.abs(spread.errors_of(scales, predicted, observed, gap_variances[held]))
+    found = np.abs(residuals.errors_of(scales, predicted, observed, gap_variances[held]))
     np.fmax.at(sizes, held, found)
     logs = np.log(sizes / (observed_means(sizes, rows.weights) + 1e-300) + ERROR_FLOOR)
     logs -= observed_means(logs, rows.weights)
     # A splitter may leave rows that are never held out, and those have no error to learn from.
     has_error, held_out = ~np.isnan(logs).all(axis=1), np.zeros(logs.shape)
     *folds, final = (
-        replace(a, split=a.split.among(has_error), targets=logs, judges=True, sums=None)
+        replace(a, split=a.split.among(has_error), targets=logs, is_validated=True, sums=None)
         for a in [*means.folds, final]
     )
-    if not (folds := [each for each in folds if len(each.split.train) >= HANDFUL]):
+    if not (folds := [each for each in folds if len(each.split.train) >= MIN_COUNT]):
         return None
     fitted = cross_validate(folds, final, rows, per_target=True)
     held_out[held_out_rows(folds)] = np.vstack(fitted.held_out)
     regressed, constant = (
-        Validation.of(each**2, rows.relative_weights, rows.unit_numbers)
+        Validation.of(each**2, rows.relative_weights, rows.cluster_numbers)
         for each in (logs - held_out, logs)
     )
     if not (gains := regressed.is_better_than(constant)).any():

@@ -28,7 +28,7 @@ class Fold:
     features: np.ndarray  # of all the sample's rows, as are the targets
     blocks: Blocks
     targets: np.ndarray  # NaN in a gap
-    judges: np.ndarray | bool = True  # which targets its held-out rows count for
+    is_validated: np.ndarray | bool = True  # which targets its held-out rows count for
     sums: LeastSquares | None = None  # over its training rows in all of a long table
 
     def problem(self, rows: np.ndarray, weights: np.ndarray) -> LeastSquares:
@@ -56,17 +56,17 @@ class Fold:
         copies, visits and drift by the most flexible features.
         """
         train, weights = self.split.train, rows.relative_weights[self.split.train]
-        if len(np.unique(units := rows.unit_numbers[train])) == len(train):
+        if len(np.unique(clusters := rows.cluster_numbers[train])) == len(train):
             return 1.0
         features, scale = self.features[train], self.blocks.scale
         features -= weights @ features / weights.sum()
         features *= np.where(np.isnan(scale), 1 / (features.std(axis=0) + 1e-12), scale)
         targets = centred(self.targets[train, :: -(-self.targets.shape[1] // N_PROBED)], weights)
-        shares, together, apart = np.bincount(units, weights) / weights.sum(), 0.0, 1e-300
+        shares, together, apart = np.bincount(clusters, weights) / weights.sum(), 0.0, 1e-300
         for pulls in (targets / (targets.std(axis=0) + 1e-12)).T * weights:
-            by_unit = csr_array((pulls, (units, np.arange(len(train))))) @ features
-            total = by_unit.sum(axis=0)
-            together += np.sum((by_unit - np.outer(shares, total)) ** 2)
+            by_cluster = csr_array((pulls, (clusters, np.arange(len(train))))) @ features
+            total = by_cluster.sum(axis=0)
+            together += np.sum((by_cluster - np.outer(shares, total)) ** 2)
             apart += pulls**2 @ np.vecdot(features, features)
         return max(together / apart, 1)
 
@@ -119,7 +119,7 @@ def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
 
 def held_out_targets(folds: Sequence[Fold]) -> np.ndarray:
     """Return the targets of `held_out_rows`; NaN where a fold does not judge them."""
-    return np.vstack([np.where(a.judges, a.targets[a.split.test], np.nan) for a in folds])
+    return np.vstack([np.where(a.is_validated, a.targets[a.split.test], np.nan) for a in folds])
 
 
 def _best_factors(
@@ -128,12 +128,12 @@ def _best_factors(
     """Lower the penalties, and then raise them, for as long as some target gains."""
     pairs = [(a.project(b.features[b.split.test]), a) for a, b in zip(paths, folds, strict=False)]
     held_out, targets = rows.take(held_out_rows(folds)), held_out_targets(folds)
-    weights, units = held_out.relative_weights, held_out.unit_numbers
+    weights, clusters = held_out.relative_weights, held_out.cluster_numbers
 
     def validation(factor: float) -> Validation:
         predicted = np.vstack([a @ path.solve(factor) + path.problem.mean for a, path in pairs])
         losses = (predicted - targets) ** 2
-        return Validation.of(losses if per_target else losses.sum(1)[:, None], weights, units)
+        return Validation.of(losses if per_target else losses.sum(1)[:, None], weights, clusters)
 
     tried = {1.0: validation(1.0)}
     for step in 1 / FACTOR_STEP, FACTOR_STEP:

@@ -24,7 +24,7 @@ from .scales import NORMAL_SCORES, RAW, UNDISTORTED
 
 SCALES = {"raw": RAW, "scores": NORMAL_SCORES, "undistorted": UNDISTORTED}
 NONLINEAR = ("shapes", "kernel")
-SKEW_DISTRUST = 8  # the power of `_likeness` from which a raw column's variance starts
+SKEW_EXPONENT = 8  # the power of `_likeness` from which a raw column's variance starts
 MOST_SHAPES, ALL_SHAPES = 8, 300  # per column, and for all columns together
 
 
@@ -102,7 +102,7 @@ class Design:
 
     @property
     def adjusts(self) -> bool:
-        """Say whether covariates are taken out of the columns, as they are if no term reads them."""
+        """Covariates are taken out of the columns, unless a term reads them as predictors."""
         return all(term.family != "covariates" for term in self.terms)
 
     @classmethod
@@ -127,7 +127,7 @@ class Design:
             variances, views = np.where(is_number, 1, jumps)[read] ** -2.0, layout.views[read]
             scales = np.sqrt(variances / np.bincount(views, variances)[views])
             columns = self._inputs(rows).adjusted[:, read]
-            kernel = Kernel.fit(columns, rows.unit_numbers, n_landmarks, scales)
+            kernel = Kernel.fit(columns, rows.cluster_numbers, n_landmarks, scales)
             terms.append(Term("kernel", read, kernel))
         return terms
 
@@ -140,7 +140,7 @@ class Design:
             start = np.ones(len(column))
             if term.family == "raw":
                 # A skewed column's few extremes would decide its slope, so that must be earned.
-                start = np.where(category < 0, self._likeness[column] ** SKEW_DISTRUST, 1)
+                start = np.where(category < 0, self._likeness[column] ** SKEW_EXPONENT, 1)
                 owner = np.where(category < 0, owner, layout.views.max() + 1 + category)
                 column, scale = np.where(category < 0, column, 0), np.where(category < 0, np.nan, 1)
             elif term.family == "gaps":

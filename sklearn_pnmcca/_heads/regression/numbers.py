@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._data.splits import Split, can_judge
+from ..._data.splits import Split, has_enough_training
 from ..._io.rows import Rows
 from ..._math.interpolation import interpolate
 from ..._math.ridge import Ridge, RidgePath
@@ -101,8 +101,10 @@ class Means:
             for train, test in (each for each in spans if each.test[0] in fold.split.test):
                 path = RidgePath(fold.problem(train, weights), whole.variances)
                 predicted = path.predict(fold.features[test], self.fitted.factors)
-                judges = fold.judges & can_judge(~np.isnan(fold.targets), train)
-                observed = np.hsplit(np.where(judges, fold.targets[test], np.nan), 2)[0]
+                is_validated = fold.is_validated & has_enough_training(
+                    ~np.isnan(fold.targets), train
+                )
+                observed = np.hsplit(np.where(is_validated, fold.targets[test], np.nan), 2)[0]
                 found.append((test, self._mixed(_on_raw_scale(predicted, scales)), observed))
         return (
             HeldOutMeans._make(map(np.concatenate, zip(*found, strict=True)))

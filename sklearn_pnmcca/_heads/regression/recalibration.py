@@ -11,9 +11,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
-from ..._data.marginals import HANDFUL
+from ..._data.marginals import MIN_COUNT
 from ..._math.interpolation import interpolate
-from ..._selection.rank import CLEAR_EVIDENCE
+from ..._selection.rank import CRITICAL_Z
 
 STEEP = 2 / 3
 END_SHARE = 0.2  # of the rows, which set the slope past each end
@@ -40,13 +40,13 @@ class Recalibration(NamedTuple):
         knots = sums / totals
         # Among so many bins, some are off by chance. So all must be off clearly, taken together.
         excess = np.sum(bias**2 / (noise + 1e-300) - 1, axis=1) / np.sqrt(2 * bias.shape[1])
-        trust = (excess / CLEAR_EVIDENCE).clip(0, 1)
+        trust = (excess / CRITICAL_Z).clip(0, 1)
         values = _rising(knots + trust[:, None] * garrote(bias, noise) / totals, totals)
         # By Stein's lemma, the degrees of freedom are the garrote's slopes.
         freedom = ((bias**2 > noise) * (1 + noise / np.maximum(bias**2, noise + 1e-300))).sum(
             axis=1
         )
-        size = max(round(END_SHARE * len(predicted)), HANDFUL)
+        size = max(round(END_SHARE * len(predicted)), MIN_COUNT)
         ends = slice(size), slice(-size, None)
         tilt, noise = np.stack([_tilt(levels[:, a], errors[:, a], weights[:, a]) for a in ends], 1)
         doubt = 2 * np.sqrt(noise)
@@ -64,7 +64,7 @@ class Recalibration(NamedTuple):
 
 def _bins(n_rows: int) -> np.ndarray:
     """Their first rows: evenly spaced in normal scores, with a handful of rows at each end."""
-    reach = ndtri(min(HANDFUL / n_rows, 0.5))
+    reach = ndtri(min(MIN_COUNT / n_rows, 0.5))
     inner = n_rows * ndtr(np.linspace(reach, -reach, int(2 * n_rows ** (1 / 3)) - 1))
     return np.unique(np.r_[0, inner].round().astype(int))
 

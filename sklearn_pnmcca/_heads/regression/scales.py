@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..._data.marginals import HANDFUL, TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores
+from ..._data.marginals import MIN_COUNT, TAIL_SCORE, TAIL_SHARE, Marginal, NormalScores
 from ..._math.interpolation import interpolate
 from ..._math.linalg import LARGEST
 from ..._utils.persistence import saved
@@ -69,7 +69,7 @@ def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
     for column, marginal in enumerate(marginals):
         values, counts = marginal.values, marginal.counts
         below = counts.cumsum()
-        sizes = np.minimum([HANDFUL, max(HANDFUL, TAIL_SHARE * below[-1])], below[-1])
+        sizes = np.minimum([MIN_COUNT, max(MIN_COUNT, TAIL_SHARE * below[-1])], below[-1])
         low = values[below.searchsorted(sizes)] - values[0]
         high = values[-1] - values[below.searchsorted(below[-1] - sizes, side="right")]
         even = (values[-1] - values[0]) * sizes / below[-1]

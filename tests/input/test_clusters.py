@@ -7,8 +7,8 @@ from scipy.signal import lfilter
 from sklearn.model_selection import KFold, LeaveOneOut
 
 from sklearn_pnmcca import GradKCCA
+from sklearn_pnmcca._data.clusters import with_clusters
 from sklearn_pnmcca._data.splits import Splitter
-from sklearn_pnmcca._data.units import with_units
 from sklearn_pnmcca._io.rows import Rows
 
 
@@ -19,7 +19,7 @@ def series(rng, n_rows, phi, width=8):
 
 
 def block_size(cells):
-    return with_units(Rows.of(cells), "auto")[1]
+    return with_clusters(Rows.of(cells), "auto")[1]
 
 
 NO_SERIES = {
@@ -50,8 +50,8 @@ def test_a_block_spans_most_of_the_autocorrelation_also_under_noise(phi, noise):
 def test_copies_are_no_series_and_stay_in_their_originals_block():
     rng = np.random.default_rng(0)
     assert block_size(rng.normal(size=(200, 5)).repeat(4, axis=0)) == 1
-    rows, size = with_units(Rows.of(np.tile(series(rng, 500, 0.8), (2, 1))), "auto")
-    assert rows.units.tolist() == 2 * (np.arange(500) // size).tolist()
+    rows, size = with_clusters(Rows.of(np.tile(series(rng, 500, 0.8), (2, 1))), "auto")
+    assert rows.clusters.tolist() == 2 * (np.arange(500) // size).tolist()
 
 
 def test_copies_and_groups_stay_on_one_side():
@@ -60,18 +60,18 @@ def test_copies_and_groups_stay_on_one_side():
         rng.normal(size=(60, 4))[rng.integers(60, size=100)],
         rng.integers(200, size=100),
     )
-    rows = with_units(Rows.of(cells)._replace(units=groups), "auto")[0]
+    rows = with_clusters(Rows.of(cells)._replace(clusters=groups), "auto")[0]
     for train, test in [*Splitter().folds(rows, 3), *Splitter().for_errors(rows)]:
         assert not set(groups[train]) & set(groups[test])
         assert not set(cells[train, 0]) & set(cells[test, 0])
     for train, test in Splitter(KFold(3), 100).folds(rows, 3):
         assert not set(cells[train, 0]) & set(cells[test, 0])
     coarse = Rows.of(1.0 * rng.integers(3, size=(500, 3)))
-    assert with_units(coarse, 1)[0].unit_numbers.max() == 499
+    assert with_clusters(coarse, 1)[0].cluster_numbers.max() == 499
 
 
 def test_later_spans_follow_their_training_rows_and_lie_within_a_fold():
-    rows = with_units(Rows.of(np.random.default_rng(0).normal(size=(500, 2))), 7)[0]
+    rows = with_clusters(Rows.of(np.random.default_rng(0).normal(size=(500, 2))), 7)[0]
     splitter = Splitter(block_size=7)
     spans, folds = splitter.later_spans(rows), splitter.folds(rows, 3)
     assert sum(len(test) for _, test in spans) > 350

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._data.summary import DataSummary
-from .._io.rows import Rows
-from .curves import Curves, standardised
-from .spline.curves import SplineCurves
-from .spline.knots import KnotGrid
+from ..._data.summary import DataSummary
+from ..._io.rows import Rows
+from ..curves import Curves, standardised
+from .curves import SplineCurves
+from .knots import KnotGrid
 
 SIZE = 16
 
@@ -14,5 +14,5 @@ SIZE = 16
 def prior_curves(summary: DataSummary, rows: Rows, is_linear: np.ndarray) -> Curves:
     """Standardise them on these rows. The columns that are marked `is_linear` stay straight."""
     grid = KnotGrid(summary.marginals, is_linear)
-    size = min(SIZE, grid.most_units)
+    size = min(SIZE, grid.largest_size)
     return standardised(SplineCurves.of(grid.basis(size), grid.prior(size, "normal")), rows)

@@ -14,14 +14,14 @@ from ..._selection.comparison import Validation, clearly_best
 from ..._utils.persistence import saved
 from .scales import NORMAL_SCORES, RAW, UNDISTORTED, Scales
 
-JUDGED = (0.05, 0.95)  # the quantiles by which a scale is chosen
+SCORED_LEVELS = (0.05, 0.95)  # the quantiles by which a scale is chosen
 ROUNDING = 1e-6  # of the range, as a mean is saved in float32
 # The part of a mean that lies past the training range is taken to be wrong by this share of itself.
 EXTRAPOLATION_ERROR = 0.3
 
 
 @saved("Spread")
-class Spread:
+class ResidualQuantiles:
     """The quantiles of the errors, for a row that has no gap and a width of 1.
 
     In its methods, means and observed values are on the raw scale, and `gap_variances` are what
@@ -45,25 +45,27 @@ class Spread:
         width: np.ndarray | float = 1.0,
     ) -> Self:
         """The cells of `rows` are observed. `is_bound` marks the ends that censor them."""
-        observed, weights, units = rows.cells, rows.relative_weights, rows.unit_numbers
+        observed, weights, clusters = rows.cells, rows.relative_weights, rows.cluster_numbers
         undistorted = np.subtract(
             *(scales.converted(a, RAW, UNDISTORTED) for a in (observed, predicted))
         )
         variances = _variances(undistorted, weights, gap_variances)
         scores = _even_scores(len(weights))
-        by_unit = coo_array((weights, (units, np.arange(len(weights))))).tocsr()
-        n_independent, candidates, validations = _effective_rows(undistorted, by_unit), [], []
+        by_cluster = coo_array((weights, (clusters, np.arange(len(weights))))).tocsr()
+        n_independent, candidates, validations = _effective_rows(undistorted, by_cluster), [], []
         censoring = np.sign(1 * (observed >= 1) * is_bound[1] - (observed <= 0) * is_bound[0])
         for each in np.indices(scales.lines.shape[:2])[0] if scale is None else [scale]:
-            spread = cls(each, scores, np.empty(0), variances)
-            errors = spread.errors_of(scales, predicted, observed, gap_variances) / width
-            extents = np.ptp(spread._lines(scales)[:, 1:-1], axis=1)
-            spread.errors = _quantiles(errors, censoring, extents, weights, n_independent, scores)
-            ends = spread.quantiles(scales, predicted, gap_variances, width, JUDGED)
+            residuals = cls(each, scores, np.empty(0), variances)
+            errors = residuals.errors_of(scales, predicted, observed, gap_variances) / width
+            extents = np.ptp(residuals._lines(scales)[:, 1:-1], axis=1)
+            residuals.errors = _quantiles(
+                errors, censoring, extents, weights, n_independent, scores
+            )
+            ends = residuals.quantiles(scales, predicted, gap_variances, width, SCORED_LEVELS)
             ends = ends.clip(*np.where(is_bound, [[0], [1]], [[-np.inf], [np.inf]]))
-            candidates.append(spread.errors)
-            losses = np.add(*map(_pinball, JUDGED, observed - ends))
-            validations.append(Validation.of(losses, weights, units))
+            candidates.append(residuals.errors)
+            losses = np.add(*map(_pinball, SCORED_LEVELS, observed - ends))
+            validations.append(Validation.of(losses, weights, clusters))
         best = clearly_best(validations, NORMAL_SCORES if scale is None else 0)
         chosen = np.array(candidates, np.float32)[best, np.arange(len(best))]
         return cls(best if scale is None else scale, scores, chosen, variances)
@@ -115,14 +117,14 @@ def _even_scores(n_rows: int) -> np.ndarray:
     return reach * np.r_[-2, np.linspace(-1, 1, isqrt(n_rows) // 2 * 2 + 3), 2]
 
 
-def _effective_rows(errors: np.ndarray, by_unit: csr_array) -> np.ndarray:
+def _effective_rows(errors: np.ndarray, by_cluster: csr_array) -> np.ndarray:
     """Per column, as many independent rows as would fix its median error equally well."""
     seen = ~np.isnan(errors)
     signs = np.sign(np.nan_to_num(errors - np.ma.median(np.ma.masked_invalid(errors), 0).data))
-    alone = (by_unit.power(2) @ seen).sum(axis=0)
+    alone = (by_cluster.power(2) @ seen).sum(axis=0)
     # One design effect serves all columns, as each one's own is noisy.
-    effect = ((by_unit @ signs) ** 2).sum() / ((by_unit.power(2) @ signs**2).sum() + 1e-300)
-    return (by_unit @ seen).sum(axis=0) ** 2 / (alone * max(effect, 1) + 1e-300)
+    effect = ((by_cluster @ signs) ** 2).sum() / ((by_cluster.power(2) @ signs**2).sum() + 1e-300)
+    return (by_cluster @ seen).sum(axis=0) ** 2 / (alone * max(effect, 1) + 1e-300)
 
 
 def _quantiles(

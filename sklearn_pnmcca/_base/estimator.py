@@ -13,31 +13,31 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._data.checks import check_shape, check_summary, warn_of_summary
-from ._data.cleaning import Cleaning
-from ._data.covariates import (
+from .._data.checks import check_shape, check_summary, warn_of_summary
+from .._data.cleaning import Cleaning
+from .._data.covariates import (
     check_something_is_left,
     check_terms,
     choose_terms,
     count_effects,
     with_basis,
 )
-from ._data.outliers import Screen
-from ._data.reader import Reader
-from ._data.splits import Splitter
-from ._data.summary import DataSummary, summarise_table
-from ._data.training_set import TrainingSet
-from ._io.alignment import check_indexes_match, is_renumbered
-from ._io.containers import as_columns, header, is_lazy_frame, is_xarray
-from ._io.frames import labelled
-from ._io.reading import read_table
-from ._io.rows import read_groups, read_weights
-from ._io.schema import Schema, describe_mismatch
-from ._io.table import Table
-from ._migrations import migrate
-from ._model import FittedModel
-from ._utils.persistence import with_format_version
-from ._utils.plan import Plan
+from .._data.detector import OutlierDetector
+from .._data.reader import Reader
+from .._data.splits import Splitter
+from .._data.summary import DataSummary, summarise_table
+from .._data.training_set import TrainingSet
+from .._heads.model import FittedModel
+from .._io.alignment import check_indexes_match, is_renumbered
+from .._io.containers import as_columns, header, is_lazy_frame, is_xarray
+from .._io.frames import labelled
+from .._io.reading import read_table
+from .._io.rows import read_groups, read_weights
+from .._io.schema import Schema, describe_mismatch
+from .._io.table import Table
+from .._migrations import migrate
+from .._utils.persistence import with_format_version
+from .._utils.plan import Plan
 
 BOTH_FORMS = (
     "Give the second view as y, as in fit(X, y), or put the views side by side in X and set "
@@ -142,7 +142,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         weights = read_weights(self._paired(X, sample_weight, "sample_weight"), table.n_rows)
         labels, given = None if schema.y_is_view else y, None if table.is_lazy else X
         splitter = Splitter(self.cv, table.n_rows, groups, labels, X=given)
-        table, splitter = self._weighted(replace(table, units=groups), splitter, y, weights)
+        table, splitter = self._weighted(replace(table, clusters=groups), splitter, y, weights)
         check_shape(table, self._fewest_components)
         return schema, table, replace(splitter, row_numbers=table.row_numbers)
 
@@ -164,16 +164,18 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         """Also check the summary, and give its rows their basis."""
         check_summary(table, summary, n_components)
         warn_of_summary(table, summary)
-        screen = Screen.of(table.widths, summary.normal_scores, summary.census.n_observed)
+        detector = OutlierDetector.of(
+            table.widths, summary.normal_scores, summary.census.n_observed
+        )
         if self.outliers == "auto":
-            screen.learn_views(rows := summary.by_content, plan)
+            detector.learn_views(rows := summary.by_content, plan)
             if table.outcome is None:  # else it waits for the signature
-                screen.learn_batches(rows, summary.block_size)
+                detector.learn_batches(rows, summary.block_size)
         terms = choose_terms(summary.rows, schema.n_levels)
         check_terms(terms, table, n_components)
         summary.rows = with_basis(terms, summary.rows)
         check_something_is_left(summary.rows, ~summary.is_constant, table)
-        return Cleaning(summary.bounds, screen, terms, summary.constants)
+        return Cleaning(summary.bounds, detector, terms, summary.constants)
 
     @property
     def view_names_(self) -> list[str]:
@@ -237,24 +239,3 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrate(state))
-
-
-class Refits:
-    """Fits of one estimator to the same table under other weights. It is read and cleaned once."""
-
-    def __init__(
-        self, template: TableEstimator, X: Any, y: Any, weights: Any, groups: Any, **settled: Any
-    ) -> None:
-        """`settled` are fields of the estimator's spec that every refit is to have."""
-        self.X, self.data = as_columns(X, "X"), template._prepare(X, y, weights, groups)[1]
-        self.template, self.settled = template, settled
-
-    def fit(self, counts: np.ndarray, **params: Any) -> Any:
-        """Fit with each row's weight multiplied by its count."""
-        draft, data, table = self.template._draft().set_params(**params), self.data, self.data.table
-        given = 1.0 if table.weights is None else table.weights
-        table = table.weighted(given * counts[table.row_number(slice(None))])
-        spec = draft._specify(data.reader.schema, self.X, data.plan)
-        spec = replace(spec, **self.settled) if self.settled else spec
-        draft._fit(spec, data.part(table, draft._fewest_components))
-        return draft

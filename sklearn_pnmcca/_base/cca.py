@@ -8,7 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._data.pairs import (
+from .._data.pairs import (
     Pair,
     by_pair,
     mean_over_pairs,
@@ -16,16 +16,16 @@ from ._data.pairs import (
     paired_rows,
     warn_of_extreme_rows,
 )
-from ._inputs import TableEstimator
-from ._io.alignment import check_indexes_match
-from ._io.containers import is_lazy
-from ._io.frames import labelled
-from ._io.reading import read_truth
-from ._io.rows import read_weights
-from ._io.views import view_index
-from ._utils.runtime import listed_rows, warn
-from .exceptions import DataWarning
-from .metrics import subspace_distance
+from .._io.alignment import check_indexes_match
+from .._io.containers import is_lazy
+from .._io.frames import labelled
+from .._io.reading import read_truth
+from .._io.rows import read_weights
+from .._io.views import view_index
+from .._utils.runtime import listed_rows, warn
+from ..exceptions import DataWarning
+from ..metrics import subspace_distance
+from .estimator import TableEstimator
 
 
 class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):

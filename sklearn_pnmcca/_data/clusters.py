@@ -13,13 +13,15 @@ from scipy.sparse.csgraph import connected_components
 
 from .._io.rows import Rows
 from .._math.linalg import centred_ranks, view_slices
-from .marginals import HANDFUL
+from .marginals import MIN_COUNT
 from .series import block_size_of
 
 CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
 
 
-def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) -> tuple[Rows, int]:
+def with_clusters(
+    rows: Rows, block_size: int | str, widths: Sequence[int] = ()
+) -> tuple[Rows, int]:
     """The rows, in table order, with each one's unit; and the size of their blocks.
 
     Units that the rows already have are the user's groups, and come first. Without `widths`, the
@@ -28,7 +30,7 @@ def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) ->
     if not len(rows.cells):
         return rows, 1
     original = originals(rows.cells.T)
-    if rows.units is not None:
+    if rows.clusters is not None:
         block_size = 1
     elif block_size == "auto":
         first = rows.take(np.unique(original))
@@ -42,8 +44,8 @@ def with_units(rows: Rows, block_size: int | str, widths: Sequence[int] = ()) ->
 def with_known_copies(rows: Rows, original: np.ndarray, block_size: int) -> Rows:
     """Give each row its unit. `original` holds the first of these rows that each one copies."""
     first = rows.positions[original]
-    units = first // block_size if rows.units is None else linked(rows.units, original)
-    return rows._replace(units=units, original=first)
+    clusters = first // block_size if rows.clusters is None else linked(rows.clusters, original)
+    return rows._replace(clusters=clusters, original=first)
 
 
 def row_hashes(cells: np.ndarray) -> np.ndarray:
@@ -65,7 +67,7 @@ def originals(columns: Iterable[Any]) -> np.ndarray:
         if len(first) == len(kind):
             break
         log_share = log_share + np.log(counts[value] / len(kind))
-    is_copy = (log_share < np.log(CHANCE / len(kind))) & (len(first) >= HANDFUL)
+    is_copy = (log_share < np.log(CHANCE / len(kind))) & (len(first) >= MIN_COUNT)
     return np.where(is_copy, first[kind], np.arange(len(kind)))
 
 

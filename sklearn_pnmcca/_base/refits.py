@@ -1,0 +1,30 @@
+"""Refits of an estimator to one table under other weights, as the bootstrap needs them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._io.containers import as_columns
+from .estimator import TableEstimator
+
+
+class Refits:
+    """Fits of one estimator to the same table under other weights. It is read and cleaned once."""
+
+    def __init__(
+        self, template: TableEstimator, X: Any, y: Any, weights: Any, groups: Any, **settled: Any
+    ) -> None:
+        """`settled` are fields of the estimator's spec that every refit is to have."""
+        self.X, self.data = as_columns(X, "X"), template._prepare(X, y, weights, groups)[1]
+        self.template, self.settled = template, settled
+
+    def fit(self, counts: np.ndarray, **params: Any) -> Any:
+        """Fit with each row's weight multiplied by its count."""
+        draft, data, table = self.template._draft().set_params(**params), self.data, self.data.table
+        given = 1.0 if table.weights is None else table.weights
+        table = table.weighted(given * counts[table.row_number(slice(None))])
+        spec = draft._specify(data.reader.schema, self.X, data.plan)
+        spec = replace(spec, **self.settled) if self.settled else spec
+        draft._fit(spec, data.part(table, draft._fewest_components))
+        return draft
