@@ -1,4 +1,4 @@
-"""Nonlinear canonical correlation analysis for scikit-learn."""
+"""This package provides nonlinear canonical correlation analysis for scikit-learn."""
 
 from . import datasets, exceptions, inspection, metrics, plotting
 from ._gradkcca.estimator import GradKCCA

@@ -1,4 +1,7 @@
-"""How well an embedding, a clustering or a learned curve matches the truth."""
+"""These metrics measure how well an embedding, a clustering or a learned curve fits the truth.
+
+Two of them, `view_agreement` and `match_score`, need no truth and serve as scorers in a search.
+"""
 
 from typing import Any
 
@@ -24,6 +27,7 @@ __all__ = [
 
 
 def _columns(**arrays: ArrayLike) -> list[np.ndarray]:
+    """Check that the arrays are finite and of equal length, and return each as 2-D floats."""
     checked = [
         check_array(array, dtype=np.float64, ensure_2d=False, input_name=name)
         for name, array in arrays.items()
@@ -35,10 +39,10 @@ def _columns(**arrays: ArrayLike) -> list[np.ndarray]:
 def subspace_distance(
     truth: ArrayLike, estimate: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
-    r"""The sine of the largest angle from an estimated subspace to the true one.
+    r"""Return the sine of the largest angle from an estimated subspace to the true one.
 
-    This is the measure of Lyu and Fu: the spectral norm of what `truth` leaves unexplained of an
-    orthonormal basis of `estimate`, after centring both.
+    This is the measure of Lyu and Fu. After centring both, an orthonormal basis of `estimate` is
+    regressed on `truth`, and the result is the spectral norm of the residuals.
 
     Parameters
     ----------
@@ -47,13 +51,13 @@ def subspace_distance(
     estimate : array-like of shape (n_samples, n_components)
         An embedding of the same rows.
     sample_weight : array-like of shape (n_samples,), default=None
-        Each row's relative weight. A row of weight 0 is absent.
+        Each row's relative weight. A row of weight 0 is left out.
 
     Returns
     -------
     float
-        From 0, when `truth` spans every estimated direction, to 1. An estimate that has lost
-        rank is at distance 1.
+        The distance, from 0 (when `truth` spans every estimated direction) to 1. A rank-deficient
+        estimate is at distance 1.
 
     Examples
     --------
@@ -100,12 +104,12 @@ def view_agreement(estimator: Any, X: Any, y: Any = None) -> float:
 
 
 def match_score(estimator: Any, X: Any, y: Any = None) -> float:
-    """The chance that a row's true match in another view lies nearer than another row.
+    """Return the probability that a row's true match in another view is nearer than a non-match.
 
-    Pass it as ``scoring=match_score``. Unlike ``score``, it compares across ``n_components``: a
-    shared component raises it, and one of noise lowers it. Distances are Euclidean, between the
-    embeddings of ``transform_views``. Each row is compared with up to 128 others, which are drawn
-    in one fixed way.
+    Pass it as ``scoring=match_score``. Unlike ``score``, it can compare models with different
+    ``n_components``: a shared component raises it, and a noise component lowers it. Distances are
+    Euclidean, between the embeddings of ``transform_views``. Each row is compared with up to 128
+    non-matching rows, which are drawn with a fixed seed.
 
     Parameters
     ----------
@@ -114,14 +118,14 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     X : array-like of shape (n_samples, n_features)
         The columns that ``fit`` saw in ``X``.
     y : array-like, default=None
-        The second view if ``views=None``, or the outcome of a classifier or a regressor, with which
-        its columns are matched. It is otherwise ignored, so it may hold labels.
+        The second view if ``views=None``, or the outcome of a classifier or a regressor, which
+        then serves as the second view. It is otherwise ignored, so it may hold labels.
 
     Returns
     -------
     float
         0.5 is chance and 1 is best. It is the mean over the pairs of views that share a component,
-        each on the rows that have both.
+        each scored on the rows that have both views.
 
     Examples
     --------
@@ -151,7 +155,7 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
 
 
 def clustering_accuracy(labels: ArrayLike, clusters: ArrayLike) -> float:
-    """The accuracy of a clustering under the best one-to-one matching with the labels.
+    """Return the accuracy of a clustering under the best one-to-one matching with the labels.
 
     Parameters
     ----------
@@ -175,10 +179,10 @@ def clustering_accuracy(labels: ArrayLike, clusters: ArrayLike) -> float:
 
 
 def private_leakage(embedding: ArrayLike, shared: ArrayLike, private: ArrayLike) -> float:
-    r"""How much of a view's private part is left in its embedding.
+    r"""Measure how much of a view's private part is left in its embedding.
 
-    This is :math:`\|\Omega\|_F` of Lyu and Fu's Theorem 2: the block that multiplies `private`
-    in the least-squares fit of `embedding` on [1, `shared`, `private`].
+    This is :math:`\|\Omega\|_F` of Lyu and Fu's Theorem 2: the Frobenius norm of the coefficients
+    of `private` in the least-squares fit of `embedding` on [1, `shared`, `private`].
 
     Parameters
     ----------
@@ -192,7 +196,7 @@ def private_leakage(embedding: ArrayLike, shared: ArrayLike, private: ArrayLike)
     Returns
     -------
     float
-        0 when nothing leaks.
+        The norm, which is 0 when the embedding does not depend on the private part.
     """
     target, *parts = _columns(embedding=embedding, shared=shared, private=private)
     design = np.hstack(parts)
@@ -205,7 +209,7 @@ def private_leakage(embedding: ArrayLike, shared: ArrayLike, private: ArrayLike)
 
 
 def nonlinearity_residual(undistorted: ArrayLike, mixed: ArrayLike) -> np.ndarray:
-    r"""How far each undistorted column is from an affine function of the true one.
+    r"""Measure how far each undistorted column is from an affine function of the true one.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Whether the rows of several tables describe the same samples."""
+"""This module checks that the rows of several tables describe the same samples."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from .containers import is_lazy_frame, is_xarray
 
 
 def row_labels(data: Any) -> Any:
-    """The pandas index of a table in memory, or None if it has none."""
+    """Return the pandas index of a pandas or xarray table, or None if it has none."""
     if is_xarray(data):
         return data.indexes.get(data.dims[0])
     return data.index if is_pandas_like_dataframe(data) or is_pandas_like_series(data) else None
@@ -31,9 +31,10 @@ def check_lengths_match(tables: Sequence[Any], names: Sequence[str]) -> None:
 def check_indexes_match(
     tables: Sequence[Any], names: Sequence[str], *, together: bool = True
 ) -> None:
-    """Refuse tables of one length whose rows carry different labels, or have no fixed order.
+    """Refuse tables of equal length whose rows carry different labels, or have no fixed order.
 
-    Dask frames that are computed `together` may share a shuffle; computed apart, they may not.
+    A shuffled Dask frame has no fixed order. Frames that come from the same shuffle are accepted
+    only if they will be computed `together`, since they then get the same order.
     """
     given = {name: table for name, table in zip(names, tables, strict=True) if table is not None}
     labels = {name: row_labels(table) for name, table in given.items()}
@@ -52,14 +53,17 @@ def check_indexes_match(
 
 
 def _are_equal(first: Any, second: Any) -> bool:
-    """Compare the labels themselves, whatever their types, time zones or units."""
+    """Return whether two indexes hold the same labels, whatever their types or time zones.
+
+    The units in which dates are stored do not matter either.
+    """
     return first.equals(second) or first.astype(object).equals(second.astype(object))
 
 
 def is_renumbered(X: Any, other: Any) -> bool:
-    """Whether X has only pandas' default index, and the other's labels are not those in any order.
+    """Return whether X has pandas' default index, and some of its labels are not in the other's.
 
-    A step of a Pipeline numbers the rows anew, so the two are then paired by position.
+    A step of a Pipeline can renumber the rows of X, so the two are then paired by position.
     """
     own, labels = row_labels(X), row_labels(other)
     if own is None or labels is None:
@@ -70,6 +74,7 @@ def is_renumbered(X: Any, other: Any) -> bool:
 def _with_lazy_labels(
     tables: dict[str, Any], labels: dict[str, Any], together: bool
 ) -> dict[str, Any]:
+    """Add the Dask frames' row labels to `labels`. Refuse frames whose rows cannot be paired."""
     from .lazy import indexes, shuffles
 
     steps = {name: shuffles(table) for name, table in tables.items()}

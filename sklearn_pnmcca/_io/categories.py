@@ -1,4 +1,7 @@
-"""Columns of text or categories, read as the numbers of their levels. They match by their text."""
+"""This module reads columns of text or categories as level numbers.
+
+Levels are matched by their text, so a column's type may differ from one call to the next.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -26,27 +29,34 @@ from .containers import (
 )
 
 UNSEEN = -1  # the number of a level that fit did not see
-BOOLEANS = {"False": 0.0, "True": 1.0}  # as Dask rewrites a column of them that has gaps
+# Dask rewrites a boolean column that has missing values as text, which must be read back.
+BOOLEANS = {"False": 0.0, "True": 1.0}
 
 
 class Levels(NamedTuple):
+    """Hold the names of one column's levels, in order, and how the column is used."""
+
     names: list[str]
-    is_unordered: bool = False  # and in a view, where it becomes an indicator per level
+    is_unordered: bool = False  # true only in a view, where each level gets an indicator column
     is_covariate: bool = False
 
 
 class _Survey(NamedTuple):
-    """What one column of some rows holds."""
+    """Summarise the values and the type of one column, in a whole table or in one partition."""
 
-    values: set[str]
-    n_seen: int
+    values: set[str]  # the distinct values, as text
+    n_seen: int  # the number of cells that are not missing
     is_categorical: bool
     has_text: bool
-    orders: list[list[str]]  # that its chunks declare; none if it is unordered
+    orders: list[list[str]]  # the order of levels that each chunk declares; empty if unordered
 
 
 def find_levels(data: Any, columns: Iterable[int], name: str) -> dict[int, Levels]:
-    """Of those columns of a view that hold text or categories."""
+    """Return the levels of each of these view columns that holds text or categories.
+
+    Text that consists only of numbers has no levels. An unordered column is refused as a likely ID
+    if its levels number more than half of its observed cells.
+    """
     found = {}
     for column, survey in _surveys(data, columns).items():
         label = column_label(column_names(data), column, name)
@@ -64,7 +74,7 @@ def find_levels(data: Any, columns: Iterable[int], name: str) -> dict[int, Level
 
 
 def covariate_levels(data: Any, columns: Iterable[int]) -> dict[int, list[str]]:
-    """The levels that occur in those of the columns that hold text or categories."""
+    """Return the levels that occur in each of these covariates that holds text or categories."""
     return {
         column: in_natural_order(survey.values)
         for column, survey in _surveys(data, columns).items()
@@ -73,7 +83,7 @@ def covariate_levels(data: Any, columns: Iterable[int]) -> dict[int, list[str]]:
 
 
 def declared_levels(labels: Any) -> list[str] | None:
-    """Return all the levels of a categorical series, in its order; None for any other labels."""
+    """Return all the levels of a categorical series, in order, or None for any other labels."""
     if (categories := getattr(getattr(labels, "dtype", None), "categories", None)) is not None:
         return list(map(text_of, categories))
     if not is_frame(frame := as_columns(labels, "labels", allow_1d=True)):
@@ -86,11 +96,16 @@ def declared_levels(labels: Any) -> list[str] | None:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sort level names: numbers first, by their size, and then words."""
     return sorted(names, key=_by_number)
 
 
 def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndarray:
-    """Each cell's place among the levels; NaN where it is missing."""
+    """Return the level number of each cell of a column, with NaN where the cell is missing.
+
+    A level that `fit` did not see is an error in an ordered column of a view. Elsewhere it gets the
+    number `UNSEEN`, with a warning. `label` names the column in those messages.
+    """
     codes, values = factorized(data, column)
     places = {level: place for place, level in enumerate(levels.names)}
     numbers = np.array([*(places.get(text_of(each), UNSEEN) for each in values), np.nan])[codes]
@@ -110,7 +125,10 @@ def level_numbers(data: Any, column: int, levels: Levels, label: str) -> np.ndar
 
 
 def factorized(data: Any, column: int) -> tuple[np.ndarray, list[Any]]:
-    """Each cell's place among the values that occur, or -1 if it is missing; and those values."""
+    """Return an integer code for each cell of a column, and the distinct values that they index.
+
+    A missing cell has the code -1.
+    """
     data, column = _as_pandas_wrote_it(data, column)
     if is_pandas_like_dataframe(data):
         codes, uniques = data.iloc[:, column].factorize()
@@ -126,12 +144,15 @@ def factorized(data: Any, column: int) -> tuple[np.ndarray, list[Any]]:
 
 
 def text_of(value: Any) -> str:
-    """1 and 1.0 are one level, since a gap turns a column of whole numbers into floats."""
+    """Return the text by which a value is matched to a level.
+
+    1 and 1.0 are one level, since a missing value turns a column of integers into floats.
+    """
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _surveys(data: Any, columns: Iterable[int]) -> dict[int, _Survey]:
-    """Of the columns whose type is not a number's."""
+    """Summarise each of these columns whose type is not numeric, keyed by its position."""
     data = data.data if is_xarray(data) else data
     is_numeric = _has_numeric_type(data)
     asked = [column for column in columns if not is_numeric[column]]
@@ -162,6 +183,7 @@ def _survey(data: Any, column: int) -> _Survey:
 
 
 def _merged(parts: Sequence[_Survey]) -> _Survey:
+    """Combine the summaries of one column's partitions."""
     return _Survey(
         set().union(*(each.values for each in parts)),
         sum(each.n_seen for each in parts),
@@ -172,7 +194,11 @@ def _merged(parts: Sequence[_Survey]) -> _Survey:
 
 
 def _declared_orders(frame: Any, column: int) -> list[list[Any]] | None:
-    """None unless the column's type is categorical."""
+    """Return the orders of levels that a column's type declares, one per chunk in Arrow.
+
+    The list is empty for an unordered categorical column, and None is returned for a column that is
+    not categorical.
+    """
     series = _series(*_as_pandas_wrote_it(frame, column))
     if series.dtype not in (nw.Categorical, nw.Enum):
         return None
@@ -187,7 +213,10 @@ def _declared_orders(frame: Any, column: int) -> list[list[Any]] | None:
 
 
 def _merged_order(orders: list[list[str]], label: str) -> list[str]:
-    """Each file or chunk may list only the levels that it has."""
+    """Return the one order of all levels that the chunks' orders imply, or raise an error.
+
+    The orders must be merged because each file or chunk may list only the levels that it has.
+    """
     steps, sorter = set(chain(*map(pairwise, orders))), TopologicalSorter[str]()
     for level in chain(*orders):
         sorter.add(level)
@@ -203,7 +232,11 @@ def _merged_order(orders: list[list[str]], label: str) -> list[str]:
 
 
 def _holds_words(survey: _Survey, label: str) -> bool:
-    """Text that is all numbers is read as those."""
+    """Return whether a column holds text that cannot be read as numbers.
+
+    A column with some words, and at least as many distinct numbers, is refused: it is probably a
+    numeric column with stray text.
+    """
     words = sorted(each for each in survey.values if _by_number(each)[0])
     numbers = survey.values - {*words, "nan"}
     if survey.has_text and 0 < len(words) <= len(numbers):
@@ -215,7 +248,10 @@ def _holds_words(survey: _Survey, label: str) -> bool:
 
 
 def _by_number(text: str) -> tuple[bool, float, str]:
-    """A key that sorts numbers by their size, and then words."""
+    """Return a key that sorts numbers by their size, and words after them.
+
+    The key's first item is true if the text is not a number.
+    """
     try:
         return False, np.nan_to_num(float(BOOLEANS.get(text, text))), text
     except ValueError:
@@ -223,7 +259,10 @@ def _by_number(text: str) -> tuple[bool, float, str]:
 
 
 def _as_pandas_wrote_it(data: Any, column: int) -> tuple[Any, int]:
-    """Turn an Arrow column of pandas' bins or periods back into those, and leave any other."""
+    """Convert an Arrow column of pandas' intervals or periods back to a pandas categorical.
+
+    Return a table and the column's position in it. For any other column, those are the arguments.
+    """
     is_table = is_instance(data, "pyarrow", "Table")
     if not (is_table or is_pandas_like_dataframe(data)):
         return data, column
@@ -253,7 +292,10 @@ def _cells(array: Any, column: int) -> list[Any]:
 
 
 def _has_numeric_type(data: Any) -> list[bool]:
-    """Per column."""
+    """Return, per column, whether its type rules out text and categories.
+
+    Booleans, dates and every Dask array count as numeric here.
+    """
     if not is_frame(data):
         return [data.dtype.kind not in "OUST" or is_lazy(data)] * data.shape[1]
     if is_pandas_like_dataframe(frame := header(data)):
@@ -263,7 +305,10 @@ def _has_numeric_type(data: Any) -> list[bool]:
 
 
 def _is_missing(value: Any) -> bool:
-    """Also a blank, which some readers of CSV keep where others give NaN."""
+    """Return whether a value is missing.
+
+    Empty text counts as missing, since some CSV readers keep it where others give NaN.
+    """
     if isinstance(value, str):
         return not value
     pandas = get_pandas()

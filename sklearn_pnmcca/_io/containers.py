@@ -1,4 +1,4 @@
-"""Arrays, data frames and Dask collections, seen as columns."""
+"""This module gives uniform access to the columns of arrays, data frames and Dask collections."""
 
 import sys
 from collections.abc import Sequence
@@ -17,16 +17,18 @@ from sklearn.utils import check_array
 
 
 def is_instance(data: Any, module: str, *classes: str) -> bool:
-    """`isinstance` for an optional library, without importing it."""
+    """Test for an instance of an optional library's classes, without importing the library."""
     library = sys.modules.get(module)
     return library is not None and any(isinstance(data, getattr(library, c)) for c in classes)
 
 
 def is_lazy_frame(data: Any) -> bool:
+    """Return whether the data is a Dask DataFrame or Series."""
     return is_instance(data, "dask.dataframe", "DataFrame", "Series")
 
 
 def is_lazy(data: Any) -> bool:
+    """Return whether the data is a Dask array, DataFrame or Series."""
     return is_instance(data, "dask.array", "Array") or is_lazy_frame(data)
 
 
@@ -39,7 +41,10 @@ def is_frame(data: Any) -> bool:
 
 
 def header(data: Any) -> Any:
-    """Something with the same columns, from which scikit-learn can read their names."""
+    """Return an in-memory object with the data's columns, whose names scikit-learn can read.
+
+    That is an empty pandas frame for a Dask frame, and the data itself otherwise.
+    """
     return data._meta if is_lazy_frame(data) else data
 
 
@@ -48,12 +53,13 @@ def column_names(data: Any) -> list[Any] | None:
     if is_xarray(data):
         labels = data.indexes.get(data.dims[1])
         return None if labels is None else list(labels)
-    if is_pandas_like_dataframe(data):  # whose names may repeat, which narwhals refuses
+    if is_pandas_like_dataframe(data):  # pandas allows repeated names; narwhals does not
         return list(data.columns)
     return nw.from_native(data, eager_only=True).columns if is_frame(data) else None
 
 
 def column_label(names: Sequence[Any] | None, index: int, owner: str) -> str:
+    """Return how a message names a column of the argument `owner`, as in "column 'age' of X"."""
     return f"column {index if names is None else names[index]!r} of {owner}"
 
 
@@ -62,7 +68,11 @@ def n_columns(data: Any) -> int:
 
 
 def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 1) -> Any:
-    """A data frame or a 2-D array, whose cells are neither copied nor converted yet."""
+    """Check the input's shape, and return it as a data frame or a 2-D array.
+
+    The cells are not yet converted to floats, and a frame or a dense array is not copied unless it
+    is masked.
+    """
     if issparse(data):
         data = csr_array(data.reshape(-1, 1) if allow_1d and data.ndim == 1 else data)
         return check_array(data, "csr", ensure_all_finite=False, ensure_min_samples=min_rows)
@@ -72,7 +82,7 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
             "Use `X, widths = stack_views(tables)` and pass `views=widths` to the estimator."
         )
     if isinstance(data, list | tuple) and np.asarray(data).dtype.kind == "U":
-        data = np.array(data, dtype=object)  # or else its numbers and gaps would become text too
+        data = np.array(data, dtype=object)  # so that its numbers and NaNs do not become text too
     if allow_1d:
         data = _as_one_column(data)
     if is_lazy(data) or is_xarray(data):
@@ -94,7 +104,7 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
 
 
 def _as_one_column(data: Any) -> Any:
-    """A series or a 1-D array as a table; anything else as it is."""
+    """Return a series or a 1-D array as a table of one column. Other input keeps its shape."""
     if is_pandas_like_series(header(data)):
         return data.to_frame()
     if is_into_series(data):
@@ -111,11 +121,12 @@ def densified(array: Any) -> Any:
 
 
 def unmasked(array: Any) -> Any:
+    """Return a masked array as floats, with NaN in the masked cells. Other input is unchanged."""
     return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
 
 
 def to_pandas(table: Any) -> Any:
-    """Of a table in memory."""
+    """Convert an in-memory frame or array to a pandas DataFrame."""
     import pandas as pd
 
     if is_frame(table) and not isinstance(table, pd.DataFrame):

@@ -1,4 +1,4 @@
-"""Results as data frames, with the row labels and the types of the input."""
+"""This module returns results as data frames, with the row labels and the types of the input."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -16,12 +16,16 @@ from .schema import Schema
 
 
 def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> Any:
-    """The values as they are; or a frame in memory, in Polars if `like` is and else in pandas."""
+    """Return the values as an in-memory frame if `as_frame` is set, and otherwise unchanged.
+
+    The frame is in Polars if `like` is. Otherwise it is in pandas, with any row labels of `like`.
+    """
     if not as_frame:
         return values
     if _is_polars(like):
         unique: dict[str, None] = {}
-        for name in map(str, names):  # one that X and y both have is marked as in Polars' joins
+        # Polars refuses repeated names, so one that X and y share gets the suffix of Polars' joins.
+        for name in map(str, names):
             unique[name + "_right" * (name in unique)] = None
         return nw.from_numpy(np.asarray(values), list(unique), backend="polars").to_native()
     import pandas as pd
@@ -35,7 +39,7 @@ def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> An
 
 
 def in_memory(**tables: Any) -> list[Any]:
-    """With any Dask frames computed, if their rows can be paired."""
+    """Check that the tables' rows can be paired, and return them with any Dask frames computed."""
     check_indexes_match(list(tables.values()), list(tables))
     if not any(map(is_lazy_frame, tables.values())):
         return list(tables.values())
@@ -45,7 +49,7 @@ def in_memory(**tables: Any) -> list[Any]:
 
 
 def with_level_names(frame: Any, schema: Schema) -> Any:
-    """A frame of X's columns, with unordered levels in place of their numbers."""
+    """Replace level numbers with level names, in place, in the unordered columns of X."""
     for position in (each for each in schema.unordered if each < schema.n_inputs):
         names = np.array(schema.x_levels[position], dtype=object)
         _replace(frame, position, names[np.asarray(_column(frame, position), int)].tolist())
@@ -53,7 +57,11 @@ def with_level_names(frame: Any, schema: Schema) -> Any:
 
 
 def filled_input(values: np.ndarray, schema: Schema, tables: Sequence[Any], as_frame: bool) -> Any:
-    """From `Schema.as_input` of the filled X and any y. Their other columns are as they were."""
+    """Return the user's X, followed by any y, with the imputed values filled in.
+
+    `values` is the imputed table as `Schema.as_input` returns it, and `tables` holds the original X
+    and any y. Columns in no view are copied from those; in an array, they are NaN unless numeric.
+    """
     X, used = tables[0], set(schema.positions.tolist())
     if not as_frame:
         for column in set(range(schema.n_inputs)) - used:
@@ -61,26 +69,31 @@ def filled_input(values: np.ndarray, schema: Schema, tables: Sequence[Any], as_f
         return values
     names = schema.input_names + schema.own_names(1) * (len(tables) > 1)
     result, position = labelled(values, names, X, True), 0
-    for table in (_converted(as_columns(each, "X", allow_1d=True), X) for each in tables):
+    for table in (_frame_like(as_columns(each, "X", allow_1d=True), X) for each in tables):
         for column in range(table.shape[1]):
             own = _column(table, column)
             if position in used:
                 own = _filled(table, column, values[:, position], schema.levels_at(position))
             _replace(result, position, own)
             position += 1
-    if is_pandas_like_dataframe(X):  # whose labels need not be text
+    if is_pandas_like_dataframe(X):  # pandas' column labels need not be text, so restore them
         result.columns = X.columns.append(result.columns[X.shape[1] :]) if tables[1:] else X.columns
     return result
 
 
 def _filled(frame: Any, column: int, numbers: np.ndarray, levels: list[str] | None) -> Any:
-    """The column with its gaps filled, in its own type unless that is a plain number's."""
+    """Return a column with its missing cells filled from `numbers`, in its own type if possible.
+
+    If the column has `levels`, the numbers are level numbers. A numeric column is returned as
+    floats, unless it has an integer or boolean type that allows missing values and all the numbers
+    are whole.
+    """
     own = _column(frame, column)
     if levels is None:
         is_kept = _is_polars(frame) or not isinstance(own.dtype, np.dtype)
         dtype = nw.from_native(own, series_only=True).dtype
         is_whole = (dtype.is_integer() or dtype == nw.Boolean) and (numbers % 1 == 0).all()
-        return _like(own, numbers.astype(int), dtype) if is_kept and is_whole else numbers
+        return _series_like(own, numbers.astype(int), dtype) if is_kept and is_whole else numbers
     codes, values = factorized(frame, column)
     declared = list(getattr(own.dtype, "categories", []))
     by_text = {text_of(each): each for each in [*declared, *values]}
@@ -89,14 +102,14 @@ def _filled(frame: Any, column: int, numbers: np.ndarray, levels: list[str] | No
     lacks_some = len(declared) and not set(cells).issubset(declared)
     if _is_polars(frame):
         dtype = nw.from_native(own, series_only=True).dtype
-        return _like(
+        return _series_like(
             own,
             list(map(text_of, cells)),
             nw.String() if lacks_some or dtype.is_numeric() else dtype,
         )
     import pandas as pd
 
-    if isinstance(own.dtype, pd.ArrowDtype):  # whose levels lie in its values, and not in its type
+    if isinstance(own.dtype, pd.ArrowDtype):  # Arrow keeps levels in the values, not in the type
         import pyarrow as pa
 
         plain = pa.table({"": own}).to_pandas(ignore_metadata=True)
@@ -111,14 +124,18 @@ def _filled(frame: Any, column: int, numbers: np.ndarray, levels: list[str] | No
     return pd.Series(cells, dtype=object if is_empty else own.dtype)
 
 
-def _like(own: Any, cells: Any, dtype: Any) -> Any:
+def _series_like(own: Any, cells: Any, dtype: Any) -> Any:
+    """Return the cells as a series of the same library as `own`.
+
+    Its type is `dtype` in Polars, and that of `own` in pandas.
+    """
     if _is_polars(own):
         return nw.new_series("", cells, backend="polars").cast(dtype).to_native()
     return type(own)(cells).astype(own.dtype)
 
 
-def _converted(table: Any, like: Any) -> Any:
-    """A frame of the kind that `labelled` gives."""
+def _frame_like(table: Any, like: Any) -> Any:
+    """Convert a table to a Polars frame if `like` is in Polars, and otherwise to a pandas frame."""
     if _is_polars(like):
         import polars as pl
 
@@ -135,6 +152,7 @@ def _column(frame: Any, column: int) -> Any:
 
 
 def _replace(frame: Any, column: int, cells: Any) -> None:
+    """Overwrite one column of a pandas or Polars frame, in place."""
     if _is_polars(frame):
         frame.replace_column(column, type(frame[:, column])(frame.columns[column], cells))
     else:

@@ -1,4 +1,7 @@
-"""Dask collections as tables whose rows stay paired. Imported only when Dask input is seen."""
+"""This module reads Dask collections as tables, keeping the rows of all views paired.
+
+It is imported only when Dask input is seen, because Dask is optional.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,11 +16,14 @@ from .containers import densified, is_lazy_frame, unmasked
 from .rows import Rows
 from .table import Source, T, Table, as_slice
 
-FAN_IN = 8
+FAN_IN = 8  # the number of chunk summaries that one task merges
 
 
 class DaskTable(Table):
-    """Each chunk is read as a `Table` of its own, so any chunking gives the same answer."""
+    """This table reads its rows from Dask arrays.
+
+    Each chunk is read as a `Table` of its own, so any chunking gives the same answer.
+    """
 
     is_lazy = True
 
@@ -50,21 +56,24 @@ class DaskTable(Table):
         )
 
     def _joined(self) -> Any:
-        """The given columns as one Dask array, chunked by rows only."""
+        """Return the used columns of all sources as one Dask array, chunked by rows only."""
         parts = [da.asarray(source.array)[:, as_slice(source.taken)] for source in self.sources]
         return da.concatenate(parts, axis=1).rechunk({1: -1})
 
     def _chunk_template(self, first_row: int = 0, chunk: np.ndarray | None = None) -> Table:
+        """Return an in-memory `Table` with this one's settings, for a chunk of `_joined()`."""
         placed = np.concatenate([source.placed for source in self.sources])
         source = Source(chunk, np.arange(len(placed)), placed)
         return replace(Table(**vars(self)), sources=[source], first_row=first_row)
 
 
 def _fill(template: Table, chunk: np.ndarray, start: int) -> Table:
+    """Return the template table with this chunk as its data, starting at row `start`."""
     return replace(template, sources=[template.sources[0]._replace(array=chunk)], first_row=start)
 
 
 def _call_first(functions: list[Callable[..., T]], *arguments: Any) -> T:
+    """Call the function in a list of one, which is how `reduce` shares it between tasks."""
     return functions[0](*arguments)
 
 
@@ -81,22 +90,29 @@ def _map_chunk(
 
 
 def array_of_floats(array: Any) -> Any:
+    """Return a Dask array as dense floats, with NaN in masked cells and known chunk lengths."""
     dtype = np.result_type(array.dtype, np.float32)
     return with_known_rows(array).map_blocks(_filled, dtype, meta=np.empty((0, 0), dtype))
 
 
 def with_known_rows(array: Any) -> Any:
+    """Return a Dask array with known chunk lengths, computing them if necessary."""
     # compute_chunk_sizes works in place, and the caller's array is not ours to change.
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
 
 
 def _filled(chunk: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return a chunk as a dense array of this type, with NaN in its masked cells."""
     return unmasked(densified(chunk)).astype(dtype, copy=False)
 
 
 def frame_as_array(frame: Any, convert: Callable, width: int, paired: bool) -> Any:
-    """`convert` turns a partition into an array of that width."""
-    # The optimiser gives each selection a shuffle of its own, and so its own order of rows.
+    """Return a Dask frame as a Dask array, by applying `convert` to each partition.
+
+    `convert` must return an array of `width` columns. `paired` says that the rows will be matched
+    with another table's by position.
+    """
+    # Dask's optimiser would shuffle each selection of columns apart, and so unpair their rows.
     partitions = frame.to_delayed(optimize_graph=not paired)
     lengths = dask.compute(*map(dask.delayed(len), partitions))
     chunks = [
@@ -107,11 +123,15 @@ def frame_as_array(frame: Any, convert: Callable, width: int, paired: bool) -> A
 
 
 def map_partitions(frame: Any, function: Callable[[Any], T]) -> list[T]:
+    """Compute `function` on each partition of a Dask frame, and return the results in order."""
     return list(dask.compute(*map(dask.delayed(function), frame.to_delayed())))
 
 
 def computed(tables: Sequence[Any]) -> list[Any]:
-    """With the Dask frames in memory. They are computed together, to share any shuffle."""
+    """Return the tables, with each Dask frame among them loaded into memory.
+
+    The frames are computed together, so that they share any shuffle and their rows stay paired.
+    """
     from dask.dataframe.dispatch import concat
 
     lazy = [a.to_delayed(optimize_graph=False) if is_lazy_frame(a) else None for a in tables]
@@ -120,7 +140,11 @@ def computed(tables: Sequence[Any]) -> list[Any]:
 
 
 def side_by_side(frames: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
-    """One Dask frame, of each `join` of their partitions; None unless those can be paired."""
+    """Combine Dask frames into one, by applying `join` to their corresponding partitions.
+
+    Return None if the partitions cannot be paired, because their lengths differ or a frame is
+    shuffled.
+    """
     lengths = {tuple(map_partitions(frame, len)) for frame in frames}
     if len(lengths) > 1 or any(map(shuffles, frames)):
         return None
@@ -130,7 +154,7 @@ def side_by_side(frames: Sequence[Any], join: Callable[[Sequence[Any]], Any]) ->
 
 
 def indexes(frames: Sequence[Any]) -> list[Any]:
-    """Each frame's row labels; None where every partition only counts its own rows from 0."""
+    """Return each Dask frame's row labels, or None if every partition just counts rows from 0."""
     partitioned = [[each.index for each in f.to_delayed(optimize_graph=False)] for f in frames]
     return [
         None if all(map(_counts_rows, parts)) else parts[0].append(parts[1:])
@@ -143,7 +167,7 @@ def _counts_rows(index: Any) -> bool:
 
 
 def shuffles(table: Any) -> frozenset[str]:
-    """The steps of a Dask frame's making whose rows come in no fixed order."""
+    """Return the names of the steps in a Dask frame's graph that leave rows in no fixed order."""
     if not is_lazy_frame(table):
         return frozenset()
     steps = {type(step).__name__ + step._name for step in table.expr.lower_completely().walk()}

@@ -1,4 +1,4 @@
-"""A container's columns as floats."""
+"""This module converts the columns of arrays and data frames to floats."""
 
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from .categories import BOOLEANS, Levels, level_numbers
 from .containers import column_label, column_names, is_frame, is_lazy, is_lazy_frame, is_xarray
 
-STRIP_WIDTH = 32  # the columns of a sparse frame that are dense at one time
+STRIP_WIDTH = 32  # the number of columns of a sparse frame that are made dense at one time
 
 
 def numeric_columns(
@@ -23,9 +23,10 @@ def numeric_columns(
     *,
     paired: bool = False,
 ) -> tuple[Any, np.ndarray]:
-    """A numeric array that holds the given columns, and where they are in it.
+    """Return a numeric array that holds the given columns, and their positions in it.
 
-    `paired` says that its rows will be matched with another table's by position.
+    A column that has `levels` is read as level numbers. `paired` says that the rows will be matched
+    with another table's by position.
     """
     cells, levels = data.data if is_xarray(data) else data, levels or {}
     if is_lazy(cells):
@@ -39,6 +40,7 @@ def numeric_columns(
 def _lazy_columns(
     data: Any, columns: np.ndarray, name: str, levels: dict[int, Levels], paired: bool
 ) -> tuple[Any, np.ndarray]:
+    """Return a Dask array of floats that holds the given columns, and their positions in it."""
     from .lazy import array_of_floats, frame_as_array
 
     dtypes = list(data.dtypes) if is_lazy_frame(data) else [data.dtype] * data.shape[1]
@@ -63,24 +65,27 @@ def _has_sparse_columns(data: Any) -> bool:
 
 
 def _to_sparse(frame: Any, columns: np.ndarray, name: str, levels: dict[int, Levels]) -> Any:
+    """Convert columns of a sparse pandas frame to a CSR array, a few columns at a time."""
     strips = np.array_split(columns, -(-len(columns) // STRIP_WIDTH))
     return hstack([csc_array(to_float(frame, each, name, levels)) for each in strips]).tocsr()
 
 
 def to_float(data: Any, columns: np.ndarray, name: str, levels: dict[int, Levels]) -> np.ndarray:
+    """Return columns of an in-memory table as floats, with level numbers for those in `levels`."""
     has_levels = np.isin(columns, list(levels))
     if not has_levels.any():
-        return _numbers_or_blame(data, columns, name)
+        return _numbers_or_named_error(data, columns, name)
     result, names = np.empty((data.shape[0], len(columns))), column_names(data)
     if not has_levels.all():
-        result[:, ~has_levels] = _numbers_or_blame(data, columns[~has_levels], name)
+        result[:, ~has_levels] = _numbers_or_named_error(data, columns[~has_levels], name)
     for place, column in zip(np.flatnonzero(has_levels), columns[has_levels].tolist(), strict=True):
         label = column_label(names, column, name)
         result[:, place] = level_numbers(data, column, levels[column], label)
     return result
 
 
-def _numbers_or_blame(data: Any, columns: np.ndarray, name: str) -> np.ndarray:
+def _numbers_or_named_error(data: Any, columns: np.ndarray, name: str) -> np.ndarray:
+    """Convert columns to floats, or raise an error that names the first column that fails."""
     try:
         return _numbers(data, columns)
     except (TypeError, ValueError):
@@ -94,6 +99,7 @@ def _numbers_or_blame(data: Any, columns: np.ndarray, name: str) -> np.ndarray:
 
 
 def _numbers(data: Any, columns: np.ndarray) -> np.ndarray:
+    """Convert columns to floats, with NaN for missing values. Refuse dates and complex numbers."""
     chosen = slice(None) if np.array_equal(columns, range(data.shape[1])) else columns.tolist()
     if is_pandas_like_dataframe(data):  # narwhals would convert its blocks column by column
         frame = data.iloc[:, chosen]
@@ -106,7 +112,7 @@ def _numbers(data: Any, columns: np.ndarray) -> np.ndarray:
         frame = nw.from_native(data, eager_only=True)[:, chosen]
         _refuse_dates(any(dtype.is_temporal() for dtype in frame.schema.values()))
         numbers = nw.selectors.numeric() | nw.selectors.boolean()
-        is_arrow = frame.implementation.is_pyarrow()  # whose cast refuses to round an integer
+        is_arrow = frame.implementation.is_pyarrow()  # Arrow's cast refuses to round an integer
         cells = (frame if is_arrow else frame.with_columns(numbers.cast(nw.Float64))).to_numpy()
     else:
         cells = data[:, chosen]
@@ -124,6 +130,7 @@ def _refuse_dates(found: bool) -> None:
 
 
 def not_numeric(data: Any, column: int, name: str) -> str:
+    """Return the error message for a column that is not numeric."""
     return (
         f"The values in {column_label(column_names(data), int(column), name)} are text or "
         "otherwise not numbers, where numbers are needed. Convert that column (a date to days, "

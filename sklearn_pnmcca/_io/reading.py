@@ -1,4 +1,4 @@
-"""The arguments X and y of an estimator's methods, turned into a Table or into numbers."""
+"""This module turns the arguments X and y of an estimator's methods into a `Table` or an array."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,7 +22,10 @@ from .table import Source, Table
 def read_table(
     schema: Schema, X: Any, y: Any = None, *, allow_nan: bool = True, skip: int | None = None
 ) -> Table:
-    """Read the views that are given, but for view `skip`. The others are NaN."""
+    """Check X and y against the schema, and return their views and covariates as a `Table`.
+
+    A view that is not given is NaN. So is the view `skip`, if all the views are in X.
+    """
     views, spans = schema.views, view_slices(schema.widths)
     if schema.y_is_view:
         check_indexes_match([X, y], ["X", "y (view 1)"])
@@ -39,7 +42,7 @@ def read_table(
     array, found = numeric_columns(X, np.array(taken), "X", levels, paired=paired)
     sources = [Source(array, found[schema.expansion(taken)], placed)]
     if paired:
-        second = replace(schema, covariates=[])  # they are in X
+        second = replace(schema, covariates=[])  # the covariates were already read from X
         sources.append(_view_source(second, y, 1, "y", paired))
         check_lengths_match([source.array for source in sources], ["X", "y (view 1)"])
     return _make_table(schema, sources, allow_nan)
@@ -48,7 +51,10 @@ def read_table(
 def read_numbers(
     data: Any, columns: Iterable[int], with_levels: bool = False
 ) -> Iterator[np.ndarray]:
-    """One at a time, those of the columns that hold numbers; or also levels, as their numbers."""
+    """Yield each of these columns as a 1-D array of numbers, skipping any that cannot be read so.
+
+    If `with_levels` is set, columns of text or categories are yielded too, as level numbers.
+    """
     data = as_columns(data, "X", allow_1d=True)
     data = data.tocsc() if issparse(data) else data
     for column in columns:
@@ -59,11 +65,15 @@ def read_numbers(
 
 
 def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -> Table:
-    """Read one view's own columns, and the covariates after them. The other views are NaN."""
+    """Return a `Table` from data that holds one view's columns and then the covariates.
+
+    The other views are NaN.
+    """
     return _make_table(schema, [_view_source(schema, data, view, "X_view")], allow_nan)
 
 
 def _view_source(schema: Schema, data: Any, view: int, name: str, paired: bool = False) -> Source:
+    """Check data that holds one view's columns and then the covariates, and return its `Source`."""
     data, positions = as_columns(data, name, allow_1d=True), schema.views[view] + schema.covariates
     prefix = schema.view_names[view]
     if mismatch := describe_mismatch(schema.own_labels(view), data, name, prefix=prefix):
@@ -81,6 +91,7 @@ def _view_source(schema: Schema, data: Any, view: int, name: str, paired: bool =
 
 
 def _covariate_span(schema: Schema) -> slice:
+    """Return the slice of a table's columns that holds the covariates, after all the views."""
     return view_slices([sum(schema.widths), len(schema.covariates)])[1]
 
 
@@ -103,7 +114,10 @@ def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table
 
 
 def read_outcome(y: Any, classes: np.ndarray | None) -> np.ndarray:
-    """Return y as a table of floats, with NaN in a gap. A label is its place among the classes."""
+    """Return y as a 2-D array of floats, with NaN where it is missing.
+
+    If `classes` is given, each label becomes its index among them, or NaN if it is not one of them.
+    """
     if classes is not None:
         numbers = {label: number for number, label in enumerate(classes.tolist())}
         labels = np.asarray(y).ravel().tolist()
@@ -114,6 +128,10 @@ def read_outcome(y: Any, classes: np.ndarray | None) -> np.ndarray:
 
 
 def read_truth(y: Any, n_components: int) -> np.ndarray:
+    """Return the true shared part that `score` was given as y, as a 2-D array.
+
+    A y that looks like class labels, or has fewer columns than `n_components`, is refused.
+    """
     advice = (
         "With `views` set, the y of score must be the true shared part. If y holds labels, "
         "score with `scoring=sklearn_pnmcca.metrics.view_agreement`, which ignores them."

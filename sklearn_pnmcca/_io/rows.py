@@ -1,4 +1,4 @@
-"""Some rows of a table, with all that comes with them."""
+"""This module defines `Rows`, a block of a table's rows, and reads row weights and groups."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,14 +8,20 @@ from sklearn.utils import check_array
 
 
 class Rows(NamedTuple):
+    """Hold some rows of a table, with their weights, covariates, clusters and outcome.
+
+    A cluster is a set of dependent rows that must stay together, such as a group, a block of a
+    series, or the copies of one row.
+    """
+
     cells: np.ndarray  # (n_rows, n_columns): the views side by side
-    positions: np.ndarray  # in the table
-    weights: np.ndarray | None = None  # above 0
+    positions: np.ndarray  # each row's position in the table
+    weights: np.ndarray | None = None  # all above 0; None if they are equal
     covariates: np.ndarray | None = None
-    clusters: np.ndarray | None = None  # rows that depend on each other have the same
+    clusters: np.ndarray | None = None  # each row's cluster; None if each row is its own
     basis: Any = None  # the covariates' `CovariateBasis`, once the rows are cleaned
     outcome: np.ndarray | None = None  # (n_rows, n_targets), for a classifier or a regressor
-    original: np.ndarray | None = None  # the position of the first row that each one copies
+    original: np.ndarray | None = None  # per row, the table position of its first copy
 
     @classmethod
     def of(cls, cells: np.ndarray, weights: np.ndarray | None = None) -> "Rows":
@@ -23,6 +29,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Concatenate several blocks of rows."""
         fields = zip(*parts, strict=True)
         return cls._make(None if each[0] is None else np.concatenate(each) for each in fields)
 
@@ -32,17 +39,17 @@ class Rows(NamedTuple):
 
     @property
     def shares(self) -> np.ndarray:
-        """The weights, made to add up to 1."""
+        """Return the rows' weights, scaled to add up to 1."""
         return self.relative_weights / self.relative_weights.sum()
 
     @property
     def cluster_numbers(self) -> np.ndarray:
-        """The units of these rows, renumbered from 0 up in the same order."""
+        """Return each row's cluster, renumbered from 0 up without changing the clusters' order."""
         return np.unique(self.positions if self.clusters is None else self.clusters, False, True)[1]
 
     @property
     def first_copies(self) -> np.ndarray:
-        """For each row, the first of these that it copies, or itself."""
+        """Return, for each row, the index in this block of its first copy, which may be itself."""
         _, first, kinds = np.unique(
             self.positions if self.original is None else self.original, True, True
         )
@@ -59,7 +66,7 @@ class Rows(NamedTuple):
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """Each row's group, as a number from 0 up."""
+    """Check the `groups` argument, and return each row's group as a number from 0 up."""
     if groups is None:
         return None
     labels = np.asarray(groups)
@@ -79,6 +86,7 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Check the `sample_weight` argument, and return it as an array of floats, or None."""
     if sample_weight is None:
         return None
     weights = check_array(

@@ -1,4 +1,4 @@
-"""The columns that `fit` saw, which every later call must have."""
+"""This module records the columns that `fit` saw, against which later input is checked."""
 
 import re
 from collections.abc import Sequence
@@ -17,20 +17,27 @@ from .views import resolve_covariates, resolve_views, select, view_labels, view_
 
 @saved("Schema")
 class Schema:
-    n_inputs: int  # the columns of X
+    """Record which input columns form each view, with their names and their levels.
+
+    A column's position counts the columns of X, and then those of y. The views' columns are what a
+    `Table` makes of the input: they come view by view ("view order"), and each unordered
+    categorical column is expanded into one indicator per level.
+    """
+
+    n_inputs: int  # the number of columns of X
     views: list[list[int]]  # each view's positions in X; those of y follow X's
-    y_is_view: bool
+    y_is_view: bool  # whether y is the second view
     x_labels: list[str] | None = None  # column labels of any type, as text
     y_labels: list[str] | None = None
-    given_names: list[str] | None = None  # of the views
-    covariates: list[int] = field(default_factory=list)  # their positions in X
-    x_levels: dict[int, list[str]] = field(default_factory=dict)  # by the column's position
-    y_levels: dict[int, list[str]] = field(default_factory=dict)
-    unordered: list[int] = field(default_factory=list)  # the views' columns that become indicators
+    given_names: list[str] | None = None  # the views' names, if they were given
+    covariates: list[int] = field(default_factory=list)  # the covariates' positions in X
+    x_levels: dict[int, list[str]] = field(default_factory=dict)  # level names, by position in X
+    y_levels: dict[int, list[str]] = field(default_factory=dict)  # level names, by position in y
+    unordered: list[int] = field(default_factory=list)  # positions that expand into indicators
 
     @classmethod
     def of(cls, views: Any, X: Any, y: Any, covariates: Any = None, least_views: int = 2) -> Self:
-        """From an estimator's parameters, and X and y as `as_columns` gives them."""
+        """Build a schema from an estimator's parameters, and X and y as `as_columns` gives them."""
         adjusted, n_inputs = resolve_covariates(covariates, X), n_columns(X)
         if views is None:
             in_x = [column for column in range(n_inputs) if column not in adjusted]
@@ -57,7 +64,7 @@ class Schema:
         )
 
     def take(self, is_kept: np.ndarray) -> Self:
-        """Keep only the marked ones of the views' columns, and the views that have any of them."""
+        """Return a schema of the views' columns that `is_kept` marks, without any emptied view."""
         kept = set(self.positions[is_kept].tolist())
         views = {
             a: [*filter(kept.__contains__, b)]
@@ -69,7 +76,11 @@ class Schema:
         return replace(self, views=list(views.values()), given_names=names, unordered=unordered)
 
     def narrowed_to(self, X: Any) -> Self:
-        """Return the schema of a frame that has every column that is read, but lacks others."""
+        """Return the schema for a frame X that omits some columns that the model does not read.
+
+        Any other input gets this schema unchanged, except that a narrower frame that lacks a needed
+        column is refused.
+        """
         known, given = self.x_labels or [], _labels(X) if is_frame(X) else None
         if self.y_is_view or not given or len(given) >= len(known) or _are_positions(given):
             return self
@@ -91,11 +102,11 @@ class Schema:
         )
 
     def levels_at(self, position: int) -> list[str] | None:
-        """Of a column of X, or then of y."""
+        """Return the level names of the input column at this position, or None if it has none."""
         return self.x_levels.get(position) or self.y_levels.get(position - self.n_inputs)
 
     def levels_of(self, positions: Sequence[int]) -> dict[int, Levels]:
-        """By each column's place among these."""
+        """Return the `Levels` of the columns that have any, keyed by index into `positions`."""
         found = ((place, self.levels_at(each), each) for place, each in enumerate(positions))
         return {
             i: Levels(names, each in self._n_indicators, each in self.covariates)
@@ -104,7 +115,10 @@ class Schema:
         }
 
     def expansion(self, positions: Sequence[int]) -> np.ndarray:
-        """For each column that a table makes of these, its place among them."""
+        """Return, for each table column made from these input columns, its index in `positions`.
+
+        An unordered column's index is repeated once per level.
+        """
         return np.arange(len(positions)).repeat([self._n_indicators.get(a, 1) for a in positions])
 
     @cached_property
@@ -113,38 +127,39 @@ class Schema:
 
     @cached_property
     def widths(self) -> list[int]:
-        """With an indicator per unordered level, as everywhere in a table."""
+        """Return each view's number of columns, counting one indicator per unordered level."""
         return [len(self.expansion(columns)) for columns in self.views]
 
     @cached_property
     def positions(self) -> np.ndarray:
-        """Where each of the views' columns comes from, in X and then y."""
+        """Return the input position from which each of the views' columns comes."""
         used = list(chain(*self.views))
         return np.array(used)[self.expansion(used)]
 
     @cached_property
     def categories(self) -> list[slice]:
-        """Where the indicators of each unordered column lie among the views' columns."""
+        """Return the slice of the views' columns that holds each unordered column's indicators."""
         starts = (int(np.argmax(self.positions == each)) for each in self._n_indicators)
         return [slice(a, a + n) for a, n in zip(starts, self._n_indicators.values(), strict=True)]
 
     @cached_property
     def indicated(self) -> np.ndarray:
-        """The level that each of the views' columns indicates; NaN if it is no indicator."""
+        """Return the level number that each of the views' columns indicates, or NaN if none."""
         levels = np.full(len(self.positions), np.nan)
         for span in self.categories:
             levels[span] = range(span.stop - span.start)
         return levels
 
     def input_order(self, with_y: bool = True) -> np.ndarray:
-        """The views' columns, as they follow each other in X and then y."""
+        """Return the indices that sort the views' columns into the order of X and then y."""
         order = np.argsort(self.positions, stable=True)
         return order[: self.widths[0]] if self.y_is_view and not with_y else order
 
     def as_input(self, cells: np.ndarray, with_y: bool) -> np.ndarray:
-        """From view order to the columns of X, and then of y. Those in no view are NaN.
+        """Rearrange cells from view order into the columns of X, followed by y's if `with_y`.
 
-        An unordered column gets the number of its highest indicator.
+        Columns in no view are NaN. An unordered column gets the level number of its highest
+        indicator.
         """
         cells, order = cells.copy(), self.input_order(with_y)
         for span in self.categories:
@@ -156,7 +171,7 @@ class Schema:
 
     @cached_property
     def column_names(self) -> list[str]:
-        """In view order."""
+        """Return the names of all the views' columns, in view order."""
         return [name for view in range(len(self.views)) for name in self.names(view)]
 
     @property
@@ -173,11 +188,14 @@ class Schema:
 
     @property
     def n_levels(self) -> list[int | None]:
-        """Per covariate; None for a number."""
+        """Return each covariate's number of levels, or None for a numeric covariate."""
         return [len(self.x_levels.get(column, ())) or None for column in self.covariates]
 
     def own_labels(self, view: int) -> list[str] | None:
-        """Those of a table of one view's columns and then the covariates."""
+        """Return the labels of a view's input columns and then of the covariates.
+
+        Return None if any of those columns has no label.
+        """
         owner, positions, _ = self._locate(view)
         columns = [(self.y_labels if owner == "y" else self.x_labels, i) for i in positions]
         columns += [(self.x_labels, i) for i in self.covariates]
@@ -185,17 +203,17 @@ class Schema:
         return labels if len(labels) == len(columns) else None
 
     def own_names(self, view: int) -> list[str]:
-        """Of a view's columns as they were given; x0, x1, ... or y0, y1, ... if it has none."""
+        """Return the names of a view's input columns, which default to x0, y0 and so on."""
         owner, positions, named = self._locate(view)
         return [named[i] if named else f"{owner.lower()}{i}" for i in positions]
 
     def names(self, view: int) -> list[str]:
-        """The same, with column=level for each indicator."""
+        """Return the names of a view's columns, with "column=level" for each indicator."""
         pairs = zip(self.own_names(view), self.views[view], strict=True)
         return [name + each for name, position in pairs for each in self._suffixes(position, "={}")]
 
     def describe_columns(self) -> list[str]:
-        """How a message names each used column, in view order, and then each covariate."""
+        """Return how a message names each of the views' columns, and then each covariate."""
         located = [self._locate(view) for view in range(len(self.views))]
         located.append(("X", self.covariates, located[0][2]))
         labels = [column_label(named, i, owner) for owner, view, named in located for i in view]
@@ -203,11 +221,16 @@ class Schema:
         return [label + each for label, at in pairs for each in self._suffixes(at, ", level {!r}")]
 
     def _suffixes(self, position: int, pattern: str) -> list[str]:
+        """Return `pattern` filled in with each level of an unordered column, or else [""]."""
         levels = self.levels_at(position) if position in self._n_indicators else None
         return list(map(pattern.format, levels)) if levels else [""]
 
     def selects(self, selector: Any, X: Any, subject: str) -> np.ndarray:
-        """Which used columns, in view order, a selector picks. It may name views or y's too."""
+        """Return a mask of the views' columns that a selector picks.
+
+        Besides columns of X, the selector may name whole views or columns of y. `subject` names the
+        parameter in error messages.
+        """
         known = dict(zip(self.view_names, self.views, strict=True))
         if self.y_is_view:
             known |= {name: [i] for name, i in zip(self.own_names(1), self.views[1], strict=True)}
@@ -227,7 +250,10 @@ class Schema:
         return np.isin(self.positions, chosen)
 
     def _locate(self, view: int) -> tuple[str, Sequence[int], list[str] | None]:
-        """The argument that holds a view, its positions there, and that argument's names."""
+        """Return the argument that holds a view ("X" or "y"), and the view's positions in it.
+
+        The third result is that argument's column names, or None if it has none.
+        """
         is_y = self.y_is_view and view == 1
         owner, labels = ("y", self.y_labels) if is_y else ("X", self.x_labels)
         positions = range(len(self.views[view])) if is_y else self.views[view]
@@ -237,9 +263,10 @@ class Schema:
 def describe_mismatch(
     fitted: Sequence[str] | None, data: Any, name: str, *, prefix: str | None = None
 ) -> str:
-    """What is wrong with the column labels of `data`; empty if nothing is.
+    """Return a message on how the column labels of `data` differ from `fitted`, or "" if they fit.
 
-    They may also be as they were before `stack_views` gave them this `prefix`, or its default one.
+    Labels also fit if they are as they were before `stack_views` added this `prefix` or its default
+    one. Missing labels, and pandas' default ones, fit any names.
     """
     given = _labels(data)
     if fitted is None or given is None:
@@ -265,5 +292,5 @@ def _labels(data: Any) -> list[str] | None:
 
 
 def _are_positions(labels: Sequence[str]) -> bool:
-    """pandas' default 0, 1, 2, ... name nothing."""
+    """Return whether the labels are just pandas' default 0, 1, 2, ..., which name nothing."""
     return all(label == str(position) for position, label in enumerate(labels))

@@ -1,4 +1,4 @@
-"""Several tables into the one table that scikit-learn expects."""
+"""This module joins several views into the one table that scikit-learn expects."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -67,7 +67,11 @@ def stack_views(list_of_tables: Sequence[Any] | Mapping[str, Any]) -> tuple[Any,
 
 
 def _stack(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
-    """In Polars if all frames are and no view has an index; and else in pandas."""
+    """Join the tables side by side, as a frame if any is one or has row labels, else as an array.
+
+    The frame is in Polars if all the frames are and no view has an index, and otherwise in pandas.
+    Dask and sparse views are left to `_stack_large`.
+    """
     if any(issparse(each) or is_lazy(each.data if is_xarray(each) else each) for each in tables):
         return _stack_large(tables, prefixes, labels)
     check_lengths_match(tables, labels)
@@ -85,7 +89,11 @@ def _stack(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
 
 
 def _stack_large(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
-    """Dask or sparse views give an array. Only a Dask frame can hold unordered levels too."""
+    """Join tables of which some are sparse or in Dask, into a sparse or a Dask array.
+
+    An array cannot hold unordered levels. Dask frames with categories are joined into a Dask frame
+    if their partitions can be paired; otherwise unordered levels are refused.
+    """
     named = list(zip(tables, labels, strict=True))
     levels = [find_levels(table, range(n_columns(table)), label) for table, label in named]
     if any(levels) and all(map(is_lazy_frame, tables)):
@@ -113,6 +121,7 @@ def _stack_large(tables: list[Any], prefixes: list[str], labels: list[str]) -> A
 
 
 def _stack_in_pandas(names: list[str], tables: Sequence[Any]) -> Any:
+    """Join the tables by row position into a pandas frame, with the first row labels found."""
     import pandas as pd
 
     index = next((index for index in map(row_labels, tables) if index is not None), None)
@@ -121,6 +130,7 @@ def _stack_in_pandas(names: list[str], tables: Sequence[Any]) -> Any:
 
 
 def _unique_names(tables: list[Any], prefixes: list[str], labels: list[str]) -> list[str]:
+    """Name the stacked columns, adding the view's prefix to names that are shared or not text."""
     given = [column_names(table) or range(n_columns(table)) for table in tables]
     uses = Counter(name for names in given for name in names)
     for label, names in zip(labels, given, strict=True):

@@ -1,4 +1,4 @@
-"""The used columns of the user's data, in view order, read in row blocks."""
+"""This module defines `Table`, which reads the used columns of the user's data in row blocks."""
 
 import operator
 from collections import deque
@@ -15,12 +15,12 @@ from .rows import Rows
 
 T = TypeVar("T")
 
-BLOCK_CELLS = 2**19
-MIN_BLOCK_ROWS = 1024
+BLOCK_CELLS = 2**19  # the number of cells in a block of rows: 4 MiB of float64
+MIN_BLOCK_ROWS = 1024  # the least number of rows in a full block, however wide the table is
 
 
 class Source(NamedTuple):
-    """Columns `taken` of a numeric array go to columns `placed` of the table."""
+    """Map the columns `taken` of a numeric array to the columns `placed` of a table."""
 
     array: Any
     taken: np.ndarray
@@ -28,7 +28,10 @@ class Source(NamedTuple):
 
 
 def as_slice(columns: np.ndarray) -> slice | np.ndarray:
-    """Adjacent columns as a slice, which copies several times faster."""
+    """Return column indices as a slice if they are consecutive.
+
+    A slice copies several times faster than an array of indices.
+    """
     return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
 
 
@@ -39,7 +42,7 @@ def add_fields(first: Any, second: Any) -> Any:
 
 @dataclass
 class _TakenRows:
-    """Some rows of an array, which are copied only a block at a time."""
+    """Select some rows of an array, and copy them only a block at a time."""
 
     array: Any
     rows: np.ndarray
@@ -54,23 +57,24 @@ class _TakenRows:
 
 @dataclass
 class Table:
-    """Views side by side, and then the covariates. Columns that no source fills are NaN.
+    """This table reads the views side by side, and then the covariates, in blocks of rows.
 
-    A block's cells are read-only, C-ordered float64, and free of infinity. Only a block at a time
-    is converted, so a memory map or a sparse array is never copied whole.
+    Columns that no source fills are NaN. A block's cells are read-only, C-ordered float64, and free
+    of infinity. Only a block at a time is converted, so a memory map or a sparse array is never
+    copied whole.
     """
 
     sources: Sequence[Source]
     widths: Sequence[int]
     labels: Sequence[str]  # how a message names each column
-    view_labels: Sequence[str] = ()  # and each view
+    view_labels: Sequence[str] = ()  # how a message names each view
     allow_nan: bool = True
     indicated: np.ndarray | None = None  # per column, the level that it indicates, or NaN
-    names: Sequence[str] = ()  # of the views' columns, as results have them
+    names: Sequence[str] = ()  # the names of the views' columns, as results show them
     weights: np.ndarray | None = None
-    clusters: np.ndarray | None = None
+    clusters: np.ndarray | None = None  # per row, its cluster of dependent rows
     outcome: np.ndarray | None = None
-    row_numbers: np.ndarray | None = None  # in the user's data, if rows were left out
+    row_numbers: np.ndarray | None = None  # each row's number in the input, if some were left out
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
     clean: Callable[[Rows], Rows] | None = None  # applied to each block that is read
     is_lazy: ClassVar[bool] = False
@@ -84,14 +88,18 @@ class Table:
         return sum(self.widths)
 
     def row_number(self, position: Any) -> Any:
+        """Return the row number in the user's data of the row at this position in the table."""
         return position if self.row_numbers is None else self.row_numbers[position]
 
     def cleaned(self, clean: Callable[[Rows], Rows] | None) -> Self:
-        """The same table, whose readers see `clean(block)` in place of each block."""
+        """Return a copy of the table whose readers see `clean(block)` in place of each block."""
         return replace(self, clean=clean)
 
     def weighted(self, weights: np.ndarray | None) -> Self:
-        """Without the rows of weight 0. Equal weights are the same as none."""
+        """Return a copy of the table with these row weights, and without the rows of weight 0.
+
+        The weights are scaled to a maximum of 1, and equal weights are stored as None.
+        """
         if weights is None:
             return self
         table = replace(self, weights=weights / weights.max())
@@ -99,14 +107,17 @@ class Table:
         return replace(table, weights=None) if np.all(table.weights == 1) else table
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return a table of these rows, without copying their cells yet."""
         sources = [
             each._replace(array=each.array[rows] if self.is_lazy else _TakenRows(each.array, rows))
             for each in self.sources
         ]
-        return replace(self, sources=sources, row_numbers=self.row_number(rows), **self._of(rows))
+        return replace(
+            self, sources=sources, row_numbers=self.row_number(rows), **self._row_fields(rows)
+        )
 
     def load(self) -> Rows:
-        """All rows as one block."""
+        """Read all the rows as one block."""
         return self._read(0, self.n_rows)
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
@@ -124,12 +135,13 @@ class Table:
         deque(self._visit(write), maxlen=0)
         return result
 
-    def _of(self, rows: np.ndarray) -> dict[str, Any]:
-        """What comes with these rows."""
+    def _row_fields(self, rows: np.ndarray) -> dict[str, Any]:
+        """Return the weights, clusters and outcome of these rows, as keyword arguments."""
         given = {"weights": self.weights, "clusters": self.clusters, "outcome": self.outcome}
         return {name: None if each is None else each[rows] for name, each in given.items()}
 
     def _visit(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        """Yield `function(block)` for each block in row order, using threads to compute them."""
         step = max(BLOCK_CELLS // self.n_columns, MIN_BLOCK_ROWS)
 
         def run(start: int) -> T:
@@ -138,6 +150,7 @@ class Table:
         return in_threads(run, range(0, self.n_rows, step), BLOCK_CELLS)
 
     def _read(self, start: int, stop: int) -> Rows:
+        """Read the rows from `start` to `stop` as one block, checked and cleaned."""
         array, taken, placed = self.sources[0]
         positions = self.first_row + np.arange(start, min(stop, self.n_rows))
         if array.shape[1] == len(taken) == len(self.labels) and np.array_equal(taken, placed):
@@ -148,7 +161,7 @@ class Table:
                 cells[:, as_slice(placed)] = densified(array[start:stop][:, as_slice(taken)])
         if not np.isfinite(cells).all():
             self._check_cells(cells, positions)
-        block = Rows(cells, positions, **self._of(positions))
+        block = Rows(cells, positions, **self._row_fields(positions))
         if len(self.labels) > self.n_columns:
             cells, covariates = map(np.ascontiguousarray, np.hsplit(cells, [self.n_columns]))
             block = block._replace(cells=cells, covariates=covariates)
@@ -160,6 +173,7 @@ class Table:
         return block
 
     def _check_cells(self, cells: np.ndarray, positions: np.ndarray) -> None:
+        """Refuse infinity, missing covariates, and NaN in a given view unless `allow_nan`."""
         needed = np.arange(len(self.labels)) >= self.n_columns
         for source in () if self.allow_nan else self.sources:
             needed[source.placed] = True
@@ -183,5 +197,8 @@ class Table:
 
 
 def _with_indicators(cells: np.ndarray, indicated: np.ndarray) -> np.ndarray:
-    """Each indicator's column holds its category's level numbers, which are below 0 if unseen."""
+    """Replace the level numbers in each indicator's column with 1 for its level and 0 for others.
+
+    A missing level, or one that `fit` did not see (a number below 0), gives NaN.
+    """
     return np.where(np.isnan(indicated), cells, np.where(cells >= 0, cells == indicated, np.nan))

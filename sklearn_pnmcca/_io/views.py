@@ -1,4 +1,4 @@
-"""The parameters that speak of views and columns, resolved to indices and counts."""
+"""This module resolves the parameters that refer to views and columns into indices and counts."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from .containers import column_label, column_names, header, n_columns
 
 
 def view_names(views: Any) -> list[str] | None:
+    """Return the views' names if `views` is a mapping, and otherwise None."""
     if not isinstance(views, Mapping):
         return None
     if not all(isinstance(name, str) for name in views):
@@ -21,7 +22,7 @@ def view_names(views: Any) -> list[str] | None:
 
 
 def view_labels(names: Sequence[str] | None, n_views: int) -> list[str]:
-    """How a message names each view."""
+    """Return how a message names each view, as in "view 0" or "view 'genes'"."""
     return [f"view {each!r}" for each in names or range(n_views)]
 
 
@@ -30,6 +31,7 @@ def capitalised(text: str) -> str:
 
 
 def resolve_covariates(covariates: Any, X: Any) -> list[int]:
+    """Return the positions in X of the columns that the `covariates` parameter selects."""
     if covariates is None or (isinstance(covariates, list | tuple) and not covariates):
         return []
     return list(dict.fromkeys(select(covariates, X, "covariates")))
@@ -38,7 +40,11 @@ def resolve_covariates(covariates: Any, X: Any) -> list[int]:
 def resolve_views(
     views: Any, X: Any, covariates: Sequence[int] = (), least: int = 2
 ) -> list[list[int]]:
-    """Each view's column indices, from a number of views, their widths, or column selectors."""
+    """Return each view's column positions in X, from the `views` parameter.
+
+    That may be a number of views of equal width, their widths, or a column selector for each. There
+    must be at least `least` views, and they may not overlap each other or the covariates.
+    """
     free = np.delete(np.arange(n_columns(X)), list(covariates))
     n_views = views if isinstance(views, Integral) else len(views)
     if n_views < least:
@@ -97,7 +103,10 @@ def _check_widths(widths: list[int], labels: Sequence[str], total: int, has: str
 
 
 def select(selector: Any, X: Any, subject: str) -> list[int]:
-    """The positions of the columns that a selector of ColumnTransformer's kind picks."""
+    """Return the positions of the columns of X that a ColumnTransformer-style selector picks.
+
+    `subject` names the parameter or the view in error messages.
+    """
     total, names = n_columns(X), column_names(X)
 
     def position(key: Any) -> Any:
@@ -131,6 +140,7 @@ def select(selector: Any, X: Any, subject: str) -> list[int]:
 
 
 def view_index(view: Any, names: Sequence[str]) -> int:
+    """Return the index of a view that is given by its name or its index."""
     if isinstance(view, str) and view in names:
         return list(names).index(view)
     if not isinstance(view, int | np.integer) or not 0 <= view < len(names):
@@ -142,7 +152,7 @@ def view_index(view: Any, names: Sequence[str]) -> int:
 
 
 def resolve_counts(n_nonzero: Any, widths: Sequence[int], names: Sequence[str]) -> list[int]:
-    """The columns that a component may use, per view."""
+    """Return, per view, how many columns a component may use under the `n_nonzero` parameter."""
     if isinstance(n_nonzero, dict):
         by_index = {view_index(view, names): count for view, count in n_nonzero.items()}
         n_nonzero = [by_index.get(view) for view in range(len(widths))]

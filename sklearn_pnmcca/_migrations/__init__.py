@@ -1,4 +1,4 @@
-"""The way from each earlier saved format to the next."""
+"""This package upgrades saved estimators from each earlier format to the next."""
 
 from .._utils import persistence
 from .._utils.persistence import State, from_state
@@ -8,7 +8,7 @@ UPGRADES = (format_1.upgrade, format_2.upgrade, format_3.upgrade)
 
 
 def migrate(given: State) -> State:
-    """Return an estimator's attributes in today's format."""
+    """Return a saved estimator's attributes in the current format. Refuse a newer format."""
     state = dict(given)
     version = state.pop("_format_version")
     if version > persistence.FORMAT_VERSION:

@@ -1,4 +1,4 @@
-"""From format 1 to format 2."""
+"""This module upgrades a saved estimator from format 1 to format 2."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from .._utils.persistence import State
 
 
 def upgrade(state: State) -> None:
+    """Rewrite an estimator's attributes from format 1 to format 2, in place."""
     state.update(outliers="auto", memory_limit=4)
     if "network" in state:
         state.update(cv=None, embedding="shared", n_private="auto")

@@ -1,4 +1,7 @@
-"""From format 2 to format 3. Parts that format 4 has kept are made as today's objects."""
+"""This module upgrades a saved estimator from format 2 to format 3.
+
+Parts that did not change in format 4 are built directly as objects of the current classes.
+"""
 
 from dataclasses import replace
 
@@ -25,12 +28,14 @@ from .._math.interpolation import interpolate
 from .._math.ridge import Ridge
 from .._utils.persistence import State, from_state, to_state
 
-N_DRAWN = 5000
+N_DRAWN = 5000  # the number of simulated rows that stand in for the unsaved training rows
 
 
 def upgrade(state: State) -> None:
+    """Rewrite an estimator's attributes from format 2 to format 3, in place."""
     state.update({"block_size": "auto"} | ({"interactions": False} if "network" in state else {}))
-    for name, default in {"degree": 2, "coef0": 1.0}.items():  # set, they now imply their kernel
+    # Setting one of these parameters now implies its kernel, so the old defaults become None.
+    for name, default in {"degree": 2, "coef0": 1.0}.items():
         if name in state and np.array_equal(state[name], default):
             state[name] = None
     if "views_" not in state:
@@ -58,7 +63,7 @@ def upgrade(state: State) -> None:
 
 
 def _curve_model(reader: Reader, state: State) -> State:
-    """What it converts is taken out of the estimator's `state`."""
+    """Build the format 3 model of a PostNonlinearCCA, removing its old parts from `state`."""
     widths, linear = reader.schema.widths, dict(state.pop("_projection_state"))
     order = _todays_order(reader.cleaning.terms)
     curves = _curves(state.pop("_network"), state.pop("_curves_state"), order, sum(widths))
@@ -74,7 +79,9 @@ def _curve_model(reader: Reader, state: State) -> State:
     state.pop("_format_1_predictor_state", None)
     is_ordered = np.array([bool(reader.schema.levels_at(at)) for at in reader.schema.positions])
     regressions = (
-        _converted(projection, saved, order, is_ordered) if saved else _drawn_sample(projection)
+        _converted_regressions(projection, saved, order, is_ordered)
+        if saved
+        else _drawn_sample(projection)
     )
     joint = joint and {"kind": "JointEmbedding", **joint}
     parts = {"projection": projection, "joint": joint, "regressions": regressions}
@@ -82,12 +89,16 @@ def _curve_model(reader: Reader, state: State) -> State:
 
 
 def _todays_order(terms: Terms) -> np.ndarray:
-    """Of the covariates' basis, whose levels then stood among the smooth terms."""
+    """Return the permutation from format 2's order of the covariates' basis to the current one.
+
+    In format 2, the indicators of levels stood among the smooth terms. They now come last.
+    """
     parts = [[True] * a if isinstance(a, int) else [False] * (len(a) - 1) for a in terms]
     return np.argsort(np.concatenate([[False], *parts]), stable=True)
 
 
 def _curves(network: str, saved: State, order: np.ndarray, n_columns: int) -> Curves:
+    """Rebuild the saved spline or ReLU curves, with the covariates' effects put in `order`."""
     effects = saved["effects"][order] if len(order) > 1 else np.zeros((1, n_columns))
     if network == "spline":
         return SplineCurves(**saved | {"effects": effects})
@@ -99,7 +110,10 @@ def _curves(network: str, saved: State, order: np.ndarray, n_columns: int) -> Cu
 
 
 def _stand_in_scores(curves: Curves) -> NormalScores:
-    """The curves, on about the same scale, as the columns' own normal scores were not saved."""
+    """Approximate the columns' normal scores, which format 2 did not save, from their curves.
+
+    Each curve is stretched to run from -3 to 3, which is about the scale of normal scores.
+    """
     ends = curves.ends
     low, high = curves.at(ends)
     levels = np.linspace(low, np.maximum(low, high), MOST_KNOTS)
@@ -109,7 +123,11 @@ def _stand_in_scores(curves: Curves) -> NormalScores:
 
 
 def _drawn_sample(projection: Projection) -> ColumnsSample:
-    """Format 1 predicted through the components. Rows drawn from the model teach better."""
+    """Simulate rows from the fitted model, on which to fit the regressions between the views.
+
+    Format 1 had no such regressions, and predicted through the components. Regressions fitted to
+    simulated rows predict better.
+    """
     curves = projection.curves
     noise = np.random.default_rng(0).standard_normal((N_DRAWN, curves.ends.shape[1]))
     undistorted = projection.gaussian.draw(np.full(noise.shape, np.nan), noise)
@@ -121,27 +139,35 @@ def _drawn_sample(projection: Projection) -> ColumnsSample:
     return ColumnsSample(rows, marginals, model, layout, splitter, splitter.for_errors(rows), [], 0)
 
 
-def _converted(
+def _converted_regressions(
     projection: Projection, saved: State, order: np.ndarray, is_ordered: np.ndarray
 ) -> State:
-    """Its regressions are a special case of today's, so complete rows are predicted as before."""
+    """Convert format 2's regressions between the views to format 3.
+
+    They are a special case of the later regressions, so complete rows are predicted as before.
+    """
     table = _stand_in_scores(projection.curves)
     table = replace(table, values=_within(table.values, saved))
     scales = ColumnModel(projection.curves, table, projection.gaussian).scales
-    means, spreads, factors = [], [], getattr(projection.gaussian, "factors", None)
+    means, error_tables, factors = [], [], getattr(projection.gaussian, "factors", None)
     for span, state in zip(projection.spans, saved["by_view"], strict=True):
         if factors is None or len(factors) - (span.stop - span.start) <= 500:
-            means.append(_models(state, ("straight", "curved", "known"), []))
-        else:  # more columns than that were read through their factors
+            means.append(_mean_regressions(state, ("straight", "curved", "known"), []))
+        else:  # format 2 read more than 500 predictor columns through their factors
             n_known = len(state["centre"]) - factors.shape[1]
             mixing = block_diag(np.delete(factors, span, axis=0), np.eye(n_known))
-            means.append(_models(state, ("curved", "known"), [mixing]))
-        spreads.append(_spread(state, scales.take(span)))
+            means.append(_mean_regressions(state, ("curved", "known"), [mixing]))
+        error_tables.append(_residual_quantiles(state, scales.take(span)))
     low, high = saved["range"]
     by_sign = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
-    limits, inverse = np.where(low < high, by_sign, low), _models(saved["inverse"], ("curved",), [])
+    limits, inverse = (
+        np.where(low < high, by_sign, low),
+        _mean_regressions(saved["inverse"], ("curved",), []),
+    )
     known, steps = np.eye(len(order))[order], 1.0 * is_ordered
-    views = [{"means": a, "spread": b, "kernel": None} for a, b in zip(means, spreads, strict=True)]
+    views = [
+        {"means": a, "spread": b, "kernel": None} for a, b in zip(means, error_tables, strict=True)
+    ]
     return {
         "table": table,
         "known": known,
@@ -153,13 +179,22 @@ def _converted(
 
 
 def _within(values: np.ndarray, saved: State) -> np.ndarray:
-    """With the saved range as their ends, which the curves' knots need not span."""
+    """Clip each column's knots to its saved range, and make that range their ends.
+
+    The curves' own knots need not span the range.
+    """
     low, high = saved["range"][..., None]
     return np.hstack([low, values[:, 1:-1].clip(low, high), high])
 
 
-def _models(state: State, reads: tuple[str, ...], mixing: list[np.ndarray]) -> list[State]:
-    """One regression of the targets as they are; and one undistorted, with its binned means."""
+def _mean_regressions(
+    state: State, reads: tuple[str, ...], mixing: list[np.ndarray]
+) -> list[State]:
+    """Split one view's saved regression into the two whose predictions format 3 adds up.
+
+    The first predicts the raw targets. The second predicts the undistorted targets, and maps them
+    back through their binned means. `reads` names the kinds of feature that both use.
+    """
     state = {name: each.astype(float) for name, each in state.items()}
     share, levels = state["direct_share"][:, None], state["levels"]
     lines = [
@@ -186,8 +221,12 @@ def _models(state: State, reads: tuple[str, ...], mixing: list[np.ndarray]) -> l
     ]
 
 
-def _spread(state: State, scales: Scales) -> ResidualQuantiles:
-    """The saved errors lay around the undistorted prediction; today's lie around the mean."""
+def _residual_quantiles(state: State, scales: Scales) -> ResidualQuantiles:
+    """Convert one view's saved residual quantiles to `ResidualQuantiles`.
+
+    The saved errors were centred on the undistorted prediction. They are shifted, because errors
+    are now centred on the predicted mean.
+    """
     knots, _, levels = scales.lines
     shift = np.median(state["levels"] - interpolate(state["means"].T, knots, levels).T, axis=1)
     density = np.exp(-(state["scores"] ** 2) / 2)

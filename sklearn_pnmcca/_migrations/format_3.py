@@ -1,7 +1,7 @@
-"""From format 3 to format 4, in which all regressions read one list of terms.
+"""This module upgrades a saved estimator from format 3 to format 4.
 
-A format 3 regression is a special case of that, so complete rows within the training range are
-predicted as before.
+In format 4, all the regressions of a target read one list of terms. A format 3 regression is a
+special case of that, so complete rows within the training range are predicted as before.
 """
 
 from collections.abc import Sequence
@@ -27,10 +27,12 @@ from .._math.linalg import view_slices
 from .._math.ridge import Ridge
 from .._utils.persistence import State, from_state
 
+# This maps format 3's names for the kinds of feature to the current ones.
 KINDS = {"straight": "raw", "scores": "scores", "curved": "undistorted", "known": "covariates"}
 
 
 def upgrade(state: State) -> None:
+    """Rewrite an estimator's attributes from format 3 to format 4, in place."""
     if "_model" not in state:
         return
     model = state["_model"] = dict(state["_model"])
@@ -44,12 +46,13 @@ def upgrade(state: State) -> None:
     if model.get("joint"):
         model["joint"] = {name: each for name, each in model["joint"].items() if name != "draws"}
     shape = len(state["correlations_"]), len(state["views_"])
-    state["held_out_correlations_"] = np.full(shape, np.nan)  # which were not kept
+    state["held_out_correlations_"] = np.full(shape, np.nan)  # format 3 did not save them
     if isinstance(model.get("regressions"), dict):
         model["regressions"] = _view_regressions(model)
 
 
 def _view_regressions(model: State) -> ViewRegressions:
+    """Convert the regressions of each view on the others, and of all columns on the embedding."""
     saved, schema = model["regressions"], from_state(model["reader"]["schema"])
     known = [Term("covariates", np.arange(0), saved["known"])] * bool(schema.covariates)
     views = [
@@ -58,7 +61,7 @@ def _view_regressions(model: State) -> ViewRegressions:
             saved["views"], schema.widths, view_slices(schema.widths), strict=True
         )
     ]
-    # The features were the embedding, and then the embedding again with its products.
+    # Format 3 read the embedding ("straight"), and the embedding with its products ("curved").
     ridges = [from_state(each["ridge"]) for each in saved["inverse"]]
     joint = from_state(model["joint"])
     n_components = from_state(model["projection"]).weights.shape[1]
@@ -68,13 +71,14 @@ def _view_regressions(model: State) -> ViewRegressions:
         "curved": np.arange(width + n_components * (n_components + 1) // 2),
     }
     inverse = [
-        _regression(each, _on_all(ridge, each["reads"], places, len(places["curved"])))
+        _regression(each, _on_all_features(ridge, each["reads"], places, len(places["curved"])))
         for each, ridge in zip(saved["inverse"], ridges, strict=True)
     ]
     return ViewRegressions(from_state(saved["table"]), saved["steps"], views, inverse)
 
 
 def _conditional(saved: State, n_read: int, known: list[Term], limits: np.ndarray) -> Conditional:
+    """Convert one view's regressions on `n_read` other columns and the covariate terms `known`."""
     terms = [Term(kind, np.arange(n_read)) for kind in ("raw", "scores", "undistorted")] + known
     if saved["kernel"] is not None:
         terms.append(Term("kernel", np.arange(n_read), from_state(saved["kernel"])))
@@ -85,7 +89,10 @@ def _conditional(saved: State, n_read: int, known: list[Term], limits: np.ndarra
     }
     means = [
         _regression(
-            each, _on_all(from_state(each["ridge"]), each["reads"], named, sum(map(len, places)))
+            each,
+            _on_all_features(
+                from_state(each["ridge"]), each["reads"], named, sum(map(len, places))
+            ),
         )
         for each in saved["means"]
     ]
@@ -97,11 +104,18 @@ def _regression(saved: State, ridge: Ridge) -> Regression:
 
 
 def _places(terms: Sequence[Term]) -> list[np.ndarray]:
+    """Return the positions of each term's features among the features of all the terms."""
     return [np.r_[span] for span in view_slices([len(term.sources) for term in terms])]
 
 
-def _on_all(ridge: Ridge, reads: Sequence[str], places: dict[str, np.ndarray], size: int) -> Ridge:
-    """Return the same function of all the features. It read only the kinds that it names."""
+def _on_all_features(
+    ridge: Ridge, reads: Sequence[str], places: dict[str, np.ndarray], size: int
+) -> Ridge:
+    """Rewrite a ridge that read only some features as the same function of all `size` features.
+
+    `reads` names the kinds that it read, and `places` gives each kind's positions among all the
+    features.
+    """
     own = np.concatenate([places[kind] for kind in reads if kind in places])
     centre, slopes = np.zeros(size), np.zeros((size, ridge.slopes[0].shape[1]))
     centre[own] = ridge.centre
@@ -111,7 +125,10 @@ def _on_all(ridge: Ridge, reads: Sequence[str], places: dict[str, np.ndarray], s
 
 
 def _supervised(state: State, model: State) -> OutcomeModel:
-    """The model was a CCA of two views: the columns of the signature, and the outcome."""
+    """Convert the model of a classifier or a regressor, and update the estimator's `state`.
+
+    In format 3 the model was a CCA of two views: the selected columns of X, and the outcome.
+    """
     projection, reader = from_state(model["projection"]), from_state(model["reader"])
     read, targets = (np.r_[span] for span in projection.spans)
     saved = model.get("probabilities") or model["regressions"]
@@ -149,6 +166,10 @@ def _supervised(state: State, model: State) -> OutcomeModel:
 
 
 def _reader(reader: Reader, views: list[list[int]], names: list[str]) -> Reader:
+    """Convert the reader of the two-view CCA to one of the selected columns of X alone.
+
+    Those columns are regrouped into the user's `views`.
+    """
     schema = reader.schema
     unordered = [each for each in schema.unordered if each < schema.n_inputs]
     own = replace(
@@ -159,7 +180,7 @@ def _reader(reader: Reader, views: list[list[int]], names: list[str]) -> Reader:
 
 
 def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], Ridge]:
-    """Return the first view's embedding as terms and their ridge."""
+    """Return the first view's embedding as a list of terms, and a linear function of them."""
     read, identity = np.r_[projection.spans[0]], np.eye(projection.weights.shape[1])
     terms, slopes = [Term("undistorted", read)], [projection.weights[read]]
     effects, mean = projection.curves.effects[:, read] @ slopes[0], projection.view_mean[0]
@@ -176,7 +197,10 @@ def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], Ridge]:
 
 
 def _view_classifiers(saved: State, priors: np.ndarray) -> ViewClassifiers | None:
-    """How far the views repeat each other was not saved, so it is taken to be by half."""
+    """Build the classifiers that each read one view, or return None if there are under two.
+
+    The correlation between the views' log likelihood ratios was not saved, so it is taken as 0.5.
+    """
     views = np.arange(len(saved["widths"])).repeat(saved["widths"])
     alone = {a["views"][0]: a for a in saved["softmaxes"] if len(a["views"]) == 1}
     if (count := len(alone)) < 2:
@@ -191,7 +215,10 @@ def _view_classifiers(saved: State, priors: np.ndarray) -> ViewClassifiers | Non
 
 
 def _probabilities(saved: State, first: State, read: np.ndarray) -> Probabilities:
-    """The logits of a softmax were a linear function of each scorer's features."""
+    """Convert the saved softmax `first` to one linear classifier on the views in `read`.
+
+    Its logits were a linear function of each scorer's features, so the two steps merge into one.
+    """
     views = read.repeat(np.take(saved["widths"], read))
     terms = [Term(kind, np.arange(len(views))) for kind in ("raw", "scores", "undistorted")]
     parts = []
@@ -206,7 +233,10 @@ def _probabilities(saved: State, first: State, read: np.ndarray) -> Probabilitie
             for a, b in zip(scorer["ridges"], scorer["reads"], strict=True)
         ]
     size = sum(len(term.sources) for term in terms)
-    ridges = [_on_all(*part, size).then(a) for part, a in zip(parts, first["slopes"], strict=True)]
+    ridges = [
+        _on_all_features(*part, size).then(a)
+        for part, a in zip(parts, first["slopes"], strict=True)
+    ]
     centre = reduce(lambda found, each: np.where(found, found, each.centre), ridges, np.zeros(size))
     slopes = sum((each.slopes[0] for each in ridges), np.zeros((size, len(first["intercept"]))))
     intercept = first["intercept"] + np.log(saved["class_weights"] + 1e-300)

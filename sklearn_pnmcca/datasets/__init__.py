@@ -1,4 +1,4 @@
-"""Data with several views: generated with its ground truth, or downloaded."""
+"""These functions generate multi-view data with its ground truth, or download real data."""
 
 from ._digits import fetch_multiview_digits
 from ._synthetic import make_post_nonlinear

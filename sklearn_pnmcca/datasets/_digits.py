@@ -1,4 +1,4 @@
-"""The three views of the UCI Multiple Features digits that Lyu and Fu use."""
+"""This module downloads the three views of the UCI Multiple Features digits used by Lyu and Fu."""
 
 from os import PathLike
 
@@ -30,7 +30,7 @@ def fetch_multiview_digits(
     cache : bool, default=True
         Whether to keep the downloads.
     n_retries : int, default=3
-        How often to try again after a network error.
+        How many times to try again after a network error.
     delay : float, default=1.0
         Seconds between tries.
 

@@ -1,4 +1,4 @@
-"""Post-nonlinear mixtures with a known shared part."""
+"""This module generates post-nonlinear mixtures with a known shared part."""
 
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
@@ -11,7 +11,7 @@ from sklearn.utils import Bunch, check_random_state, check_scalar
 
 Distortion = Callable[[np.ndarray], np.ndarray]
 
-# Table I of Lyu and Fu.
+# These are the distortions in Table I of Lyu and Fu.
 PAPER_DISTORTIONS: tuple[Distortion, ...] = (
     lambda z: 3 * expit(z) + 0.1 * z,
     lambda z: 5 * expit(z) + 0.2 * z,
@@ -24,6 +24,7 @@ PAPER_DISTORTIONS: tuple[Distortion, ...] = (
     lambda z: -5 * np.tanh(z) - 0.4 * z,
     lambda z: -6 * np.tanh(z) - 0.3 * z,
 )
+# The views take turns to draw their private parts from these two normal distributions.
 PRIVATE_MEAN_AND_DEVIATION = ((-0.5, 1.0), (0.8, 1.5))
 
 
@@ -63,8 +64,8 @@ def make_post_nonlinear(
         Each view's ``A``, of shape (width, n_shared + n_private): standard normal, the fixed
         pair that this package's benchmarks use (default sizes only), or your own.
     distortions : {"paper", "linear"} or list of callable, default="paper"
-        The functions ``g``, dealt to the columns in turn and repeated as needed: the paper's
-        ten, none, or your own.
+        The functions ``g``, assigned to the columns in turn and repeated as needed: the ten of
+        Lyu and Fu, the identity, or your own.
     noise : float, default=0.0
         The standard deviation of normal noise added before the distortions.
     random_state : int, RandomState instance or None, default=None
@@ -115,6 +116,7 @@ def make_post_nonlinear(
 
 
 def _per_view(value: Any, n_views: int, name: str, lowest: int) -> list[int]:
+    """Check an integer parameter that is given once or per view, and return one value per view."""
     values = list(value) if np.ndim(value) else [value] * n_views
     if len(values) != n_views:
         raise ValueError(f"{name} has {len(values)} entries, but there are {n_views} views.")

@@ -1,4 +1,7 @@
-"""Displays in scikit-learn's style. Matplotlib is imported only when one is drawn."""
+"""These Displays draw results in scikit-learn's style.
+
+Matplotlib is imported only when one is drawn.
+"""
 
 from ._distortion import DistortionDisplay
 from ._embedding import EmbeddingDisplay

@@ -1,4 +1,4 @@
-"""The one source of the classes' order and colours, and points that are coloured by them."""
+"""This module sets the classes' order and colours for all Displays, and draws coloured points."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,17 +8,18 @@ import numpy as np
 from .._io.categories import declared_levels, factorized, in_natural_order, text_of
 from ._common import PLAIN_TEXT, pyplot, shorten, with_full_names
 
-MOST_NUMBERS = 20  # past so many distinct numbers, labels are a scale and no classes
-MOST_COLOURS, N_NAMED = 40, 7  # past the former, only so many of the commonest classes are named
-LEGEND_ROWS = 20
+MOST_NUMBERS = 20  # numeric labels with more distinct values are continuous, and not classes
+# With more than MOST_COLOURS classes, only the N_NAMED commonest get a colour and a legend entry.
+MOST_COLOURS, N_NAMED = 40, 7
+LEGEND_ROWS = 20  # the most entries in one column of a legend
 MISSING, OTHERS, GREY = "missing", "all others", (0.8, 0.8, 0.8)
 
 
 def classes_of(labels: Any, model: Any = None) -> list[str] | None:
-    """Return the classes' names in order; None if there are no labels, or they are a scale.
+    """Return the classes' names in order, or None if the labels are absent or continuous.
 
-    Categories, or else a classifier's classes, count even where these rows lack them, so that a
-    class has one colour in every picture.
+    Declared categories, or else a classifier's classes, are listed even if these rows lack them, so
+    that a class has the same colour in every plot.
     """
     if labels is None:
         return None
@@ -33,7 +34,10 @@ def classes_of(labels: Any, model: Any = None) -> list[str] | None:
 
 
 def places_among(classes: Sequence[str], labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Return each label's place among the names, of which the last is for a missing label."""
+    """Return each label's index into a list of names, and that list.
+
+    The list holds the classes and then `MISSING`, which stands for any missing or unknown label.
+    """
     codes, values = factorized(np.asarray(labels).reshape(-1, 1), 0)
     places = {name: place for place, name in enumerate(classes)}
     found = [places.get(text_of(each), len(classes)) for each in values]
@@ -43,9 +47,9 @@ def places_among(classes: Sequence[str], labels: np.ndarray) -> tuple[np.ndarray
 def scatter(
     ax: Any, points: np.ndarray, labels: Any, classes: Sequence[str] | None, given: dict[str, Any]
 ) -> Any:
-    """Colour the points by their classes with a legend, or by numbers with a colour bar.
+    """Draw points, coloured by class with a legend, or by a continuous label with a colour bar.
 
-    A colour among the keywords takes the place of either.
+    `given` holds the user's keywords for Matplotlib. A colour among them overrides the labels.
     """
     given = with_full_names(given, pyplot().matplotlib.collections.Collection)
     style: dict[str, Any] = {"s": np.clip(8000 / len(points), 2, 25), "alpha": 0.7}
@@ -78,7 +82,7 @@ def _with_legend(ax: Any, places: np.ndarray, names: list[str], cmap: Any) -> np
         entries.append((OTHERS if counts[named].sum() < counts[:-1].sum() else MISSING, GREY))
     legend = ax.legend(
         [plt.Line2D([], [], color=colour, marker="o", ls="") for _, colour in entries],
-        ["-"] * len(entries),  # a legend drops names that begin with _, so they are set after
+        ["-"] * len(entries),  # placeholders, as a legend drops names that begin with _
         loc="upper left",
         bbox_to_anchor=(1, 1),
         ncols=-(-len(entries) // LEGEND_ROWS),
@@ -94,7 +98,7 @@ def _with_legend(ax: Any, places: np.ndarray, names: list[str], cmap: Any) -> np
 
 
 def legend_width(labels: Any, classes: Sequence[str] | None) -> float:
-    """Return the inches that a legend or a colour bar takes beside the points."""
+    """Return the width in inches that a legend or a colour bar needs beside the points."""
     if (classes := classes or classes_of(labels)) is None:
         return 0 if labels is None else 1.2
     n_columns = -(-len(classes) // LEGEND_ROWS) if len(classes) <= MOST_COLOURS else 1
@@ -102,7 +106,10 @@ def legend_width(labels: Any, classes: Sequence[str] | None) -> float:
 
 
 def _palette(count: int, cmap: Any) -> np.ndarray:
-    """A map of separate colours gives its first ones, and any other is spread over the classes."""
+    """Return `count` RGB colours from a colour map, or from Matplotlib's tab maps by default.
+
+    A discrete map with enough colours gives its first ones. Any other is sampled at even steps.
+    """
     plt = pyplot()
     if cmap is None:
         names = ["tab10"] if count <= 10 else ["tab20", "tab20b"]

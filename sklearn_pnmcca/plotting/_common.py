@@ -1,4 +1,4 @@
-"""What the Displays share: Matplotlib, coloured points, and the user's names as plain text."""
+"""This module holds the Displays' shared helpers for Matplotlib, names and choosing columns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +8,13 @@ import numpy as np
 from .._io.alignment import check_indexes_match
 from ..inspection._access import is_used
 
+# The user's names may hold characters such as $ and _, which must not be read as TeX.
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
-LONGEST_NAME = 28
+LONGEST_NAME = 28  # the most characters of a name that are shown
 
 
 def pyplot() -> Any:
+    """Import and return `matplotlib.pyplot`, or raise an error that says how to install it."""
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
@@ -21,19 +23,19 @@ def pyplot() -> Any:
 
 
 def axes_or_new(ax: Any, width: float, height: float) -> Any:
-    """The given axes, or those of a new figure of this size in inches."""
+    """Return the given axes, or if `ax` is None those of a new figure of this size in inches."""
     if ax is not None:
         return ax
     return pyplot().subplots(figsize=(width, height), layout="constrained")[1]
 
 
 def with_full_names(properties: dict[str, Any], artist: type) -> dict[str, Any]:
-    """Properties without aliases such as `lw`, which would clash with our defaults."""
+    """Expand Matplotlib's aliases, such as `lw`, which would otherwise clash with our defaults."""
     return pyplot().matplotlib.cbook.normalize_kwargs(properties, artist)
 
 
 def shorten(name: Any) -> str:
-    """Cut from the middle, as long names tend to differ at their ends."""
+    """Shorten a long name by cutting out its middle, as long names tend to differ at their ends."""
     text, half = str(name), LONGEST_NAME // 2
     return text if len(text) <= LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
 
@@ -43,21 +45,23 @@ def view_title(view: int, names: Sequence[str] | None) -> str:
 
 
 def strongest(values: np.ndarray, count: int) -> np.ndarray:
-    """The `count` columns with the largest values, in table order.
+    """Return the indices of the `count` columns with the largest absolute values, in table order.
 
-    The components (rows) take turns to choose, so that a weak one is not crowded out.
+    The components (the rows of `values`) take turns to choose a column, so that a weak component is
+    not crowded out.
     """
     rankings = np.argsort(-np.abs(values), axis=1, kind="stable")
     return np.sort(list(dict.fromkeys(rankings.T.ravel().tolist()))[:count])
 
 
 def heat_style(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Join the keywords of a heat map. A `norm` takes the place of our limits."""
+    """Merge a heat map's default keywords with the user's. A `norm` replaces the default limits."""
     has_norm = given.get("norm") is not None
     return {a: b for a, b in defaults.items() if not (has_norm and a in ("vmin", "vmax"))} | given
 
 
 def one_per_row(labels: Any, X: Any, n_rows: int) -> np.ndarray | None:
+    """Check that there is one label per row of X, and return the labels as a 1-D array, or None."""
     if labels is None:
         return None
     check_indexes_match([X, labels], ["X", "labels"])
@@ -69,7 +73,7 @@ def one_per_row(labels: Any, X: Any, n_rows: int) -> np.ndarray | None:
 
 
 def selected_columns(model: Any) -> list[np.ndarray] | None:
-    """Per view, those that `n_nonzero` has kept; None if it is not set."""
+    """Return, per view, a mask of the columns that `n_nonzero` kept, or None if it is not set."""
     if model.n_nonzero is None:
         return None
     return np.split(
@@ -78,13 +82,13 @@ def selected_columns(model: Any) -> list[np.ndarray] | None:
 
 
 def grouped(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """By the component that they load on most, and then from the highest loading to the lowest."""
+    """Sort columns by the component on which they load most, and then by descending loading."""
     best = np.abs(values[:, columns]).argmax(axis=0)
     return columns[np.lexsort([-values[best, columns], best])]
 
 
 def mark_views(ax: Any, counts: np.ndarray, titles: Sequence[str]) -> None:
-    """Lines between the views' strips, and their titles on the right."""
+    """Draw lines between the views' rows of a heat map, and write their titles on the right."""
     ends = np.cumsum(counts) - 0.5
     for end in ends[:-1]:
         ax.axhline(end, color="black", linewidth=1.5)

@@ -1,4 +1,4 @@
-"""Each column's learned curve, over a rug of its data."""
+"""This module plots each column's learned curve over a rug of its data."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,22 +25,24 @@ from ._common import (
 )
 
 PRIORS = {"rank": "ranks", "normal": "normal scores", "linear": "a straight line"}
-LABEL_WIDTH = 15  # characters, which leave a panel's upper right to its curve
-N_POINTS = 150
+LABEL_WIDTH = 15  # characters per line of a view's name, so that it stays clear of the curve
+N_POINTS = 150  # the number of points on a curve that are spaced by rank, and again by value
+# A column's effect on a component is computed for at most so many rows, at so many values.
 N_VARIED_ROWS, N_VARIED_POINTS = 100, 40
-MOST_VARIED_COLUMNS = 500  # as trying every column costs their number squared
+# Wider tables are ranked by loadings, as the cost of ranking by effects is quadratic in the width.
+MOST_VARIED_COLUMNS = 500
 
 
 class DistortionDisplay:
-    """The function that :class:`~sklearn_pnmcca.PostNonlinearCCA` learned for each column.
+    """Show the function that :class:`~sklearn_pnmcca.PostNonlinearCCA` learned for each column.
 
     A straight line means that the column needed no correction. The title says so if the curves
-    were not trained, and only show the prior. Make one with :meth:`from_estimator`.
+    were not trained, and only show the prior. Make a display with :meth:`from_estimator`.
 
     Parameters
     ----------
     curves : list of ndarray of shape (2, n_points)
-        Per panel, rising values of the column and their undistorted values.
+        Per panel, increasing values of the column and their undistorted values.
     rugs : list of ndarray
         Per panel, the values to mark along the axis.
     names : list of str
@@ -153,7 +155,7 @@ class DistortionDisplay:
                 sizes = [[effect(i, _deciles(each))[1].std() for i, each in enumerate(cells.T)]]
                 shown, labels = _choose_columns(model, n_views, None, max_columns, np.array(sizes))
         curves, rugs = map(
-            list, zip(*(_trace(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
+            list, zip(*(_curve_and_rug(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
         )
         if component is not None:
             points = [a[0, :: a.shape[1] // N_VARIED_POINTS + 1] for a in curves]
@@ -261,7 +263,11 @@ class DistortionDisplay:
 def _choose_columns(
     model: Any, n_views: int, columns: Any, max_columns: int, sizes: np.ndarray | None = None
 ) -> tuple[list[int], dict[str, Any]]:
-    """The columns to draw, counted in view order; and the display's arguments that label them."""
+    """Return the indices in view order of the columns to draw, and the arguments that label them.
+
+    Unless `columns` names them, each view gets those with the largest loadings, or with the largest
+    `sizes` of effect if these are given.
+    """
     check_scalar(max_columns, "max_columns", Integral, min_val=1)
     if not has_curves(model):
         raise TypeError(
@@ -288,7 +294,10 @@ def _choose_columns(
 
 
 def _with_prior_named(model: Any, title: str, views: Sequence[int]) -> str:
-    """Add to a title which of these views' curves were not trained, and so are no finding."""
+    """Add a note to the title if any of these views' curves were not trained.
+
+    Such a curve shows only the prior, and should not be read as a finding.
+    """
     prior = f"the prior ({PRIORS[getattr(model, 'prior_', None) or 'normal']})"
     if getattr(model, "smoothing_", np.inf) == np.inf:
         return f"{title}\nNot trained: each curve is {prior}".strip()
@@ -299,11 +308,13 @@ def _with_prior_named(model: Any, title: str, views: Sequence[int]) -> str:
 
 
 def _some_rows(model: Any, X: Any, y: Any) -> Rows:
+    """Return at most `N_VARIED_ROWS` evenly spaced rows of the data."""
     table = fitted_model(model).reader.read(X, y)
     return table.take(np.arange(0, table.n_rows, table.n_rows // N_VARIED_ROWS + 1)).load()
 
 
 def _deciles(cells: np.ndarray) -> np.ndarray:
+    """Return the 10%, 50% and 90% quantiles of a column's observed cells, or [0] if it has none."""
     seen = cells[~np.isnan(cells)]
     return np.quantile(seen, [0.1, 0.5, 0.9]) if len(seen) else np.zeros(1)
 
@@ -311,13 +322,18 @@ def _deciles(cells: np.ndarray) -> np.ndarray:
 def _whole_effect(
     model: Any, rows: Rows, component: int, column: int, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the rows, and each row's, about its own mean."""
+    """Return a component's partial dependence on a column, and the curve of each row.
+
+    The column is set to each of the `values` while the others stay as they are. Each row's curve is
+    centred on its own mean. The shapes are (n_values,) and (n_rows, n_values).
+    """
     by_row = fitted_model(model).whole_effect(rows, column, values)[..., component]
     by_row = by_row - by_row.mean(axis=1, keepdims=True)
     return by_row.mean(axis=0), by_row
 
 
 def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[int]:
+    """Return the indices in view order of columns that are given by name or by input position."""
     found = []
     for column in [columns] if np.isscalar(columns) else columns:
         column = str(column) if isinstance(column, tuple) else column
@@ -333,8 +349,12 @@ def _find_columns(columns: Any, names: list[str], positions: list[int]) -> list[
     return found
 
 
-def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A column's curve and rug, thinned. One outlier would squeeze the rest into a corner."""
+def _curve_and_rug(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's curve, of shape (2, n_points), and its rug, both thinned for drawing.
+
+    A few values far beyond the column's tail are left out, because one outlier would squeeze the
+    rest into a corner.
+    """
     rows = np.flatnonzero(~np.isnan(cells + undistorted))
     if not len(rows):
         return np.empty((2, 0)), np.empty(0)
@@ -350,6 +370,7 @@ def _trace(cells: np.ndarray, undistorted: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _panels(ax: Any, count: int, n_rows: int, n_cols: int) -> np.ndarray:
+    """Return `count` axes: those given, or the cells of a grid that divides one subplot."""
     if np.ndim(ax) or count == 1 or ax.get_subplotspec() is None:
         panels = np.ravel(ax)
         if len(panels) != count:

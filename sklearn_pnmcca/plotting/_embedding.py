@@ -1,4 +1,4 @@
-"""One view's embedding against another's."""
+"""This module plots one view's embedding against another's."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -21,9 +21,10 @@ from ._common import (
 
 
 class EmbeddingDisplay:
-    """A component as one view sees it, against the same component in another view.
+    """Show a component's scores in one view against its scores in another view.
 
-    Rows on the diagonal are those on which the views agree. Make one with :meth:`from_estimator`.
+    Rows on the diagonal are those on which the views agree. Make a display with
+    :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -86,7 +87,9 @@ class EmbeddingDisplay:
         ax: Any = None,
         **scatter_kw: Any,
     ) -> Self:
-        """Draw the rows in which both views are present. Held-out rows give the honest picture.
+        """Draw the rows in which both views are present.
+
+        Pass held-out rows, because training rows overstate the agreement.
 
         Parameters
         ----------
@@ -114,7 +117,8 @@ class EmbeddingDisplay:
         pyplot()
         given = X
         model, X = unwrap(estimator, X)
-        has_views = hasattr(model, "transform_views")  # or else its columns face its outcome
+        # A classifier or a regressor has no transform_views. Its two sides are X and the outcome.
+        has_views = hasattr(model, "transform_views")
         names = view_names(model.views) if has_views else ["X", "y"]
         check_scalar(component, "component", Integral, min_val=0, max_val=model.n_components_ - 1)
         sharers = np.flatnonzero(fitted_model(model).takes_part[:, component]).tolist()

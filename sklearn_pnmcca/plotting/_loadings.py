@@ -1,4 +1,4 @@
-"""Which columns carry each component, by name."""
+"""This module draws a table of each column's loading or weight in each component."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -25,13 +25,13 @@ from ._common import (
 )
 
 SCALE_LABELS = {"loadings": "loading", "weights": "weight, as a share of the view's largest"}
-MOST_NUMBERED = 20  # components
+MOST_NUMBERED = 20  # the most components for which the values are written in the cells
 
 
 class LoadingsDisplay:
-    """A coloured table of the columns against the components, view by view.
+    """Show a coloured table of the columns' loadings on the components, view by view.
 
-    Make one with :meth:`from_estimator`.
+    Make a display with :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -104,7 +104,8 @@ class LoadingsDisplay:
             The model holds all that is drawn; they are accepted as in the other Displays.
         kind : {"loadings", "weights"}, default="loadings"
             Each column's correlation with the component, or its weight in it. Use the weights
-            for :class:`~sklearn_pnmcca.GradKCCA`, where a column can act without correlating.
+            for :class:`~sklearn_pnmcca.GradKCCA`, where a column can affect a component without
+            being correlated with it.
         max_columns, ax, **image_kw
             As for :meth:`plot`.
 
@@ -136,7 +137,7 @@ class LoadingsDisplay:
     def from_result(
         cls, result: Any, *, max_columns: int = 12, ax: Any = None, **image_kw: Any
     ) -> Self:
-        """Draw the loadings with the intervals of a bootstrap; in bold where those exclude 0.
+        """Draw the loadings with their bootstrap intervals, in bold where those exclude 0.
 
         Parameters
         ----------
@@ -216,7 +217,10 @@ class LoadingsDisplay:
         return self
 
     def _write_numbers(self, table: np.ndarray, shown: list[np.ndarray]) -> None:
-        """Leave out those of a view whose values in a component are all 0."""
+        """Write each value, with any interval, in its cell.
+
+        Cells stay empty where a view takes no part in a component, so that all its values are 0.
+        """
         views = zip(self.intervals or [], shown, strict=False)
         intervals = [each.T[row] for each, rows in views for row in rows]
         takes_part = [

@@ -1,4 +1,4 @@
-"""Each column's residuals along the rows: which sensor fails, and since when."""
+"""This module plots each column's residuals over time, to show which sensor fails and when."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -13,17 +13,18 @@ from .._utils.wrappers import fitted_model, unwrap
 from ..inspection import column_residuals
 from ._common import PLAIN_TEXT, axes_or_new, heat_style, pyplot, shorten, strongest
 
-FULL_COLOUR = 3  # standard deviations, at least
-CAP = 10 * FULL_COLOUR
-MAX_STEPS = 1000
+FULL_COLOUR = 3  # the least limit of the colour scale, in standard deviations
+CAP = 10 * FULL_COLOUR  # the largest absolute residual that enters a moving mean
+MAX_STEPS = 1000  # the most time points that are drawn
 
 
 class ResidualDisplay:
-    """A strip per column of :func:`~sklearn_pnmcca.inspection.column_residuals`, smoothed.
+    """Show the moving mean of each column's residuals as a coloured strip.
 
-    A drifting sensor takes on one colour, a stuck one swings between both, and a dead one is
-    grey. The darkest strip is the one to blame: columns that resemble it are tinted too. Make
-    one with :meth:`from_estimator`.
+    The residuals are those of :func:`~sklearn_pnmcca.inspection.column_residuals`. A drifting
+    sensor takes on one colour, a stuck one swings between red and blue, and one with no values is
+    grey. Suspect the darkest strip first, since columns that are correlated with a faulty one are
+    tinted too. Make a display with :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -32,9 +33,9 @@ class ResidualDisplay:
     names : list of str
         The columns' names.
     times : ndarray of shape (n_samples,), default=None
-        Rising dates or numbers; by default, the rows are counted.
+        Increasing dates or numbers; by default, the row numbers.
     findings : list of str, default=None
-        Per column, ``"stuck"``, ``"shifted"`` or nothing, as the warning about a batch names them.
+        Per column, ``"stuck"``, ``"shifted"`` or ``""``, as in the warning about unusual new data.
 
     Attributes
     ----------
@@ -93,7 +94,7 @@ class ResidualDisplay:
         X : array-like of shape (n_samples, n_features)
             The columns that ``fit`` saw in ``X``.
         y : array-like of shape (n_samples, n_targets), default=None
-            The second view if ``views=None`` and it is at hand; otherwise ignored.
+            The second view if ``views=None`` and it is available; otherwise ignored.
         window, max_columns, ax, **mesh_kw
             As for :meth:`plot`.
 
@@ -132,9 +133,10 @@ class ResidualDisplay:
         ax : matplotlib Axes, default=None
             Where to draw; by default, a new figure.
         window : int, default=None
-            The rows in the moving mean; by default, the root of their number.
+            The number of rows in the moving mean; by default, the square root of the number of
+            rows.
         max_columns : int, default=20
-            The most columns to show: those whose moving mean strays furthest.
+            The most columns to show: those whose moving mean gets furthest from 0.
         **mesh_kw
             Passed to :meth:`matplotlib.axes.Axes.pcolormesh`.
 
@@ -147,7 +149,8 @@ class ResidualDisplay:
         window = round(n_rows**0.5) if window is None else window
         check_scalar(window, "window", Integral, min_val=1)
         check_scalar(max_columns, "max_columns", Integral, min_val=1)
-        # One outlier would colour its whole window. Its row is scaled, so it stays the darkest.
+        # One outlier would colour its whole window, so residuals are capped. The whole row is
+        # scaled down, so that the outlier's column stays the darkest.
         capped = np.nan_to_num(self.residuals)
         capped = capped / (np.abs(capped).max(axis=1, keepdims=True) / CAP).clip(1)
         total, share = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))
@@ -159,7 +162,7 @@ class ResidualDisplay:
 
         ax = self.ax_ = axes_or_new(ax, 8, max(1.1 + 0.3 * len(shown), 2.4))
         self.figure_ = ax.figure
-        limit = peaks.max(initial=FULL_COLOUR)  # so that the column to blame is the darkest
+        limit = peaks.max(initial=FULL_COLOUR)  # so that only the worst column is darkest
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "rasterized": True}
         steps, values = _at_even_steps(times, self.smoothed_[:, shown], window)
         strips = steps, np.arange(len(shown)), values.T
@@ -182,7 +185,10 @@ class ResidualDisplay:
 def _at_even_steps(
     times: np.ndarray, values: np.ndarray, window: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest row's values; NaN in an outage, where none lies within half a window."""
+    """Resample rows at evenly spaced times, and return those times and the nearest rows' values.
+
+    The values are NaN during an outage, where no row lies within half a window.
+    """
     distinct, first = np.unique(times, return_index=True)
     if len(distinct) < 2:
         return distinct, values[first]

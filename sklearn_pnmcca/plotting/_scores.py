@@ -1,4 +1,4 @@
-"""Rows on two components, with arrows for the columns: a biplot."""
+"""This module draws a biplot: the rows on two components, with arrows for the columns."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -20,18 +20,19 @@ from ._common import (
     strongest,
 )
 
-LINE_HEIGHT = 0.045  # of the axes, between the arrows' names
+LINE_HEIGHT = 0.045  # the least gap between the arrows' names, as a share of the axes' height
 
 
 class ScoresDisplay:
-    """Rows on two components, coloured by a label or a number.
+    """Show the rows' scores on two components, coloured by a class or a number.
 
-    With one component, its scores stand against the labels. Make one with :meth:`from_estimator`.
+    If there is only one component, its scores are plotted against the labels. Make a display with
+    :meth:`from_estimator`.
 
     Parameters
     ----------
     scores : ndarray of shape (n_samples, 2) or (n_samples, 1)
-        The rows' components.
+        The rows' scores on the components.
     components : sequence of int, default=(0, 1)
         Which components those are.
     labels : ndarray of shape (n_samples,), default=None
@@ -85,7 +86,9 @@ class ScoresDisplay:
         ax: Any = None,
         **scatter_kw: Any,
     ) -> Self:
-        """Draw the rows. Held-out ones give the honest picture: training rows part too cleanly.
+        """Draw the rows' scores on two components.
+
+        Pass held-out rows, because training rows separate more cleanly than new rows will.
 
         Parameters
         ----------
@@ -171,7 +174,10 @@ class ScoresDisplay:
         return self
 
     def _heights(self) -> np.ndarray:
-        """The outcome, or a strip per class."""
+        """Return the vertical coordinates for a plot of one component, and label that axis.
+
+        They are the outcome if it is continuous, and otherwise a jittered strip per class.
+        """
         labels = np.full(len(self.scores), " ") if self.labels is None else self.labels
         if (classes := self.classes or classes_of(labels)) is None:
             self.ax_.set_ylabel("outcome")
@@ -182,7 +188,10 @@ class ScoresDisplay:
         return strips + np.random.default_rng(0).uniform(-0.3, 0.3, len(strips))
 
     def _draw_arrows(self, arrows: dict[str, np.ndarray]) -> None:
-        """A loading of 1 reaches as far as most rows do. On each side, names are kept apart."""
+        """Draw each column's loadings as a named arrow, keeping the names on each side apart.
+
+        A loading of 1 reaches as far from the origin as 95% of the rows do.
+        """
         ax, reach = self.ax_, np.quantile(np.linalg.norm(self.scores, axis=1), 0.95)
         tips = reach * np.array(list(arrows.values()))
         ax.update_datalim(np.r_[tips * [1.6, 1.15]])

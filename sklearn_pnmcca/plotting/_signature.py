@@ -1,4 +1,4 @@
-"""The selected columns of every row, as a heat map."""
+"""This module draws the selected columns of the rows as a heat map."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -26,12 +26,14 @@ from ._common import (
     view_title,
 )
 
-FULL_COLOUR = 2.5  # standard deviations
-MOST_ROWS = 1500
+FULL_COLOUR = 2.5  # the limit of the colour scale, in standard deviations
+MOST_ROWS = 1500  # the most rows that are drawn; longer tables are thinned evenly
 
 
 class SignatureDisplay:
-    """A strip per undistorted column, across the rows. Make one with :meth:`from_estimator`.
+    """Show a heat map of the selected columns, undistorted, with a strip per column.
+
+    Make a display with :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -44,7 +46,7 @@ class SignatureDisplay:
     labels : ndarray of shape (n_samples,), default=None
         Each row's class, or its outcome.
     classes : list of str, default=None
-        The classes' names. By default, over 20 different numbers are an outcome, and no classes.
+        The classes' names. By default, labels with over 20 distinct numbers are continuous.
 
     Attributes
     ----------
@@ -97,8 +99,8 @@ class SignatureDisplay:
         X : array-like of shape (n_samples, n_features)
             The columns that ``fit`` saw in ``X``.
         y : array-like of shape (n_samples,), default=None
-            The classes or the outcome, by which the rows are ordered, and then by their first
-            component. For a CCA with ``views=None``, the second view.
+            The classes or the outcome. The rows are sorted by it, and then by their first
+            component. For a CCA with ``views=None``, it is the second view.
         max_columns : int, default=20
             The most columns to show per view: those with the largest loadings.
         ax, **image_kw
@@ -134,7 +136,7 @@ class SignatureDisplay:
         titles = [view_title(view, view_names(model.views)) for view in range(len(widths))]
         values = values[:, (is_read.cumsum() - 1)[shown]]
         views = np.arange(len(widths)).repeat(widths)
-        if classes is not None:  # by the class in which they are highest
+        if classes is not None:  # sort each view's columns by the class with their highest mean
             sums = np.array([np.bincount(ranks, each) for each in np.nan_to_num(values).T])
             by_class = np.lexsort([(sums / np.bincount(ranks)).argmax(axis=1), views[shown]])
             values, shown = values[:, by_class], shown[by_class]
@@ -148,7 +150,7 @@ class SignatureDisplay:
         return display.plot(ax, **image_kw)
 
     def plot(self, ax: Any = None, **image_kw: Any) -> Self:
-        """Draw the heat map. Gaps are grey.
+        """Draw the heat map. Missing cells are grey.
 
         Parameters
         ----------
@@ -186,6 +188,7 @@ class SignatureDisplay:
         return self
 
     def _mark_rows(self) -> None:
+        """Label the horizontal axis with the rows' classes or outcome, if they have any."""
         ax, labels = self.ax_, self.labels
         if labels is None:
             ax.set(xticks=[], xlabel="rows, by their first component")
@@ -206,7 +209,10 @@ class SignatureDisplay:
 
 
 def _strongest_kept(model: Any, n_views: int | None, max_columns: int) -> np.ndarray:
-    """Their places among all views' columns."""
+    """Return the indices, among all views' columns, of the selected ones that load most.
+
+    Up to `max_columns` are taken from each of the first `n_views` views, or from all if it is None.
+    """
     marks, shown, start = selected_columns(model), [], 0
     for view, loadings in enumerate(model.loadings_[:n_views]):
         kept = np.flatnonzero(loadings.any(axis=0) if marks is None else marks[view])
@@ -217,5 +223,6 @@ def _strongest_kept(model: Any, n_views: int | None, max_columns: int) -> np.nda
 
 
 def _runs(names: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Return the name and the length of each run of equal consecutive names."""
     runs = [(name, len(list(run))) for name, run in groupby(names)]
     return [name for name, _ in runs], np.array([count for _, count in runs])

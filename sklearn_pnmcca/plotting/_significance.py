@@ -1,4 +1,4 @@
-"""Held-out correlations beside what shuffled views give."""
+"""This module plots held-out correlations against their permutation null distribution."""
 
 from numbers import Real
 from typing import Any, Self
@@ -9,7 +9,7 @@ from sklearn.utils import Bunch, check_scalar
 from ..inspection import component_significance
 from ._common import axes_or_new, pyplot
 
-MAX_ANNOTATED = 12
+MAX_ANNOTATED = 12  # the most components for which the p-values are written out
 ABOVE_THE_BAND = (
     "An open point above the band repeats an earlier component,\n"
     "follows one that failed, or rests on a few rows."
@@ -17,9 +17,9 @@ ABOVE_THE_BAND = (
 
 
 class SignificanceDisplay:
-    """Each component's held-out correlation, over the band in which chance would put it.
+    """Show each component's held-out correlation, over the band that chance alone would give.
 
-    Make one with :meth:`from_estimator` or :meth:`from_result`.
+    Make a display with :meth:`from_estimator` or :meth:`from_result`.
 
     Parameters
     ----------
@@ -88,7 +88,7 @@ class SignificanceDisplay:
 
     @classmethod
     def from_result(cls, result: Bunch, *, alpha: float = 0.05, ax: Any = None) -> Self:
-        """Draw a test that has been run.
+        """Draw the result of a test that has already been run.
 
         Parameters
         ----------
@@ -106,15 +106,16 @@ class SignificanceDisplay:
         return cls(**fields).plot(ax, alpha=alpha)
 
     def plot(self, ax: Any = None, *, alpha: float = 0.05) -> Self:
-        """Draw the correlations, filled where they are significant.
+        """Draw the correlations as points, which are filled where they are significant.
 
         Parameters
         ----------
         ax : matplotlib Axes, default=None
             Where to draw; by default, a new figure.
         alpha : float, default=0.05
-            The level. The band leaves out this share of the shuffles on each side. The p-value
-            decides: it also allows for the earlier components, which the band does not show.
+            The significance level. The band leaves out this share of the permutations on each
+            side. Significance follows the p-value and not the band, because the p-value also
+            allows for the earlier components.
 
         Returns
         -------
@@ -123,15 +124,15 @@ class SignificanceDisplay:
         """
         _check_alpha(alpha)
         correlations, pvalues = np.asarray(self.correlations), np.asarray(self.pvalues)
-        components, real = np.arange(len(pvalues)), pvalues <= alpha
+        components, is_significant = np.arange(len(pvalues)), pvalues <= alpha
         ax = self.ax_ = axes_or_new(ax, float(np.clip(1.5 + 0.75 * len(pvalues), 4.8, 10)), 3.8)
         self.figure_ = ax.figure
         low, high = np.quantile(self.null_correlations, [alpha, 1 - alpha], axis=0)
         self.band_ = ax.bar(components, high - low, 1, low, color="0.85", label="shuffled views")
         ax.axhline(0, color="0.5", linewidth=0.8)
         for chosen, fill, label in (
-            (real, "C0", f"p ≤ {alpha:g}"),
-            (~real, "white", f"p > {alpha:g}"),
+            (is_significant, "C0", f"p ≤ {alpha:g}"),
+            (~is_significant, "white", f"p > {alpha:g}"),
         ):
             ax.plot(components[chosen], correlations[chosen], "o", c="C0", mfc=fill, label=label)
         if len(components) <= MAX_ANNOTATED:
@@ -144,7 +145,7 @@ class SignificanceDisplay:
                     ha="center",
                     size=8,
                 )
-        if (~real & (correlations > high)).any():
+        if (~is_significant & (correlations > high)).any():
             ax.set_title(ABOVE_THE_BAND, loc="left", size=8, y=0.985, va="top", pad=0, x=0.02)
         ax.set_xticks(components[:: 1 + len(components) // 25])
         ax.set(xlabel="component", ylabel="held-out correlation", xlim=(-0.6, len(pvalues) - 0.4))

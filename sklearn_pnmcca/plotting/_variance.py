@@ -1,4 +1,4 @@
-"""Which views share each component, and how much of each it explains."""
+"""This module plots which views share each component, and how much variance it explains."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,14 +8,16 @@ import numpy as np
 from ..inspection import components_table
 from ._common import PLAIN_TEXT, axes_or_new, pyplot, shorten
 
-CELL_WIDTH, TABLE_WIDTH, TOTALS_WIDTH = 0.6, 11.0, 1.3  # at most, in inches
-NARROWEST_NUMBERED = 0.2  # inches per component
+# These are the largest widths, in inches, of one cell, of the heat map and of the totals' bars.
+CELL_WIDTH, TABLE_WIDTH, TOTALS_WIDTH = 0.6, 11.0, 1.3
+NARROWEST_NUMBERED = 0.2  # the least width, in inches, of a cell in which a number is written
 
 
 class VarianceDisplay:
-    """A heat map of the variance that each component explains in each view, with the views' totals.
+    """Show a heat map of the variance that each component explains in each view, with totals.
 
-    Make one with :meth:`from_estimator`. A view that takes no part in a component is left blank.
+    A cell is blank where the view takes no part in the component. Make a display with
+    :meth:`from_estimator`.
 
     Parameters
     ----------
@@ -87,7 +89,7 @@ class VarianceDisplay:
         return cls(**fields, view_names=names).plot(ax, **image_kw)
 
     def plot(self, ax: Any = None, **image_kw: Any) -> Self:
-        """Draw the heat map. By default its colours follow the square root, to show weak factors.
+        """Draw the heat map, by default on a square-root colour scale to show weak components.
 
         Parameters
         ----------
@@ -135,7 +137,7 @@ class VarianceDisplay:
             self.ax_.text(component, view, text, ha="center", va="center", size=size, color=colour)
 
     def _draw_totals(self, totals: np.ndarray, n_components: int, room: float) -> None:
-        """They stand to the right of the heat map, in as much `room` as so many components take."""
+        """Draw each view's total as a bar, in a space `room` cells wide right of the heat map."""
         ax, edge, bottom = self.ax_, n_components - 0.5, len(totals) - 0.5
         lengths, left = 0.6 * room * totals / max(totals.max(), 1), edge + 0.08 * room
         self.bars_ = ax.barh(range(len(totals)), lengths, 0.6, left, color="0.65")
