@@ -1,4 +1,4 @@
-"""Recover the paper's synthetic task, then cluster real digits, each beside linear CCA and PCA."""
+"""Compare PostNonlinearCCA with linear CCA and PCA, on the paper's task and on real digits."""
 
 import warnings
 
@@ -37,7 +37,7 @@ for ax, (name, embedding) in zip(top, embeddings.items(), strict=True):
     ax.set_title(f"{name}\na hidden parabola, distance {distance:.3f}", fontsize=10)
 
 print("Left and right halves of handwritten digits: spectral clustering accuracy")
-warnings.filterwarnings("ignore", r"On \d+ row")  # a few oddly written digits count for less
+warnings.filterwarnings("ignore", r"On \d+ row")  # the fit down-weights a few unusual digits
 digits = load_digits()
 halves = [half.reshape(len(half), -1) for half in np.split(digits.images, 2, axis=2)]
 X, views = stack_views([half[:, half.std(axis=0) > 0] for half in halves])

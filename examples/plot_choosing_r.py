@@ -2,10 +2,12 @@
 Choosing R
 ==========
 
-R, or ``hidden_size``, is the number of units in each column's network. Too few cannot follow the
-bends, and too many follow the noise unless they are smoothed. The default, ``"auto"``, chooses
-R on held-out rows. A search shows the whole curve, and needs no labels: it can score how
-well the views agree.
+R, or ``hidden_size``, is the number of splines that make up each column's curve. With too few,
+the curve cannot undo the column's distortion. With too many, it fits noise unless it is smoothed.
+
+The default, ``"auto"``, chooses R on held-out rows. This example runs a grid search instead, to
+show how the error depends on R. The search needs no labels, because it scores how well the views
+agree.
 """
 
 import matplotlib.pyplot as plt
@@ -18,12 +20,12 @@ from sklearn_pnmcca.metrics import view_agreement
 task = make_post_nonlinear(450, n_features=3, noise=0.02, random_state=0)
 sizes = [1, 2, 4, 8, 16, 32, 64]
 
-# With the smoothing fixed and weak, R alone limits the curves.
+# The smoothing is fixed and weak, so that only R limits how flexible the curves are.
 model = PostNonlinearCCA(2, views=task.views, smoothing=0.01, prior="normal", shrinkage=0)
 
 # %%
-# Without ``y``, ``GridSearchCV(model, grid).fit(X)`` is all it takes. In a simulation the true
-# shared part is known too, so a second score can check the choice.
+# On real data, ``GridSearchCV(model, grid).fit(X)`` is enough. In this simulation the true shared
+# part is known, so a second scorer checks the choice against it.
 
 scoring = {"between the views": view_agreement, "to the true shared part": PostNonlinearCCA.score}
 search = GridSearchCV(

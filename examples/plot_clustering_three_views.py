@@ -3,8 +3,9 @@ Clustering three views
 ======================
 
 Three instruments measure the same samples, which fall into four classes. Each instrument adds
-signals of its own, stronger than the classes, and bends its columns. Clustering the columns finds
-those signals. Clustering what the views share finds the classes.
+signals of its own, which are stronger than the differences between the classes, and distorts its
+columns. Clustering the principal components finds those signals. Clustering what the three views
+share finds the classes.
 """
 
 import matplotlib.pyplot as plt
@@ -33,7 +34,8 @@ def measure(width, bend):
 X, views = stack_views([measure(4, np.exp), measure(5, np.tanh), measure(6, np.sinh)])
 
 # %%
-# ``transform`` returns the views' consensus, so the estimator is a step like any other.
+# ``transform`` returns the *consensus*, a weighted mean of the views' scores on the shared
+# components. The estimator can therefore take the place of PCA in a Pipeline.
 
 pipelines = {
     "PCA": make_pipeline(StandardScaler(), PCA(2), KMeans(4, random_state=0)),

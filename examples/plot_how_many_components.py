@@ -2,9 +2,10 @@
 How many components are real
 ============================
 
-A flexible model finds agreement between any two views on the rows that fitted it. These views
-share two dimensions, and the model is asked for five. ``component_significance`` fits on half of
-the rows and tests on the other half.
+A flexible model makes any two views correlate on its training rows. Here the views share two
+dimensions, and the model is asked for five. ``component_significance`` fits it on half of the
+rows, tests each component on the other half, and pools several such splits. Count the p-values
+under 0.05 to get the number of real components.
 """
 
 import matplotlib.pyplot as plt

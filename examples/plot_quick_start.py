@@ -2,8 +2,9 @@
 Quick start
 ===========
 
-Two views share a hidden parabola. Each mixes it with signals of its own, and then bends every
-column. Linear CCA cannot undo the bends; ``PostNonlinearCCA`` learns them without labels.
+Two views, or groups of columns, share a hidden parabola. Each view mixes it with signals of its
+own, and then distorts every column. Linear CCA cannot undo the distortions. ``PostNonlinearCCA``
+learns to undo them, and needs no labels.
 """
 
 import matplotlib.pyplot as plt
@@ -26,9 +27,9 @@ embeddings = {
 }
 
 # %%
-# An embedding is determined only up to a linear map, so each is turned to face the truth. The
-# distance is the sine of the largest angle between the two subspaces, on rows that the fit never
-# saw.
+# An embedding is determined only up to a linear map, so each one is aligned with the truth by
+# linear regression before it is plotted. The distance is the sine of the largest angle between the
+# two subspaces, so 0 is best. It is computed on held-out rows.
 
 figure, axes = plt.subplots(1, 3, figsize=(9, 3), sharex=True, sharey=True, layout="constrained")
 axes[0].scatter(*truth.T, c=truth[:, 0], s=5)
@@ -39,7 +40,7 @@ for ax, (name, embedding) in zip(axes[1:], embeddings.items(), strict=True):
     ax.set(title=name, xlabel=f"distance {subspace_distance(truth, embedding):.3f}")
 
 # %%
-# These are the curves that straighten the columns.
+# The model has learned one curve per column, which undoes that column's distortion.
 
 DistortionDisplay.from_estimator(model, train)
 plt.show()

@@ -2,8 +2,9 @@
 Which estimator, and which kernel
 =================================
 
-``PostNonlinearCCA`` undoes a monotone bend in every column. ``GradKCCA`` bends one combination of
-columns, which need not be monotone. Each wins on the data that it was made for.
+``PostNonlinearCCA`` undoes a monotone distortion in every column. ``GradKCCA`` applies a nonlinear
+function to one combination of columns, and that function need not be monotone. This example fits
+both estimators to both kinds of data. Each does better on the kind that it was designed for.
 """
 
 import matplotlib.pyplot as plt
@@ -32,7 +33,8 @@ for row, (title, X) in zip(axes, {"Bent columns": bent, "A square": squared}.ite
     print("  its kernels:", kernel_model.kernel_, "of degrees", kernel_model.degree_)
 
 # %%
-# On the square, the weights name the columns: ``x0 - x1`` in one view, and ``x7`` in the other.
+# In the second data set, ``x7`` depends on the square of ``x0 - x1``. The weights of ``GradKCCA``
+# pick out these three columns.
 
 LoadingsDisplay.from_estimator(kernel_model, kind="weights")
 plt.show()
