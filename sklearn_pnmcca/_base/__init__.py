@@ -1,1 +1,1 @@
-"""The base classes of the estimators, which turn the arguments of `fit` into a training set."""
+"""This package holds the base estimators, which turn the arguments of `fit` into a training set."""

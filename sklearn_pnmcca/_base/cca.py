@@ -1,4 +1,4 @@
-"""The methods that both kinds of CCA share: embeddings and scores."""
+"""This module holds the methods that both kinds of CCA share, for embedding and scoring rows."""
 
 from functools import partial
 from typing import Any, ClassVar
@@ -29,6 +29,8 @@ from .estimator import TableEstimator
 
 
 class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
+    """Provide the embeddings, correlations and score of a fitted CCA of two or more views."""
+
     _parameter_constraints: ClassVar[dict] = {
         **TableEstimator._parameter_constraints,
         "random_state": ["random_state"],
@@ -68,7 +70,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         y : array-like of shape (n_samples, n_targets), default=None
             The second view if ``views=None``; otherwise ignored.
         fill_value : float, default=0.0
-            What a row gets in a view that it lacks. With NaN, such rows can be told apart.
+            The embedding of a row in a view that it lacks. With NaN, such rows can be recognised.
         as_frame : bool, default=False
             Whether to return data frames, with the index of the input.
 
@@ -82,7 +84,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         return [labelled(each, self._component_names, X, as_frame) for each in filled]
 
     def transform_view(self, X_view: Any, view: int | str, *, as_frame: bool = False) -> Any:
-        """Embed rows of which only one view is at hand.
+        """Embed rows for which only one view is available.
 
         Parameters
         ----------
@@ -108,7 +110,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
     def correlations(
         self, X: Any, y: Any = None, *, sample_weight: Any = None, pairwise: bool = False
     ) -> np.ndarray:
-        """Each component's correlation between the views, on any rows.
+        """Return each component's correlation between the views, on any rows.
 
         Parameters
         ----------
@@ -119,20 +121,21 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's relative weight. A row of weight 0 is absent.
         pairwise : bool, default=False
-            Whether to give each pair of views its own.
+            Whether to return the correlation of each pair of views, instead of their mean.
 
         Returns
         -------
         ndarray of shape (n_components,) or (n_components, n_views, n_views)
             The mean over the pairs of views that take part, or a matrix of them. Each pair is taken
-            on the rows that have both. It is NaN if under three do, or if either takes no part.
+            on the rows that have both views. A pair is NaN if it has fewer than three such rows, or
+            if either view takes no part in the component.
         """
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=3)
         found = pair_correlations(pairs, self._model.takes_part)
         return by_pair(found, len(self.views_), 1) if pairwise else mean_over_pairs(found.values())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the subspace distance: from -1 to 0, and 0 is best.
+        """Return minus the subspace distance, which runs from -1 to 0, where 0 is best.
 
         Parameters
         ----------
@@ -148,7 +151,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         -------
         float
             Minus the distance from the consensus to the true shared part if that is given;
-            else between the views' embeddings, as a mean over pairs. Each pair is judged on the
+            else between the views' embeddings, as a mean over pairs. Each pair is scored on the
             components in which both views take part.
         """
         check_is_fitted(self)
@@ -182,7 +185,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         return list(self.get_feature_names_out()[: self.n_components_])
 
     def _embed(self, X: Any, y: Any) -> Any:
-        """The views' embeddings side by side, from one pass, so that their rows are paired."""
+        """Return the views' embeddings side by side, from one pass that keeps their rows paired."""
         table, projection = self._reader_of(X).read(X, y), self._model.projection
         n_views = 1 if self._schema.y_is_view and y is None else len(self.views_)
         return table.map(
@@ -190,12 +193,14 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         )
 
     def _split(self, embeddings: Any) -> list[Any]:
+        """Split the result of `_embed` into one array per view."""
         width = self.n_components_
         return [embeddings[:, i : i + width] for i in range(0, embeddings.shape[1], width)]
 
     def _embedding_pairs(
         self, X: Any, y: Any, sample_weight: Any, min_rows: int
     ) -> dict[tuple[int, int], Pair]:
+        """Return each pair of views' embeddings on their common rows, and warn of extreme rows."""
         check_is_fitted(self)
         check_indexes_match([X, sample_weight], ["X", "sample_weight"], together=False)
         embeddings = np.asarray(self._embed(X, y))
@@ -215,6 +220,11 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
 def fill_absent_rows(
     embedding: Any, fill_value: float = 0.0, count_them: bool = False, block_info: Any = None
 ) -> Any:
+    """Return the embedding with `fill_value` in the rows that are NaN.
+
+    With `count_them`, a warning lists those rows. Dask supplies `block_info` for a lazy embedding,
+    so that the row numbers refer to the whole array.
+    """
     if is_lazy(embedding):
         return embedding.map_blocks(fill_absent_rows, fill_value, count_them, meta=embedding._meta)
     absent = np.isnan(embedding[:, 0])

@@ -1,4 +1,4 @@
-"""The steps that every estimator's fit takes before its own, and the state that it leaves."""
+"""This module holds the base class of all estimators, which prepares a table for their fits."""
 
 from abc import ABCMeta, abstractmethod
 from dataclasses import replace
@@ -46,7 +46,10 @@ BOTH_FORMS = (
 
 
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):
-    """An estimator supplies `_specify` and `_fit`."""
+    """Read, check and clean the training table, and then hand it to a subclass to fit.
+
+    A subclass supplies `_specify` and `_fit`.
+    """
 
     _parameter_constraints: ClassVar[dict] = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
@@ -70,11 +73,14 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     @abstractmethod
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> Any:
-        """The parameters, resolved. What they or the size rule out is refused here."""
+        """Resolve the parameters into the specification that `_fit` takes.
+
+        Whatever the parameters or the size of the table rule out is refused here.
+        """
 
     @abstractmethod
     def _fit(self, spec: Any, data: TrainingSet) -> None:
-        """Set `_model` and the fitted attributes."""
+        """Fit the model, and set `_model` and the fitted attributes."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn what the views share.
@@ -105,7 +111,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return self
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Any, TrainingSet]:
-        """The spec and the training set. No cell is read before the spec stands."""
+        """Return the specification and the training set.
+
+        The specification comes first, so that bad parameters are refused before any cell is read.
+        """
         schema, table, splitter = self._read_training_table(X, y, sample_weight, groups)
         plan = Plan(table.n_rows, table.n_columns, tuple(filter(None, schema.n_levels)))
         spec = self._specify(schema, as_columns(X, "X"), plan)
@@ -122,7 +131,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         )
 
     def _schema_of(self, X: Any, y: Any) -> Schema:
-        """Of X as `as_columns` gives it."""
+        """Record the columns of X with scikit-learn, and return the schema of the views.
+
+        X must be in the form that `as_columns` returns.
+        """
         try:
             validate_data(self, header(X), y, skip_check_array=True)
         except ValueError as error:
@@ -135,6 +147,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _read_training_table(
         self, X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> tuple[Schema, Table, Splitter]:
+        """Return the schema, the weighted table and the splitter for the arguments of `fit`."""
         columns = as_columns(X, "X", min_rows=2)
         schema = self._schema_of(columns, y)
         table = read_table(schema, columns, y, allow_nan=get_tags(self).input_tags.allow_nan)
@@ -147,7 +160,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return schema, table, replace(splitter, row_numbers=table.row_numbers)
 
     def _paired(self, X: Any, other: Any, name: str) -> Any:
-        """Return what comes with the rows of X, unless its labels say that it has other rows."""
+        """Return `other`, such as groups or weights, after checking that its index matches X's."""
         if not is_renumbered(X, other):
             check_indexes_match([X, other], ["X", name], together=False)
         return other
@@ -155,13 +168,20 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _weighted(
         self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
     ) -> tuple[Table, Splitter]:
-        """Give the table its weights. A classifier or a regressor puts its outcome beside them."""
+        """Return the table with its weights, and the splitter.
+
+        A classifier or a regressor overrides this to add its outcome.
+        """
         return table.weighted(weights), splitter
 
     def _learn_cleaning(
         self, schema: Schema, table: Table, summary: DataSummary, plan: Plan, n_components: int
     ) -> Cleaning:
-        """Also check the summary, and give its rows their basis."""
+        """Fit the outlier detector, choose the covariates' terms, and return the `Cleaning`.
+
+        This also checks the summary, gives its warnings, and attaches the covariate basis to its
+        rows.
+        """
         check_summary(table, summary, n_components)
         warn_of_summary(table, summary)
         detector = OutlierDetector.of(
@@ -169,7 +189,8 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         )
         if self.outliers == "auto":
             detector.learn_views(rows := summary.by_content, plan)
-            if table.outcome is None:  # else it waits for the signature
+            # With an outcome, the batch check is learnt later, once the columns are selected.
+            if table.outcome is None:
                 detector.learn_batches(rows, summary.block_size)
         terms = choose_terms(summary.rows, schema.n_levels)
         check_terms(terms, table, n_components)
@@ -201,6 +222,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     @property
     def _fewest_components(self) -> int:
+        """Return the number of components that the table must support, which is 1 for "auto"."""
         return 1 if self.n_components == "auto" else self.n_components
 
     @property
@@ -208,13 +230,14 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return self._model.reader.schema
 
     def _draft(self) -> Self:
+        """Return a shallow copy to fit, so that a failed fit leaves this estimator unchanged."""
         draft = object.__new__(type(self))  # copy.copy would go through the saved form
         draft.__dict__.update(self.__dict__)
-        draft.__dict__.pop("cv_results_", None)  # which not every fit sets
+        draft.__dict__.pop("cv_results_", None)  # not every fit would overwrite it
         return draft
 
     def _reader_of(self, X: Any) -> Reader:
-        """Once scikit-learn has checked X against what `fit` saw."""
+        """Return the model's reader, after checking the columns of X against those `fit` saw."""
         check_is_fitted(self)
         X = as_columns(X, "X")
         try:
@@ -225,7 +248,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return self._model.reader
 
     def _for_output(self, embedding: Any, X: Any) -> Any:
-        """`set_output` can neither compute a lazy array nor read the index of Dask or xarray."""
+        """Return the embedding in a form that `set_output` can wrap.
+
+        `set_output` can neither compute a lazy array nor read the index of Dask or xarray input.
+        """
         kind = _get_output_config("transform", self)["dense"]
         if kind == "default":
             return embedding

@@ -1,4 +1,4 @@
-"""Refits of an estimator to one table under other weights, as the bootstrap needs them."""
+"""This module refits an estimator to one table under other weights, as the bootstrap needs."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,17 +10,17 @@ from .estimator import TableEstimator
 
 
 class Refits:
-    """Fits of one estimator to the same table under other weights. It is read and cleaned once."""
+    """Fit one estimator repeatedly to a table under other weights. The table is prepared once."""
 
     def __init__(
         self, template: TableEstimator, X: Any, y: Any, weights: Any, groups: Any, **settled: Any
     ) -> None:
-        """`settled` are fields of the estimator's spec that every refit is to have."""
+        """Prepare the table. `settled` fixes fields of the specification for every refit."""
         self.X, self.data = as_columns(X, "X"), template._prepare(X, y, weights, groups)[1]
         self.template, self.settled = template, settled
 
     def fit(self, counts: np.ndarray, **params: Any) -> Any:
-        """Fit with each row's weight multiplied by its count."""
+        """Return a copy of the estimator, fitted with each row's weight multiplied by its count."""
         draft, data, table = self.template._draft().set_params(**params), self.data, self.data.table
         given = 1.0 if table.weights is None else table.weights
         table = table.weighted(given * counts[table.row_number(slice(None))])

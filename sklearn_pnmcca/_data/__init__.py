@@ -1,1 +1,1 @@
-"""Policy on data: its summary, checks, outliers and missing cells."""
+"""This package summarises, checks and cleans a table, and splits its rows into folds."""

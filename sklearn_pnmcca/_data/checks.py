@@ -1,4 +1,4 @@
-"""Whether a summarised table can support the fit: errors if not, warnings if barely."""
+"""This module raises errors if a table cannot support a fit, and warns of doubtful data."""
 
 from collections.abc import Sequence
 
@@ -12,11 +12,11 @@ from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning, ExtrapolationWarning
 from .summary import Cells, DataSummary
 
-COLUMNS_NAMED = 5
+COLUMNS_NAMED = 5  # the most columns that a warning lists
 
 
 def check_shape(table: Table, n_components: int) -> None:
-    """The checks that need no cell of the table."""
+    """Raise a ValueError if the table has too few rows or columns. No cell is read."""
     if table.outcome is not None:
         return _check_row_count(table.n_rows, 1, "The table has")
     second = int(np.argsort(table.widths, stable=True)[-2])
@@ -29,9 +29,15 @@ def check_shape(table: Table, n_components: int) -> None:
 
 
 def check_summary(table: Table, summary: DataSummary, n_components: int) -> None:
+    """Raise a ValueError if the table's values cannot support `n_components` components.
+
+    That is so if a view is constant or nearly empty, if the views' ranks are too low, or if too few
+    rows link the views. With an outcome, only a constant or empty view is refused.
+    """
     together, labels = summary.census.n_together, table.view_labels
     if table.outcome is not None:  # then the views need not agree, or even meet
-        # A view that a handful of rows have gets weight 0, so that every fold of a search scores.
+        # A view that only a few rows have is accepted with weight 0, so that every fold of a search
+        # can be scored.
         is_rare = (
             summary.has_few_values & (summary.census.n_observed > 0) & ~summary.is_constant.all()
         )
@@ -81,16 +87,22 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
 
 
 def view_ranks(table: Table, summary: DataSummary) -> list[int]:
+    """Return the matrix rank of each view's varying columns, in the summary's sample."""
     return list(map(_rank, _varying_views(table, summary)))
 
 
 def most_components(ranks: Sequence[int], summary: DataSummary) -> int:
-    """The second highest rank of a view, or as many as half the rows that link two views hold."""
+    """Return the most components that the table can support, which is at least 1.
+
+    One limit is the second highest rank of a view. The other is what half of the rows that link two
+    views can fit.
+    """
     links = np.where(np.eye(len(ranks)), 0, summary.census.n_together).max(axis=1)
     return int(max(min(np.sort(links)[-2] // 2 - 2, sorted(ranks)[-2]), 1))
 
 
 def warn_of_summary(table: Table, summary: DataSummary) -> None:
+    """Warn of empty rows, nearly empty columns, rare levels and outliers in a training table."""
     if empty := summary.census.empty:
         rows = listed_rows(table.row_number(np.array(empty)))
         warn(
@@ -135,6 +147,7 @@ def warn_of_outliers(cells: Cells, table: Table) -> None:
 
 
 def warn_of_far_cells(cells: Cells, table: Table) -> None:
+    """Warn of cells that lie far outside the training range, but are used as they are."""
     if cells.n_cells:
         warn(
             f"{cells.n_cells} cell(s) lie far outside the training range, and nothing in their "
@@ -145,6 +158,7 @@ def warn_of_far_cells(cells: Cells, table: Table) -> None:
 
 
 def warn_of_unusual_columns(found: dict[int, str], table: Table) -> None:
+    """Warn of the columns of a batch that `found` calls "stuck" or "shifted"."""
     parts = []
     for kind, verb in ("stuck", "repeat one value"), ("shifted", "have shifted against the others"):
         if labels := [repr(table.names[column]) for column, each in found.items() if each == kind]:
@@ -163,7 +177,7 @@ def warn_of_unusual_columns(found: dict[int, str], table: Table) -> None:
 
 
 def _listed(cells: Cells, table: Table) -> str:
-    """Name the columns that have the most, each with its first cell and its count."""
+    """Describe the columns with the most marked cells, each by its first cell and its count."""
     ranked = sorted(cells.by_column.items(), key=lambda each: (-each[1][0], each[0]))
     listed = "; ".join(
         f"{value:.4g} in row {table.row_number(row)}, {table.labels[column]}"
@@ -179,6 +193,7 @@ def _varying_views(table: Table, summary: DataSummary) -> list[np.ndarray]:
 
 
 def _second(table: Table, view: int) -> str:
+    """Return the view's label for a message, calling it the second widest if there are over two."""
     return table.view_labels[view] + ", the second widest," * (len(table.widths) > 2)
 
 
@@ -192,9 +207,10 @@ def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:
 
 
 def _rank(columns: np.ndarray) -> int:
+    """Return the matrix rank of the columns, after filling missing cells with column means."""
     observed = ~np.isnan(columns)
     means = np.where(observed, columns, 0).sum(axis=0) / observed.sum(axis=0).clip(min=1)
     scaled = unit_columns(np.where(observed, columns, means))
     gram = scaled.T @ scaled if len(scaled) > scaled.shape[1] else scaled @ scaled.T
-    # A column may vary only in rows that the sample lacks.
+    # A column that is constant here still counts, since it may vary in rows that the sample lacks.
     return int((np.linalg.eigvalsh(gram) > 1e-11).sum() + (~scaled.any(axis=0)).sum())

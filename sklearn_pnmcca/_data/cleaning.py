@@ -1,4 +1,4 @@
-"""What a fitted model does to new rows before it uses them, and the warnings that say so."""
+"""This module cleans new rows before a fitted model uses them, and warns of what it finds."""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,12 +16,15 @@ from .detector import OutlierDetector
 from .outliers import is_outlier, mask_outliers
 from .summary import Cells
 
-Findings = tuple[Cells, Cells]  # the cells that become gaps, and the far ones that are followed
+# Findings are the cells that are set to missing, and the far cells that are used as they are.
+Findings = tuple[Cells, Cells]
 
 
 @saved("Cleaning")
 class Cleaning:
-    bounds: np.ndarray  # (2, n_columns), with the outliers beyond them
+    """Hold what `fit` learnt about outliers, constant columns and covariates, and apply it."""
+
+    bounds: np.ndarray  # (2, n_columns): cells below the first or above the second are outliers
     detector: OutlierDetector | None
     terms: Terms
     constants: Constants = field(default_factory=Constants)
@@ -32,22 +35,30 @@ class Cleaning:
 
     @property
     def has_detector(self) -> bool:
+        """Say whether there is an outlier detector that has models with which to check cells."""
         return self.detector is not None and bool(self.detector.models)
 
     def take(self, is_kept: np.ndarray) -> "Cleaning":
+        """Return the cleaning for the columns that `is_kept` marks."""
         detector = self.detector and self.detector.take(is_kept)
         return Cleaning(self.bounds[:, is_kept], detector, self.terms, self.constants.take(is_kept))
 
     def of_cells(self, block: Rows) -> Rows:
+        """Return the rows with NaN beyond the bounds, and with the constant columns set."""
         return self.constants.applied(mask_outliers(self.bounds, block))
 
     def in_training(self, block: Rows) -> Rows:
+        """Return training rows with their cells cleaned and their covariate basis attached."""
         return with_basis(self.terms, self.of_cells(block))
 
     def of(self, table: Table) -> Table:
-        """The table, whose readers get clean blocks. One in memory warns once, and at once."""
+        """Return a table of new rows whose blocks are cleaned as they are read.
+
+        For a table in memory, the warnings about its cells are given here, once. A lazy table warns
+        for each block as it is read.
+        """
         # The cells of a lazy table are not read until they are needed.
-        clean = _Clean(self, replace(table, sources=[]), table.is_lazy)
+        clean = _BlockCleaner(self, replace(table, sources=[]), table.is_lazy)
         if not table.is_lazy and (self.has_detector or np.isfinite(self.bounds).any()):
             findings = table.reduce(lambda block: self.set_aside(block)[1], _merge)
             self.warn(findings, table)
@@ -56,24 +67,26 @@ class Cleaning:
         return table.cleaned(clean)
 
     def set_aside(self, block: Rows) -> tuple[Rows, Findings]:
-        clean, followed = self.of_cells(block), Cells({})
+        """Return the rows with their outliers set to NaN, and the cells to name in warnings."""
+        clean, extrapolated = self.of_cells(block), Cells({})
         if self.detector is not None and self.has_detector:
-            is_contradicted, is_followed = self.detector.check_cells(clean.cells)
-            followed = Cells.of(is_followed, block)
+            is_contradicted, is_extrapolated = self.detector.check_cells(clean.cells)
+            extrapolated = Cells.of(is_extrapolated, block)
             if is_contradicted.any():
                 clean = clean.with_cells(np.where(is_contradicted, np.nan, clean.cells))
         if clean is block:
-            return block, (Cells({}), followed)
+            return block, (Cells({}), extrapolated)
         is_named = np.isnan(clean.cells) & ~np.isnan(block.cells)
         if self.detector is not None:
-            # A pile next to the range is part of ordinary rows, and `fit` has named it already.
+            # A repeated code close to the training range is not named, because it occurs in
+            # ordinary rows and `fit` has already warned of it.
             is_named &= ~is_outlier(block.cells, self.bounds) | self.detector.is_far(block.cells)
-        return clean, (Cells.of(is_named, block), followed)
+        return clean, (Cells.of(is_named, block), extrapolated)
 
     def unusual_columns(self, cells: np.ndarray, n_rows: int) -> dict[int, str]:
-        """Say which columns of a batch are stuck or have shifted, with the worst first.
+        """Return "stuck" or "shifted" for each unusual column of a batch, with the worst first.
 
-        `cells` are its `n_rows`, or an even sample of them.
+        `cells` holds the batch's `n_rows` rows, or an evenly spaced sample of them.
         """
         if (
             self.detector is None
@@ -85,7 +98,8 @@ class Cleaning:
         found = dict.fromkeys(np.flatnonzero(check.is_stuck(cells)).tolist(), "stuck")
         if len(np.unique(row_hashes(cells))) < FEWEST_ROWS:
             return found
-        # A faulty column makes those that resemble it look shifted too, so the worst goes first.
+        # A faulty column makes correlated ones look shifted too, so the worst is masked before the
+        # others are checked again.
         for turns_left in reversed(range(COLUMNS_NAMED)):
             cells = np.where(np.isin(np.arange(cells.shape[1]), list(found)), np.nan, cells)
             sizes = np.abs(check.shifts(self.detector.residuals(cells), n_rows))
@@ -98,6 +112,7 @@ class Cleaning:
         return found
 
     def unusual_columns_of(self, table: Table) -> dict[int, str]:
+        """Return `unusual_columns` for an evenly spaced sample of the table's rows."""
         if self.detector is None or self.detector.batches is None or table.n_rows < FEWEST_ROWS:
             return {}
         sample = table.take(np.arange(0, table.n_rows, -(-table.n_rows // MOST_ROWS)))
@@ -109,10 +124,12 @@ class Cleaning:
 
 
 @dataclass
-class _Clean:
+class _BlockCleaner:
+    """Clean a block of new rows as a table reads it, and attach its covariate basis."""
+
     cleaning: Cleaning
-    table: Table  # without its cells
-    warns: bool
+    table: Table  # a copy without cells, for the labels in warnings
+    warns: bool  # whether each block warns of its own outliers and unusual columns
 
     def __call__(self, block: Rows) -> Rows:
         given, (block, findings) = block.cells, self.cleaning.set_aside(block)

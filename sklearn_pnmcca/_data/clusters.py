@@ -1,7 +1,7 @@
-"""Independent units: the rows that must stay on one side of every split.
+"""This module finds the clusters of dependent rows, which must stay on one side of every split.
 
-A unit is a group that the user names, a block of neighbouring rows in a series, or a single row.
-Copies of a row join its unit.
+A cluster is a group that the user names, a block of neighbouring rows in a series, or a single row.
+Copies of a row join its cluster.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,16 +16,18 @@ from .._math.linalg import centred_ranks, view_slices
 from .marginals import MIN_COUNT
 from .series import block_size_of
 
-CHANCE = 0.05  # a copy is a row that would be expected fewer times than this
+# A repeated row counts as a copy if independent columns would be expected to produce it fewer times
+# than this in the whole table.
+CHANCE = 0.05
 
 
 def with_clusters(
     rows: Rows, block_size: int | str, widths: Sequence[int] = ()
 ) -> tuple[Rows, int]:
-    """The rows, in table order, with each one's unit; and the size of their blocks.
+    """Return the rows with each one's cluster, and the block size, which is 1 outside a series.
 
-    Units that the rows already have are the user's groups, and come first. Without `widths`, the
-    columns are one view.
+    The rows must be in table order. Clusters that they already have are the user's groups, which
+    take precedence over blocks. Without `widths`, the columns are taken as one view.
     """
     if not len(rows.cells):
         return rows, 1
@@ -34,7 +36,8 @@ def with_clusters(
         block_size = 1
     elif block_size == "auto":
         first = rows.take(np.unique(original))
-        spacing = (np.ptp(first.positions) + 1) / len(first.cells)  # in a sample, or between copies
+        # The spacing is above 1 if the rows are a sample, or if copies lie between them.
+        spacing = (np.ptp(first.positions) + 1) / len(first.cells)
         views = [first.cells[:, span] for span in view_slices(widths)] or [first.cells]
         size = block_size_of(views, first.outcome)
         block_size = int(size * spacing) if size > 1 else 1
@@ -42,23 +45,26 @@ def with_clusters(
 
 
 def with_known_copies(rows: Rows, original: np.ndarray, block_size: int) -> Rows:
-    """Give each row its unit. `original` holds the first of these rows that each one copies."""
+    """Return the rows with each one's cluster, when the copies are already known.
+
+    `original` gives, for each row, the index among these rows of the first that it copies.
+    """
     first = rows.positions[original]
     clusters = first // block_size if rows.clusters is None else linked(rows.clusters, original)
     return rows._replace(clusters=clusters, original=first)
 
 
 def row_hashes(cells: np.ndarray) -> np.ndarray:
-    """Return a whole number per row, as a float, which only its copies are likely to share."""
+    """Return a whole-number hash of each row, as a float, that only copies are likely to share."""
     bits = np.where(np.isnan(cells), np.inf, cells + 0.0).view(np.uint64)
     factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64)
     return (((bits ^ bits >> 32) @ (2 * factors + 1)) >> 11).astype(float)
 
 
 def originals(columns: Iterable[Any]) -> np.ndarray:
-    """For each row, the first that it copies, or itself.
+    """Return, for each row, the index of the first row that it copies, or else its own index.
 
-    Rows of a few coarse values repeat by chance, and those are no copies.
+    Rows made of a few coarse values repeat by chance, so they do not count as copies.
     """
     kind, log_share = np.zeros(1, dtype=int), np.zeros(1)
     for cells in columns:
@@ -72,14 +78,18 @@ def originals(columns: Iterable[Any]) -> np.ndarray:
 
 
 def by_content(cells: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarray:
-    """An order that, like the folds drawn in it, ignores the rows' order and the columns' units."""
+    """Return an order of the rows that depends on their ranks, and not on their positions.
+
+    Folds that are drawn in this order depend neither on the order of the table nor on the columns'
+    units of measurement.
+    """
     sizes = np.abs(centred_ranks(cells))
     ties = () if outcome is None else (*outcome.T, *cells.T[:1])
     return np.lexsort([*ties, np.einsum("ij,ij,ij->i", sizes, sizes, sizes)])
 
 
 def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """Groups that share a copy become one."""
+    """Return each row's group number, after merging the groups that have copies of the same row."""
     nodes = np.unique(groups, return_inverse=True)[1]
     links = coo_array((np.ones(len(nodes)), (nodes, nodes[original])), shape=(nodes.max() + 1,) * 2)
     return connected_components(links, directed=False)[1][nodes]

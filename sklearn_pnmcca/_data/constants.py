@@ -1,4 +1,4 @@
-"""Columns that only seem to vary. They are read as one value, in training and later."""
+"""This module finds columns that only seem to vary, and makes them constant in all rows."""
 
 from collections.abc import Mapping
 from dataclasses import field
@@ -11,19 +11,22 @@ from .._io.table import Table
 from .._utils.persistence import saved
 from .marginals import MIN_COUNT, Marginal
 
-FEW_ROWS, RARE_SHARE = MIN_COUNT / 2, 0.05  # a level is rare below both
+FEW_ROWS, RARE_SHARE = MIN_COUNT / 2, 0.05  # a level is rare below both this count and this share
 
 
 @saved("Constants")
 class Constants:
-    """Columns with a handful of values, or only rounding error; and the indicators of rare levels.
+    """Hold the columns that are treated as constant, and the values that they are given.
 
-    A row with a rare level gets its category's mean. Its other indicators would all be 0, which
-    sets it apart as well as its own did.
+    These are the columns with too few observed values, those that vary only by rounding error, and
+    the indicators of rare levels. A row with a rare level gets the mean of its categorical column's
+    indicators. They would otherwise all be 0, which would identify the row as well as its own
+    indicator did.
     """
 
-    values: dict[int, float] = field(default_factory=dict)
-    means: dict[int, np.ndarray] = field(default_factory=dict)  # by a category's first indicator
+    values: dict[int, float] = field(default_factory=dict)  # each constant column's value
+    # Each categorical column with a rare level has its indicators' means, keyed by the first one.
+    means: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -32,12 +35,14 @@ class Constants:
         has_few_values: np.ndarray,
         table: Table,
     ) -> Self:
+        """Find the columns of a training table that are to be treated as constant."""
         found = cls()
         for column, marginal in marginals.items():
             if has_few_values[column] or marginal.is_rounding_error:
                 found.values[column] = float(np.r_[marginal.values, 0.0][0])
         indicated = table.indicated
-        # A regression of an outcome shrinks a rare level's effect, where a CCA would seize on it.
+        # Rare levels are kept if there is an outcome, because a regression shrinks their effects,
+        # whereas a CCA would overfit them.
         if indicated is None or table.outcome is not None:
             return found
         for first in np.flatnonzero((indicated == 0) & ~has_few_values).tolist():
@@ -52,6 +57,7 @@ class Constants:
         return found
 
     def take(self, is_kept: np.ndarray) -> "Constants":
+        """Return the constants of the columns that `is_kept` marks, with the columns renumbered."""
         places = (is_kept.cumsum() - 1).tolist()
         return Constants(
             {places[a]: value for a, value in self.values.items() if is_kept[a]},
@@ -59,7 +65,7 @@ class Constants:
         )
 
     def applied(self, rows: Rows) -> Rows:
-        """Gaps stay gaps."""
+        """Return the rows with the constant columns set to their values. Missing cells stay NaN."""
         if not self.values:
             return rows
         cells, columns = rows.cells.copy(), list(self.values)

@@ -1,6 +1,7 @@
-"""Covariates: the basis through which they act, and the one adjustment for them.
+"""This module builds the design matrix of the covariates, and regresses columns on it.
 
-A number has a smooth curve, and each level an effect. Time and memory are linear in the levels.
+A numeric covariate acts through a natural cubic spline, and a categorical one through an effect per
+level. Time and memory are linear in the number of levels.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,27 +30,41 @@ from .._utils.runtime import listed_rows, warn
 from ..exceptions import ExtrapolationWarning
 from .clusters import originals
 
-# Per covariate: its number of levels; the knots of its curve; or values that each have an effect.
+# A covariate's term is the number of its levels, if it is categorical; an array of knots, if it
+# acts through a spline; or a list of its values, if each of them counts as a level.
 Term = int | np.ndarray | list[float]
 Terms = list[Term]
 
-N_AXES, LEVEL = 30, 0.02  # of the test for effects that a curve misses
-BINS_PER_ROOT = 3  # of that test, per root of the independent units
-MANY_OUTSIDE = 0.2  # the share of new rows; far more than chance puts beyond the training range
-RIDGE = 1e-10  # settles what the rows leave open, as how a constant and the levels share a mean
+# The lack-of-fit test uses this many principal components, and this significance level.
+N_AXES, LEVEL = 30, 0.02
+# Its number of bins is this multiple of the square root of the number of clusters of dependent
+# rows.
+BINS_PER_ROOT = 3
+# A warning is given if more than this share of new rows lie beyond a covariate's training range.
+# Chance alone puts far fewer there.
+MANY_OUTSIDE = 0.2
+# This ridge makes the effects unique where the design is collinear, as the intercept and levels
+# are.
+RIDGE = 1e-10
 
 
 @dataclass(frozen=True)
 class CovariateBasis:
-    """The matrix [smooth, levels], with a row per row of the table. Its first column is 1."""
+    """Hold the covariates' design matrix, [smooth, levels], with a row per row of the table.
+
+    `smooth` is dense, and holds a column of ones and then the spline basis functions. `levels` is
+    sparse, and holds the indicators of the levels.
+    """
 
     smooth: np.ndarray
     levels: csr_array
-    # The rows at a level that `fit` did not see, and where that covariate's levels lie.
+    # Each pair marks the rows at a level that `fit` did not see, and gives the columns of `levels`
+    # that belong to that covariate.
     unseen: Sequence[tuple[np.ndarray, slice]] = ()
 
     @classmethod
     def constant(cls, n_rows: int) -> Self:
+        """Return the design that has only an intercept."""
         return cls(np.ones((n_rows, 1)), csr_array((n_rows, 0)))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "CovariateBasis":
@@ -57,7 +72,7 @@ class CovariateBasis:
         return CovariateBasis(self.smooth[rows], self.levels[rows], unseen)
 
     def __matmul__(self, effects: np.ndarray) -> np.ndarray:
-        """An unseen level has the mean effect of the known ones."""
+        """Return the fitted values. An unseen level gets the mean effect of the known levels."""
         of_smooth, of_levels = np.split(effects, [self.smooth.shape[1]])
         total = self.smooth @ of_smooth + self.levels @ of_levels
         for is_unseen, span in self.unseen:
@@ -65,12 +80,16 @@ class CovariateBasis:
         return total
 
     def sums(self, columns: Any) -> np.ndarray:
-        """(n_basis, n_columns): its products with columns that may be sparse."""
+        """Return the design's transpose times `columns`, with shape (n_basis, n_columns).
+
+        The columns may be sparse.
+        """
         if not self.levels.shape[1]:  # sparse arrays are slow to make, even empty ones
             return self.smooth.T @ columns
         return np.vstack([self.smooth.T @ columns, densified(self.levels.T @ columns)])
 
     def gram(self, weights: np.ndarray) -> csr_array:
+        """Return the design's weighted Gram matrix, with shape (n_basis, n_basis)."""
         strip = self.sums(self.smooth * weights[:, None])
         if not self.levels.shape[1]:
             return csr_array(strip)
@@ -80,13 +99,17 @@ class CovariateBasis:
 
 
 def least_squares(gram: csr_array) -> Callable[[np.ndarray], np.ndarray]:
-    """From the basis's `gram`, the function that turns its `sums` with columns into effects."""
+    """Factorise a design's `gram`, and return a function that solves the normal equations.
+
+    That function takes the design's `sums` with some columns, and returns their coefficients.
+    """
     sizes = gram.diagonal()
     if len(sizes) == 1:  # the constant alone
         return lambda sums: sums / (sizes[0] or np.inf)
     gram = csr_array(gram)
     scale = np.where(sizes > 0, sizes, np.inf) ** -0.5
-    # With the levels that meet the fewest others first, the factor stays about as sparse.
+    # Putting first the levels that occur with the fewest others keeps the LU factors about as
+    # sparse as the Gram matrix.
     order = np.argsort(np.diff(gram.indptr), stable=True)
     scaling = csr_array((scale[order], (np.arange(len(order)), order)), shape=gram.shape)
     scaled = (scaling @ gram @ scaling.T + RIDGE * eye_array(len(order))).tocsc()
@@ -94,20 +117,23 @@ def least_squares(gram: csr_array) -> Callable[[np.ndarray], np.ndarray]:
 
     def solve(sums: np.ndarray) -> np.ndarray:
         first = factor.solve(scaling @ sums)
-        return scaling.T @ (first + RIDGE * factor.solve(first))  # which undoes the ridge's bias
+        return scaling.T @ (first + RIDGE * factor.solve(first))  # corrected for the ridge's bias
 
     return solve
 
 
 class Adjustment:
-    """Weighted regression on the basis of some rows. Each column uses the cells that it has."""
+    """Regress columns on the covariates of some rows, by weighted least squares.
+
+    Each column is fitted on the rows in which it is observed.
+    """
 
     def __init__(self, rows: Rows) -> None:
         self.basis, self.weights = rows.basis, rows.relative_weights
         self._solvers: dict[bytes, Callable[[np.ndarray], np.ndarray]] = {}
 
     def effects(self, columns: np.ndarray) -> np.ndarray:
-        """(n_basis, n_columns)"""
+        """Return the regression coefficients, with shape (n_basis, n_columns)."""
         gaps = np.isnan(columns)
         sums = self.basis.sums(np.where(gaps, 0.0, columns) * self.weights[:, None])
         first, kinds = distinct_rows(gaps.T)
@@ -118,7 +144,7 @@ class Adjustment:
         return sums
 
     def fitted(self, columns: np.ndarray) -> np.ndarray:
-        """Without covariates, that is each column's mean."""
+        """Return the fitted values. Without covariates, they are each column's weighted mean."""
         if self.basis is not None:
             return self.basis @ self.effects(columns)
         return observed_means(columns, self.weights)
@@ -128,18 +154,20 @@ class Adjustment:
 
 
 def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
+    """Return each covariate's term. `n_levels` has None for a numeric covariate."""
     if rows.covariates is None:
         return []
     covariates = zip(rows.covariates.T, n_levels, strict=True)
-    return [count or _term_of_numbers(values, rows) for values, count in covariates]
+    return [count or _choose_numeric_term(values, rows) for values, count in covariates]
 
 
-def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
-    """Give a covariate as much freedom as the columns show a need for, and the units allow.
+def _choose_numeric_term(values: np.ndarray, rows: Rows) -> Term:
+    """Choose a numeric covariate's term, as flexible as the columns need and the clusters allow.
 
-    A unit's rows with one value count once, or its own level would pass for that value's effect.
-    The first knots lie evenly in normal scores. Whole numbers become levels if they are few, or if
-    a curve misses them, which tells a batch number from an age in years. Others get more knots.
+    Rows of one cluster that have the same value count once, or else the cluster's own mean would be
+    mistaken for that value's effect. The first knots are evenly spaced in normal scores. Whole
+    numbers become levels if they are few, or if the spline shows a lack of fit, which distinguishes
+    a batch number from an age in years. Otherwise a lack of fit adds more knots.
     """
     clusters = rows.cluster_numbers
     distinct, kinds = np.unique(values, return_inverse=True)
@@ -153,12 +181,12 @@ def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
         return distinct.tolist()
     if len(knots) == len(distinct):
         return knots
-    misses = partial(_curve_misses_effects, _leading_scores(rows.cells[once]), values[once])
-    if is_whole and misses(knots, kinds[once]):
+    lacks_fit = partial(_has_lack_of_fit, _leading_scores(rows.cells[once]), values[once])
+    if is_whole and lacks_fit(knots, kinds[once]):
         return distinct.tolist()
     n_bins = round(BINS_PER_ROOT * len(np.unique(clusters)) ** 0.5)
     bins = np.quantile(values, np.arange(1, n_bins) / n_bins).searchsorted(values[once])
-    while 3 * len(shares) < n_bins and misses(knots, bins):
+    while 3 * len(shares) < n_bins and lacks_fit(knots, bins):
         is_wide = np.diff(shares) > np.diff(shares).max() / 2
         shares = np.sort(np.r_[shares, (shares[:-1] + np.diff(shares) / 2)[is_wide]])
         knots = np.unique(np.quantile(values, shares, method="nearest"))
@@ -166,18 +194,23 @@ def _term_of_numbers(values: np.ndarray, rows: Rows) -> Term:
 
 
 def _leading_scores(cells: np.ndarray) -> np.ndarray:
+    """Return the leading principal components of the columns' ranks, as orthonormal columns."""
     return principal_axes(centred_ranks(cells))[0][:, :N_AXES]
 
 
-def _curve_misses_effects(
+def _has_lack_of_fit(
     scores: np.ndarray, values: np.ndarray, knots: np.ndarray, bins: np.ndarray
 ) -> bool:
-    """The F-test for lack of fit: do the residuals of orthonormal scores differ between bins?"""
+    """Say whether F-tests find a lack of fit in the spline regression of `scores` on `values`.
+
+    The tests ask whether the mean residual differs between the bins, in any one column of the
+    orthonormal `scores` or in all of them together.
+    """
     _, level, counts = np.unique(bins, return_inverse=True, return_counts=True)
     extra, free, n_axes = len(counts) - len(knots), len(values) - len(counts), scores.shape[1]
     if free < len(counts) or min(extra, n_axes) < 1:  # the values hardly repeat
         return False
-    curve = orthonormal_basis(_natural(knots, values))
+    curve = orthonormal_basis(_natural_spline_basis(knots, values))
     residuals = scores - curve @ (curve.T @ scores)
     gained = np.array([np.bincount(level, each) ** 2 @ (1 / counts) for each in residuals.T])
     left = ((residuals**2).sum(axis=0) - gained).clip(min=1e-12)
@@ -187,10 +220,12 @@ def _curve_misses_effects(
 
 
 def count_effects(terms: Terms) -> tuple[int, ...]:
+    """Return the degrees of freedom of each covariate, not counting the intercept."""
     return tuple((term if isinstance(term, int) else len(term)) - 1 for term in terms)
 
 
 def check_terms(terms: Terms, table: Table, n_components: int) -> None:
+    """Raise a ValueError if the covariates leave too few degrees of freedom for the components."""
     sizes = count_effects(terms)
     if sum(sizes) + n_components + 2 > table.n_rows:
         raise ValueError(
@@ -201,10 +236,14 @@ def check_terms(terms: Terms, table: Table, n_components: int) -> None:
 
 
 def check_something_is_left(rows: Rows, varies: np.ndarray, table: Table) -> None:
-    """`rows` have their basis."""
+    """Raise a ValueError if the covariates explain every column of some view exactly.
+
+    `rows` must already have their basis. `varies` marks the columns that are not constant.
+    """
     for span, label in zip(view_slices(table.widths), table.view_labels, strict=True):
         columns = rows.cells[:, span][:, varies[span]]
-        # One column nearly always settles it, and gaps make each a regression of its own.
+        # The first column is tried alone, because it nearly always decides the matter, and with
+        # missing cells every column needs a regression of its own.
         if all(_is_explained(each, rows) for each in (columns[:, :1], columns)):
             raise ValueError(
                 f"The covariates explain all of {label}, so nothing is left of it to share. That "
@@ -214,6 +253,7 @@ def check_something_is_left(rows: Rows, varies: np.ndarray, table: Table) -> Non
 
 
 def _is_explained(columns: np.ndarray, rows: Rows) -> bool:
+    """Say whether the covariates fit all these columns exactly, up to rounding error."""
     if rows.covariates is None:
         return False
     centred = columns - np.nanmean(columns, axis=0)
@@ -222,13 +262,14 @@ def _is_explained(columns: np.ndarray, rows: Rows) -> bool:
 
 
 def with_basis(terms: Terms, rows: Rows) -> Rows:
+    """Return the rows with `basis` set to the design matrix of their covariates, if any."""
     if rows.covariates is None:
         return rows
     n_rows = len(rows.covariates)
     smooth, levels = [np.ones((n_rows, 1))], [csr_array((n_rows, 0))]
     for values, term in zip(rows.covariates.T, terms, strict=True):
         if isinstance(term, np.ndarray):
-            smooth.append(_natural(term, values))
+            smooth.append(_natural_spline_basis(term, values))
         else:
             levels.append(_indicators(term, values))
     spans = view_slices([each.shape[1] for each in levels])
@@ -239,7 +280,10 @@ def with_basis(terms: Terms, rows: Rows) -> Rows:
 
 
 def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> None:
-    """`labels` name the covariates."""
+    """Warn if a numeric covariate has an unseen level, or often leaves its training range.
+
+    `labels` name the covariates.
+    """
     if rows.covariates is None:
         return
     for values, term, label in zip(rows.covariates.T, terms, labels, strict=True):
@@ -265,17 +309,19 @@ def warn_of_extrapolation(terms: Terms, labels: Sequence[str], rows: Rows) -> No
 
 
 def _indicators(term: int | list[float], values: np.ndarray) -> csr_array:
-    """A row at an unseen level has none."""
+    """Return a sparse indicator column per level. A row at an unseen level is all zero."""
     known = np.arange(term) if isinstance(term, int) else np.array(term)
     rows = np.flatnonzero(np.isin(values, known))
     cells = rows, known.searchsorted(values[rows])
     return csr_array((np.ones(len(rows)), cells), shape=(len(values), len(known)))
 
 
-def _natural(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Natural cubic splines, each 1 at one knot and 0 at the others.
+def _natural_spline_basis(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Evaluate a natural cubic spline basis, in which each function is 1 at one knot only.
 
-    They are flat beyond the knots: the slope at an end rests on few rows, and would run away.
+    Each is 0 at the other knots, and the intercept replaces that of the first knot. They are
+    constant beyond the outer knots, because the slope at an end rests on few rows and would
+    extrapolate badly.
     """
     if len(knots) < 2:
         return np.empty((len(values), 0))

@@ -1,4 +1,4 @@
-"""Each column's own distribution, and its normal scores."""
+"""This module describes each column's marginal distribution and its normal scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,16 @@ from scipy.special import ndtri
 from .._math.linalg import runs_of
 from .._utils.persistence import saved
 
-MIN_COUNT = 10  # fewer rows or values than this show nothing
-MOST_KNOTS = 33
-TAIL_SHARE = 0.1
-ROUNDING_STEPS = 16
-TAIL_SCORE = float(ndtri(1 - TAIL_SHARE))
+MIN_COUNT = 10  # the fewest rows or values from which anything is estimated
+MOST_KNOTS = 33  # the most knots in a column's map to normal scores
+TAIL_SHARE = 0.1  # the share of a column that counts as its tail, at each end
+ROUNDING_STEPS = 16  # the widest range, in floating-point steps, that counts as rounding error
+TAIL_SCORE = float(ndtri(1 - TAIL_SHARE))  # the normal score at which the upper tail begins
 
 
 @dataclass
 class Marginal:
-    """A column's distinct values, rising, and how many rows each stands for."""
+    """Hold a column's distinct values in rising order, and how many rows each stands for."""
 
     values: np.ndarray
     counts: np.ndarray
@@ -37,21 +37,22 @@ class Marginal:
 
     @cached_property
     def ranks(self) -> np.ndarray:
-        """The mid-rank of each value, in (0, 1)."""
+        """Return the mid-rank of each value, scaled to (0, 1)."""
         total = self.counts.cumsum()
         return (total - self.counts / 2) / total[-1]
 
     @cached_property
     def scores(self) -> np.ndarray:
+        """Return the normal score of each value."""
         return ndtri(self.ranks)
 
     def from_end(self, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """The values and counts inward from the low end, 0, or from the high end, 1."""
+        """Return the values and counts, ordered inward from the low end (0) or the high end (1)."""
         return self.values[:: 1 - 2 * side], self.counts[:: 1 - 2 * side]
 
     @property
     def is_rounding_error(self) -> bool:
-        """Whether the values differ, but only in the last few bits of a float64 or a float32."""
+        """Say whether the values differ, but only in the last few bits of a float64 or float32."""
         if not 1 < len(self.values) <= 2 * ROUNDING_STEPS:
             return False
         with np.errstate(over="ignore"):
@@ -66,15 +67,16 @@ class Marginal:
 
 
 def values_at(scores: np.ndarray, marginals: Sequence[Marginal]) -> np.ndarray:
-    """Per column, the values that have its row of normal scores."""
+    """Return the values that have these normal scores. `scores` has one row per marginal."""
     columns = zip(scores, marginals, strict=True)
     return np.array([np.interp(own, each.scores, each.values) for own, each in columns])
 
 
 def marginals_of(cells: np.ndarray, weights: np.ndarray | None = None) -> list[Marginal]:
-    """Of every column at once, since on a wide table the calls cost more than the sorting.
+    """Return the marginal distribution of every column.
 
-    With weights, they lack the outermost values that together stand for less than half a row.
+    All columns are handled at once, because on a wide table a call per column costs more than the
+    sorting. With weights, each end loses the values that together stand for less than half a row.
     """
     columns = np.ascontiguousarray(cells.T)
     ordered = np.sort(columns)
@@ -94,9 +96,10 @@ def marginals_of(cells: np.ndarray, weights: np.ndarray | None = None) -> list[M
 
 @saved("NormalScores")
 class NormalScores:
-    """A broken line per column. Unlike a curve, it has seen no other column.
+    """Map each column to its normal scores, by a piecewise linear function.
 
-    Both fields are (n_columns, n_knots), from each column's least value to its greatest.
+    Unlike a fitted curve, the function depends on no other column. Both fields have shape
+    (n_columns, n_knots), and run from each column's least value to its greatest.
     """
 
     values: np.ndarray
@@ -112,19 +115,22 @@ class NormalScores:
 
     @property
     def ends(self) -> np.ndarray:
-        """(2, n_columns): the training range."""
+        """Return the ends of each column's training range, with shape (2, n_columns)."""
         return self.values[:, [0, -1]].T
 
     def take(self, columns: np.ndarray | slice) -> "NormalScores":
         return NormalScores(self.values[columns], self.scores[columns])
 
     def at(self, cells: np.ndarray) -> np.ndarray:
-        """The scores of cells within the range."""
+        """Return the normal scores of cells that lie within the training range."""
         from .._math.interpolation import interpolate  # numba is slow to import
 
         return interpolate(cells, self.values, self.scores)
 
     def quantiles(self, *scores: float) -> np.ndarray:
-        """(n_scores, n_columns): the values with these scores, or the nearest that there are."""
+        """Return each column's values at these normal scores, with shape (n_scores, n_columns).
+
+        A score beyond a column's range gives the nearest end of that range.
+        """
         wanted = np.clip(np.array(scores)[:, None], self.scores[:, 0], self.scores[:, -1])
         return NormalScores(self.scores, self.values).at(wanted)

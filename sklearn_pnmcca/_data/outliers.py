@@ -1,8 +1,13 @@
-"""The one rule for odd values: a far value is believed if the rest of its row bears it out.
+"""This module states the rule for outliers, and applies it to a training table.
 
-It is a gap if the rest of its row speaks against it. Where the row says nothing, a value beyond
-its column's tail is a gap in training, as it could spoil the fit, and is followed in a new row.
-Copies of a value are no evidence, and nothing depends on how a number is spelled.
+A far value is kept if the rest of its row supports it, and is treated as missing if the rest of its
+row contradicts it. Where the row does neither, a value beyond its column's tail is treated as
+missing in training, as it could spoil the fit, but is used as it is in a new row. Copies of a value
+do not support each other, and no number, such as -999, is special in itself.
+
+A value's step is its distance from the middle of its column, divided by that of the next value
+inward. It lies beyond the tail if that step is longer than the tail could make by chance. A pile is
+a set of far values that repeats a few numbers, as a missing-value code or a ceiling does.
 
 `find_outlier_bounds` applies the rule to a training table, and `detector.py` to new rows.
 """
@@ -22,21 +27,21 @@ from .._io.table import BLOCK_CELLS, Table
 from .marginals import MIN_COUNT, TAIL_SHARE, Marginal, NormalScores, marginals_of
 
 SHORTEST_STEP = 4.0  # a far value lies at least this many times as far out as the next one
-ODDS = 1000.0  # against chance, for a step in a tail and for what a row says
-LEAST_SHIFT = 0.5  # in deviations of another column, to bear some far values out
-CLOSE = 0.5  # the share of a column's variance that others explain, if they tell it closely
-MARGIN = 2.0  # the benefit of the doubt: a contradiction must hold if we are off by this factor
+ODDS = 1000.0  # the odds against chance that a step, a support or a contradiction must reach
+LEAST_SHIFT = 0.5  # the least shift in another column that supports far values, in its deviations
+CLOSE = 0.5  # the share of a column's variance that others must explain to predict it closely
+MARGIN = 2.0  # a safety factor: a contradiction must hold even if an estimate is off by this much
 
 
 class FarValues(NamedTuple):
-    """Some values at one end of a column, which a gap parts from the rest."""
+    """Describe some values at one end of a column, which a wide gap separates from the rest."""
 
     column: int
     side: int  # 0 for the low end, and 1 for the high one
-    bound: float  # in the middle of that gap
-    values: Marginal  # up to any further gap
+    bound: float  # the middle of that gap
+    values: Marginal  # the far values, up to any further gap
     step: float  # how many times as far out as the next value they lie
-    longest_step: float  # that the tail inside them could make
+    longest_step: float  # the longest step that the tail inside them could make by chance
 
     @property
     def is_beyond_tail(self) -> bool:
@@ -44,12 +49,15 @@ class FarValues(NamedTuple):
 
     @property
     def is_pile(self) -> bool:
-        """Whether they are copies of a few values, as a code or a ceiling is."""
+        """Say whether the values are copies of a few numbers, as a code or a ceiling is."""
         return 2 * len(self.values.values) <= min(self.values.counts.sum(), MIN_COUNT)
 
 
 def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iterator[FarValues]:
-    """Yield those of each end, innermost first. Distinct values are counted, and not rows."""
+    """Yield the sets of far values at each end of a column, innermost first.
+
+    The tails and the middle are measured in distinct values, and not in rows.
+    """
     size = len(marginal.values)
     most = min(max(int(TAIL_SHARE * size), 2), size - 2)
     for side in range(2 if most > 0 else 0):
@@ -60,7 +68,7 @@ def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iter
         steps = distances[:most] / distances[1 : most + 1]
         is_far, gaps = steps > SHORTEST_STEP, np.abs(np.diff(values[: MIN_COUNT + 1] / 2))
         shares = counts[:most].cumsum() / counts.sum()
-        # A pile of nearly all rows is not far, unless the rest show a spread of their own.
+        # A pile that holds nearly all rows is not far, unless the other rows have many values.
         is_far &= (shares < 1 - TAIL_SHARE) | (size > 2 * MIN_COUNT)
         # A small pile need only stand apart from the values next to it, as -999 does from incomes.
         if counts[0] > 1 and shares[0] < 1 / 2:
@@ -77,9 +85,10 @@ def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iter
 def _longest_step(
     tail: np.ndarray, n_rows_beyond: float, n_values_inside: int, n_columns: int
 ) -> float:
-    """In a tail with Hill index g, the log of the step past m rows is exponential with mean g / m.
+    """Return the longest step that a tail could make by chance, at odds of `ODDS` over all columns.
 
-    A column of few values, such as a list of prices, may make longer steps than that.
+    In a tail with Hill index g, the log of the step past m rows is exponential with mean g / m. A
+    column of few values, such as a list of prices, may make longer steps than that.
     """
     hill = min(np.log(tail[:-1] / tail[-1]).mean(), 1) if len(tail) > 3 else 1
     by_chance = (ODDS * n_columns) ** (hill / n_rows_beyond)
@@ -89,34 +98,41 @@ def _longest_step(
 def find_outlier_bounds(
     marginals: Mapping[int, Marginal], table: Table, sample: Rows
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bounds beyond which cells are gaps, and the columns that have a rare group.
+    """Return the bounds beyond which cells are outliers, and the columns that have a rare group.
 
-    Such a group is made of varied far values that their rows bear out.
+    The bounds have shape (2, n_columns). A rare group is a set of far values that is not a pile,
+    and that its rows support.
     """
     found = [each for item in marginals.items() for each in find_far_values(*item, len(marginals))]
     bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
-    borne_out = spoken_against = np.zeros(0)
+    supported = contradicted = np.zeros(0)
     if found:
         rest = _RestOfRow.of(found, marginals, table)
-        borne_out, spoken_against = _test_far_values(found, rest, table, sample)
-    for far, is_borne, is_against in list(zip(found, borne_out, spoken_against, strict=True))[::-1]:
-        # Rows with a code often differ from the rest in other ways, which is then no support.
-        is_code = is_against and far.is_pile
-        is_believed = is_borne and not (is_code and far.is_beyond_tail)
-        if not is_believed and (far.is_beyond_tail or is_code):
+        supported, contradicted = _test_far_values(found, rest, table, sample)
+    for far, is_supported, is_contradicted in list(
+        zip(found, supported, contradicted, strict=True)
+    )[::-1]:
+        # Rows with a code often differ from the rest in other ways, which does not support the
+        # code.
+        is_code = is_contradicted and far.is_pile
+        is_accepted = is_supported and not (is_code and far.is_beyond_tail)
+        if not is_accepted and (far.is_beyond_tail or is_code):
             bounds[far.side, far.column] = far.bound
-        has_rare_group[far.column] |= is_believed and not far.is_pile
+        has_rare_group[far.column] |= is_accepted and not far.is_pile
     return bounds, has_rare_group
 
 
 @dataclass
 class _RestOfRow:
-    """The rest of a row, as normal scores: the columns that vary, and then the outcome."""
+    """Compute the normal scores against which far values are tested.
 
-    columns: np.ndarray
-    table: NormalScores
-    bounds: np.ndarray  # (2, 2, n_columns): of all far values, and of the piles among them
-    outcome: np.ndarray  # its scores, for every row of the table
+    They are those of the table's columns, followed by those of the outcome.
+    """
+
+    columns: np.ndarray  # the indices of the columns that are used
+    table: NormalScores  # their maps to normal scores
+    bounds: np.ndarray  # (2, 2, n_columns): bounds that exclude all far values, and only the piles
+    outcome: np.ndarray  # the outcome's scores, for every row of the table
 
     @classmethod
     def of(
@@ -125,24 +141,27 @@ class _RestOfRow:
         bounds = np.array([no_bounds(table.n_columns)] * 2)
         for each in found[::-1]:
             bounds[: 1 + each.is_pile, each.side, each.column] = each.bound
-        # If nearly every column of a wide table has a code, only some are asked about each.
+        # If nearly every column of a wide table has a code, only some are used, to limit the cost.
         columns = np.array(list(marginals))[:: len(found) * len(marginals) // (8 * BLOCK_CELLS) + 1]
         scores = NormalScores.of([marginals[each] for each in columns.tolist()])
-        outcome = np.empty((table.n_rows, 0)) if table.outcome is None else _scores(table.outcome)
+        outcome = (
+            np.empty((table.n_rows, 0)) if table.outcome is None else _outcome_scores(table.outcome)
+        )
         return cls(columns, scores, bounds[..., columns], outcome)
 
     def of_rows(self, rows: Rows) -> np.ndarray:
-        """Return the scores without any far value, and without the piles only."""
+        """Return the rows' scores twice: with all far values masked, and with only piles masked."""
         cells = rows.cells[:, self.columns]
         scores, outcome = self.table.at(cells), self.outcome[rows.positions]
         masked = (np.where(is_outlier(cells, each), np.nan, scores) for each in self.bounds)
         return np.array([np.hstack([each, outcome]) for each in masked])
 
 
-def _scores(outcome: np.ndarray) -> np.ndarray:
-    """Return an outcome's normal scores; and, as few values may be classes, their indicators'.
+def _outcome_scores(outcome: np.ndarray) -> np.ndarray:
+    """Return the normal scores of an outcome, with those of its indicators if it may be classes.
 
-    Its own far values are always believed, so their scores show that they are far.
+    An outcome's own far values are always accepted, so their scores are enlarged to show that they
+    are far, unless they are a pile.
     """
     if len(levels := np.unique(outcome[:, 0])) ** 2 <= len(outcome):
         outcome = np.c_[outcome, outcome[:, :1] == levels]
@@ -157,10 +176,10 @@ def _scores(outcome: np.ndarray) -> np.ndarray:
 def _test_far_values(
     found: Sequence[FarValues], rest: _RestOfRow, table: Table, sample: Rows
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Say which far values their rows bear out, and which their rows speak against.
+    """Say which sets of far values their rows support, and which their rows contradict.
 
-    The first holds if some other column is clearly shifted in their rows. The second holds if the
-    columns that go with theirs, as learned without those rows, clearly fail to follow them.
+    A set is supported if some other column is clearly shifted in its rows. It is contradicted if
+    the columns that correlate with its column in the other rows clearly fail to shift as predicted.
     """
     own, views = [a.column for a in found], np.arange(len(table.widths)).repeat(table.widths)
     asked = np.r_[rest.columns, np.full(rest.outcome.shape[1], -1)]
@@ -176,26 +195,31 @@ def _test_far_values(
     is_ordinary, ordinary = 1.0 * ~np.isnan(ordinary), np.nan_to_num(ordinary)
     n_ordinary = (is_ordinary.T @ is_seen).clip(min=1)
     shifts = sums / n_far.clip(min=1) - is_ordinary.T @ scores / n_ordinary
-    # One of the rows is spent on picking the column to ask, so a single one can only ask y.
+    # Choosing the column to test costs one row, so a single far value can only be tested against y.
     errors = np.sqrt(1 / (n_far - (asked >= 0)).clip(min=1e-12) + 1 / n_ordinary)
     clear = critical_z(len(asked))
-    borne_out = (np.abs(shifts) > np.maximum(clear * errors, LEAST_SHIFT)).any(axis=1)
+    supported = (np.abs(shifts) > np.maximum(clear * errors, LEAST_SHIFT)).any(axis=1)
 
     correlations = ordinary.T @ scores / n_ordinary
     weights = correlations * (np.abs(correlations) > clear / np.sqrt(n_ordinary)) * (n_far > 1)
-    told = np.ma.array(scores @ weights.T, mask=is_ordinary == 0).std(axis=0).filled(0) + 1e-12
-    observed = (weights * shifts).sum(axis=1) / told * np.sign(distances)
-    closeness = (weights * correlations).sum(axis=1) / told  # the correlation with that sum
+    scale = np.ma.array(scores @ weights.T, mask=is_ordinary == 0).std(axis=0).filled(0) + 1e-12
+    observed = (weights * shifts).sum(axis=1) / scale * np.sign(distances)
+    # This is each column's correlation with the weighted sum of the others that predicts it.
+    closeness = (weights * correlations).sum(axis=1) / scale
     least = critical_z(1) * np.where(weights, errors, np.inf).min(axis=1)
-    borne_out |= observed > np.maximum(least, LEAST_SHIFT)
-    # Only columns that tell it closely may speak against a pile that merely stands apart.
-    is_told = (closeness**2 > CLOSE) | [each.step > SHORTEST_STEP for each in found]
+    supported |= observed > np.maximum(least, LEAST_SHIFT)
+    # A pile with a short step can only be contradicted by columns that predict its column closely.
+    can_contradict = (closeness**2 > CLOSE) | [each.step > SHORTEST_STEP for each in found]
     expected = closeness * np.abs(distances)
-    return borne_out, is_told & (observed < expected - np.maximum(least, expected / MARGIN))
+    return supported, can_contradict & (observed < expected - np.maximum(least, expected / MARGIN))
 
 
 def _sums_in_far_rows(found: Sequence[FarValues], rest: _RestOfRow, rows: Rows) -> np.ndarray:
-    """Return the sums and the counts of `of_rows`: (2, 2, n_found, n_asked)."""
+    """Return the sums and the counts of the scores, over the rows of each set of far values.
+
+    The shape is (2, 2, n_found, n_scores). The first axis has the sums and then the counts, and the
+    second has the two maskings of `_RestOfRow.of_rows`.
+    """
     low, high = np.sort([each.values.values[[0, -1]] for each in found]).T
     cells = rows.cells[:, [each.column for each in found]]
     is_far = (low <= cells) & (cells <= high)
@@ -205,7 +229,10 @@ def _sums_in_far_rows(found: Sequence[FarValues], rest: _RestOfRow, rows: Rows) 
 
 
 def _ordinary_scores(found: Sequence[FarValues], sample: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's standardised scores inside its bound, and the mean score beyond it."""
+    """Return each far set's column as normal scores, and the mean score beyond the set's bound.
+
+    The scores are standardised on the cells inside the bound, and are NaN in the other cells.
+    """
     cells, outward = sample.cells[:, [a.column for a in found]], [2 * a.side - 1 for a in found]
     is_beyond = (cells - [each.bound for each in found]) * outward > 0
     ranks = rankdata(cells, axis=0, nan_policy="omit") / (1 + (~np.isnan(cells)).sum(axis=0))
@@ -217,7 +244,7 @@ def _ordinary_scores(found: Sequence[FarValues], sample: Rows) -> tuple[np.ndarr
 
 
 def critical_z(n_tries: int) -> float:
-    """Return the standard errors that chance reaches once in `ODDS`, in the best of some tries."""
+    """Return the z statistic that the largest of `n_tries` exceeds by chance once in `ODDS`."""
     return -float(ndtri(1 / (ODDS * n_tries)))
 
 
@@ -230,7 +257,7 @@ def is_outlier(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 
 def mask_outliers(bounds: np.ndarray, rows: Rows) -> Rows:
-    """Return the rows with NaN in the cells beyond `bounds`, of shape (2, n_columns)."""
+    """Return the rows with NaN in the cells beyond `bounds`, which has shape (2, n_columns)."""
     if np.isinf(bounds).all():
         return rows
     return rows.with_cells(np.where(is_outlier(rows.cells, bounds), np.nan, rows.cells))

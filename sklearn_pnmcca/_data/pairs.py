@@ -1,4 +1,4 @@
-"""The rows on which two views' embeddings can be compared."""
+"""This module compares the views' embeddings pair by pair, on the rows that have both views."""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
@@ -10,7 +10,7 @@ from .._math.linalg import paired_correlations
 from .._utils.runtime import warn
 from ..exceptions import ExtrapolationWarning
 
-EXTREME_DEVIATIONS = 50
+EXTREME_DEVIATIONS = 50  # the fewest standard deviations at which an embedded row gives a warning
 
 Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and the rows' weights
 
@@ -18,7 +18,11 @@ Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and t
 def paired_rows(
     embeddings: Sequence[Any], min_rows: int, weights: np.ndarray | None = None
 ) -> dict[tuple[int, int], Pair]:
-    """Each pair of views on the rows that have both, if enough do."""
+    """Return each pair of views' embeddings and weights, on the rows that have both views.
+
+    Pairs with fewer than `min_rows` such rows are left out. If no pair is left, this raises a
+    ValueError.
+    """
     if len(embeddings) < 2:
         raise ValueError("With views=None the views are X and y, so this method needs y too.")
     embeddings = list(map(np.asarray, embeddings))
@@ -40,7 +44,7 @@ def paired_rows(
 def pair_correlations(
     pairs: dict[tuple[int, int], Pair], takes_part: np.ndarray
 ) -> dict[tuple[int, int], np.ndarray]:
-    """Return each pair's, with NaN for a component in which either view takes no part."""
+    """Return each pair's correlation per component, with NaN where either view takes no part."""
     return {
         (i, j): np.where(takes_part[i] & takes_part[j], paired_correlations(*pair), np.nan)
         for (i, j), pair in pairs.items()
@@ -48,12 +52,15 @@ def pair_correlations(
 
 
 def mean_over_pairs(values: Iterable[np.ndarray]) -> np.ndarray:
-    """Per component, over the pairs that take part in it."""
+    """Return each component's mean over the pairs that take part in it, or 0 if none does."""
     return np.ma.masked_invalid(list(values)).mean(axis=0).filled(0.0)
 
 
 def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float) -> np.ndarray:
-    """A symmetric matrix per component: `own` on the diagonal, and NaN for a pair not given."""
+    """Arrange the pairs' values as symmetric matrices, (n_components, n_views, n_views).
+
+    The diagonal is `own`, and a pair that is not given is NaN.
+    """
     matrices = np.full((len(next(iter(values.values()))), n_views, n_views), np.nan)
     matrices[:, range(n_views), range(n_views)] = own
     for (first, second), each in values.items():
@@ -62,7 +69,7 @@ def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float)
 
 
 def warn_of_extreme_rows(embedding: np.ndarray, weights: np.ndarray | None, label: str) -> None:
-    """Warn if new rows lie so far out that they decide a correlation alone."""
+    """Warn if a new row lies so far out that it alone would decide a correlation."""
     sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
     if weights is not None:
         sizes[weights == 0] = 0

@@ -1,4 +1,4 @@
-"""How a fitted model reads new rows."""
+"""This module reads new rows in the way that a fitted model read its training rows."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,28 +20,30 @@ from .covariates import check_terms, choose_terms, with_basis
 
 @saved("Reader")
 class Reader:
-    """What `fit` learnt of the columns. It turns X and y into a `Table` of clean blocks."""
+    """Turn X and y into a `Table` of clean blocks, using what `fit` learnt about the columns."""
 
     schema: Schema
     cleaning: Cleaning
     allows_nan: bool
 
     def take(self, is_kept: np.ndarray) -> "Reader":
-        """Return a reader that needs only the marked ones of the views' columns."""
+        """Return a reader that needs only those columns of the views that `is_kept` marks."""
         return Reader(self.schema.take(is_kept), self.cleaning.take(is_kept), self.allows_nan)
 
     def as_given(self, X: Any, y: Any = None, skip: int | None = None) -> Table:
+        """Return X and y as a table that is not cleaned. The view `skip` is not read."""
         return read_table(self.schema.narrowed_to(X), X, y, allow_nan=self.allows_nan, skip=skip)
 
     def read(self, X: Any, y: Any = None) -> Table:
-        """Without the far cells that are not believed."""
+        """Return X and y as a cleaned table, in which outliers are missing."""
         return self.cleaning.of(self.as_given(X, y))
 
     def read_view(self, data: Any, view: int) -> Table:
+        """Return the columns of a single view as a cleaned table."""
         return self.cleaning.of(read_view(self.schema, data, view, allow_nan=self.allows_nan))
 
     def read_for_prediction(self, X: Any, view: int | str) -> tuple[int, Table]:
-        """The view's index, and the other views."""
+        """Return the index of the view to predict, and a cleaned table of the other views."""
         view = view_index(view, self.schema.view_names)
         if self.schema.y_is_view and view == 0:
             raise ValueError(
@@ -51,7 +53,11 @@ class Reader:
         return view, self.cleaning.of(self.as_given(X, skip=view))
 
     def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
-        """New rows as one block, whose covariates have knots and levels of their own."""
+        """Return new rows as one cleaned block, with a covariate basis chosen on those rows alone.
+
+        The knots and levels of the training rows are not used, so that the covariates' effects can
+        be estimated afresh.
+        """
         schema = self.schema.narrowed_to(X)
         levels = covariate_levels(as_columns(X, "X"), schema.covariates)
         schema = replace(schema, x_levels=schema.x_levels | levels)
@@ -65,7 +71,11 @@ class Reader:
     def by_column(
         self, function: Callable[[Rows], np.ndarray], X: Any, y: Any
     ) -> tuple[Any, list[str]]:
-        """A value per cell of the views that are given, in input order; and the columns' names."""
+        """Apply a function that gives a value per cell, and return its values and the column names.
+
+        Both cover the views that are given, in the order of the input. Cells beyond the training
+        bounds are missing, but the outlier detector is not applied.
+        """
         order = self.schema.input_order(with_y=y is not None)
         table = self.cleaning.without_detector.of(self.as_given(X, y))
         values = table.map(lambda block: function(block)[:, order], len(order))

@@ -1,9 +1,9 @@
-"""Whether a table's rows are a time series, and how many neighbours must then stay together.
+"""This module detects whether the rows are a time series, and chooses a block length if so.
 
-Neighbours that resemble each other do harm where they make views agree by chance, so they are
-looked for in the leading components of a quick CCA. Every other row is then held out and predicted
-from the rest. In a series, a moving average does that clearly better than the mean. In a sorted
-table it does too, but a few straight or curved segments do better still.
+Autocorrelation does harm where it makes the views agree by chance, so it is sought in the leading
+components of a quick CCA. Every second row is then held out and predicted from the rest. In a
+series, a moving average predicts clearly better than the mean. It does so in a sorted table too,
+but there a few polynomial segments predict better still.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,40 +17,49 @@ from sklearn.tree import DecisionTreeRegressor
 from .._math.cca import LinearCCA
 from .._math.linalg import centred_ranks, principal_axes, unit_columns
 
-ENOUGH_COLUMNS = 400  # to see a series in
-N_COMPONENTS = 10
-MIN_BLOCKS = 16
-LEAST_HARM = 0.25  # the share by which neighbours must raise the variance of a correlation
-CLEAR = 3.5  # standard errors, for the best of several averages
-SHORTEST_SEGMENT = 16  # training rows. Many smaller classes cannot be told from subjects.
-MOST_DEGREE = 3  # of a segment
-FADED = 0.05  # of the neighbours' autocorrelation; at 0.1 the test is a little liberal
+ENOUGH_COLUMNS = 400  # about the most columns that are read to detect a series
+N_COMPONENTS = 10  # the most components that the quick CCA finds
+MIN_BLOCKS = 16  # the fewest blocks into which a series is cut
+# Autocorrelation is ignored unless it raises the variance of a correlation by this share.
+LEAST_INFLATION = 0.25
+LEAST_Z = 3.5  # the z statistic that the best of several moving averages must reach
+# The number of segments is limited so that they average this many training rows, except in a short
+# table. A table sorted into many smaller classes cannot be distinguished from repeated measures.
+SHORTEST_SEGMENT = 16
+MOST_DEGREE = 3  # the highest degree of a segment's polynomial
+# The autocorrelation has faded once it stays below this share of its peak. At 0.1, the permutation
+# test is a little liberal.
+FADED = 0.05
 
 
 def block_size_of(views: Sequence[np.ndarray], outcome: np.ndarray | None = None) -> int:
-    """Return the lag by which the autocorrelation of a series has faded; 1 for any other table."""
+    """Return the lag by which the autocorrelation has faded, or 1 if the rows are not a series."""
     if (longest := len(views[0]) // MIN_BLOCKS) < 2:
         return 1
-    if len(views) == 1:  # whose halves then stand in for the views
+    if len(views) == 1:  # its two halves then serve as the views
         views = [views[0][:, : -(-views[0].shape[1] // 2)], views[0][:, views[0].shape[1] // 2 :]]
     columns = _components(views, outcome)
     size = next_fast_len(len(columns) + longest, real=True)
     lagged = irfft(np.abs(rfft(columns, size, axis=0)) ** 2, size, axis=0)[1 : longest + 1]
-    # Bartlett's formula, for each component's two views that do the most harm.
-    harm = 2 * np.einsum("lvk,lwk->kvw", lagged, lagged) * (1 - np.eye(columns.shape[1]))
-    if harm.max() < LEAST_HARM or not _is_series(columns.reshape(len(columns), -1)):
+    # By Bartlett's formula, this is the share by which autocorrelation raises the variance of a
+    # correlation, for each component and each pair of views.
+    inflation = 2 * np.einsum("lvk,lwk->kvw", lagged, lagged) * (1 - np.eye(columns.shape[1]))
+    if inflation.max() < LEAST_INFLATION or not _is_series(columns.reshape(len(columns), -1)):
         return 1
     lags = 2 ** np.arange(int(np.log2(longest)) + 1)
-    sums = np.abs(np.einsum("lvk,kv->l", lagged[lags - 1], np.sqrt(harm.max(axis=2).clip(min=0))))
-    lag = 2 * lags[sums >= FADED * sums.max()][-1]  # the last, as it may swing back
+    sums = np.abs(
+        np.einsum("lvk,kv->l", lagged[lags - 1], np.sqrt(inflation.max(axis=2).clip(min=0)))
+    )
+    # The last lag above the threshold counts, since an autocorrelation may fade and come back.
+    lag = 2 * lags[sums >= FADED * sums.max()][-1]
     return int(min(lag, longest))
 
 
 def _components(views: Sequence[np.ndarray], outcome: np.ndarray | None) -> np.ndarray:
-    """Return unit columns, (n_rows, n_views, n_components), of a ridge CCA of the ranks.
+    """Return the components of a ridge CCA of the ranks, (n_rows, n_views, n_components).
 
-    An outcome is one more view. But if it has classes, only what they leave can be recalled from a
-    neighbour, so their means are taken out.
+    Each has norm 1. An outcome counts as one more view, but if it has classes, their means are
+    subtracted instead, because only the variation within a class can leak from a neighbouring row.
     """
     most = max(ENOUGH_COLUMNS // len(views), 1)
     ranks = [unit_columns(centred_ranks(a[:, :: -(-a.shape[1] // most)])) for a in views]
@@ -68,20 +77,24 @@ def _components(views: Sequence[np.ndarray], outcome: np.ndarray | None) -> np.n
 
 
 def _is_series(columns: np.ndarray) -> bool:
+    """Say whether a moving average predicts held-out rows better than chance and than segments."""
     train, test = columns[:-1:2], columns[1::2]
-    best = max(_moving_averages(train), key=lambda each: _gain(each, test))
-    if np.vdot(best, test) < CLEAR * np.sqrt((best.T @ best * (test.T @ test)).sum() / len(test)):
+    best = max(_moving_averages(train), key=lambda each: _explained_squares(each, test))
+    if np.vdot(best, test) < LEAST_Z * np.sqrt((best.T @ best * (test.T @ test)).sum() / len(test)):
         return False
-    gain, axis = _gain(best, test), principal_axes(best)[2][:, :1]
+    gain, axis = _explained_squares(best, test), principal_axes(best)[2][:, :1]
     # A table that is sorted by one number, or by its classes, may change along one axis alone.
     sorted_fits = (
         (each, b) for a, b in [(train @ axis, test @ axis), (train, test)] for each in _segmented(a)
     )
-    return all(_gain(*each) < gain for each in sorted_fits)
+    return all(_explained_squares(*each) < gain for each in sorted_fits)
 
 
 def _moving_averages(train: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield exponential ones, of doubling widths, for the places just after these rows."""
+    """Yield two-sided exponential moving averages, of doubling widths.
+
+    Each is evaluated halfway between a training row and the next, where a held-out row lies.
+    """
     both = np.c_[train, np.ones(len(train))]
     for width in 2.0 ** np.arange(-1, np.log2(len(train) / 8)):
         kept = np.exp(-1 / width)
@@ -90,13 +103,16 @@ def _moving_averages(train: np.ndarray) -> Iterator[np.ndarray]:
         yield total[:, :-1] / total[:, -1:]
 
 
-def _gain(predicted: np.ndarray, test: np.ndarray) -> float:
-    """Return the sum of squares that is explained, once the predictions are shrunk to suit."""
+def _explained_squares(predicted: np.ndarray, test: np.ndarray) -> float:
+    """Return the sum of squares that the best positive multiple of the predictions explains."""
     return float(max(np.vdot(predicted, test), 0) ** 2 / (np.vdot(predicted, predicted) + 1e-300))
 
 
 def _segmented(train: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield fits of a polynomial per segment, for ever more of a regression tree's segments."""
+    """Yield piecewise polynomial predictions of the held-out rows, with ever more segments.
+
+    A regression tree on the row number chooses where the segments end.
+    """
     places = np.arange(len(train))
     most = max(len(train) // SHORTEST_SEGMENT, min(MIN_BLOCKS, len(train) // 5))
     tree = DecisionTreeRegressor(max_leaf_nodes=most).fit(places[:, None], train).tree_
@@ -108,7 +124,10 @@ def _segmented(train: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _polynomials(values: np.ndarray, starts: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each segment's fit of every degree in turn, by Forsythe's orthogonal polynomials."""
+    """Yield the least-squares fit of a polynomial per segment, for each degree in turn.
+
+    The segments begin at `starts`. The recurrence is that of Forsythe's orthogonal polynomials.
+    """
     sizes = np.diff(starts, append=len(values))
 
     def totals(terms: np.ndarray) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""The one source of held-out rows."""
+"""This module splits rows into training and held-out parts, for every stage of a fit.
+
+The splits that it draws keep clusters of dependent rows together: the user's groups, the blocks of
+a series, and copies of a row.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,18 +18,21 @@ from .._io.rows import Rows
 from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
 
-N_FOLDS = 4  # with three, exact fits from a few hundred rows are worse
+N_FOLDS = 4  # the default; with three, noise-free fits from a few hundred rows are worse
+# A regression on fewer than `FEW_ROWS` rows uses up to `MANY_FOLDS` folds.
 MANY_FOLDS, FEW_ROWS = 10, 100
-ENOUGH_CLUSTERS, ENOUGH_VALUES = 500, 100  # to hold out, in all and of each column
-LEAST_TRAINING = 0.2  # of a target's values
-ENOUGH_VALIDATED = 20  # held-out values of a target
-MOST_SPLITTINGS = 6  # behind a count, as long as they come to no more than these:
-CLUSTERS_DEALT, CELLS_DEALT = 4000, 500_000
-N_SPANS = 12  # of a series
+# No more folds are needed once this many clusters, and this many values per column, are held out.
+ENOUGH_CLUSTERS, ENOUGH_VALUES = 500, 100
+LEAST_TRAINING = 0.2  # the least share of a target's values on which a split must train
+ENOUGH_VALIDATED = 20  # the number of held-out values that is enough to validate a target
+MOST_SPLITTINGS = 6  # the most repeats of the cross-validation that counts the components
+# All those repeats together may cover at most this many clusters, and this many cells.
+CLUSTER_BUDGET, CELL_BUDGET = 4000, 500_000
+N_SPANS = 12  # the number of spans, or runs of whole blocks, into which a series is cut
 
 
 class Split(NamedTuple):
-    """Indices into some rows. The held-out ones come in random order."""
+    """Hold the indices of the training rows and of the held-out rows. Folds shuffle the latter."""
 
     train: np.ndarray
     test: np.ndarray
@@ -36,26 +43,33 @@ class Split(NamedTuple):
         return cls(np.flatnonzero(is_used), np.arange(0))
 
     def among(self, is_used: np.ndarray) -> "Split":
+        """Return the split without the rows that `is_used` does not mark."""
         return Split._make(part[is_used[part]] for part in self)
 
 
 def has_enough_training(seen: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """Say which targets have enough training values. With fewer, another model would be judged."""
+    """Say which targets have at least `LEAST_TRAINING` of their values in the training rows.
+
+    With fewer, the split would score a model too unlike the final one.
+    """
     return seen[train].sum(axis=0) >= LEAST_TRAINING * seen.sum(axis=0)
 
 
 @dataclass
 class Splitter:
-    """The user's `cv`, with what `fit` was given for it. The rows to split bring their units."""
+    """Draw folds as the user's `cv` asks, using the arguments that `fit` was given for it.
+
+    The clusters are not stored here, but come with the rows that are to be split.
+    """
 
     cv: Any = None
     n_rows: int = 0
     groups: np.ndarray | None = None
-    labels: Any = None  # for a stratified splitter
-    row_numbers: np.ndarray | None = None  # of the table's rows among those, if it lacks some
-    block_size: int = 1  # above 1, the units are blocks, numbered in time
+    labels: Any = None  # the y that is passed to the user's splitter, which may stratify by it
+    row_numbers: np.ndarray | None = None  # each table row's number in X, if some were dropped
+    block_size: int = 1  # above 1 if the clusters are blocks, which are numbered in time order
     X: Any = None  # as the user gave it, since a splitter may read it
-    strata: np.ndarray | None = None  # a number per row, which the folds then share out evenly
+    strata: np.ndarray | None = None  # each row's stratum, which the folds share out evenly
 
     def __post_init__(self) -> None:
         if isinstance(self.cv, Iterator):  # several stages ask for the folds
@@ -71,38 +85,49 @@ class Splitter:
 
     @property
     def is_given(self) -> bool:
-        """Whether the user's splitter decides, and not the units."""
+        """Say whether the user gave a splitter or explicit folds, which then decide the splits."""
         return not (self.cv is None or isinstance(self.cv, Integral) or self.holds_nothing_out)
 
     @property
     def goes_forward(self) -> bool:
+        """Say whether errors are to be measured by predicting later rows from earlier ones."""
         return self.is_series and not self.is_given and self.strata is None
 
     def with_folds(self) -> "Splitter":
-        """Return one that holds rows out even if the user's `cv` is empty, as a count needs."""
+        """Return a splitter that holds rows out even if the user's `cv` is empty.
+
+        Some choices, such as the number of components, cannot be made without held-out rows.
+        """
         return replace(self, cv=None) if self.holds_nothing_out else self
 
     def folds(self, rows: Rows, min_rows: int, seed: int = 0) -> list[Split]:
-        """Those on which settings are judged; none if the rows are too few."""
+        """Return the folds on which settings are scored. There are none if the rows are too few."""
         if self.holds_nothing_out:
             return []
         rng = np.random.default_rng(seed)
-        masks = self._given(rows, min_rows) if self.is_given else self._own(rows, min_rows, rng)
+        masks = (
+            self._user_masks_for(rows, min_rows)
+            if self.is_given
+            else self._draw_masks(rows, min_rows, rng)
+        )
         return [Split(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
 
     def other_folds(self, rows: Rows, min_rows: int) -> list[list[Split]]:
-        """Return further ways to deal out the units, if they are few and chance deals them."""
+        """Return further random sets of folds, for repeated cross-validation of a small table.
+
+        There are none for a series or for the user's own splitter, whose folds are fixed.
+        """
         if self.is_given or self.is_series:
             return []
         affordable = (
-            CLUSTERS_DEALT // (rows.cluster_numbers.max() + 1),
-            CELLS_DEALT // rows.cells.size,
+            CLUSTER_BUDGET // (rows.cluster_numbers.max() + 1),
+            CELL_BUDGET // rows.cells.size,
         )
         seeds = range(1, min(MOST_SPLITTINGS, *affordable))
         return [folds for seed in seeds if (folds := self.folds(rows, min_rows, seed))]
 
     def for_errors(self, rows: Rows) -> list[Split]:
-        """Those of a regression, which can afford more if rows are few."""
+        """Return the folds that estimate a regression's errors. It can afford more on few rows."""
         if self.is_given:
             return self.folds(rows, 1)
         if not rows.cluster_numbers.any():
@@ -115,25 +140,26 @@ class Splitter:
     def validation_splits(
         self, splits: Sequence[Split], rows: Rows, seen: np.ndarray
     ) -> list[tuple[Split, np.ndarray]]:
-        """Return the splits of the rows that have a target, and the targets that each judges.
+        """Return splits of the rows that have a target, each with a mask of the targets it scores.
 
-        `seen` is (n_rows, n_targets). A target whose values lie nearly all in one unit can only be
-        judged by folds of single rows, which are added for it.
+        `seen` has shape (n_rows, n_targets), and marks the observed values. A target whose values
+        lie nearly all in one cluster can only be validated by folds that ignore groups and blocks,
+        so such folds are added for it.
         """
         found = _usable(splits, seen)
         n_validated = sum(
             (seen[split.test].sum(axis=0) * a for split, a in found), np.zeros(seen.shape[1])
         )
-        is_served = (n_validated >= np.minimum(seen.sum(axis=0) / 2, ENOUGH_VALIDATED)) | (
+        is_covered = (n_validated >= np.minimum(seen.sum(axis=0) / 2, ENOUGH_VALIDATED)) | (
             self.is_given & (n_validated > 0)
         )
-        found = [(split, is_validated & is_served) for split, is_validated in found]
-        if not is_served.all():
+        found = [(split, is_validated & is_covered) for split, is_validated in found]
+        if not is_covered.all():
             single = replace(self, cv=None, block_size=1).for_errors(
                 rows._replace(clusters=rows.first_copies)
             )
             found += [
-                (split, is_validated & ~is_served) for split, is_validated in _usable(single, seen)
+                (split, is_validated & ~is_covered) for split, is_validated in _usable(single, seen)
             ]
         return [
             (split, is_validated)
@@ -147,12 +173,16 @@ class Splitter:
         return self.validation_splits(self.for_errors(rows), rows, ~np.isnan(rows.outcome))
 
     def later_spans(self, rows: Rows) -> list[Split]:
-        """The spans of a series, each with the rows before it. Each lies within one fold."""
+        """Return forward splits of a series, each of which tests one span on all earlier rows.
+
+        The first quarter of the spans is never tested. Each span lies within one fold.
+        """
         span = _spans(rows.cluster_numbers, self.cv or 0)
         later = range(max((span.max() + 1) // 4, 1), span.max() + 1)
         return [Split(np.flatnonzero(span < each), np.flatnonzero(span == each)) for each in later]
 
-    def _own(self, rows: Rows, min_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
+    def _draw_masks(self, rows: Rows, min_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Draw folds of whole clusters, and return a (2, n_rows) train and test mask for each."""
         clusters = rows.cluster_numbers
         count = min(self.cv or N_FOLDS, clusters.max() + 1, len(clusters) // min_rows)
         if self.cv is not None and count < self.cv:
@@ -168,7 +198,7 @@ class Splitter:
                 f"keep their first guess. {remedy}.",
                 WeakFitWarning,
             )
-        # Every row is held out once, as a small class has none to spare.
+        # With strata, every fold is used, because a small class needs all of its rows held out.
         if self.strata is not None:
             by_row = self._stratified(rows, max(count, 1), rng)
             masks = [np.array([by_row != each, by_row == each]) for each in np.unique(by_row)]
@@ -177,7 +207,7 @@ class Splitter:
             fold = _spans(np.arange(clusters.max() + 1), count) % max(count, 1)
         else:
             fold = rng.permutation(clusters.max() + 1) % max(count, 1)
-        # Among many units, fewer folds are enough than would cover them all.
+        # With many clusters, the first few folds already hold out enough rows.
         if self.cv is None and rows.outcome is None:
             n_clusters = np.bincount(fold).cumsum()
             seen = [(~np.isnan(rows.cells[fold[clusters] == each])).sum(0) for each in range(count)]
@@ -189,11 +219,14 @@ class Splitter:
             np.array([fold[clusters] != each, fold[clusters] == each]) for each in range(count)
         ]
         for train, test in masks if self.is_series else ():
-            train &= ~_near(rows.positions, rows.positions[test], self.block_size // 4)
+            train &= ~_is_near(rows.positions, rows.positions[test], self.block_size // 4)
         return [each for each in masks if each[0].sum() >= min_rows]
 
     def _stratified(self, rows: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Each row's fold. A series is cut within each class, as a block may hold all of one."""
+        """Return each row's fold, with the strata shared out evenly among the folds.
+
+        A series is cut within each class, because one block may contain a whole class.
+        """
         assert self.strata is not None
         strata, clusters = self.strata[self._numbers(rows)], rows.cluster_numbers
         if self.is_series:
@@ -206,11 +239,12 @@ class Splitter:
         ]
 
     def _numbers(self, rows: Rows) -> np.ndarray:
-        """Return where the rows stand in the user's data."""
+        """Return the rows' numbers in the user's data."""
         return rows.positions if self.row_numbers is None else self.row_numbers[rows.positions]
 
     @cached_property
-    def _given_masks(self) -> list[np.ndarray]:
+    def _user_masks(self) -> list[np.ndarray]:
+        """Return a (2, n_rows) train and test mask for each of the user's folds, over all of X."""
         masks, X = [], np.zeros((self.n_rows, 1)) if self.X is None else self.X
         for parts in check_cv(self.cv).split(X, self.labels, self.groups):
             masks.append(np.zeros((2, self.n_rows), dtype=bool))
@@ -220,10 +254,14 @@ class Splitter:
                 raise ValueError(f"cv does not fit the {self.n_rows} rows: {error}.") from error
         return masks
 
-    def _given(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
+    def _user_masks_for(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
+        """Return the masks of the user's folds for these rows, leaving out any that are too small.
+
+        Copies of a held-out row are removed from the training rows.
+        """
         numbers, original = self._numbers(rows), rows.first_copies
-        masks = [each[:, numbers] for each in self._given_masks if each[1, numbers].any()]
-        masks = _merged(masks)
+        masks = [each[:, numbers] for each in self._user_masks if each[1, numbers].any()]
+        masks = _merge_single_row_folds(masks)
         for train, test in masks:
             train &= test | ~np.isin(original, original[test])
         if not (masks := [m for m in masks if m[0].sum() >= min_rows and m[1].sum() > 1]):
@@ -235,24 +273,35 @@ class Splitter:
 
 
 def _usable(splits: Sequence[Split], seen: np.ndarray) -> list[tuple[Split, np.ndarray]]:
+    """Restrict the splits to rows with a target, and pair each with the targets it can train on."""
     splits = [split.among(seen.sum(axis=1) > 0) for split in splits]
     return [(split, has_enough_training(seen, split.train)) for split in splits]
 
 
 def _spans(clusters: np.ndarray, n_folds: int) -> np.ndarray:
-    """Runs of whole blocks. A block alone would have its neighbours among the training rows."""
+    """Return the span of each block number. A span is a run of consecutive blocks.
+
+    Spans are held out whole, because a single block would have its neighbours in the training rows.
+    """
     n_clusters = clusters.max() + 1
     return clusters * min(max(N_SPANS, n_folds), n_clusters) // n_clusters
 
 
-def _near(positions: np.ndarray, others: np.ndarray, gap: int) -> np.ndarray:
-    """A wide table could be recalled from the rows next to a held-out span."""
+def _is_near(positions: np.ndarray, others: np.ndarray, gap: int) -> np.ndarray:
+    """Mark the positions that lie within `gap` of any of `others`.
+
+    Such rows are not trained on, as a fit to a wide table could memorise a held-out span's
+    neighbours and so predict the span.
+    """
     others = np.sort(others)
     return others.searchsorted(positions - gap) < others.searchsorted(positions + gap, "right")
 
 
-def _merged(masks: list[np.ndarray]) -> list[np.ndarray]:
-    """Folds of one row, as of LeaveOneOut, hold no other row to compare with, and are joined."""
+def _merge_single_row_folds(masks: list[np.ndarray]) -> list[np.ndarray]:
+    """Merge the folds into at most `MANY_FOLDS` larger ones, if any holds out a single row.
+
+    Such a fold, as LeaveOneOut makes, has no other held-out row with which to compare that one.
+    """
     if all(test.sum() > 1 for _, test in masks):
         return masks
     stacked, count = np.array(masks), min(MANY_FOLDS, max(len(masks) // 2, 1))

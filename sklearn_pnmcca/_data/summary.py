@@ -1,4 +1,8 @@
-"""One pass over a training table: what it holds and lacks, a sample, and each column's spread."""
+"""This module summarises a training table before any model is fitted.
+
+The summary counts the observed cells, and holds a sample of the rows, each column's marginal
+distribution and its outlier bounds. A long table is read block by block.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -16,13 +20,13 @@ from .constants import Constants
 from .marginals import MIN_COUNT, Marginal, NormalScores, marginals_of
 from .outliers import find_outlier_bounds, is_outlier, mask_outliers, no_bounds
 
-EXTREMES = 256
+EXTREMES = 256  # the number of values that are kept exactly at each end of a long table's column
 
 
 class Cells(NamedTuple):
-    """Some marked cells of a table, for a warning."""
+    """Record some marked cells of a table, so that a warning can name them."""
 
-    by_column: dict[int, tuple[int, int, float]]  # their count, and the first one's row and value
+    by_column: dict[int, tuple[int, int, float]]  # the count, and the first cell's row and value
 
     @classmethod
     def of(cls, marked: np.ndarray, rows: Rows) -> "Cells":
@@ -37,6 +41,7 @@ class Cells(NamedTuple):
         return sum(each[0] for each in self.by_column.values())
 
     def plus(self, later: "Cells") -> "Cells":
+        """Return these cells together with those of a later block."""
         found = dict(self.by_column)
         for column, (count, row, value) in later.by_column.items():
             before, row, value = found.get(column, (0, row, value))
@@ -45,8 +50,10 @@ class Cells(NamedTuple):
 
 
 class Census(NamedTuple):
-    n_observed: np.ndarray  # per column
-    n_together: np.ndarray  # (n_views, n_views): the rows that have both
+    """Count the observed cells of a table, and record the rows that lack views."""
+
+    n_observed: np.ndarray  # the number of observed cells in each column
+    n_together: np.ndarray  # (n_views, n_views): the number of rows that have both views
     empty: list[int]  # the positions of the rows that have no value
     unpaired: list[np.ndarray]  # the positions of the rows that are not `is_paired`
 
@@ -66,6 +73,7 @@ class Census(NamedTuple):
         )
 
     def has_few_values(self, n_rows: int) -> np.ndarray:
+        """Mark the columns observed in under `MIN_COUNT` rows and in under half the rows used."""
         return self.n_observed < min(MIN_COUNT, (n_rows - len(self.empty)) / 2)
 
 
@@ -74,6 +82,7 @@ def take_census(table: Table) -> Census:
 
 
 def count_outliers(table: Table, bounds: np.ndarray) -> Cells:
+    """Return a record of the table's cells that lie beyond the bounds."""
     if np.isinf(bounds).all():
         return Cells({})
     return table.reduce(partial(_outliers, bounds), Cells.plus)
@@ -84,30 +93,31 @@ def _outliers(bounds: np.ndarray, rows: Rows) -> Cells:
 
 
 def views_present(block: np.ndarray, widths: Sequence[int]) -> np.ndarray:
-    """(n_rows, n_views): whether the row has any value in the view."""
+    """Say whether each row has any value in each view, with shape (n_rows, n_views)."""
     missing = np.isnan(block)
     return np.column_stack([~missing[:, span].all(axis=1) for span in view_slices(widths)])
 
 
 def is_paired(rows: Rows, widths: Sequence[int]) -> np.ndarray:
-    """Which rows have two views, or else one view and an outcome."""
+    """Mark the rows that have at least two views, or one view and an outcome."""
     return views_present(rows.cells, widths).sum(axis=1) + (rows.outcome is not None) > 1
 
 
 @dataclass
 class DataSummary:
-    """What a fit knows of a table before any training."""
+    """Hold what a fit knows about a table before any training."""
 
     rows: Rows  # every row of a short table; else paired rows drawn evenly from all of it
     marginals: list[Marginal]
     bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
     outliers: Cells
-    has_rare_group: np.ndarray  # per column, whether it has varied far values that are believed
+    # This marks the columns with a rare group: varied far values that their rows support.
+    has_rare_group: np.ndarray
     census: Census
     n_rows: int
     widths: Sequence[int]
-    block_size: int  # of the units that `rows` have
-    has_groups: bool
+    block_size: int  # the length of the blocks in a series, and else 1
+    has_groups: bool  # whether the user gave groups
     constants: Constants
 
     @property
@@ -120,15 +130,20 @@ class DataSummary:
 
     @cached_property
     def paired(self) -> Rows:
-        """The rows that folds are made of: those that are `is_paired`."""
+        """Return the rows that are `is_paired`, ordered by content. Folds are drawn from them."""
         return self._in_own_order(self.rows.take(is_paired(self.rows, self.widths)))
 
     @property
     def by_content(self) -> Rows:
+        """Return all of `rows`, in an order that does not depend on the table's order."""
         return self._in_own_order(self.rows)
 
     def _in_own_order(self, rows: Rows) -> Rows:
-        """Order and number the rows by content, so that no fold depends on the table's order."""
+        """Order the rows by content, so that no fold depends on the table's order.
+
+        The clusters of dependent rows are renumbered in that order too, unless they are groups or
+        blocks.
+        """
         rows = rows.take(by_content(rows.cells[:, ~self.is_constant], rows.outcome))
         if self.has_groups or self.block_size > 1:
             return rows
@@ -137,16 +152,17 @@ class DataSummary:
 
     @property
     def n_independent(self) -> int:
-        """A rough count of the independent rows among `paired`, for first guesses."""
+        """Return a rough count of the independent rows among `paired`, for first guesses."""
         rows = self.paired
         return len(rows.cells) if self.block_size > 1 else rows.cluster_numbers.max() + 1
 
     @property
     def is_whole(self) -> bool:
+        """Say whether the sample is the whole table."""
         return len(self.sample) == self.n_rows
 
     def all_rows(self, table: Table) -> Rows:
-        """The summarised table as one block, without reading a short one again."""
+        """Return the summarised table as one block, without reading a short table again."""
         return self.rows if self.is_whole else table.load()
 
     @cached_property
@@ -163,7 +179,7 @@ class DataSummary:
 
     @property
     def has_few_values(self) -> np.ndarray:
-        """The columns with too few values to learn from. They count as constant."""
+        """Mark the columns with too few observed values to learn from. They count as constant."""
         return self.census.has_few_values(self.n_rows)
 
     @property
@@ -171,7 +187,9 @@ class DataSummary:
         return bool((self.census.n_observed < self.n_rows).any())
 
 
-class _Partial(NamedTuple):
+class _PartialSummary(NamedTuple):
+    """Hold the summary of some blocks of a long table, in a form that can be merged."""
+
     rows: list[Rows]
     lowest: np.ndarray  # (n_columns, EXTREMES), padded with NaN
     negated_highest: np.ndarray
@@ -181,6 +199,10 @@ class _Partial(NamedTuple):
 def summarise_table(
     table: Table, n_sampled: int, keep_outliers: bool = False, block_size: int | str = "auto"
 ) -> DataSummary:
+    """Summarise a training table, from a sample of about `n_sampled` rows if it is longer.
+
+    Unless `keep_outliers` is set, outliers are found first, and count as missing in the summary.
+    """
     size = min(n_sampled, table.n_rows)
     if size == table.n_rows:
         rows = table.load()
@@ -231,7 +253,7 @@ def summarise_table(
 
 
 def _with_rare_views(sample: Rows, table: Table, census: Census) -> Rows:
-    """Add rows that have a view of which the sample would hold too few to learn from."""
+    """Return the sample with more rows for each view of which it has too few to learn from."""
     quota = len(sample.cells) // (2 * len(table.widths))
     counts = views_present(sample.cells, table.widths).sum(axis=0)
     if not (is_rare := counts < census.n_together.diagonal().clip(max=quota)).any():
@@ -244,35 +266,40 @@ def _with_rare_views(sample: Rows, table: Table, census: Census) -> Rows:
 
 
 def _paired_with(views: np.ndarray, widths: Sequence[int], block: Rows) -> tuple[list, ...]:
-    """For each of the marked views, the positions of the paired rows that have it."""
+    """Return, for each marked view, the positions of the paired rows that have it."""
     present = views_present(block.cells, widths).T[views] & is_paired(block, widths)
     return tuple([block.positions[each]] for each in present)
 
 
 def _draw(n_rows: int, size: int) -> np.ndarray:
-    """Fixed positions make the sample the same for any chunking and any row order's trend."""
+    """Return the sorted positions of a random sample of rows, drawn with a fixed seed.
+
+    The sample is then the same for any chunking, and is not biased by a trend in the rows' order.
+    """
     return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
 
 
 def _rows_at(positions: np.ndarray, block: Rows) -> list[Rows]:
+    """Return the block's rows that lie at these sorted table positions, in a list of one."""
     start = block.positions[0]
     first, last = np.searchsorted(positions, [start, start + len(block.cells)])
     return [block.take(positions[first:last] - start)]
 
 
 def _lowest(columns: np.ndarray) -> np.ndarray:
+    """Return the `EXTREMES` lowest values in each row of `columns`, in no particular order."""
     if columns.shape[1] <= EXTREMES:
         return columns
     return np.partition(columns, EXTREMES - 1, axis=1)[:, :EXTREMES].copy()  # NaN sorts last
 
 
-def _summarise_block(widths: Sequence[int], positions: np.ndarray, block: Rows) -> _Partial:
+def _summarise_block(widths: Sequence[int], positions: np.ndarray, block: Rows) -> _PartialSummary:
     columns, rows = np.ascontiguousarray(block.cells.T), _rows_at(positions, block)
-    return _Partial(rows, _lowest(columns), _lowest(-columns), Census.of(widths, block))
+    return _PartialSummary(rows, _lowest(columns), _lowest(-columns), Census.of(widths, block))
 
 
-def _merge(first: _Partial, second: _Partial) -> _Partial:
-    return _Partial(
+def _merge(first: _PartialSummary, second: _PartialSummary) -> _PartialSummary:
+    return _PartialSummary(
         first.rows + second.rows,
         _lowest(np.hstack([first.lowest, second.lowest])),
         _lowest(np.hstack([first.negated_highest, second.negated_highest])),
@@ -283,7 +310,10 @@ def _merge(first: _Partial, second: _Partial) -> _Partial:
 def _join_tails(
     sampled: np.ndarray, lowest: np.ndarray, highest: np.ndarray, n_observed: int
 ) -> Marginal:
-    """The exact extremes, which a sample would miss, with the sample standing for the rest."""
+    """Return a column's marginal distribution, from its exact extremes and a sample of the rest.
+
+    A sample alone would miss the extremes. Its values are weighted to stand for all the other rows.
+    """
     if n_observed <= 2 * EXTREMES:
         cells = np.r_[np.sort(lowest), np.sort(-highest)[: max(n_observed - EXTREMES, 0)] * -1]
         return Marginal.of(cells)

@@ -1,4 +1,4 @@
-"""A table that is ready to train on."""
+"""This module defines the training set, which is a table that is ready to be fitted."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,7 +14,7 @@ from .summary import DataSummary, summarise_table
 
 @dataclass
 class TrainingSet:
-    """A table whose blocks come clean, and all that is known of it before any training."""
+    """Hold a table that is cleaned as it is read, and all that is known of it before training."""
 
     reader: Reader
     table: Table
@@ -23,7 +23,11 @@ class TrainingSet:
     plan: Plan
 
     def part(self, table: Table, n_components: int) -> Self:
-        """For some of the rows, or other weights. What was decided about the columns stands."""
+        """Return the training set for `table`, which has some of these rows or other weights.
+
+        The summary is computed again, but the outlier bounds, the constant columns, the covariates'
+        terms and the block size are kept.
+        """
         cleaning, block_size = self.reader.cleaning, self.summary.block_size
         masked = table.cleaned(cleaning.of_cells)
         summary = summarise_table(masked, self.plan.n_sampled, True, block_size)

@@ -1,4 +1,4 @@
-"""Questions about a fitted model."""
+"""This package tests, bootstraps and tabulates the components of a model."""
 
 from ._bootstrap import bootstrap_components
 from ._significance import component_significance

@@ -1,4 +1,4 @@
-"""How much of a fit would come out the same on another sample."""
+"""This module bootstraps a fit, to show how much of it would recur in another sample."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -35,20 +35,25 @@ from ._resampling import (
 )
 from ._tables import loadings_table
 
-N_POINTS = 41  # per curve
-MOSTLY_CHANCE = 0.5  # the share of refits that select a listed column again, on average
-PIPELINE_ERROR = 0.05  # as a step's `transform` need not repeat its `fit_transform`
-MIXED = 0.1  # the share of a component's variance that refits give to another one
+N_POINTS = 41  # the number of quantiles at which each curve is evaluated
+# A warning is given if a view's selected columns are, on average, selected again in less than this
+# share of the refits.
+MOSTLY_CHANCE = 0.5
+# Training rows are recognised within this looser tolerance after a Pipeline, because a step's
+# `transform` need not repeat its `fit_transform`.
+PIPELINE_ERROR = 0.05
+# Two components are reported as too close if refits give this share of one's variance to the other.
+MIXED = 0.1
 
 
 class _Refit(NamedTuple):
-    """Its components are in the order, and have the signs, of the full fit's."""
+    """Hold one refit's results, with its components matched to the full fit's in order and sign."""
 
     loadings: np.ndarray  # (n_components, n_columns)
     is_selected: np.ndarray
     left_out_correlations: np.ndarray
     likeness: np.ndarray  # (n_components, n_components): correlations with the full fit's
-    stability: np.ndarray  # the diagonal of those, on the rows that were left out
+    stability: np.ndarray  # each component's correlation with the full fit's, on left-out rows
     curves: np.ndarray | None  # (n_columns, N_POINTS)
 
 
@@ -80,20 +85,20 @@ def bootstrap_components(
     random_state: int | np.random.RandomState | None = None,
     verbose: int = 0,
 ) -> Bunch:
-    """Percentile intervals for the loadings, the correlations and the curves.
+    """Compute bootstrap percentile intervals for the loadings, the correlations and the curves.
 
     Each resample is fitted with the settings that the full fit chose, so the intervals leave out
-    the doubt about those. Its components are matched to the full fit's in order and sign. Its
-    loadings are then signed by how its views agree on the rows that it left out, so that an
-    interval holds 0 unless the factor is really shared. Warnings name components that are too close
-    to be told apart, and short lists of columns that are mostly chance.
+    the uncertainty about those settings. Its components are matched to the full fit's in order and
+    sign. Its loadings are then signed by how its views agree on the rows that it left out, so that
+    an interval contains 0 unless the factor is really shared. Warnings name components that are too
+    close to be told apart, and selections of columns that are mostly due to chance.
 
     Parameters
     ----------
     estimator : estimator
         An estimator of this package, a search over one, or a Pipeline that ends in one. If it is
-        fitted, it must have been on these rows and weights, or it is refused. If not, a clone is.
-        Earlier steps of a Pipeline are not refitted.
+        fitted, it must have been fitted on these rows and weights, or it is refused. If it is not
+        fitted, a clone is fitted first. Earlier steps of a Pipeline are not refitted.
     X : array-like of shape (n_samples, n_features)
         The views side by side, or the first view if ``views=None``.
     y : array-like of shape (n_samples, n_targets) or (n_samples,), default=None
@@ -101,7 +106,7 @@ def bootstrap_components(
     n_resamples : int, default=200
         The number of refits.
     confidence_level : float, default=0.95
-        The share of the refits that an interval holds.
+        The share of the refits that an interval contains.
     groups : array-like of shape (n_samples,), default=None
         For repeated measures, each row's subject. Groups, and copies of a row, are drawn whole.
     block_size : int or "auto", default="auto"
@@ -120,14 +125,15 @@ def bootstrap_components(
     -------
     Bunch
         table : dict of ndarray
-            That of :func:`loadings_table`, with ``low`` and ``high`` for the loading, and
+            The table of :func:`loadings_table`, with ``low`` and ``high`` for the loading, and
             ``selection_frequency``, the share of refits in which the weight is not 0. A
-            signature is selected anew in each.
+            signature is selected anew in each refit.
         correlation_intervals : ndarray of shape (n_components, 2)
-            Of the correlations on the rows that each resample left out.
+            The intervals of the correlations, on the rows that each resample left out.
         curve_bands : Bunch or None
             ``values``, ``curves``, ``low`` and ``high``, each (n_columns, n_points) in view
-            order: quantiles of each column, and f there. Only for ``PostNonlinearCCA``.
+            order: quantiles of each column, its fitted curve at those quantiles, and the ends of
+            the curve's interval. Only for ``PostNonlinearCCA``.
         stability : ndarray of shape (n_components,)
             The mean correlation of a refit's component with the full fit's, on the rows that its
             resample left out; 1 is best.
@@ -184,15 +190,18 @@ def bootstrap_components(
             refits.append(refit)
             tick()
     return _summarise(
-        _without_refused(refits),
+        _successful_refits(refits),
         refitter,
         estimator,
         (1 + confidence_level * np.array([-1, 1])) / 2,
     )
 
 
-def _without_refused(refits: list[_Refit | ValueError]) -> list[_Refit]:
-    """A resample may lack most rows of a rare view, or the few on which a column varies."""
+def _successful_refits(refits: list[_Refit | ValueError]) -> list[_Refit]:
+    """Return the refits that succeeded. Warn if any failed, and raise a ValueError if most did.
+
+    A resample may lack most rows of a rare view, or the few rows on which a column varies.
+    """
     errors = [each for each in refits if isinstance(each, ValueError)]
     subject = f"{len(errors)} of the {len(refits)} resamples could not be fitted"
     if 2 * len(errors) > len(refits):
@@ -206,13 +215,15 @@ def _without_refused(refits: list[_Refit | ValueError]) -> list[_Refit]:
 
 
 def _draw(n_clusters: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
-    """How often each unit is drawn, in blocks that wrap around the end."""
+    """Return how often each cluster of dependent rows is drawn, in a circular block bootstrap."""
     starts = rng.integers(n_clusters, size=-(-n_clusters // block_size))
     drawn = (starts[:, None] + np.arange(block_size)).ravel()[:n_clusters] % n_clusters
     return np.bincount(drawn, minlength=n_clusters)
 
 
 class _Refitter:
+    """Refit a CCA to resamples with the full fit's settings, and compare each with the full fit."""
+
     points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
 
     def __init__(
@@ -222,7 +233,7 @@ class _Refitter:
         if hasattr(model, "undistort") and not template.interactions:
             settled["sharing"] = Sharing.given(fitted_model(model).takes_part)
         self.weights = weights
-        with silenced():  # the full fit has given them
+        with silenced():  # the full fit has already given the warnings
             self.rows = fitted_model(model).load_apart(X, y, clusters).with_weights(weights)
             if hasattr(model, "undistort"):
                 cells, undistorted = fitted_model(model).curves_at(X, y)
@@ -235,6 +246,10 @@ class _Refitter:
         self.embedding, self.curves = self._embedding(model, self.rows), self._curves(model)
 
     def refit(self, counts: np.ndarray, seed: int) -> _Refit | ValueError:
+        """Fit the resample that has these row counts, and match its components to the full fit's.
+
+        If the fit refuses the resample, its error is returned and not raised.
+        """
         with silenced():
             try:
                 model, left_out = self._fit(counts, seed)
@@ -253,7 +268,7 @@ class _Refitter:
                 correlations = mean_over_pairs(pairs.values())
             left_out_likeness = cross_correlations(own[kept], self.embedding[kept], weights)
         loadings = np.hstack(model.loadings_) * np.where(correlations < 0, -1, 1)[:, None]
-        lacking = 0, len(likeness.T) - len(likeness)  # a refit's signature may be narrower
+        lacking = 0, len(likeness.T) - len(likeness)  # a refit may have fewer components
         likeness, left_out_likeness, loadings, used = (
             np.pad(a, (lacking, (0, 0)))
             for a in (likeness, left_out_likeness, loadings, is_used(model))
@@ -270,24 +285,30 @@ class _Refitter:
         )
 
     def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
-        """Also the rows that it has left out."""
+        """Return the model fitted to a resample, and a mask of the rows that it left out."""
         return self.refits.fit(counts, random_state=seed), counts == 0
 
     def _rows_for(self, model: Any) -> Rows:
+        """Return all the rows, as this model reads them."""
         return self.rows
 
     def _embedding(self, model: Any, rows: Rows) -> np.ndarray:
+        """Return the sum of the views' embeddings, by which components are matched."""
         views = fitted_model(model).embed_apart(rows)
         return np.nansum(views, axis=0)
 
     def _curves(self, model: Any) -> np.ndarray | None:
+        """Return the model's curves at `points`, with shape (n_columns, N_POINTS), or None."""
         if self.points is None:
             return None
         return fitted_model(model).projection.curves.at(self.points).T
 
 
 class _SupervisedRefitter(_Refitter):
-    """Each refit selects its own columns, and so reads the rows in its own way."""
+    """Refit a classifier or a regressor to resamples.
+
+    Each refit selects its own columns, and so reads the rows in its own way.
+    """
 
     def __init__(
         self, model: Any, X: Any, y: Any, weights: np.ndarray, groups: Any, clusters: np.ndarray
@@ -307,7 +328,10 @@ class _SupervisedRefitter(_Refitter):
         return self.refits.fit(counts), counts == 0
 
     def _embedding(self, model: Any, rows: Rows) -> np.ndarray:
-        """The outcome's own embedding would agree with itself in every refit."""
+        """Return the embedding of the columns alone, by which components are matched.
+
+        The outcome's embedding is left out, because it would agree with itself in every refit.
+        """
         return np.nan_to_num(fitted_model(model).embed_apart(rows)[0])
 
     def _rows_for(self, model: Any) -> Rows:
@@ -317,6 +341,7 @@ class _SupervisedRefitter(_Refitter):
 
 
 def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:
+    """Build the result of `bootstrap_components`, and warn of unstable components or selections."""
     loadings, is_selected, correlations, likeness, stability, curves = zip(*refits, strict=True)
     low, high = np.quantile(loadings, levels, axis=0).mT.reshape(2, -1)
     frequency, bands = np.mean(is_selected, axis=0).T.ravel(), None
@@ -331,7 +356,7 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
             "other from one resample to the next. Interpret them together.",
             WeakFitWarning,
         )
-    _warn_of_chance_lists(unwrap(estimator, None)[0], np.mean(is_selected, axis=0))
+    _warn_of_unstable_selection(unwrap(estimator, None)[0], np.mean(is_selected, axis=0))
     return Bunch(
         table=loadings_table(estimator)
         | {"low": low, "high": high, "selection_frequency": frequency},
@@ -344,11 +369,12 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
 
 def _over_refits(summary: Callable, values: Sequence[np.ndarray]) -> np.ndarray:
     """Summarise each component over the refits that have left enough rows out; NaN if none has."""
-    judged = (each[~np.isnan(each)] for each in np.transpose(values))
-    return np.array([summary(each if len(each) else [np.nan]) for each in judged])
+    known = (each[~np.isnan(each)] for each in np.transpose(values))
+    return np.array([summary(each if len(each) else [np.nan]) for each in known])
 
 
-def _warn_of_chance_lists(model: Any, frequencies: np.ndarray) -> None:
+def _warn_of_unstable_selection(model: Any, frequencies: np.ndarray) -> None:
+    """Warn of views whose selected columns are seldom selected again in the refits."""
     used, spans = is_used(model), view_slices([each.shape[1] for each in model.loadings_])
     found = {
         name: frequencies[:, span][used[:, span]].mean()

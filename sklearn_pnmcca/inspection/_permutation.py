@@ -1,4 +1,4 @@
-"""A permutation test of the agreement between embeddings, component by component."""
+"""This module tests the agreement between embeddings by permutation, component by component."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -9,15 +9,17 @@ from .._data.covariates import Adjustment
 from .._selection.rank import CRITICAL_Z, Embedded, new_part
 from .._utils.runtime import Tick
 
-TIE = 1e-9
+TIE = 1e-9  # the difference below which two statistics count as equal
 
 
 class HeldOutAgreement:
-    """The agreement of each component's new part on one split's held-out rows.
+    """Measure how well the views agree on one split's held-out rows, as given and when shuffled.
 
-    The embeddings are NaN where their view is absent. Their rows are consecutive units of the given
-    sizes, which are shuffled whole. If they have had an `adjustment` on these very rows, so does
-    each shuffle, which then loses as much freedom (Freedman and Lane).
+    Each component is first cleared of any function of the earlier ones. The embeddings are NaN
+    where their view is absent. Their rows form consecutive clusters of dependent rows, of the given
+    sizes, which are shuffled whole. If the embeddings are adjusted for covariates on these very
+    rows, each shuffle is adjusted too, so that it loses as many degrees of freedom (Freedman and
+    Lane).
     """
 
     def __init__(
@@ -41,15 +43,16 @@ class HeldOutAgreement:
         squares = np.einsum("i,vik->vk", weights, values**2) / (weights @ present).clip(min=1e-300)
         values /= np.sqrt(squares + 1e-300)[:, None]
         self._pairs = np.array([(a > 0) & (b > 0) for a, b in combinations(squares, 2)])
-        # The last column rides along to count the rows that two views have in common.
+        # An extra last column marks where the view is present, to count the rows that two views
+        # share.
         self.views = [_adjusted(adjustment, each) for each in np.dstack([values, present])]
-        # (1 + n_pairs, n_components): for all views together, and then for each pair.
+        # The shape is (1 + n_pairs, n_components): all views together come first, then each pair.
         self.statistics = self._agreement(self.views)[0] * ~self.is_redundant
 
     def shuffled(
         self, n_permutations: int, rng: np.random.Generator, tick: Tick
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the statistics of so many shuffles, and their correlations."""
+        """Return the statistics and the correlations of `n_permutations` random shuffles."""
         found = []
         for _ in range(n_permutations):
             orders = (_shuffle(self.starts, self.cluster_sizes, rng) for _ in self.views[1:])
@@ -60,34 +63,36 @@ class HeldOutAgreement:
         return np.array([each[0] for each in found]), np.array([each[1] for each in found])
 
     def _agreement(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the studentised sums of products; and their mean over the pairs that take part.
+        """Return the studentised sums of products, and the mean correlation of each component.
 
-        Views can be uncorrelated and still vary in spread together, as when they have gaps in the
-        same rows. Shuffling destroys that too, and studentising makes the statistic blind to it.
+        That mean is over the pairs that take part. Views can be uncorrelated while their variances
+        rise and fall together, as when they have missing cells in the same rows. Shuffling destroys
+        that dependence too, and studentising makes the statistic insensitive to it.
         """
         pairs = np.array([a * b for a, b in combinations(views, 2)]) * self.weights[:, None]
         if len(self.starts) < len(self.weights):
             pairs = np.add.reduceat(pairs, self.starts, axis=1)
         by_cluster = np.concatenate([pairs.sum(axis=0, keepdims=True), pairs])
         total = np.einsum("pij->pj", by_cluster)
-        spread = np.sqrt(np.einsum("pij,pij->pj", by_cluster, by_cluster))
+        errors = np.sqrt(np.einsum("pij,pij->pj", by_cluster, by_cluster))
         correlations = total[0, :-1] / (total[1:, -1] @ self._pairs + 1e-300)
-        return (total / (spread + 1e-300))[:, :-1], correlations.clip(-1, 1)
+        return (total / (errors + 1e-300))[:, :-1], correlations.clip(-1, 1)
 
 
 def beyond_doubt(null: np.ndarray) -> np.ndarray:
-    """Return a statistic that chance all but never reaches."""
+    """Return a value of the statistic that chance almost never reaches, given its null draws."""
     return null.max(axis=0).clip(min=CRITICAL_Z) + 1
 
 
 def pooled_pvalues(
     statistics: np.ndarray, is_redundant: np.ndarray, null: np.ndarray
 ) -> np.ndarray:
-    """Compare the mean statistic of some splits with the null distribution of a single one.
+    """Return p-values for the mean statistic of some splits, from one split's null distribution.
 
     Splits share their rows, so at worst they repeat each other, and their mean varies no more than
-    one does. The first axis runs over splits, or shuffles. A component that most splits take for a
-    bend gets 1, and a cap keeps the others from outvoting splits that show nothing.
+    one does. The first axis runs over splits, or over shuffles in `null`. A component gets 1 if
+    most splits find it to be a function of the earlier ones. The statistics are capped, so that a
+    few large ones cannot outweigh splits that show nothing.
     """
     capped = np.minimum(statistics, beyond_doubt(null))
     n_as_large = (null >= capped.mean(axis=0) - TIE).sum(axis=0)
@@ -95,6 +100,7 @@ def pooled_pvalues(
 
 
 def _adjusted(adjustment: Adjustment | None, view: np.ndarray) -> np.ndarray:
+    """Return a view's residuals on the covariates. The last column, of presence, is unchanged."""
     if adjustment is None:
         return view
     values, present = view[:, :-1], view[:, -1:]
@@ -102,7 +108,7 @@ def _adjusted(adjustment: Adjustment | None, view: np.ndarray) -> np.ndarray:
 
 
 def _shuffle(starts: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The row order that puts the units in a random order."""
+    """Return a row order that puts the clusters in a random order and keeps each one together."""
     order = rng.permutation(len(sizes))
     sizes = sizes[order]
     ends = np.cumsum(sizes)

@@ -1,4 +1,8 @@
-"""The user's rows for the test and the bootstrap: their units, their parts, and a fit on them."""
+"""This module prepares the user's rows for the permutation test and the bootstrap.
+
+It finds the clusters of dependent rows, splits them into training and held-out parts, and fits a
+clone of the estimator.
+"""
 
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -25,7 +29,7 @@ from .._utils.runtime import silenced
 from .._utils.wrappers import fitted_model, has_earlier_steps, innermost, is_frozen
 from ._access import columns_read, y_is_view
 
-# The settings that a fit may have chosen, and that its refits keep.
+# A fit may have chosen these settings itself, and its refits keep them.
 CHOSEN = (
     "n_components",
     "block_size",
@@ -37,15 +41,18 @@ CHOSEN = (
     "degree",
     "gamma",
 )
-ROUNDING_ERROR = 1e-7
+ROUNDING_ERROR = 1e-7  # the tolerance within which rows are recognised as a model's training rows
 MIN_TEST_CLUSTERS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
-ROWS_READ = 20_000  # to see a series in
+ROWS_READ = 20_000  # the most rows in each sample that is read to detect a series
 
 
 def check_rows(
     estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any, block_size: int | str
 ) -> list[Any]:
-    """The arguments in a form whose rows can be taken. Taking them would hide a mismatch."""
+    """Return X, y, the groups and the weights in a form from which rows can be taken.
+
+    Their lengths are compared here, because taking rows would hide a mismatch.
+    """
     if groups is not None and block_size not in ("auto", 1):
         raise ValueError("Give groups (for repeated measures) or block_size (for time), not both.")
     names = ["X", "y", "groups", "sample_weight"]
@@ -65,7 +72,7 @@ def check_rows(
 
 
 def _as_table(X: Any) -> Any:
-    """Return its columns; or None if it has none, as images or lists of words have not."""
+    """Return X as columns, or None if it is not a table, as with images or lists of words."""
     try:
         return as_columns(X, "X", allow_1d=True)
     except (TypeError, ValueError):
@@ -73,6 +80,7 @@ def _as_table(X: Any) -> Any:
 
 
 def _with_known_rows(table: Any) -> Any:
+    """Return the table with a known number of rows, which a lazy one may lack."""
     if not is_lazy(table):
         return table
     from .._io.lazy import with_known_rows
@@ -83,7 +91,11 @@ def _with_known_rows(table: Any) -> Any:
 def are_own_rows(
     model: Any, X: Any, y: Any, weights: Any, tolerance: float = ROUNDING_ERROR
 ) -> bool:
-    """Say whether these rows fitted it. It knows only their correlations, or their distribution."""
+    """Say whether these are the rows on which the model was fitted.
+
+    A model does not store its rows. A CCA is therefore compared by its training correlations, and a
+    classifier or regressor by the marginal distributions of its columns.
+    """
     try:
         with silenced():
             if not isinstance(model, Supervised):
@@ -97,7 +109,7 @@ def are_own_rows(
                 fresh.set_params(views=narrow.views, covariates=narrow.covariates, n_nonzero=None)
                 is_read = is_read[is_read]
             summary = Refits(fresh, X, y, weights, None).data.summary
-    except ValueError:  # so they cannot have fitted it
+    except ValueError:  # rows that the model refuses cannot be its training rows
         return False
     known = fitted_model(model).reader.cleaning.detector.table
     if summary.n_rows_used != model.n_samples_used_ or len(summary.marginals) != len(is_read):
@@ -119,7 +131,7 @@ def chosen_settings(model: Any) -> dict[str, Any]:
     }
     if hasattr(model, "undistort") and not model.interaction_share_.any():
         chosen["interactions"] = False
-    # With the spline's settings fixed, folds only weigh rows.
+    # Once the spline's settings are fixed, folds are only needed to down-weight rows.
     if getattr(model, "network", None) == "spline":
         chosen["cv"] = None if model.n_samples_discounted_ else []
     return chosen
@@ -136,7 +148,10 @@ def fit_clone(
     verbose: int,
     chosen: dict[str, Any] | None = None,
 ) -> Any:
-    """It is seeded, if it was not. `chosen` are settings that it is to keep."""
+    """Return a fitted clone of the estimator, with the settings in `chosen` fixed.
+
+    The clone gets a seed from `rng` if it has none.
+    """
     fresh = clone(estimator)
     model, seed = innermost(fresh), int(rng.integers(2**31 - 1))
     settings = model.get_params()
@@ -150,18 +165,21 @@ def fit_clone(
     given = {"groups": groups, "sample_weight": weights}
     if not (given := {name: each for name, each in given.items() if each is not None}):
         return fresh.fit(X, y)
-    # Only routing carries both through any nesting of searches and Pipelines.
+    # Only metadata routing passes groups and weights through any nesting of searches and Pipelines.
     with config_context(enable_metadata_routing=True):
         for step in fresh, *fresh.get_params().values():
-            _let_pass(step, given)
+            _set_routing_requests(step, given)
         model.set_fit_request(**dict.fromkeys(given, True))
         return fresh.fit(X, y, **given)
 
 
-def _let_pass(step: Any, names: Collection[str]) -> None:
-    """Have a step decline what it has not been told to take, and a Pipeline hand it on."""
+def _set_routing_requests(step: Any, names: Collection[str]) -> None:
+    """Set a step's metadata requests so that routing `names` past it raises no error.
+
+    A step declines whatever it has not been told to take, and Pipelines and scorers take weights.
+    """
     if isinstance(step, Pipeline) and hasattr(step, "set_score_request"):
-        step.set_score_request(sample_weight=True)  # which scikit-learn 1.6 asks of it too
+        step.set_score_request(sample_weight=True)  # scikit-learn 1.6 needs this request too
     if getattr(step, "scoring", None) and "sample_weight" in names:
         step.scoring = _weighted_scorers(step.scoring)
     if hasattr(step, "set_fit_request") and isinstance(step, BaseEstimator):
@@ -170,7 +188,7 @@ def _let_pass(step: Any, names: Collection[str]) -> None:
 
 
 def _weighted_scorers(scoring: Any) -> Any:
-    """Have a search's scorers take the weights, as they do without routing."""
+    """Return a search's scorers set to take the weights, as they do without routing."""
     if isinstance(scoring, dict | list | tuple | set):
         named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
         return {name: _weighted_scorers(each) for name, each in named.items()}
@@ -183,17 +201,20 @@ def _weighted_scorers(scoring: Any) -> Any:
 
 
 class Clusters(NamedTuple):
-    """Of the `rows` that have any weight. Without groups, `numbers` rise with time."""
+    """Hold the clusters of the rows that have a positive weight.
+
+    `rows` are the positions of those rows. Without groups, `numbers` rise with time.
+    """
 
     rows: np.ndarray
     numbers: np.ndarray  # from 0 up, and shared within a group and among copies
-    block_size: int  # the neighbouring numbers that belong together
+    block_size: int  # how many consecutive numbers form a block; 1 outside a series
 
 
 def find_clusters(
     estimator: Any, X: Any, y: Any, groups: Any, weights: np.ndarray | None, block_size: int | str
 ) -> Clusters:
-    """As `fit` finds them, but in the columns as they are before any Pipeline."""
+    """Find the clusters as `fit` does, but in the columns before any Pipeline transforms them."""
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     views = _views(estimator, X, y)
     columns = (each[rows] for table, own in views for each in read_numbers(table, own, True))
@@ -209,11 +230,11 @@ def find_clusters(
 
 
 def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
-    """Return each view's table and columns. Before other steps of a Pipeline, X is taken whole."""
+    """Return each view's table and columns. If a Pipeline has earlier steps, X is one view."""
     X = np.zeros((X.shape[0], 1)) if (table := _as_table(X)) is None else table
     model, views = innermost(estimator), [list(range(n_columns(X)))]
     if model.views is not None and not has_earlier_steps(estimator):
-        if is_frozen(estimator):  # X may hold only its signature
+        if is_frozen(estimator):  # X may have only the columns that the model selected
             views = fitted_model(model).reader.schema.narrowed_to(X).views
         else:
             views = resolve_views(model.views, X, resolve_covariates(model.covariates, X), least=1)
@@ -224,11 +245,16 @@ def _views(estimator: Any, X: Any, y: Any) -> list[tuple[Any, list[int]]]:
 
 
 def _with_all_columns(y: Any) -> tuple[Any, list[int]]:
+    """Return y and the indices of all its columns, in the form that `_views` gives a view."""
     return y, list(range(n_columns(as_columns(y, "y", allow_1d=True))))
 
 
 def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) -> int:
-    """Of a long table, a run of rows shows the quick changes and an even sample the slow ones."""
+    """Return the block length that the rows' autocorrelation calls for, or 1 if there is none.
+
+    In a long table, the first rows show the quick changes, and an evenly spaced sample the slow
+    ones.
+    """
     step, tables = -(-len(rows) // ROWS_READ), []
     places = np.r_[rows[:ROWS_READ], rows[::step]]
     outcome = [] if y is None else [_with_all_columns(y)]
@@ -245,15 +271,17 @@ def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) ->
 
 
 class Part(NamedTuple):
+    """Hold the row positions of one split, and the sizes of its held-out clusters."""
+
     train: np.ndarray
-    test: np.ndarray  # unit by unit
+    test: np.ndarray  # ordered so that each cluster's rows are consecutive
     cluster_sizes: np.ndarray
 
 
 def hold_out(clusters: Clusters, test_size: float, rng: np.random.Generator) -> Iterator[Part]:
-    """Yield splits that take turns with the rows; of a series only two, from either end.
+    """Yield splits that hold out different clusters in turn, without end.
 
-    A `test_size` of 1 holds out every row.
+    A series has only two splits, one from each end. A `test_size` of 1 holds out every row.
     """
     rows, numbers, size = clusters
     n_numbers = numbers.max() + 1
@@ -276,7 +304,7 @@ def hold_out(clusters: Clusters, test_size: float, rng: np.random.Generator) -> 
 
 
 def _part(rows: np.ndarray, in_train: np.ndarray, place: np.ndarray, test_size: float) -> Part:
-    """`place` numbers the held-out units, and is negative in any other row."""
+    """Build a split. `place` numbers the held-out clusters, and is negative in any other row."""
     if test_size < 1 and not in_train.any():
         raise ValueError(f"test_size={test_size} leaves no row to fit on. Lower it.")
     held = np.flatnonzero(place >= 0)
@@ -285,6 +313,7 @@ def _part(rows: np.ndarray, in_train: np.ndarray, place: np.ndarray, test_size: 
 
 
 def _check_clusters(count: int, clusters: str, remedy: str) -> None:
+    """Raise a ValueError if too few clusters are held out for a permutation test."""
     if count < MIN_TEST_CLUSTERS:
         raise ValueError(
             f"The held-out part has {count} {clusters}, but shuffling needs at least "

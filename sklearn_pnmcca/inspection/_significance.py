@@ -1,4 +1,4 @@
-"""How many of a model's components are real."""
+"""This module tests which of a model's components are shared between the views beyond chance."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -34,13 +34,16 @@ from ._resampling import (
     hold_out,
 )
 
-FEW_SPLITS, MANY_SPLITS = 3, 8  # by default; the latter if the later fits are quick
-BLOCKS_PER_DEGREE, MOST_DEGREE = 4, 2  # of the trend that a series is cleared of
-ROWS_SPLIT = 8000  # over all splits, at most
+# By default, at most `FEW_SPLITS` splits are pooled, or `MANY_SPLITS` if the later fits are quick.
+FEW_SPLITS, MANY_SPLITS = 3, 8
+# The polynomial trend that is removed from a series gets one degree per `BLOCKS_PER_DEGREE`
+# held-out blocks, up to `MOST_DEGREE`.
+BLOCKS_PER_DEGREE, MOST_DEGREE = 4, 2
+ROWS_SPLIT = 8000  # the limit on the number of rows times the automatic number of splits
 
 
 class _Sample(NamedTuple):
-    """The user's arguments that describe the rows, and the independent units found in them."""
+    """Hold the user's arguments that describe the rows, and their clusters of dependent rows."""
 
     X: Any
     y: Any
@@ -56,11 +59,13 @@ class _Sample(NamedTuple):
 
 
 class _Tested(NamedTuple):
+    """Hold one split's fitted estimator, and its results on the held-out rows."""
+
     estimator: Any
     part: Part
     agreement: HeldOutAgreement
     correlations: np.ndarray
-    pairs: list[tuple[int, int]]  # of the views that have enough rows in common
+    pairs: list[tuple[int, int]]  # the pairs of views that have enough rows in common
 
 
 @validate_params(
@@ -93,10 +98,10 @@ def component_significance(
 ) -> Bunch:
     """Test each component for a correlation between the views, on rows that did not fit it.
 
-    A clone of `estimator` is fitted on part of the rows. On the rest, each component is
-    cleared of the earlier ones and their bends, and the views' agreement is compared with that of
-    shuffled views. The effects of any covariates are estimated afresh there. Several such splits
-    are pooled, so that the result depends little on the seed.
+    A clone of `estimator` is fitted on part of the rows. On the rest, the earlier components and
+    nonlinear functions of them are regressed out of each component, and the views' agreement is
+    compared with that of shuffled views. The effects of any covariates are estimated afresh there.
+    Several such splits are pooled, so that the result depends little on the seed.
 
     A model in a :class:`~sklearn.frozen.FrozenEstimator` is not refitted. Its own components are
     tested on all the rows given, which must be new ones: does the finding replicate?
@@ -141,16 +146,17 @@ def component_significance(
             The held-out correlations, as a mean over splits and over the pairs of views that take
             part. Embeddings are capped at 5 standard deviations, so that one row cannot decide.
         pvalues : ndarray of shape (n_components,)
-            One-sided. None is below an earlier one, so ``(pvalues <= 0.05).sum()`` counts the
-            real components, and overcounts in at most about 5% of tables. It is NaN for a
-            component whose views the held-out rows lack.
+            One-sided p-values. A component counts only if all earlier ones do, so
+            ``(pvalues <= 0.05).sum()`` counts the real components with no further correction, and
+            overcounts in at most about 5% of tables. A p-value is NaN for a component whose views
+            the held-out rows lack.
         uncorrected_pvalues : ndarray of shape (n_components,)
-            The same before each is raised to the largest so far. It is 1 for a component that is
-            mostly a function of the earlier ones.
+            The p-values before each is raised to the largest so far. They are 1 for a component
+            that is mostly a function of the earlier ones.
         pairwise_pvalues : ndarray of shape (n_components, n_views, n_views)
-            For each pair of views alone, uncorrected; of three or more views, from the first split.
-            They are 1 for a pair that takes no part, and NaN on the diagonal and for a pair that
-            has under three rows.
+            The uncorrected p-values of each pair of views alone. With three or more views, they
+            come from the first split. They are 1 for a pair that takes no part, and NaN on the
+            diagonal and for a pair that has under three rows.
         null_correlations : ndarray of shape (n_permutations, n_components)
             The correlations of the shuffled views.
         matched_components, match_correlations : ndarray of shape (n_components,) or None
@@ -158,7 +164,7 @@ def component_significance(
             their absolute correlation. A low one means that the p-value is about another direction.
             With no component left to match, they are -1 and 0.
         block_size, n_splits : int
-            Those that were used.
+            The block size and the number of splits that were used.
         estimator : estimator
             The first split's fit, whose components these are.
         train_rows, test_rows : ndarray of int
@@ -225,7 +231,7 @@ def _fit_and_test(
     rng: np.random.Generator,
     verbose: int,
 ) -> _Tested:
-    """Fit a clone with any `chosen` settings on a split's training rows, and test the others."""
+    """Fit a clone on a split's training rows, with any `chosen` settings, and test on the rest."""
     try:
         with silenced(WeakFitWarning):  # the test itself says how weak the fit is
             X, y, groups, weights = sample.take(part.train)
@@ -242,7 +248,7 @@ def _fit_and_test(
 
 
 def _automatic_splits(first: _Tested, null: np.ndarray, n_rows: int) -> int:
-    """Return as many splits as are affordable, or 1 if the first has left no doubt."""
+    """Return the number of splits that is affordable, or 1 if the first split is decisive."""
     if (first.agreement.statistics[0] > beyond_doubt(null[:, 0])).all():
         return 1
     most = MANY_SPLITS if _refits_quickly(unwrap(first.estimator, None)[0]) else FEW_SPLITS
@@ -291,7 +297,8 @@ def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
     is_sum_of_curves = hasattr(estimator, "undistort") and not estimator.interaction_share_.any()
     loadings = estimator.loadings_ if is_sum_of_curves else None
     if hasattr(estimator, "classes_"):
-        # Any contrast of classes is a function of the first. No loading means that none is a bend.
+        # Every contrast of classes is a function of the first. Loadings of 0 keep the later
+        # contrasts from being discarded as nonlinear functions of it.
         loadings = [np.zeros((each.shape[1], 1)) for each in embeddings]
     agreement = HeldOutAgreement(embeddings, weights, part.cluster_sizes, adjustment, loadings)
     correlations = mean_over_pairs(pair_correlations(pairs, model.takes_part).values())
@@ -312,14 +319,17 @@ def _untested(model: Any, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
 
 
 def _with_trend(basis: CovariateBasis, part: Part) -> CovariateBasis:
-    """Add a polynomial in time. Shuffled blocks cannot mimic a drift that outlasts them."""
+    """Add a polynomial in time to the covariates' design.
+
+    Shuffled blocks cannot reproduce a drift that lasts longer than a block, so it is regressed out.
+    """
     times = (part.test - part.test.mean()) / np.ptp(part.test)
     degree = min(len(part.cluster_sizes) // BLOCKS_PER_DEGREE, MOST_DEGREE)
     return replace(basis, smooth=np.c_[basis.smooth, np.vander(times, degree + 1)[:, :-1]])
 
 
 def _refits_quickly(model: Any) -> bool:
-    """Say whether most of its fit was a search for settings, which a refit skips."""
+    """Say whether most of the model's fit was a search for settings, which a refit skips."""
     has_other_folds = len(model.views_) > 2 or getattr(model, "interactions", False)
     return (
         hasattr(model, "cv_results_") and not has_other_folds and not isinstance(model, Supervised)
@@ -327,12 +337,18 @@ def _refits_quickly(model: Any) -> bool:
 
 
 def _as_many_as_the_first(values: Sequence[np.ndarray]) -> np.ndarray:
-    """A search may choose another number of components in each split. One that is lacking is 0."""
+    """Stack the splits' values, cut or padded with 0 to the first split's number of components.
+
+    A search may choose a different number of components in each split.
+    """
     return np.array([np.pad(each, (0, len(values[0])))[: len(values[0])] for each in values])
 
 
 def _match(estimator: Any, tested: _Tested, X: Any, rows: np.ndarray) -> tuple[Any, Any]:
-    """Pair the tested components with the estimator's own, if it was fitted to such a table."""
+    """Return the estimator's best match for each tested component, and their absolute correlation.
+
+    Both are None if the estimator is not fitted, or cannot transform X.
+    """
     embeddings = []
     try:
         for each in estimator, tested.estimator:

@@ -1,4 +1,4 @@
-"""Tables of a fitted model: its loadings and components, and each cell's residual or part."""
+"""This module tabulates a model's loadings, components, residuals and column contributions."""
 
 from functools import partial
 from itertools import product
@@ -15,7 +15,7 @@ from ._access import has_curves, weights_by_view
 
 
 def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
-    """Each column's loading and weight in each component, by name.
+    """Return a table of each column's loading and weight in each component, by name.
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
 
 
 def components_table(model: Any) -> dict[str, np.ndarray]:
-    """Which views share each component, and how much of each view it explains.
+    """Return a table of which views share each component, and how much of each it explains.
 
     Parameters
     ----------
@@ -107,11 +107,11 @@ def components_table(model: Any) -> dict[str, np.ndarray]:
 
 
 def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
-    """Each cell's departure from what the rest of its row predicts, in standard deviations.
+    """Return each cell's departure from what the rest of its row predicts, in standard deviations.
 
-    On rows like the training ones, each column has a mean near 0 and a deviation near 1. A sensor
-    that drifts or sticks moves away from that, and those that resemble it move less, the other
-    way. No other view is needed: give NaN for the instruments that have left.
+    On rows like the training ones, each column has a mean near 0 and a standard deviation near 1. A
+    sensor that drifts or sticks moves away from that, and sensors that correlate with it move less,
+    in the other direction. No other view is needed: give NaN for instruments that are absent.
 
     Parameters
     ----------
@@ -121,7 +121,7 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
     X : array-like of shape (n_samples, n_features)
         The columns that ``fit`` saw in ``X``.
     y : array-like of shape (n_samples, n_targets), default=None
-        The second view if ``views=None`` and it is at hand; otherwise ignored.
+        The second view if ``views=None`` and it is available; otherwise ignored.
     as_frame : bool, default=False
         Whether to return a data frame, with the index of the input and the columns' names.
 
@@ -155,9 +155,9 @@ def column_contributions(model: Any, X: Any, as_frame: bool = False) -> Any:
     """Split each row's prediction into a term per column, one for interactions, and a baseline.
 
     The terms add up to a regressor's ``predict``, or to a classifier's ``decision_function``. A
-    column's term is its own effect, U-shapes included, relative to an average training row. A gap's
-    term is that of the value with which it is filled. Covariates, and columns outside the
-    signature, get 0. The terms describe the model: columns that resemble each other share an effect
+    column's term is its own effect, U-shapes included, relative to an average training row. A
+    missing cell's term is that of the value with which it is filled. Covariates, and columns
+    outside the signature, get 0. The terms describe the model: correlated columns share an effect
     in a way that is partly chance.
 
     Parameters
