@@ -1,1 +1,1 @@
-"""Fitting a curve per column, by either network."""
+"""This package fits one curve per column, with either the spline or the ReLU network."""

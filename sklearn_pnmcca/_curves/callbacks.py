@@ -1,4 +1,8 @@
-"""The user's skorch callbacks: what they need, which can act, and what is saved of them."""
+"""This module handles the user's skorch callbacks.
+
+It finds out which of them can act and whether they need validation rows, and prepares them to be
+saved.
+"""
 
 import copy
 import gc
@@ -16,7 +20,10 @@ from ..exceptions import WeakFitWarning
 
 
 def usable_callbacks(given: Sequence[Any]) -> list[Any]:
-    """Instances, named as they were, less those that cannot act on either network."""
+    """Return the callbacks as instances, with any names that they were given.
+
+    A callback that cannot act on either network is left out, with a warning.
+    """
     usable = []
     for entry in given:
         name, callback = _split(entry)
@@ -35,7 +42,7 @@ def warn_cannot_act(callback: Any, reason: str) -> None:
 
 
 def needs_validation_rows(callbacks: Sequence[Any]) -> bool:
-    """Whether a callback scores held-out rows or watches their loss, as EarlyStopping does."""
+    """Say whether a callback scores held-out rows or monitors their loss, as EarlyStopping does."""
     return any(
         str(getattr(callback, "monitor", "")).startswith("valid_loss")
         or (isinstance(callback, ScoringBase) and not callback.on_train)
@@ -44,7 +51,7 @@ def needs_validation_rows(callbacks: Sequence[Any]) -> bool:
 
 
 def without_tensors(entries: Sequence[Any]) -> Sequence[Any]:
-    """The callbacks, without any optimiser or weights that a fit has left in them."""
+    """Return copies of the callbacks, without any optimiser or weights that a fit left in them."""
     return type(entries)(map(_without_tensors, entries))  # type: ignore[call-arg]
 
 
@@ -65,6 +72,7 @@ def _without_tensors(entry: Any) -> Any:
 
 
 def _holds_tensors(root: Any) -> bool:
+    """Say whether a tensor can be reached from this object through its references."""
     seen, pending = set(), [root]
     while pending:
         value = pending.pop()
@@ -78,9 +86,13 @@ def _holds_tensors(root: Any) -> bool:
 
 
 def _split(entry: Any) -> tuple[str | None, Any]:
-    """skorch takes a callback, or a pair of a name and a callback."""
+    """Return an entry's name, or None, and its callback.
+
+    An entry in skorch's list is either a callback, or a pair of a name and a callback.
+    """
     return (entry[0], entry[1]) if isinstance(entry, tuple | list) else (None, entry)
 
 
 def _needs_targets(scoring: Any) -> bool:
+    """Say whether `scoring` is a scorer's name or a scikit-learn metric, which need a target."""
     return not callable(scoring) or str(scoring.__module__).startswith("sklearn.metrics")

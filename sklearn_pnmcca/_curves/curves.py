@@ -1,4 +1,4 @@
-"""A fitted function per column, and the one way in which any of them is standardised."""
+"""This module defines the interface of fitted curves, and standardises curves of any kind."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -14,42 +14,49 @@ from .._utils.persistence import saved
 
 @saved("Curves")
 class Curves(ABC):
-    effects: np.ndarray  # (n_basis, n_columns): of any covariates on the curves
+    """This base class represents one fitted function f per column, which undoes its distortion."""
+
+    effects: np.ndarray  # (n_basis, n_columns): the coefficients of f(x) on the covariates' basis
 
     @property
     @abstractmethod
     def ends(self) -> np.ndarray:
-        """(2, n_columns): the range on which each curve was fitted."""
+        """Return the range of x on which each curve was fitted, with shape (2, n_columns)."""
 
     @abstractmethod
     def at(self, cells: np.ndarray) -> np.ndarray:
-        """f(x). A missing cell stays NaN."""
+        """Return f(x) for every cell. A missing cell stays NaN."""
 
     @abstractmethod
     def distort(self, undistorted: np.ndarray) -> np.ndarray:
-        """The way back from f(x) to the original units."""
+        """Map values of f(x) back to x, in the columns' original units."""
 
     @abstractmethod
     def rescaled(self, shift: np.ndarray, gain: np.ndarray) -> Self:
-        """(f - shift) * gain"""
+        """Return the curves ``(f - shift) * gain``, given a shift and a gain per column."""
 
     @abstractmethod
     def take(self, columns: np.ndarray) -> Self:
         """Return the curves of some columns."""
 
     def effect(self, rows: Rows) -> np.ndarray | float:
+        """Return the part of f(x) that the rows' covariates predict, or 0 without covariates."""
         return 0.0 if rows.basis is None else rows.basis @ self.effects
 
     def adjusted(self, rows: Rows) -> np.ndarray:
+        """Return f(x) for these rows, less the effect of any covariates."""
         undistorted = self.at(rows.cells)
         return undistorted if rows.basis is None else undistorted - self.effect(rows)
 
     def weighted(self, rows: Rows) -> np.ndarray:
-        """Of complete rows, the adjusted columns whose products are their covariance."""
+        """Return the adjusted columns of complete rows, each row times the root of its share.
+
+        For centred curves, the cross-products of the result are the weighted covariance.
+        """
         return self.adjusted(rows) * np.sqrt(rows.shares)[:, None]
 
     def beyond(self, cells: np.ndarray, undistorted: np.ndarray) -> np.ndarray:
-        """The part of f(x) that comes from extrapolation; 0 in a gap."""
+        """Return the part of f(x) that comes from extrapolation. It is 0 in a missing cell."""
         ends, beyond = self.ends, np.zeros_like(undistorted)
         if (outside := (cells < ends[0]) | (cells > ends[1])).any():
             rows, columns = np.divmod(np.flatnonzero(outside), cells.shape[1])
@@ -58,14 +65,17 @@ class Curves(ABC):
         return beyond
 
     def readjusted(self, rows: Rows) -> Self:
-        """With the effects of any covariates estimated on these rows, and on their basis."""
+        """Return these curves with the effects of any covariates estimated anew on these rows.
+
+        The new effects refer to the covariate basis that the rows carry.
+        """
         if rows.basis is None:
             return self
         return replace(self, effects=Adjustment(rows).effects(self.at(rows.cells)))
 
 
 class Fold(NamedTuple):
-    """A split of the summary's paired rows, and the curves that its training rows gave."""
+    """Hold a split of the summary's paired rows, and the curves fitted on its training rows."""
 
     split: Split
     curves: Curves
@@ -75,19 +85,24 @@ C = TypeVar("C", bound=Curves)
 
 
 class CurveSums(NamedTuple):
-    """Weighted sums over rows, which add over blocks."""
+    """Hold the weighted sums over rows that are needed to standardise curves.
 
-    gram: Any  # of the covariates' basis, or of a constant
-    with_basis: np.ndarray
-    products: np.ndarray  # of every pair of curves; or only their squares
-    seen: np.ndarray  # the weight of each column's cells
+    The sums of several blocks of rows add up to those of the whole table.
+    """
+
+    gram: Any  # the Gram matrix of the covariates' basis, which is a constant if there are none
+    with_basis: np.ndarray  # the products of that basis with each curve
+    products: np.ndarray  # the products of every pair of curves, or only each curve's squares
+    seen: np.ndarray  # the total weight of each column's observed cells
     squared_weight: float
 
     @classmethod
     def of(cls, curves: Curves, rows: Rows, in_pairs: bool = False) -> Self:
+        """Sum the curves over these rows, with the products of all pairs if `in_pairs` is set."""
         columns, weights = curves.at(rows.cells), rows.relative_weights
         seen = np.full(columns.shape[1], weights.sum())
-        if (gaps := np.isnan(columns)).any():  # filled so, they change no effect
+        if (gaps := np.isnan(columns)).any():
+            # A missing cell that is filled with its fitted value changes no estimated effect.
             columns = np.where(gaps, Adjustment(rows).fitted(columns), columns)
             seen = weights @ ~gaps
         basis = rows.basis or CovariateBasis.constant(len(weights))
@@ -97,15 +112,19 @@ class CurveSums(NamedTuple):
 
     @property
     def n_rows(self) -> float:
-        """Kish's effective number, which the scale of the weights does not change."""
+        """Return Kish's effective sample size, which the scale of the weights does not change."""
         return self.seen.max() ** 2 / self.squared_weight
 
     def standardise(self, curves: C) -> tuple[C, np.ndarray | None]:
-        """Centred, and with unit variance once adjusted; and their covariance, if it was summed."""
+        """Return the standardised curves, and their covariance if all pairs were summed.
+
+        The curves are centred, and have unit variance once they are adjusted for any covariates. If
+        only squares were summed, the covariance is None.
+        """
         effects, in_pairs = least_squares(self.gram)(self.with_basis), self.products.ndim == 2
         squares = self.products.diagonal() if in_pairs else self.products
         left = squares - (effects * self.with_basis).sum(axis=0)
-        # What is left of a constant column is rounding error.
+        # The residual variance of a constant column is rounding error, so its gain is set to 0.
         gain = np.sqrt(self.seen / np.where(left > 1e-13 * squares, left, np.inf))
         covariance, mean = None, self.with_basis[0] / self.gram.diagonal()[0]
         if in_pairs:
@@ -116,4 +135,5 @@ class CurveSums(NamedTuple):
 
 
 def standardised(curves: C, rows: Rows) -> C:
+    """Return the curves centred on these rows, and scaled to unit variance once adjusted."""
     return CurveSums.of(curves, rows).standardise(curves)[0]

@@ -1,4 +1,4 @@
-"""Fitting the curves, with the folds on which their settings were chosen."""
+"""This module fits the curves: it has a network choose its settings, and then trains it."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,23 +16,25 @@ from .spec import FitSpec
 from .spline import fit as spline
 from .training import History
 
-# Each has check_size, choose, train and to_module.
+# Each network is a module that provides check_size, choose, train and to_module.
 NETWORKS: dict[str, Any] = {"spline": spline, "relu": relu}
-VALIDATION_STRIDE = 5
+VALIDATION_STRIDE = 5  # one cluster of dependent rows in this many is held out for callbacks
 
 
 class FittedCurves(NamedTuple):
-    """What the heads are fitted on."""
+    """Hold the fitted curves and all else that the later stages of a fit build on."""
 
     curves: Curves
-    choice: Choice  # the settings, the rows' weights, and the folds with each one's own curves
-    training: TrainingSet  # all of the data, unless a callback has had rows held out
+    choice: Choice  # the settings, the row weights, and the folds with the curves of each
+    training: TrainingSet  # all of the data, less any rows that were held out for a callback
     history: History
 
 
 def fit_curves(spec: FitSpec, data: TrainingSet) -> FittedCurves:
+    """Choose the settings of the network that `spec` names, and train its curves."""
     network = NETWORKS[spec.network]
-    network.check_size(spec, data.plan)  # again, as whole numbers may have proved to be levels
+    # The size is checked again, as a covariate of whole numbers may have proved to be categorical.
+    network.check_size(spec, data.plan)
     training, validation = _hold_out_for_callbacks(spec, data)
     with on_cpu_by_default():
         choice = network.choose(spec, training)
@@ -41,18 +43,21 @@ def fit_curves(spec: FitSpec, data: TrainingSet) -> FittedCurves:
 
 
 def _hold_out_for_callbacks(spec: FitSpec, data: TrainingSet) -> tuple[TrainingSet, Rows | None]:
-    """What is left to train on, and every fifth unit if a callback needs it."""
+    """Return the training set and, if a callback needs them, the validation rows.
+
+    The validation rows are every fifth cluster of dependent rows.
+    """
     if not needs_validation_rows(spec.callbacks):
         return data, None
     table, summary = data.table, data.summary
     rows = summary.rows if summary.is_whole else with_clusters(table.load(), summary.block_size)[0]
-    held = rows.cluster_numbers % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
+    held_out = rows.cluster_numbers % VALIDATION_STRIDE == VALIDATION_STRIDE - 1
     try:
-        if held.sum() < 2:
+        if held_out.sum() < 2:
             n_clusters = rows.cluster_numbers.max() + 1
             raise ValueError(f"{n_clusters} rows, groups or blocks are too few to validate on.")
-        rest = replace(table, clusters=rows.clusters).take(np.flatnonzero(~held))
-        return data.part(rest, spec.n_components or 1), rows.take(held)
+        rest = replace(table, clusters=rows.clusters).take(np.flatnonzero(~held_out))
+        return data.part(rest, spec.n_components or 1), rows.take(held_out)
     except ValueError as error:
         raise ValueError(
             "A callback monitors 'valid_loss', so every fifth row is held out, and then: "

@@ -1,4 +1,4 @@
-"""What a fit asks of a network, and the torch module that both kinds train."""
+"""This module defines what both networks share: the choice of settings, and the torch module."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,29 +19,34 @@ from .reweighting import Reweighting
 
 @contextmanager
 def on_cpu_by_default() -> Iterator[None]:
-    """Undo `torch.set_default_device`, only where it was called, as a default slows every call."""
+    """Make the CPU torch's default device within the context.
+
+    This is done only if `torch.set_default_device` has set another device, because having any
+    default slows every torch call.
+    """
     with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
         yield
 
 
 @dataclass(kw_only=True)
 class Choice:
-    """What is settled before the final training, and what held-out rows showed on the way."""
+    """Hold what is chosen before the final training, and the held-out results behind it."""
 
     sharing: Sharing
-    ridge: float  # for B
+    ridge: float  # the ridge penalty on the views' linear maps B
     reweighting: Reweighting
-    reported: dict[str, Any]  # the settings as the parameters that ask for them
+    reported: dict[str, Any]  # the chosen settings, under the names of the estimator's parameters
     cv_results: dict[str, Any] | None = None
     held_out: HeldOut | None = None
     folds: Sequence[Fold] = ()
 
 
 class PostNonlinearModule(nn.Module):
-    """A function per column, then a linear map per view.
+    """This torch module applies a function to each column, and then a linear map to each view.
 
-    Maps complete rows to the views' embeddings, of shape (n_views, n_rows, n_components). A row
-    has the used columns in view order, and then any covariates, with a level as its number.
+    It maps complete rows to the views' embeddings, of shape (n_views, n_rows, n_components). A row
+    has the used columns in view order, and then any covariates. A categorical covariate is given as
+    the number of its level.
     """
 
     effects: Tensor
@@ -60,7 +65,7 @@ class PostNonlinearModule(nn.Module):
         self.register_buffer("takes_part", weights.new_ones(len(widths), 1, 1), persistent=False)
 
     def split(self, X: Tensor) -> tuple[Tensor, Rows]:
-        """The undistorted columns; and the rows with their covariates' basis."""
+        """Return the undistorted columns of X, and rows that carry the basis of its covariates."""
         if X.shape[1] != len(self.weights) + len(self.terms):
             raise ValueError(
                 f"The module takes the views' {len(self.weights)} columns and then "
@@ -73,6 +78,7 @@ class PostNonlinearModule(nn.Module):
         return self.curves(cells), with_basis(self.terms, rows)
 
     def project(self, undistorted: Tensor) -> Tensor:
+        """Return the views' embeddings of the undistorted columns, without any interactions."""
         views = zip(undistorted.split(self.widths, 1), self.weights.split(self.widths), strict=True)
         return torch.stack([columns @ weights for columns, weights in views]) - self.offsets
 

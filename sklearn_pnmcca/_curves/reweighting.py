@@ -1,4 +1,7 @@
-"""Row weights, which are lower where gaps make a row uncertain or its views disagree grossly."""
+"""This module imputes missing values and weights the rows that the curves are trained on.
+
+A row gets less weight if missing values make it uncertain, or if its views disagree grossly.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,22 +18,32 @@ from .._math.linalg import view_slices
 from .._utils.plan import Plan
 from .curves import Curves
 
-GROSS = 6.0  # median disagreements; four standard deviations of a normal
-HARMLESS = 0.05  # in standard deviations. Tail rows of an exact fit disagree by less.
-EXPONENT = 4  # above 2, so that the worse a row is, the less it adds to the loss
+# A disagreement is gross beyond this many times the median: four standard deviations of a normal.
+GROSS_RATIO = 6.0
+# A disagreement of fewer standard deviations than this is never gross. Tail rows of an exact fit
+# disagree by less.
+MIN_DISAGREEMENT = 0.05
+# Beyond the limit, a row's weight falls as this power of its disagreement. The power is above 2, so
+# that the worse a row is, the less it adds to the loss.
+EXPONENT = 4
 
 
 class Completion:
-    """Fills gaps, so that the solver sees complete rows.
+    """Impute missing values, so that the solver sees complete rows.
 
-    Each is drawn from its Gaussian conditional on the undistorted scale and bent back: stochastic
-    EM. Conditional means would understate the spread and overstate the agreement.
+    Each value is drawn from its Gaussian conditional distribution on the undistorted scale, and is
+    then mapped back to the original units. This is stochastic EM. Conditional means would
+    understate the variance, and overstate the agreement between views.
     """
 
     def __init__(
         self, curves: Curves, widths: Sequence[int], rows: Rows, plan: Plan, earlier: Rows | None
     ) -> None:
-        """`rows` are in an order that their content sets; `earlier` is a completion of them."""
+        """Fit a Gaussian model to the undistorted columns of `rows`.
+
+        The order of `rows` must depend on their content alone, since it decides each row's noise.
+        `earlier` is an earlier completion of the same rows, from which EM starts.
+        """
         self.curves, self.widths, self.plan, self._rows = curves, widths, plan, rows
         self.spans, self.mean = view_slices(widths), np.zeros(sum(widths))
         noise = np.random.default_rng(0).standard_normal(rows.cells.shape)
@@ -47,7 +60,10 @@ class Completion:
 
     @cached_property
     def by_view(self) -> list[Gaussian]:
-        """Each is fitted to its view alone, so that it cannot make held-out views agree."""
+        """Return one Gaussian model per view.
+
+        Each is fitted to its view alone, so that it cannot make held-out views agree.
+        """
         columns, start = self.centred(self._rows), self._completed
         return [
             fit_gaussian(
@@ -60,26 +76,33 @@ class Completion:
         ]
 
     def drawn_among(self, train: np.ndarray, earlier: Rows | None) -> Rows:
-        """Return some of its rows, with their gaps drawn by a model that has seen no others."""
+        """Return the `train` rows, with missing values drawn by a model fitted to them alone."""
         rows = self._rows.take(train)
         return Completion(self.curves, self.widths, rows, self.plan, earlier).drawn(rows)
 
     @cached_property
     def of_own_rows(self) -> tuple[Rows, Rows]:
-        """Drawn, and expected."""
+        """Return the model's own rows completed in two ways: by `drawn`, and by `expected`."""
         return self.drawn(self._rows), self.expected(self._rows)
 
     def centred(self, rows: Rows) -> np.ndarray:
+        """Return the rows' undistorted columns, adjusted for covariates and less their mean."""
         low, high = self.curves.ends
         return np.where(low < high, self.curves.adjusted(rows), 0.0) - self.mean
 
     def drawn(self, rows: Rows) -> Rows:
-        """The rows with their gaps drawn. A row keeps its noise, in any block and any order."""
+        """Return the rows with their missing values drawn from the conditional distribution.
+
+        A row always gets the same noise, in any block and in any order.
+        """
         noise = self.noise[self.positions[:-1].searchsorted(rows.positions)]
         return self._in_original_units(rows, self.whole.draw(self.centred(rows), noise))
 
     def expected(self, rows: Rows) -> Rows:
-        """The rows with each gap at its mean given its own view. An absent view stays NaN."""
+        """Return the rows with each missing value at its mean given the rest of its view.
+
+        A view that is absent from a row stays NaN.
+        """
         centred = self.centred(rows)
         for model, span in zip(self.by_view, self.spans, strict=True):
             centred[:, span] = model.fill(centred[:, span])
@@ -89,38 +112,45 @@ class Completion:
         return filled
 
     def embed(self, rows: Rows, components: np.ndarray) -> np.ndarray:
-        """Each view's embedding from its own cells, and the variance that its gaps leave in it."""
+        """Return each view's embedding from its own cells, and its imputation variance."""
         centred, views = self.centred(rows), zip(self.by_view, self.spans, strict=True)
         parts = [model.project(centred[:, span], components[span]) for model, span in views]
         return np.swapaxes(parts, 0, 1)
 
     def _in_original_units(self, rows: Rows, centred: np.ndarray) -> Rows:
+        """Return the rows with their missing cells taken from `centred`, in the original units.
+
+        All cells are clipped to the range on which the curves were fitted.
+        """
         gappy, filled = np.isnan(rows.cells).any(axis=1), rows.cells.copy()
         undistorted = centred[gappy] + self.mean + self.curves.effect(rows.take(gappy))
         gaps = np.isnan(filled[gappy])
-        bent = self.curves.distort(np.where(gaps, undistorted, np.nan))  # which a spline skips
-        filled[gappy] = np.where(gaps, bent, filled[gappy])
+        # Observed cells are passed as NaN, which a spline spends no time on inverting.
+        distorted = self.curves.distort(np.where(gaps, undistorted, np.nan))
+        filled[gappy] = np.where(gaps, distorted, filled[gappy])
         return rows.with_cells(filled.clip(*self.curves.ends))
 
 
 class PreparedRows(NamedTuple):
-    training: Rows  # complete, as the solver takes them
-    seen: Rows  # to judge on: no view is filled from another, and an absent one is NaN
-    discounted: Sequence[int] = ()  # the rows that count for less because their views disagree
+    """Hold the same rows in two forms, with their weights: for training, and for validation."""
+
+    training: Rows  # the completed rows, as the solver takes them
+    seen: Rows  # the rows to validate on: no view is imputed from another; an absent one is NaN
+    discounted: Sequence[int] = ()  # the positions of rows downweighted as their views disagree
 
 
 @dataclass(frozen=True)
 class Reweighting:
-    """From a table's rows to those that the solver takes, by a preliminary fit."""
+    """Complete and weight a table's rows for the solver, by means of a preliminary fit."""
 
     widths: Sequence[int]
-    curves: Curves | None = None  # without them, the rows are taken as they are
-    completion: Completion | None = None  # if there are gaps
-    components: np.ndarray | None = None  # (n_columns, n_components); without, all count alike
+    curves: Curves | None = None  # the preliminary curves; None leaves the rows as they are
+    completion: Completion | None = None  # None if no value is missing
+    components: np.ndarray | None = None  # (n_columns, n_components); None changes no weight
     takes_part: np.ndarray | None = None
     typical: np.ndarray | None = None  # each component's median squared disagreement
-    disagreement: tuple[np.ndarray, ...] = ()  # in the rows that those were found on
-    is_robust: bool = False
+    disagreement: tuple[np.ndarray, ...] = ()  # `_disagreement` of the rows that gave `typical`
+    is_robust: bool = False  # whether rows on which the views disagree grossly are downweighted
 
     @classmethod
     def for_gaps(
@@ -131,21 +161,27 @@ class Reweighting:
         plan: Plan,
         earlier: Rows | None = None,
     ) -> Self:
+        """Build a reweighting that imputes missing values, and does not yet change any weight."""
         return cls(widths, curves, Completion(curves, widths, rows, plan, earlier))
 
     def with_components(self, components: np.ndarray, takes_part: np.ndarray, rows: Rows) -> Self:
+        """Return a copy that weights rows by these components.
+
+        The typical disagreement between the views on each component is estimated on `rows`.
+        """
         fitted = replace(self, components=components, takes_part=takes_part)
         squares, gap_variance, _ = disagreement = fitted._disagreement(rows)
         row_weights = rows.relative_weights
         is_compared = 1 * views_present(rows.cells, self.widths) @ takes_part > 1
-        for _ in range(4 if self.completion else 1):  # each depends on the other
+        # With missing values, the weighted median and the row weights depend on each other.
+        for _ in range(4 if self.completion else 1):
             weights = row_weights[:, None] * (is_compared | ~is_compared.any(axis=0))
             typical = np.quantile(squares, 0.5, 0, weights=weights, method="inverted_cdf") + 1e-12
             row_weights = rows.relative_weights * _inverse_variance_weights(gap_variance, typical)
         return replace(fitted, typical=typical, disagreement=disagreement)
 
     def prepare(self, rows: Rows) -> PreparedRows:
-        """For the paired rows that it was fitted on."""
+        """Complete and weight `rows`, which must be the paired rows that this was fitted on."""
         if self.curves is None:
             return PreparedRows(rows, rows)
         training, seen = self.completion.of_own_rows if self.completion else (rows, rows)
@@ -155,7 +191,11 @@ class Reweighting:
         )
 
     def sample(self, ends: np.ndarray, summary: DataSummary) -> tuple[Rows, list[int]]:
-        """`_for_training` of the sample, from what is known of it already."""
+        """Return the summary's sample ready for training, and its downweighted rows' positions.
+
+        This is `_for_training` for the sample, but it reuses the draws and disagreements that are
+        known already.
+        """
         if self.curves is None:
             return summary.rows, []
         training, _, discounted = self.prepare(summary.paired)
@@ -163,7 +203,11 @@ class Reweighting:
         return training.with_cells(training.cells.clip(*ends)), sorted(discounted)
 
     def _for_training(self, ends: np.ndarray, block: Rows) -> tuple[Rows, list[int]]:
-        """The paired rows of any block, within the curves' ends, and the discordant ones."""
+        """Return any block's paired rows ready for training, and the downweighted ones' positions.
+
+        The rows are completed, weighted and clipped to the curves' `ends`. Without preliminary
+        curves, the block is returned as it is.
+        """
         if self.curves is None:
             return block, []
         paired = block.take(views_present(block.cells, self.widths).sum(axis=1) > 1)
@@ -174,7 +218,10 @@ class Reweighting:
     def sum_over(
         self, table: Table, ends: np.ndarray, function: Callable[[Rows], Any]
     ) -> tuple[Any, list[int]]:
-        """The total of a tuple of sums over the training rows, and the discordant ones."""
+        """Add up `function`, which returns a tuple of sums, over the table's training rows.
+
+        Return the total, and the positions of the rows on which the views disagree grossly.
+        """
 
         def summarise(block: Rows) -> tuple[Any, list[int]]:
             rows, discounted = self._for_training(ends, block)
@@ -185,7 +232,11 @@ class Reweighting:
     def _weights(
         self, rows: Rows, known: tuple[np.ndarray, ...] = ()
     ) -> tuple[np.ndarray, np.ndarray, list[int]]:
-        """The weights for training, those for judging, and the discordant rows' positions."""
+        """Return the training weights, the validation weights and the downweighted positions.
+
+        The positions are those of the rows on which the views disagree grossly. `known` is the
+        result of `_disagreement` for these rows, if it is at hand.
+        """
         given = rows.relative_weights
         if self.typical is None:
             return given, given, []
@@ -204,8 +255,11 @@ class Reweighting:
         )
 
     def _disagreement(self, rows: Rows) -> tuple[np.ndarray, ...]:
-        """Per row and component, the variance between the views that take part and are present;
-        and what gaps add to it, as a mean over those views and over all that take part.
+        """Return the views' disagreement and two imputation variances, per row and component.
+
+        The disagreement is the variance between the embeddings of the views that take part in the
+        component and are present in the row. The first imputation variance is a mean over those
+        views. The second is a mean over all views that take part, including absent ones.
         """
         assert self.curves is not None
         assert self.components is not None
@@ -226,22 +280,30 @@ class Reweighting:
 
 
 def has_outlying_rows(embeddings: np.ndarray, takes_part: np.ndarray) -> bool:
-    """A first look, at complete embeddings of shape (n_views, n_components, n_rows)."""
+    """Say whether the views disagree grossly on any row, as a cheap check before reweighting.
+
+    The embeddings must be complete, and have shape (n_views, n_components, n_rows).
+    """
     squares = _variance_between(embeddings, takes_part[..., None]).T
     return bool((squares > _limits(np.median(squares, axis=0))).any())
 
 
 def _variance_between(embeddings: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """Over the views that are counted; 0 if they are fewer than two."""
+    """Return the variance between the `counted` views, or 0 where they are fewer than two."""
     count = counted.sum(axis=0)
     mean = embeddings.sum(axis=0, where=counted) / count.clip(min=1)
     return ((embeddings - mean) ** 2).sum(axis=0, where=counted) / (count - 1).clip(min=1)
 
 
 def _limits(expected: np.ndarray) -> np.ndarray:
-    return np.maximum(GROSS**2 * expected, HARMLESS**2)
+    """Return the squared disagreement beyond which a row is downweighted."""
+    return np.maximum(GROSS_RATIO**2 * expected, MIN_DISAGREEMENT**2)
 
 
 def _inverse_variance_weights(gap_variance: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """In an exact fit these let only complete rows count, and in a noisy one all rows."""
+    """Return row weights that fall as the imputation variance outgrows the typical disagreement.
+
+    In an exact fit only complete rows get any weight, and in a noisy fit all rows get about the
+    same.
+    """
     return 1 / (1 + (gap_variance / typical).mean(axis=1))

@@ -1,4 +1,4 @@
-"""The parameters of one fit, resolved once against the table's columns."""
+"""This module resolves the parameters of one fit, once, against the table's columns."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -11,14 +11,17 @@ from .._io.views import resolve_counts
 from .._math.sharing import Sharing
 from .callbacks import usable_callbacks
 
-MAX_ITER, N_PRIVATE = 100, 20
-TOLERANCES = {"spline": 1e-3, "relu": 0.02}
+MAX_ITER, N_PRIVATE = 100, 20  # the defaults of max_iter and n_private
+TOLERANCES = {"spline": 1e-3, "relu": 0.02}  # each network's default tol
 SPLINE_ONLY = ("cv", "covariates", "linear_columns", "n_nonzero", "interactions")
 
 
 @dataclass(frozen=True)
 class FitSpec:
-    """None stands for "auto", where no comment says otherwise."""
+    """Hold the resolved parameters of one fit.
+
+    A field that is None stands for "auto", unless its comment says otherwise.
+    """
 
     network: str
     n_views: int
@@ -28,10 +31,10 @@ class FitSpec:
     smoothing: float | None
     shrinkage: float | None
     is_linear: np.ndarray  # the columns whose curves stay straight
-    n_nonzero: list[int] | None  # per view; None if every column may be used
+    n_nonzero: list[int] | None  # per view, the columns that a component may use; None for all
     interactions: bool
     n_private: int | None  # None without the joint embedding
-    may_discount: bool  # rows on which the views disagree grossly
+    may_discount: bool  # whether to downweight rows on which the views disagree grossly
     n_hidden_layers: int
     learning_rate: float
     batch_size: int
@@ -44,22 +47,26 @@ class FitSpec:
     memory_limit: float
     random_state: Any
     verbose: int
-    sharing: Sharing | None = None  # that of an earlier fit, which a refit keeps
+    sharing: Sharing | None = None  # an earlier fit's components and their views, kept in a refit
 
     @property
     def needs_a_count(self) -> bool:
-        """Whether held-out rows must tell which components are real, and which views share each."""
+        """Say whether held-out rows must test which components are real, and for which views."""
         is_open = self.n_components is None or self.n_views > 2 or self.interactions
         return is_open and self.sharing is None
 
     @property
     def untested_sharing(self) -> Sharing:
-        """That of a fit which needs no count."""
+        """Return the components and their views for a fit that does not test them.
+
+        They are those of the earlier fit if there is one, and otherwise both views share them all.
+        """
         count = self.n_components or 1
         return self.sharing or Sharing(np.ones((2, count), dtype=bool), 0, count)
 
     @classmethod
     def of(cls, params: dict[str, Any], schema: Schema, X: Any) -> Self:
+        """Check the estimator's parameters against the table, and fill in their defaults."""
         for name in SPLINE_ONLY if params["network"] == "relu" else ():
             if params[name] is not None and params[name] is not False:
                 raise ValueError(f"network='relu' takes no {name}. Leave it out, or use 'spline'.")
@@ -68,7 +75,8 @@ class FitSpec:
         is_named = schema.selects(params["linear_columns"], X, "linear_columns")
         resolved: dict[str, Any] = {
             "n_views": len(schema.views),
-            "is_linear": is_named | (schema.indicated >= 0),  # two values leave nothing to bend
+            # An indicator column has two values, so any curve of it is equivalent to a line.
+            "is_linear": is_named | (schema.indicated >= 0),
             "n_nonzero": None if counts == schema.widths else counts,
             "n_private": n_private if params["embedding"] == "joint" else None,
             "may_discount": params["outliers"] == "auto",
@@ -84,6 +92,7 @@ class FitSpec:
 
 
 def _device(name: str | torch.device) -> torch.device:
+    """Return the named torch device, or raise a ValueError if it cannot compute in float64."""
     try:
         device = torch.device(name)
         torch.zeros(1, dtype=torch.float64, device=device).item()

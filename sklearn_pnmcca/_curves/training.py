@@ -1,4 +1,4 @@
-"""The skorch loop that trains both networks."""
+"""This module provides the skorch loop that trains both networks."""
 
 from typing import Any
 
@@ -27,32 +27,41 @@ History = list[dict[str, Any]]
 
 
 class _Converged(Exception):
-    pass
+    """This exception ends skorch's loop once the fit has converged."""
 
 
 class MultiviewNet(NeuralNet):
-    """A net whose rows are one batch, since skorch's loader would cost more than the steps.
+    """This skorch net is the base class for training either network.
 
-    A network supplies `has_converged` and its training step.
+    It passes all rows as one batch, since skorch's loader would cost more than the steps. A
+    subclass supplies `has_converged` and `train_step`.
     """
 
     divergence_advice = "Raise `smoothing` or `shrinkage`."
-    unsaved: tuple[str, ...] = ()  # what holds training data, which a checkpoint leaves out
+    unsaved: tuple[str, ...] = ()  # attributes with training data, which a checkpoint leaves out
     tick: Tick
 
     def has_converged(self) -> bool:
         raise NotImplementedError
 
     def is_held(self) -> bool:
-        """Whether a callback keeps the curves still, which it may stop doing later."""
+        """Say whether a callback has frozen the curves or set the learning rate to 0.
+
+        The callback may release them in a later epoch.
+        """
         is_frozen = not any(each.requires_grad for each in self.module_.curves.parameters())
         return is_frozen or not self.optimizer_.param_groups[0]["lr"]
 
     def plain_history(self) -> History:
+        """Return the training history as plain lists and dicts, without tensors."""
         return _without_tensors(self.history.to_list())
 
     def notify(self, method_name: str, **arguments: Any) -> None:
-        """Stop only once every callback has seen the epoch. One epoch is one iteration."""
+        """Pass an event to the callbacks, and then stop the fit if it has diverged or converged.
+
+        Convergence is checked only once every callback has seen the epoch. One epoch is one
+        iteration.
+        """
         super().notify(method_name, **arguments)
         is_step = method_name == "on_batch_end" and arguments["training"]
         if is_step and not arguments["loss"].isfinite():
@@ -66,6 +75,7 @@ class MultiviewNet(NeuralNet):
                 raise _Converged
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        """Warn of any callback that would set or freeze the weights, as those are solved for."""
         weights = [("weights", self.module_.weights)]
         for _, each in self.callbacks_:
             is_mapper = isinstance(each, ParamMapper) and not isinstance(each, Unfreezer)
@@ -94,14 +104,17 @@ class MultiviewNet(NeuralNet):
         return [(dataset, None)]
 
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
-        """The views' embeddings, centred and adjusted on these rows. A gap counts as the mean."""
+        """Return the views' embeddings, centred and adjusted for any covariates on these rows.
+
+        A missing value counts as its column's mean.
+        """
         undistorted, rows = self.module_.split(x)
         fitted = Adjustment(rows).fitted(undistorted.detach().cpu().numpy())
         return self.module_.project((undistorted - undistorted.new_tensor(fitted)).nan_to_num())
 
     @torch.no_grad()
     def validation_step(self, batch: tuple[Tensor, None], **fit_params: Any) -> dict[str, Any]:
-        """The share of the embeddings' variance on which the views disagree."""
+        """Score a batch by the share of the embeddings' variance on which the views disagree."""
         embeddings, takes_part = self.infer(batch[0]), self.module_.takes_part
         mean = embeddings.sum(0) / takes_part.sum(0)
         disagreement = ((embeddings - mean) * takes_part).square().sum((0, 1))
@@ -125,7 +138,10 @@ def train(
     validation: Rows | None,
     **net_params: Any,
 ) -> Any:
-    """Train the module in place, and return the net. `shown` is a sample for callbacks to score."""
+    """Train the module in place, and return the net.
+
+    `shown` is a sample of the training rows, for callbacks to score.
+    """
     X, held_out = (
         None if rows is None else torch.tensor(_with_covariates(rows), device=spec.device)
         for rows in (shown, validation)
@@ -160,6 +176,7 @@ def _with_covariates(rows: Rows) -> np.ndarray:
 
 
 def _fit_until_stopped(net: MultiviewNet, training: Any, validation: Any) -> bool:
+    """Run the epochs, and return False if they ran out while the fit was still improving."""
     try:
         net.fit_loop(training, validation)  # NeuralNet.fit would swallow Ctrl-C
     except _Converged:

@@ -1,1 +1,1 @@
-"""The ReLU network and the algorithm of Lyu and Fu."""
+"""This package implements the ReLU network and the training algorithm of Lyu and Fu."""

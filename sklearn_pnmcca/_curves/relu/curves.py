@@ -1,4 +1,8 @@
-"""The ReLU networks on arrays. The look-up is compiled, as a torch call would cost more than it."""
+"""This module evaluates the ReLU networks on NumPy arrays.
+
+The look-up of their linear pieces is compiled, as a torch call would cost more than the look-up
+itself. `modules.py` explains the method.
+"""
 
 from dataclasses import replace
 from typing import Self
@@ -10,16 +14,20 @@ from ..._utils.persistence import saved
 from ..._utils.runtime import compiled
 from ..curves import Curves
 
-# A network per column. The first and the output layer have shape (n_columns, R), and the output
-# bias (n_columns, 1). Further hidden layers, if any, are (n_layers - 1, n_columns, R, R or 1).
+# These are the weights of one network per column, with R hidden units per layer. The first and the
+# output layer have shape (n_columns, R), and the output bias (n_columns, 1). Further hidden layers,
+# if any, are (n_layers - 1, n_columns, R, R or 1).
 Layers = dict[str, np.ndarray]
 
-BLOCK_CELLS = 2**21
+BLOCK_CELLS = 2**21  # the size of the temporary arrays for one block of rows
 
 
 @saved("ReluCurves")
 class ReluCurves(Curves):
-    """The encoders read, and the decoders write, ``(x - centre) / scale``."""
+    """Hold two ReLU networks per column: an encoder that is f, and a decoder that inverts it.
+
+    The encoders take, and the decoders return, ``(x - centre) / scale``.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
@@ -63,7 +71,7 @@ class ReluCurves(Curves):
 
 
 def evaluate(layers: Layers, x: np.ndarray) -> np.ndarray:
-    """At x of shape (n_columns, n_rows)."""
+    """Return each column's network evaluated at x, which has shape (n_columns, n_rows)."""
     x = np.array(x.clip(-LARGEST, LARGEST), order="C")
     w, b, v = (np.array(layers[a]) for a in ("first_weight", "first_bias", "output_weight"))
     if "deep_weight" not in layers:
@@ -89,7 +97,10 @@ def look_up(
     breakpoints: np.ndarray,
     order: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`modules.evaluate`, on the CPU."""
+    """Return the value, the slope and the index of the linear piece at each cell of x.
+
+    This is the compiled CPU version of `modules.evaluate`.
+    """
     size = w.shape[1]
     values, slope, piece = np.empty(x.shape), np.empty(x.shape), np.zeros(x.shape, np.uint32)
     rising, slopes, intercepts = np.empty(size), np.empty(size + 1), np.empty(size + 1)
@@ -114,7 +125,11 @@ def look_up(
 
 @compiled
 def _count_below(rising: np.ndarray, x: np.ndarray, counts: np.ndarray) -> None:
-    """Bisect for all rows in step: with no branch to mispredict, it is several times faster."""
+    """Write into `counts`, which starts at 0, how many entries of `rising` lie below each x.
+
+    All rows are bisected in step. With no branch to mispredict, that is several times faster than
+    one search per row.
+    """
     remaining = len(rising)
     while remaining:
         half = max(remaining // 2, 1)
@@ -128,7 +143,10 @@ def _count_below(rising: np.ndarray, x: np.ndarray, counts: np.ndarray) -> None:
 def sum_where_on(
     gradient: np.ndarray, x: np.ndarray, w: np.ndarray, order: np.ndarray, piece: np.ndarray
 ) -> np.ndarray:
-    """Its namesake in `modules`, on the CPU."""
+    """Sum ``gradient * x`` and ``gradient`` over the rows where each hidden unit is active.
+
+    This is the compiled CPU version of `modules.sum_where_on`.
+    """
     size = w.shape[1]
     sums, running = np.empty((2, len(w), size)), np.empty((size + 1, 2))
     for m in range(len(x)):

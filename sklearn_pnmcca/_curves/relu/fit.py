@@ -1,4 +1,8 @@
-"""The paper's network: scale the columns, start from their normal scores, and alternate."""
+"""This module fits the ReLU network of Lyu and Fu.
+
+It scales the columns, starts each curve f at its column's normal scores, and then alternates
+between gradient steps on the curves and solving for the views' linear maps B.
+"""
 
 from dataclasses import replace
 
@@ -21,16 +25,17 @@ from .layers import MAX_ROWS, draw_offsets, fit_layers, pass_through_layers
 from .modules import ColumnAutoencoders
 from .training import Alternation, ReluNet, SlackSolver, ridge_for
 
-AUTO_HIDDEN_SIZE = 256
-START_RIDGE = 1e-5
-DECODER_RIDGE = 1e-9
-# More momentum than Adam's default, as the units overlap and leave the loss long, flat valleys.
+AUTO_HIDDEN_SIZE = 256  # hidden units per column, for hidden_size="auto"
+START_RIDGE = 1e-5  # the ridge penalty in fitting the starting curves to the normal scores
+DECODER_RIDGE = 1e-9  # the ridge penalty in fitting the decoders
+# The momentum exceeds Adam's default, as overlapping hidden units give the loss long, flat valleys.
 ADAM_BETAS = (0.97, 0.99)
 
 to_module = ColumnAutoencoders
 
 
 def check_size(spec: FitSpec, plan: Plan) -> None:
+    """Check that the estimated memory of the fit is within `memory_limit`."""
     n_rows, n_columns, size = plan.n_rows, plan.n_columns, spec.hidden_size or AUTO_HIDDEN_SIZE
     n_deep, batch = spec.n_hidden_layers - 1, min(spec.batch_size, n_rows)
     n_numbers = (
@@ -50,7 +55,11 @@ def check_size(spec: FitSpec, plan: Plan) -> None:
 
 
 def choose(spec: FitSpec, data: TrainingSet) -> Choice:
-    """This network cannot afford folds, so the spline counts its components and their views."""
+    """Choose the ReLU network's hidden size, ridge and components.
+
+    Cross-validating this network would cost too much, so any test of the components and their views
+    is left to the spline network.
+    """
     automatic = replace(spec, hidden_size=None, prior=None, smoothing=None, shrinkage=None)
     weights = (
         np.ones(data.summary.n_rows_used) if data.table.weights is None else data.table.weights
@@ -68,6 +77,7 @@ def choose(spec: FitSpec, data: TrainingSet) -> Choice:
 def train(
     spec: FitSpec, data: TrainingSet, choice: Choice, validation: Rows | None
 ) -> tuple[ReluCurves, training.History]:
+    """Train the encoders, fit decoders to them, and return the curves and the history."""
     rows, widths, rng = _usable_rows(data), data.table.widths, own_generator(spec.random_state)
     offsets = draw_offsets(choice.reported["hidden_size"], rng)
     solver = SlackSolver(widths, choice.sharing.n_components, rows.shares)
@@ -94,26 +104,28 @@ def train(
             optimizer__fused=True,
             optimizer__betas=ADAM_BETAS,
         )
-        # A callback may have restored earlier weights, so all else is derived from f anew.
+        # A callback may have restored earlier weights, so all else is derived from the encoders.
         trained = net.module_.curves.encoders.state_dict().items()
         curves = replace(start, encoders={name: each.cpu().numpy() for name, each in trained})
-        return _with_way_back(_rising(curves, columns), columns, offsets), net.plain_history()
+        return _with_decoders(_rising(curves, columns), columns, offsets), net.plain_history()
 
 
 def _usable_rows(data: TrainingSet) -> Rows:
+    """Return all rows that have any value, with each constant column set to its constant."""
     rows = data.summary.all_rows(data.table)
     rows, constants = rows.take(~np.isnan(rows.cells).all(axis=1)), data.summary.constants.values
-    rows.cells[:, list(constants)] = list(constants.values())  # also one that has no value
+    rows.cells[:, list(constants)] = list(constants.values())  # this fills an empty column too
     return rows
 
 
 def _starting_curves(
     cells: np.ndarray, offsets: np.ndarray, n_hidden_layers: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, ReluCurves]:
-    """The columns, (n_columns, n_rows), with median 0 and deviation 1; and the first curves.
+    """Return the standardised columns, (n_columns, n_rows), and the curves to start from.
 
-    Each column is turned so that it leans right, which makes the fit the same for a negated one. f
-    starts at its smoothed normal scores, since a mixture is roughly normal.
+    Each column gets median 0 and standard deviation 1. Its sign is chosen so that its mean is not
+    below its median, which makes the fit the same for a negated column. Each curve starts at the
+    column's smoothed normal scores, since a linear mixture of sources is roughly normal.
     """
     centre = np.nanmedian(cells, axis=0)
     extremes = np.array([np.nanmin(cells, axis=0), np.nanmax(cells, axis=0)])
@@ -127,20 +139,21 @@ def _starting_curves(
     scores = ndtri((ranks - 0.5) / np.sum(~np.isnan(columns), axis=1, keepdims=True))
     encoders = fit_layers(columns, scores, offsets, START_RIDGE)
     curves = ReluCurves(np.zeros((1, len(columns))), centre, scale, extremes, encoders, {})
-    curves = _with_way_back(curves, columns, offsets)
+    curves = _with_decoders(curves, columns, offsets)
     if n_hidden_layers > 1:
         encoders |= pass_through_layers(n_hidden_layers - 1, len(columns), len(offsets), rng)
     return columns, curves
 
 
 def _rising(curves: ReluCurves, columns: np.ndarray) -> ReluCurves:
-    """Each f turned to rise with x, or made 0 if its column is constant."""
+    """Return the curves with signs that make them rise with x. A constant column's becomes 0."""
     centred = columns - np.nanmean(columns, axis=1, keepdims=True)
     with_x = np.nansum(evaluate(curves.encoders, columns) * centred, axis=1)
     signs = np.where(with_x * np.sign(curves.scale) < 0, -1.0, 1.0)
     return curves.rescaled(0 * signs, signs * (curves.range[0] < curves.range[1]))
 
 
-def _with_way_back(curves: ReluCurves, columns: np.ndarray, offsets: np.ndarray) -> ReluCurves:
+def _with_decoders(curves: ReluCurves, columns: np.ndarray, offsets: np.ndarray) -> ReluCurves:
+    """Return the curves with decoders, fitted by least squares to invert the encoders."""
     undistorted = evaluate(curves.encoders, columns)
     return replace(curves, decoders=fit_layers(undistorted, columns, offsets, DECODER_RIDGE))

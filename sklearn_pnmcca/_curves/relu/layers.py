@@ -1,4 +1,8 @@
-"""Weights found without gradient steps: where training starts, and the final decoders."""
+"""This module fits ReLU layers without gradient steps.
+
+It gives the weights from which training starts, and the final decoders. R is the number of hidden
+units per column.
+"""
 
 from math import ceil
 
@@ -8,21 +12,23 @@ from sklearn.linear_model import ridge_regression
 
 from .curves import Layers
 
-MAX_ROWS = 2000
-MAX_UNKNOWNS = 128
-# Adam moves every weight by about its rate, so the size of the units sets how fast f moves.
+MAX_ROWS = 2000  # the most rows in one column's least-squares fit
+MAX_UNKNOWNS = 128  # the most coefficients in that fit
+# The standard deviations of a column's hidden units add up to this. Adam moves every weight by
+# about its learning rate, so the scale of the hidden units sets how fast f moves.
 TOTAL_GAIN = 16.0
-MIN_DEVIATION = 1e-6
-DEEP_NOISE = 0.01
+MIN_DEVIATION = 1e-6  # the floor on a hidden unit's standard deviation, before dividing by it
+DEEP_NOISE = 0.01  # R times the standard deviation of the noise with which further layers start
 
 
 def draw_offsets(hidden_size: int, rng: np.random.Generator) -> np.ndarray:
-    """Where the breakpoints lie, from -1 to 1: evenly spread with jitter, and two at 0.
+    """Draw the relative positions of the breakpoints, between -1 and 1.
 
-    All columns share them, so that their order does not matter.
+    They are evenly spaced with some jitter, and two lie at 0. All columns share them, so that the
+    order of the columns does not matter.
     """
     if hidden_size == 1:
-        return np.array([-np.inf])  # a lone unit must be on for every row
+        return np.array([-np.inf])  # a lone hidden unit must be on for every row
     n_left = hidden_size // 2
     sides = [
         (np.arange(size) + rng.uniform(-0.5, 0.5, size)) / size
@@ -36,8 +42,9 @@ def draw_offsets(hidden_size: int, rng: np.random.Generator) -> np.ndarray:
 def fit_layers(
     inputs: np.ndarray, targets: np.ndarray, offsets: np.ndarray, ridge: float
 ) -> Layers:
-    """Per column, one hidden layer with breakpoints at quantiles and a least-squares output.
+    """Fit a network with one hidden layer per column, which maps `inputs` to `targets`.
 
+    The breakpoints lie at quantiles of the inputs, and the output layer is a ridge regression.
     `inputs` and `targets` are (n_columns, n_rows), with NaN in the same cells.
     """
     fits = [_fit_column(x, y, offsets, ridge) for x, y in zip(inputs, targets, strict=True)]
@@ -48,6 +55,7 @@ def fit_layers(
 def _fit_column(
     x: np.ndarray, y: np.ndarray, offsets: np.ndarray, ridge: float
 ) -> tuple[np.ndarray, ...]:
+    """Return the hidden layer's weights and biases, and the output layer's, for one column."""
     size = len(offsets)
     order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
     if len(order) > MAX_ROWS:
@@ -62,14 +70,14 @@ def _fit_column(
     breakpoints = np.quantile(x[order], ndtr(reach * offsets))
     x, y = x[kept], y[kept]
 
-    # Units that point away from the median overlap little, and each tail has its own.
+    # Hidden units that point away from the median overlap little, and each tail has its own.
     points_left = (np.arange(size) < size // 2) & (breakpoints > x[0]) | (breakpoints >= x[-1])
     directions = np.where(points_left, -1.0, 1.0)
     units = np.maximum(directions * (x[:, None] - breakpoints), 0)
     deviations = units.std(axis=0).clip(min=MIN_DEVIATION)
     units /= deviations
     means = units.mean(axis=0)
-    # Neighbours in a large layer share a weight, so that the solve does not grow with R cubed.
+    # In a large layer, neighbouring hidden units share a weight, so that the cost is not R cubed.
     firsts = np.arange(0, size, ceil(size / MAX_UNKNOWNS))
     counts = np.diff(firsts, append=size)
     design = np.add.reduceat(units - means, firsts, axis=1) / np.sqrt(counts)
@@ -83,7 +91,7 @@ def _fit_column(
 def pass_through_layers(
     n_layers: int, n_columns: int, hidden_size: int, rng: np.random.Generator
 ) -> Layers:
-    """Further hidden layers that start near the identity, and so leave f nearly as it is."""
+    """Return further hidden layers that start near the identity, and so barely change f."""
     noise = rng.normal(0, DEEP_NOISE / hidden_size, (n_layers, 1, hidden_size, hidden_size))
     return {
         "deep_weight": (np.eye(hidden_size) + noise).repeat(n_columns, axis=1),

@@ -1,9 +1,9 @@
-"""The torch modules: a ReLU network per column, and a decoder per column.
+"""This module defines the torch layers of the ReLU network: an encoder and a decoder per column.
 
-One hidden layer on one input is a table of linear pieces. Unit j adds ``v (w x + b)`` on one side
-of its breakpoint ``-b / w``. With the breakpoints sorted, running sums give the slope and intercept
-of every piece, and a row costs log R in place of R. Every array has one row per network: the units
-are (n_networks, R), and x is (n_networks, n_rows).
+A network with one input and one layer of R hidden units is piecewise linear. Hidden unit j adds ``v
+(w x + b)`` on one side of its breakpoint ``-b / w``. With the breakpoints sorted, running sums give
+the slope and intercept of every piece, and a row costs log R in place of R. Every array has one row
+per network: w, b and v are (n_networks, R), and x is (n_networks, n_rows).
 """
 
 from typing import Any
@@ -15,11 +15,11 @@ from ..._math.linalg import LARGEST
 from . import curves as on_arrays
 from .curves import BLOCK_CELLS, Layers, ReluCurves
 
-COMPILED_DEVICES = {"cpu"}
+COMPILED_DEVICES = {"cpu"}  # the devices on which the compiled look-up is used
 
 
 class ColumnNetworks(nn.Module):
-    """The `Layers` of one network per column, on inputs of shape (n_columns, n_rows)."""
+    """Apply one ReLU network per column to inputs of shape (n_columns, n_rows)."""
 
     def __init__(self, layers: Layers) -> None:
         super().__init__()
@@ -50,7 +50,10 @@ class ColumnNetworks(nn.Module):
 
 
 class ColumnAutoencoders(nn.Module):
-    """f and its way back. Maps rows in their original units to f(x); NaN stays NaN."""
+    """Hold each column's encoder f, and the decoder that inverts it.
+
+    The forward pass maps rows in their original units to f(x). A NaN stays NaN.
+    """
 
     centre: Tensor
     scale: Tensor
@@ -68,7 +71,7 @@ class ColumnAutoencoders(nn.Module):
 
 
 def sorted_lookup(x: Tensor, w: Tensor, b: Tensor, v: Tensor) -> Tensor:
-    """``sum_j v_j relu(w_j x + b_j)``, with the gradients of the dense sum."""
+    """Return ``sum_j v_j relu(w_j x + b_j)`` by look-up, with the gradients of the dense sum."""
     return _SortedLookup.apply(x.contiguous(), w.contiguous(), b.contiguous(), v.contiguous())
 
 
@@ -107,7 +110,10 @@ class _SortedLookup(torch.autograd.Function):
 def evaluate(
     x: Tensor, w: Tensor, b: Tensor, v: Tensor, breakpoints: Tensor, order: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's value, slope and piece; `order` sorts the breakpoints."""
+    """Return the value, the slope and the index of the linear piece at each cell of x.
+
+    `order` holds the indices that sort each network's breakpoints.
+    """
     lines, points_left = torch.stack([w, b]) * v, w.signbit()
     leftmost = (lines * points_left).sum(dim=2, keepdim=True)
     changes = torch.where(points_left, -lines, lines).gather(2, order.expand_as(lines))
@@ -118,7 +124,7 @@ def evaluate(
 
 
 def sum_where_on(gradient: Tensor, x: Tensor, w: Tensor, order: Tensor, piece: Tensor) -> Tensor:
-    """Per unit, the sums of ``gradient * x`` and of ``gradient`` over the rows where it is on."""
+    """Sum ``gradient * x`` and ``gradient`` over the rows where each hidden unit is active."""
     terms = torch.stack([gradient * x, gradient])
     running = terms.new_zeros(2, len(w), w.shape[1] + 1)
     running.scatter_add_(2, piece.expand_as(terms), terms).cumsum_(dim=2)

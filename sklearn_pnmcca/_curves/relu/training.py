@@ -1,4 +1,8 @@
-"""The paper's alternation, with one skorch epoch per update of the slack variable."""
+"""This module implements the alternating algorithm of Lyu and Fu.
+
+Gradient steps move the curves f so that each view's embedding B f(x) approaches a common target,
+the slack variable U. Then U and every B are solved for. One skorch epoch makes one such update.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,39 +18,49 @@ from ..._math.linalg import view_slices
 from ..training import MultiviewNet
 
 MANY_COLUMNS_PER_ROW = 0.25  # columns per row, beyond which B is regularised
-EM_STEPS = 10
-PATIENCE = 3
-MAX_MOMENTUM = 0.9
-NEGLIGIBLE_LOSS = 1e-5
-WARM_UP_SHARE = 0.2
-DIVERGED_MISMATCH = 10.0  # per view and component; an embedding of zeros has 1
-WRECKED_MARGIN = 0.1  # per component, beyond twice the starting loss
-HARMLESS_WOBBLE = 0.1  # of f, which starts with deviation 1
+EM_STEPS = 10  # steps of EM for the missing values, per update of the slack variable
+PATIENCE = 3  # the epochs over which the gain is measured to test convergence
+MAX_MOMENTUM = 0.9  # the cap on the slack variable's momentum
+NEGLIGIBLE_LOSS = 1e-5  # added to the loss in the test of convergence, for a loss near 0
+WARM_UP_SHARE = 0.2  # the share of an epoch's steps in which the learning rate rises
+# A fit has diverged if its mismatch with the slack variable exceeds this per view and component.
+# An embedding of zeros has a mismatch of 1.
+DIVERGED_MISMATCH = 10.0
+# A fit has also diverged if its loss stays above twice the starting loss plus this per component.
+DIVERGED_MARGIN = 0.1
+# The limit on the mismatch allows for a change of this size in f, which starts with unit variance.
+TOLERATED_CHANGE = 0.1
 
 
 def ridge_for(columns_per_row: float) -> float:
+    """Return the ridge penalty on B, which grows once the columns are many for the rows."""
     return MIN_RIDGE + max(columns_per_row - MANY_COLUMNS_PER_ROW, 0)
 
 
 class Slack(NamedTuple):
+    """Hold the slack variable U, and what is solved for along with it."""
+
     weights: np.ndarray  # (n_columns, n_components): every view's B, for the centred f
-    mean: np.ndarray  # (n_columns,), of f
-    centred: np.ndarray  # (n_rows, n_columns): f less its mean, with the gaps filled
+    mean: np.ndarray  # (n_columns,): the mean of f
+    centred: np.ndarray  # (n_rows, n_columns): f less its mean, with missing values imputed
     target: np.ndarray  # (n_rows, n_components): U, which is centred and white
 
 
 class SlackSolver:
-    """Minimises the sum over views of ``|U - B f(x)|²`` over U and every B at once."""
+    """Minimise the sum over views of ``|U - B f(x)|²`` over U and every B at once."""
 
     def __init__(self, widths: Sequence[int], n_components: int, shares: np.ndarray) -> None:
         self.widths, self.spans, self.n_components = widths, view_slices(widths), n_components
-        self.shares, self.n_rows = shares, 1 / (shares @ shares)  # Kish's effective number
+        self.shares, self.n_rows = shares, 1 / (shares @ shares)  # Kish's effective sample size
         self.columns_per_row = sum(widths) / self.n_rows
         self.ridge = ridge_for(self.columns_per_row)
         self._correlation = np.eye(sum(widths))
 
     def moments(self, undistorted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The columns' means, deviations (1 if constant) and correlations, allowing for gaps."""
+        """Estimate the columns' means, standard deviations and correlations.
+
+        Missing values are handled by EM. A constant column gets a standard deviation of 1.
+        """
         rough_mean, rough_scale = np.nanmean(undistorted, axis=0), np.nanstd(undistorted, axis=0)
         varies = np.nanmax(undistorted, axis=0) > np.nanmin(undistorted, axis=0)
         rough_scale = np.where(varies, rough_scale, 1.0)
@@ -65,16 +79,21 @@ class SlackSolver:
         return rough_mean + rough_scale * mean, rough_scale * scale, self._correlation
 
     def _gap_ridge(self) -> float:
-        """Faded out when rows abound: EM feeds a ridge back, which blurs near-exact relations."""
+        """Return the ridge on the correlations from which missing values are imputed.
+
+        It fades out when the rows are many, because EM feeds a ridge back into its estimate, which
+        weakens nearly exact relations.
+        """
         fade = min(self.columns_per_row / MANY_COLUMNS_PER_ROW, 1.0) ** 2
         return fade * choose_ridge(self._correlation, self.n_rows)
 
     def weights(self, correlation: np.ndarray) -> np.ndarray:
-        """The stacked B for standardised columns, strongest component first: linear CCA."""
+        """Return the stacked B for standardised columns by linear CCA, in order of strength."""
         cca = LinearCCA.from_covariance(correlation, 1.0, self.widths)
         return cca.least_squares_weights(self.n_components, self.ridge)
 
     def solve(self, undistorted: np.ndarray, previous_weights: np.ndarray) -> Slack:
+        """Return the best U and B for these columns, rotated to match the previous weights."""
         mean, scale, correlation = self.moments(undistorted)
         standardised = (undistorted - mean) / scale
         if np.isnan(standardised).any():
@@ -89,7 +108,10 @@ class SlackSolver:
 
 
 class Alternation:
-    """The training rows and the slack variable, laid out with one column per row of the data."""
+    """Hold the training rows and the slack variable, compute the losses, and update the slack.
+
+    Its tensors are transposed: their last axis runs over the rows of the data.
+    """
 
     def __init__(
         self,
@@ -105,13 +127,13 @@ class Alternation:
         self.target, self.filled = rows.new_empty(0), rows.new_empty(0)
         self._previous: tuple[float, Tensor, Tensor] | None = None
         self._streak = 0
-        # (n_views, 1, n_columns), to give each view its own columns of the stacked B.
+        # This mask, (n_views, 1, n_columns), gives each view its own columns of the stacked B.
         self.membership = rows.new_zeros(len(solver.spans), 1, len(rows))
         for view, span in enumerate(solver.spans):
             self.membership[view, 0, span] = 1
 
     def batches(self, batch_size: int) -> Iterator[Tensor | slice]:
-        """Batches without end, all of one size: rows left over wait for a later shuffle."""
+        """Yield batches of one size without end. Leftover rows wait for a later shuffle."""
         n_rows = self.rows.shape[1]
         while batch_size >= n_rows:
             yield slice(None)
@@ -120,7 +142,10 @@ class Alternation:
             yield from order[: n_rows - n_rows % batch_size].view(-1, batch_size)
 
     def losses(self, module: Any, batch: Tensor | slice) -> tuple[Tensor, Tensor]:
-        """The mismatch with the slack variable, and the whole objective, per row."""
+        """Return the mismatch with the slack variable, and the whole objective, as means over rows.
+
+        The whole objective adds the decoders' reconstruction error, times `reconstruction_weight`.
+        """
         rows = self.rows[:, batch]
         undistorted = module.curves.encoders(rows)
         errors = module.curves.decoders(undistorted) - rows
@@ -135,7 +160,7 @@ class Alternation:
 
     @torch.no_grad()
     def undistorted(self, module: Any) -> np.ndarray:
-        """f of every row, (n_rows, n_columns), with NaN in the gaps."""
+        """Return f(x) for all rows, (n_rows, n_columns), with NaN in the missing cells."""
         values = module.curves.encoders(self.rows)
         if self.gaps is not None:
             values.masked_fill_(self.gaps, torch.nan)
@@ -143,7 +168,7 @@ class Alternation:
 
     @torch.no_grad()
     def update_slack(self, module: Any) -> Tensor:
-        """Centre f; set B, the slack variable and the values in the gaps; return the loss."""
+        """Centre f, update B, the slack variable and the imputed values, and return the loss."""
         slack = self.solver.solve(self.undistorted(module), module.weights.detach().cpu().numpy())
         weights, mean, centred, target = map(self.rows.new_tensor, slack)
         module.weights.copy_(weights)
@@ -154,13 +179,14 @@ class Alternation:
         if self.gaps is not None:
             self.filled = centred.T.contiguous()
         loss = self.losses(module, slice(None))[1]
-        self._look_ahead(float(loss))
+        self._apply_momentum(float(loss))
         return loss
 
-    def _look_ahead(self, loss: float) -> None:
-        """Nesterov's momentum, which starts again whenever the loss rises.
+    def _apply_momentum(self, loss: float) -> None:
+        """Extrapolate the slack variable and the imputed values with Nesterov's momentum.
 
-        The slack variable is an average of the present embeddings, so it holds them back.
+        The slack variable is an average of the present embeddings, so without momentum it slows
+        them down. The momentum starts again from 0 whenever the loss rises.
         """
         previous, self._previous = self._previous, (loss, self.target, self.filled)
         if previous is None or loss > previous[0]:
@@ -173,7 +199,11 @@ class Alternation:
 
 
 class ReluNet(MultiviewNet):
-    """An epoch is `inner_iter` Adam steps toward the slack variable, and then its update."""
+    """This net trains the ReLU network.
+
+    An epoch takes `inner_iter` Adam steps toward the slack variable, and then updates that
+    variable.
+    """
 
     divergence_advice = "Lower `learning_rate`; its default is 0.001."
     unsaved = ("alternation",)
@@ -190,7 +220,7 @@ class ReluNet(MultiviewNet):
         super().__init__(*args, **kwargs)
         self.alternation, self.inner_iter, self.tol = alternation, inner_iter, tol
         self.starting_loss = starting_loss
-        self.n_held = 0  # epochs up to the last in which a callback held the curves
+        self.n_held = 0  # the last epoch in which a callback kept the curves frozen
 
     @torch.enable_grad()
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
@@ -198,7 +228,7 @@ class ReluNet(MultiviewNet):
         # Nearly redundant columns have a large B, which magnifies even sound steps.
         weights = self.module_.weights.detach()
         limit = DIVERGED_MISMATCH * len(self.module_.widths) * weights.shape[1]
-        limit += float((HARMLESS_WOBBLE * weights).square().sum())
+        limit += float((TOLERATED_CHANGE * weights).square().sum())
         mismatch = 0.0 if self.is_held() else self._run_adam()
         if not mismatch <= limit:
             raise ValueError(
@@ -208,7 +238,10 @@ class ReluNet(MultiviewNet):
         return {"loss": self.alternation.update_slack(self.module_), "y_pred": None}
 
     def _run_adam(self) -> float:
-        """Return the mean mismatch, from before each step and after the last."""
+        """Take one epoch's Adam steps, and return the mean mismatch with the slack variable.
+
+        The mismatch is measured before each step and after the last.
+        """
         group, module = self.optimizer_.param_groups[0], self.module_
         peak_rate, named_parameters = group["lr"], list(module.named_parameters())
         batches, mismatches = self.alternation.batches(self.batch_size), []
@@ -222,19 +255,22 @@ class ReluNet(MultiviewNet):
             group["lr"] = peak_rate * share
             self.optimizer_.step()
             mismatches.append(mismatch.detach())
-        group["lr"] = peak_rate  # which a scheduler among the callbacks may change
+        group["lr"] = peak_rate  # restored, since a scheduler among the callbacks may go on from it
         with torch.no_grad():
             mismatches.append(self.alternation.losses(module, next(batches))[0])
         return float(torch.stack(mismatches).mean())
 
     def has_converged(self) -> bool:
-        """Whether the last few epochs gained less than the share `tol` of the loss each."""
+        """Say whether the last `PATIENCE` epochs gained less than `tol` of the loss, on average.
+
+        Raise a ValueError if the loss has stayed far above its starting value.
+        """
         if self.is_held():
             self.n_held = len(self.history)
         losses = self.history[:, "train_loss"][self.n_held :]
         if len(losses) <= PATIENCE:
             return False
-        if min(losses) > 2 * self.starting_loss + WRECKED_MARGIN * self.module_.weights.shape[1]:
+        if min(losses) > 2 * self.starting_loss + DIVERGED_MARGIN * self.module_.weights.shape[1]:
             raise ValueError(
                 f"The loss diverged: it rose from {self.starting_loss:.3g} to {losses[-1]:.3g} "
                 f"in {len(losses)} iterations. {self.divergence_advice}"
@@ -244,6 +280,9 @@ class ReluNet(MultiviewNet):
 
 
 def rate_shares(n_steps: int) -> list[float]:
-    """The rate rises and falls within an epoch, so that each slack update sees a settled f."""
+    """Return each step's learning rate within an epoch, as a share of the peak rate.
+
+    The rate rises and then falls, so that f has settled by each update of the slack variable.
+    """
     progress = (np.arange(n_steps) + 0.5) / n_steps
     return np.minimum(progress / WARM_UP_SHARE, (1 - progress) / (1 - WARM_UP_SHARE)).tolist()

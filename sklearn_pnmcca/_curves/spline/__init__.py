@@ -1,1 +1,1 @@
-"""Monotone cubic curves, fitted by a second-order solver."""
+"""This package fits monotone cubic splines to the columns, with a second-order solver."""

@@ -1,7 +1,8 @@
-"""The compiled loops of a matrix-free step, each one pass over the cells.
+"""This module holds the compiled loops of a matrix-free step.
 
-`weights` is (n_columns, n_components), and `views` gives each column's. Embeddings and residuals
-are (n_views, n_components, n_rows).
+A cell's position in its interval between two knots is called t, and runs from 0 to 1.
+`weights` is (n_columns, n_components), and `views` gives each column's view. Embeddings and
+residuals are (n_views, n_components, n_rows).
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..._utils.runtime import vectorised
 
 @vectorised
 def to_cubics(pieces: np.ndarray, heights: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """(n_columns, n_intervals, 4): the centred curves with these heights."""
+    """Return the cubics, (n_columns, n_intervals, 4), of the centred curves with these heights."""
     n_columns, n_intervals = pieces.shape[:2]
     cubics, splines = np.empty((n_columns, n_intervals, 4)), np.zeros(n_intervals + 3)
     for m in range(n_columns):
@@ -29,9 +30,9 @@ def to_cubics(pieces: np.ndarray, heights: np.ndarray, means: np.ndarray) -> np.
 
 @vectorised
 def to_ispline_sums(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarray:
-    """(n_columns, size): from `power_sums`, the sums with each I-spline."""
+    """Convert the result of `power_sums` into the sums with each I-spline, (n_columns, size)."""
     n_columns, n_intervals = pieces.shape[:2]
-    basis_covariance, splines = np.empty((n_columns, size)), np.empty(n_intervals + 3)
+    ispline_sums, splines = np.empty((n_columns, size)), np.empty(n_intervals + 3)
     for m in range(n_columns):
         splines[:] = 0
         for i in range(n_intervals):
@@ -43,8 +44,8 @@ def to_ispline_sums(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarr
         total = 0.0
         for j in range(size - 1, -1, -1):
             total += splines[j + 1]
-            basis_covariance[m, j] = total
-    return basis_covariance
+            ispline_sums[m, j] = total
+    return ispline_sums
 
 
 @vectorised
@@ -55,6 +56,7 @@ def embed_cubics(
     weights: np.ndarray,
     views: np.ndarray,
 ) -> np.ndarray:
+    """Evaluate each column's cubics at its cells, and sum them into the views' embeddings."""
     n_columns, n_rows = positions.shape
     embeddings, column = np.zeros((views[-1] + 1, weights.shape[1], n_rows)), np.empty(n_rows)
     for m in range(n_columns):
@@ -69,7 +71,7 @@ def embed_cubics(
 
 @vectorised
 def by_interval(intervals: np.ndarray, n_intervals: int) -> tuple[np.ndarray, np.ndarray]:
-    """Per column, the rows in the order of their intervals, and where each interval starts.
+    """Return, per column, the rows in the order of their intervals, and each interval's start.
 
     A sum that gathers its rows is several times faster than one that scatters them.
     """
@@ -97,7 +99,7 @@ def power_sums(
     weights: np.ndarray,
     views: np.ndarray,
 ) -> np.ndarray:
-    """Per column and interval, the sums of its weighted residuals times 1, t, t² and t³."""
+    """Sum each column's weighted residuals times 1, t, t² and t³ within each of its intervals."""
     (n_columns, n_rows), n_intervals = positions.shape, starts.shape[1] - 2
     sums, column = np.empty((n_columns, n_intervals, 4)), np.empty(n_rows)
     for m in range(n_columns):
@@ -115,7 +117,10 @@ def power_sums(
 
 @vectorised
 def own_products(pieces: np.ndarray, sums: np.ndarray, size: int) -> np.ndarray:
-    """(n_columns, size, size): from the sums up to t⁶, those with each pair of I-splines."""
+    """Return the Gram matrix of each column's I-splines, (n_columns, size, size).
+
+    `sums` holds each interval's weighted sums of the powers of t, up to t⁶ at least.
+    """
     n_columns, n_intervals = pieces.shape[:2]
     splines, half = np.empty((n_intervals + 3, n_intervals + 3)), np.empty(4)
     products = np.empty((n_columns, size, size))

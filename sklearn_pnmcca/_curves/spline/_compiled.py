@@ -1,4 +1,6 @@
-"""Compiled loops over cells. Each releases the GIL, so row blocks can run in threads.
+"""This module holds the compiled loops that evaluate and invert splines.
+
+Each releases the GIL, so that blocks of rows can run in threads.
 
 `knots` is (n_columns, n_intervals + 1). A piece is a cubic in t, the position within its interval
 from 0 to 1, stored as coefficients of 1, t, t², t³. Outside the knots it continues as a line.
@@ -9,15 +11,15 @@ from numba import njit
 
 from ..._utils.runtime import compiled
 
-TILE_ROWS = 1024
-FARTHEST = 1e150  # intervals away from the knots; keeps the continuation finite
+TILE_ROWS = 1024  # the rows that are processed together, so that they stay in the cache
+FARTHEST = 1e150  # the bound on t outside the knots, which keeps the extrapolation finite
 
 inlined = njit(inline="always", error_model="numpy")
 
 
 @compiled
 def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per column and row, the interval and the position t in it."""
+    """Return each cell's interval and its position t in it, both (n_columns, n_rows)."""
     n_rows, n_columns = block.shape
     intervals, positions = np.zeros((n_columns, n_rows), np.int32), np.empty((n_columns, n_rows))
     for start in range(0, n_rows, TILE_ROWS):
@@ -42,7 +44,7 @@ def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 @inlined
 def _powers(t: float) -> tuple[float, float, float]:
-    """t, t² and t³ inside the interval, and their tangents outside."""
+    """Return t, t² and t³ inside the interval, and their tangent lines outside it."""
     if t < 0:
         return max(t, -FARTHEST), 0.0, 0.0
     if t > 1:
@@ -53,7 +55,7 @@ def _powers(t: float) -> tuple[float, float, float]:
 
 @compiled
 def basis_values(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """(n_columns, n_rows, 4): the B-splines that are not 0 at each located cell."""
+    """Return the four B-splines that are not 0 at each located cell, (n_columns, n_rows, 4)."""
     values = np.empty((*positions.shape, 4))
     for column in range(positions.shape[0]):
         own = pieces[column]
@@ -91,7 +93,7 @@ def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) ->
 
 @compiled
 def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """Each column's curve at located cells. `basis_values` does the same for each B-spline."""
+    """Evaluate each column's curve at located cells, with shape (n_columns, n_rows)."""
     result = np.empty(positions.shape)
     for column in range(positions.shape[0]):
         own = pieces[column]
@@ -102,7 +104,7 @@ def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> 
 
 
 def evaluate(block: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """`cubics` at the cells of a block, and in its shape."""
+    """Evaluate each column's curve at the cells of a block, with the shape of the block."""
     return cubics(*locate(frozen(block), frozen(knots)), np.array(pieces)).T
 
 
@@ -110,7 +112,10 @@ def evaluate(block: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np.nda
 def invert(
     targets: np.ndarray, knots: np.ndarray, pieces: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
-    """The x at which each rising curve meets its target; `levels` is the curve at the knots."""
+    """Return the x at which each rising curve meets its target.
+
+    `levels` holds the values of the curves at their knots.
+    """
     result, (intervals, positions) = np.empty(targets.shape), locate(targets, levels)
     for row in range(targets.shape[0]):
         for column in range(targets.shape[1]):
@@ -135,7 +140,10 @@ def invert(
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
-    """A read-only, C-ordered view: numba compiles a kernel anew for any other kind of array."""
+    """Return a read-only, C-ordered view of the array, or of a copy if it has another order.
+
+    Numba would compile a kernel anew for any other kind of array.
+    """
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

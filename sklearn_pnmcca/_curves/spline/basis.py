@@ -1,4 +1,4 @@
-"""The hidden layer: monotone units (I-splines)."""
+"""This module defines the monotone basis functions (I-splines) that make up a spline curve."""
 
 from functools import cached_property
 
@@ -10,9 +10,10 @@ from ._compiled import frozen
 
 
 class Basis:
-    """`size` I-splines per column, each rising from 0 to 1. Unit j sums the B-splines after j.
+    """Hold `size` I-splines per column, each of which rises from 0 to 1.
 
-    A curve is the sum of its I-splines times positive heights, so it rises strictly.
+    I-spline j is the sum of the B-splines after the j-th. A curve is the sum of its I-splines times
+    positive coefficients, its heights, so it rises strictly.
     """
 
     def __init__(self, knots: np.ndarray, size: int) -> None:
@@ -20,7 +21,11 @@ class Basis:
 
     @cached_property
     def pieces(self) -> np.ndarray:
-        """(n_columns, n_intervals, 4, 4): the cubic of each non-zero B-spline of each interval."""
+        """Return the cubic of each B-spline that is not 0 in each interval.
+
+        The shape is (n_columns, n_intervals, 4, 4). The last axis holds the coefficients of 1, t,
+        t² and t³, where t is the position in the interval.
+        """
         degree, knots = self.degree, self._padded(self.knots, self.degree)
         n_intervals, left, width = self.knots.shape[1] - 1, self.knots[:, :-1], np.diff(self.knots)
         splines = np.zeros((4, 4, *width.shape))
@@ -36,12 +41,15 @@ class Basis:
         return frozen(splines.transpose(2, 3, 0, 1))
 
     def values(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Per column and row, the first of the four non-zero B-splines, and their values."""
+        """Return the index of the first of the four non-zero B-splines at each cell, and all four.
+
+        The indices are (n_columns, n_rows), and the values are (n_columns, n_rows, 4).
+        """
         first, positions = _compiled.locate(frozen(block), self.knots)
         return first, _compiled.basis_values(first, positions, self.pieces)
 
     def curve_pieces(self, heights: np.ndarray) -> np.ndarray:
-        """(n_columns, n_intervals, 4): the curves with these heights."""
+        """Return the cubics, (n_columns, n_intervals, 4), of the curves with these heights."""
         n_columns, n_intervals = self.pieces.shape[:2]
         steps = np.zeros((n_columns, n_intervals + 2))
         steps[:, : self.size] = heights
@@ -52,22 +60,25 @@ class Basis:
         return pieces
 
     def follow(self, at_knots: np.ndarray) -> np.ndarray:
-        """The log heights of curves that follow these rising values at the knots."""
+        """Return the log heights of curves that approximate these rising values at the knots.
+
+        The curves match them up to a shift and a scale.
+        """
         return _normalised(np.log(self._spans(at_knots)))
 
     def evaluate(self, heights: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The curves with these heights at the cells of a block."""
+        """Evaluate the curves with these heights at the cells of a block."""
         return _compiled.evaluate(block, self.knots, self.curve_pieces(heights))
 
     def refit(self, other: "Basis", log_heights: np.ndarray) -> np.ndarray:
-        """The log heights of curves that interpolate those of another basis, and still rise."""
+        """Return the log heights of rising curves that interpolate those of another basis."""
         if other is self:
             return log_heights
         steps = np.pad(self._spans(self.knots), ((0, 0), (1, 0))) / self.degree
         sites = (self.knots[:, :1] + steps.cumsum(axis=1)).T  # the Greville points
         targets = other.evaluate(np.exp(log_heights), sites).T
         first, values = self.values(sites)
-        # All columns' collocation matrices as one banded matrix; unused slots hold zeros.
+        # All columns' collocation matrices form one banded matrix, whose unused slots are zero.
         bands = np.zeros((9, targets.size + 3))
         offsets = (first - np.arange(self.size + 1))[..., None] + np.arange(4)
         own = np.arange(targets.size).reshape(*targets.shape, 1)
@@ -78,15 +89,17 @@ class Basis:
         return _normalised(np.log(np.diff(coefficients).clip(rises / 20, rises * 20)))
 
     def _spans(self, at_knots: np.ndarray) -> np.ndarray:
-        """How much `at_knots` rises over each I-spline."""
+        """Return how much the values `at_knots` rise over the support of each I-spline's slope."""
         padded = self._padded(at_knots, self.degree - 1)
         return padded[:, self.degree :] - padded[:, : -self.degree]
 
     @staticmethod
     def _padded(at_knots: np.ndarray, repeats: int) -> np.ndarray:
+        """Return the values with each column's first and last repeated `repeats` more times."""
         last = at_knots.shape[1] - 1
         return at_knots[:, np.arange(-repeats, last + repeats + 1).clip(0, last)]
 
 
 def _normalised(log_heights: np.ndarray) -> np.ndarray:
+    """Shift each column's log heights so that the largest is 0, which only rescales its curve."""
     return np.ascontiguousarray(log_heights - log_heights.max(axis=1, keepdims=True))

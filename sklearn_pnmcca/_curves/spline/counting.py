@@ -1,4 +1,7 @@
-"""Counting the components and their views: on the prior's curves, and then on the chosen ones."""
+"""This module tests how many components are real, and which views take part in each.
+
+The test runs first on the untrained prior curves, and then on the curves of the chosen settings.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -19,22 +22,26 @@ from .prior import SIZE
 
 @dataclass
 class Counter:
-    n_components: int | None  # as the user has asked for
-    ranks: list[int]  # of the views
-    most: int  # components to test
-    ridges: np.ndarray  # per view. No setting changes them, so that a search compares alike.
-    other_folds: list[list[Split]]
-    found: Found  # at the latest look
+    """Count the components on held-out rows, and keep the latest result."""
+
+    n_components: int | None  # the number that the user has asked for, if any
+    ranks: list[int]  # each view's rank
+    most: int  # the most components to test
+    ridges: np.ndarray  # one per view, and independent of the settings, so that tests compare alike
+    other_folds: list[list[Split]]  # further splittings of the rows, for tests on untrained curves
+    found: Found  # the result of the latest test
 
     @classmethod
     def of(cls, spec: FitSpec, data: TrainingSet) -> Self | None:
+        """Return a counter for this fit, or None if the fit needs no test of its components."""
         if not spec.needs_a_count:
             return None
         summary = data.summary
         ranks = view_ranks(data.table, data.summary)
         wanted = spec.n_components
         most = most_components(ranks, summary)
-        if wanted:  # factors of about one strength mix, so more are looked for than are wanted
+        if wanted:
+            # Components of similar strength mix, so beyond two views more are tested than wanted.
             most = min(most, wanted + (spec.n_views > 2) * (wanted + spec.n_views))
         rows = summary.paired
         shares = views_present(rows.cells, data.table.widths).mean(axis=0).clip(min=1e-6)
@@ -49,15 +56,22 @@ class Counter:
         return Sharing.of(self.found.mask, self.found.further, self.ranks, count)
 
     def count_on_prior(self, folds: Folds) -> None:
+        """Count the components on the columns' normal scores, and pass the result to the folds."""
         grid = folds.problem.grid
         self._test(folds, [grid.prior(min(SIZE, grid.largest_size), "normal")], self.ridges)
 
     def is_settled(self, sharing: Sharing) -> bool:
-        """Say whether better curves could add nothing: all the wanted ones are shared by all."""
+        """Say whether all wanted components are real and shared by all views.
+
+        If so, better curves could add nothing to the count.
+        """
         return sharing.n_real >= (self.n_components or self.most) and bool(sharing.takes_part.all())
 
     def count_on_trained(self, folds: Folds, fitted: Candidate) -> bool:
-        """Say whether curves that were trained for one more component might show it."""
+        """Count the components on a candidate's curves, and pass the result to the folds.
+
+        Return whether the next component might pass the test if curves were trained for it.
+        """
         stays_at_prior, ridge = fitted.settings.smoothing == np.inf, fitted.settings.shrinkage
         # The shrinkage was chosen without the views that take no part.
         ridges = np.where(fitted.takes_part.any(axis=1), ridge, self.ridges.clip(min=ridge))
@@ -65,9 +79,10 @@ class Counter:
         return self.found.retest_next
 
     def _test(self, folds: Folds, log_heights: list[np.ndarray], ridges: np.ndarray) -> None:
-        """Have the folds fit what is found.
+        """Test the components on these curves, and have the folds fit those that are found.
 
-        A single set of curves has seen no other view, and so serves any folds.
+        `log_heights` has one set of curves per fold, or a single untrained set. Untrained curves
+        have seen no other view, so they can be tested on the other splittings too.
         """
         problem, rows = folds.problem, folds.rows.seen
         columns = cache(lambda number: problem.curves(log_heights[number]).at(rows.cells))

@@ -1,4 +1,4 @@
-"""Inner cross-validation: one candidate's curves, trained and judged on each fold."""
+"""This module cross-validates spline settings: it trains and scores curves on each fold."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,17 +25,19 @@ from .loss import BasisCovariance, Iterate
 from .problem import Settings, SplineProblem
 from .solver import EXACT, ROUGH_TOL, LevenbergMarquardt
 
-STEPS, FIRST_STEPS = 8, 2
-FIRST_FOLD_ROWS = 60
+STEPS, FIRST_STEPS = 8, 2  # solver steps per fold: in full, and in a trial on the first folds
+FIRST_FOLD_ROWS = 60  # the held-out rows that the first folds need, using at most half the folds
 
 
 @dataclass
 class Candidate:
+    """Hold one choice of settings, with its curves on each fold and its held-out results."""
+
     settings: Settings
     log_heights: list[np.ndarray]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
-    confounding: float  # of the covariates in the held-out columns
-    first_confounding: float  # on the first folds
+    confounding: float  # the heteroscedasticity that covariates leave in the held-out columns
+    first_confounding: float  # the confounding on the first folds alone
     validation: Validation
     takes_part: np.ndarray
 
@@ -45,13 +47,14 @@ class Candidate:
 
     @property
     def is_exact(self) -> bool:
-        """Whether the views agree on every component, in most held-out rows."""
+        """Say whether the views agree almost exactly on every component, in most held-out rows."""
         embeddings = np.ma.masked_invalid(np.concatenate(self.embeddings, axis=2))
         embeddings[~self.takes_part] = np.ma.masked
         return bool(np.ma.median(embeddings.std(axis=0), axis=1).max() < EXACT**0.5)
 
     @property
     def has_outlying_rows(self) -> bool:
+        """Say whether the views disagree grossly on any held-out row."""
         return any(has_outlying_rows(each, self.takes_part) for each in self.embeddings)
 
     def is_better_than(self, other: "Candidate") -> bool:
@@ -59,18 +62,22 @@ class Candidate:
 
 
 class FirstFolds(NamedTuple):
+    """Hold the solvers and the held-out loss of a trial on the first folds."""
+
     solvers: list[LevenbergMarquardt]
     validation: Validation
 
 
 class _Measured(NamedTuple):
-    """What the candidates of one size share."""
+    """Cache the covariances and designs that all candidates of one size share."""
 
-    covariance: Callable[[int], BasisCovariance]  # of a fold's training rows
-    designs: dict[int | None, Design]  # of a fold's held-out rows, or of all rows
+    covariance: Callable[[int], BasisCovariance]  # the covariance of a fold's training rows
+    designs: dict[int | None, Design]  # each fold's held-out rows, or all rows under the key None
 
 
 class Folds:
+    """Train and score candidates on fixed folds, under one set of row weights."""
+
     def __init__(
         self,
         problem: SplineProblem,
@@ -79,7 +86,11 @@ class Folds:
         splits: Sequence[Split],
         earlier: "Folds | None" = None,
     ) -> None:
-        """`earlier` are the same folds under other weights, whose draws of the gaps are a start."""
+        """Complete and weight the rows, and set up the folds.
+
+        `earlier` are the same folds under other row weights. Their imputed values and their
+        components' weights serve as starting points.
+        """
         self.problem, self.splits = problem, splits
         self.given, self.reweighting, self.rows = rows, reweighting, reweighting.prepare(rows)
         held_out = self._held_out = np.concatenate([test for _, test in splits])
@@ -89,18 +100,24 @@ class Folds:
         n_held_out = np.cumsum([len(test) for _, test in splits])
         self._n_first = min(1 + int(n_held_out.searchsorted(FIRST_FOLD_ROWS)), -(-len(splits) // 2))
         self._adjustment = Adjustment(self.rows.seen)
-        self._drawn: dict[int, Rows] = {}  # per fold, if there are gaps
+        self._drawn: dict[int, Rows] = {}  # each fold's training rows, with missing values drawn
         self._drawn_earlier = earlier._drawn if earlier else {}
         self.starts: dict[int, np.ndarray] = dict(earlier.starts if earlier else {})
 
     def ask_for(self, sharing: Sharing, starts: Sequence[np.ndarray] = ()) -> None:
-        """Change the components. Each fold goes on from weights that its own rows gave."""
+        """Set the components that are fitted from now on, and the views that take part in each.
+
+        `starts` holds each fold's starting weights, which must come from its own training rows.
+        """
         sharing = replace(sharing, start=starts[0] if starts else None)
         self.problem, self.starts = replace(self.problem, sharing=sharing), dict(enumerate(starts))
 
     @property
     def least_gain(self) -> float:
-        """The criterion adds up over components, and so does what more training must gain."""
+        """Return how much the criterion must improve to justify more training.
+
+        The criterion adds up over the components, so this threshold grows with their number too.
+        """
         return self.problem.plan.least_gain * max(SHARPNESS * self.problem.sharing.n_components, 1)
 
     def validate(
@@ -109,7 +126,10 @@ class Folds:
         confounding: float,
         takes_part: np.ndarray | None = None,
     ) -> Validation:
-        """Compute the criterion. If only some folds' embeddings are given, they are the first."""
+        """Compute the held-out criterion from the folds' embeddings, and add `confounding`.
+
+        If the embeddings of only some folds are given, those must be the first folds.
+        """
         n_rows = sum(each.shape[2] for each in embeddings)
         takes_part = self.problem.sharing.takes_part if takes_part is None else takes_part
         validation = validate(
@@ -120,7 +140,7 @@ class Folds:
     def train_first_folds(
         self, settings: Settings, start: Candidate | None, n_steps: int
     ) -> FirstFolds:
-        """Take some steps on the first folds, which is all that a poor candidate costs."""
+        """Take some steps on the first folds and score them, so that poor settings cost little."""
         solvers = self._descend(settings, start, n_steps, range(self._n_first))
         iterates = [each.iterate for each in solvers]
         columns = self._columns(iterates)
@@ -128,6 +148,7 @@ class Folds:
         return FirstFolds(solvers, self.validate(embeddings, self._confounding(iterates, columns)))
 
     def on_first_folds(self, fitted: Candidate) -> Validation:
+        """Return a trained candidate's criterion on the first folds alone."""
         return self.validate(
             fitted.embeddings[: self._n_first], fitted.first_confounding, fitted.takes_part
         )
@@ -139,7 +160,7 @@ class Folds:
         n_steps: int = STEPS,
         begun: Sequence[LevenbergMarquardt] = (),
     ) -> Callable[[float], Candidate]:
-        """Fit each fold's curves; the result judges them with any shrinkage."""
+        """Fit each fold's curves, and return a function that scores them with any shrinkage."""
         solvers = self._descend(settings, start, n_steps, range(len(self.splits)), begun)
         iterates = [each.iterate for each in solvers]
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
@@ -177,7 +198,11 @@ class Folds:
         )
 
     def held_out(self, fitted: Candidate) -> HeldOut:
-        """Settings are judged on dense weights, so sparse ones are fitted on each fold for this."""
+        """Return a candidate's held-out embeddings on every fold, for the later stages of a fit.
+
+        Settings are scored with dense weights. If sparse weights are wanted, they are fitted here
+        on each fold.
+        """
         embeddings, tests = fitted.embeddings, [test for _, test in self.splits]
         if self.problem.n_nonzero is not None:
             embeddings = [self._embed_sparsely(fitted, fold) for fold in range(len(tests))]
@@ -185,6 +210,7 @@ class Folds:
         return HeldOut(embeddings, tests, weights, fitted.takes_part, n_real)
 
     def _embed_sparsely(self, fitted: Candidate, fold: int) -> np.ndarray:
+        """Fit sparse weights on a fold's training rows, and embed its held-out rows with them."""
         problem, settings, rows = self.problem, fitted.settings, self._training(fold)
         assert problem.n_nonzero is not None
         objective = problem.objective(self._covariance_of(settings.size, fold), settings)
@@ -208,13 +234,20 @@ class Folds:
         return np.array([(held_out[:, span] @ weights[span]).T for span in view_slices(widths)])
 
     def with_curves(self, fitted: Candidate) -> list[Fold]:
-        """Empty if the curves stay at the prior: they have seen no other view, so fit any fold."""
+        """Return each fold with the curves that it trained, or no folds if none were trained.
+
+        Curves that stay at the prior have seen no other view, so they are valid on any fold.
+        """
         if fitted.settings.smoothing == np.inf:
             return []
         return list(map(Fold, self.splits, map(self.problem.curves, fitted.log_heights)))
 
     def _training(self, fold: int) -> Rows:
-        """A fold's gaps are drawn without its held-out rows, which the draws would else recall."""
+        """Return a fold's training rows, completed and weighted.
+
+        Missing values are drawn without the fold's held-out rows, which would otherwise leak into
+        the draws.
+        """
         train, completion = self.splits[fold].train, self.reweighting.completion
         if completion is None:
             return self.rows.training.take(train)
@@ -225,6 +258,7 @@ class Folds:
     def _embed(
         self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray], shrinkage: float
     ) -> list[np.ndarray]:
+        """Solve for each fold's weights with this shrinkage, and embed its held-out columns."""
         embeddings, spans, sharing = [], view_slices(self.problem.widths), self.problem.sharing
         for fold, (iterate, columns) in enumerate(zip(iterates, held_out, strict=True)):
             cca = iterate.cca
@@ -236,6 +270,7 @@ class Folds:
         return embeddings
 
     def _confounding(self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]) -> float:
+        """Measure how well covariates predict the size of the adjusted held-out columns."""
         if self.given.basis is None:
             return 0.0
         standardised = [
@@ -249,10 +284,11 @@ class Folds:
         return list(map(self._held_out_columns, iterates, range(len(iterates))))
 
     def _held_out_columns(self, iterate: Iterate, fold: int) -> np.ndarray:
-        """(n_columns, n_rows), centred by the fold's training rows.
+        """Return a fold's curves at its held-out rows, (n_columns, n_rows).
 
-        Covariates are adjusted for on all rows, since a level or a span of time may lie among the
-        held-out ones alone. What that leaves of them is still orthogonal to the training residuals.
+        They are centred by the fold's training rows. Covariates are adjusted for on all rows, since
+        a level or a span of time may lie among the held-out ones alone. The held-out residuals are
+        still orthogonal to the training residuals.
         """
         size, test = iterate.heights.shape[1], self.splits[fold].test
         is_adjusted, cells = self.given.basis is not None, self.rows.seen.cells
@@ -266,8 +302,9 @@ class Folds:
         return self._of_size(size).covariance(fold)
 
     def _of_size(self, size: int) -> _Measured:
+        """Return the cached covariances and designs for a basis of this size."""
         if size not in self._measured:
-            # The best size so far is kept beside the one that is being tried.
+            # Only the latest other size, usually the best so far, is kept beside the new one.
             self._measured = dict(list(self._measured.items())[-1:])
             parts = [train for train, _ in self.splits]
             covariances = self.problem.covariances_of(self.rows.training, size, parts)
@@ -285,9 +322,13 @@ class Folds:
         folds: range,
         begun: Sequence[LevenbergMarquardt] = (),
     ) -> list[LevenbergMarquardt]:
+        """Run the solver on each of these folds, from the curves of `start` or from the prior.
+
+        The solvers in `begun` belong to the first folds, and go on from where they stopped.
+        """
         problem, size = self.problem, settings.size
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)
-        # A component that too few units had hidden may stay hidden from a warm start.
+        # A component that a smaller basis has missed may stay hidden from a warm start.
         n_restarts = int(start is not None and size > start.settings.size)
         basis_covariance = [self._covariance_of(size, fold) for fold in folds]
 

@@ -1,4 +1,4 @@
-"""The fitted spline curves, as arrays."""
+"""This module stores and evaluates fitted spline curves as NumPy arrays."""
 
 from dataclasses import replace
 from typing import Self
@@ -14,14 +14,21 @@ from .basis import Basis
 
 @saved("SplineCurves")
 class SplineCurves(Curves):
+    """Hold one monotone spline per column.
+
+    A curve is the sum of its I-splines times ``exp(log_heights)``, less `mean`, and then times
+    `inverse_scale`.
+    """
+
     knots: np.ndarray  # (n_columns, n_intervals + 1)
-    log_heights: np.ndarray  # (n_columns, R)
-    mean: np.ndarray  # of the sum of the units, which it and the next standardise
-    inverse_scale: np.ndarray  # 0 for a constant column
+    log_heights: np.ndarray  # (n_columns, size): one per basis function
+    mean: np.ndarray  # (n_columns,): the mean of each curve before it is standardised
+    inverse_scale: np.ndarray  # (n_columns,); 0 for a constant column
     pieces: np.ndarray  # (n_columns, n_intervals, 4): the resulting cubics
 
     @classmethod
     def of(cls, basis: Basis, log_heights: np.ndarray) -> Self:
+        """Build the curves that have these log heights in a basis, without standardising them."""
         pieces, zeros = basis.curve_pieces(np.exp(log_heights)), np.zeros(len(log_heights))
         return cls(zeros[None], np.array(basis.knots), log_heights, zeros, zeros + 1, pieces)
 

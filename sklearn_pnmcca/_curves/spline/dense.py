@@ -1,4 +1,7 @@
-"""The basis's covariance as one matrix: a step costs nothing per row, but the units cubed."""
+"""This module stores the covariance of the basis functions as one matrix.
+
+The cost of a step then does not depend on the rows, but is cubic in the number of basis functions.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -14,7 +17,11 @@ from .moments import Moments
 
 
 class DenseCovariance(BasisCovariance):
-    """Its `columns` are the covariances of the curves with the units, (curve, column, unit)."""
+    """Compute gradients and Gauss-Newton steps from the full covariance matrix.
+
+    Its `columns` are the covariances of each curve with each basis function of each column, with
+    shape (n_columns, n_columns, size).
+    """
 
     def __init__(self, moments: Moments, size: int, widths: Sequence[int]) -> None:
         self.widths, self.n_rows = widths, moments.n_rows
@@ -60,10 +67,13 @@ class DenseCovariance(BasisCovariance):
         return solve
 
     def _curvature(self, iterate: Iterate, solution: LinearSolution, ridge: float) -> np.ndarray:
-        """Of one set of views. Only one triangle of it is kept up."""
+        """Return the Gauss-Newton matrix, in the heights, of one set of views' components.
+
+        Only one triangle of the result is valid.
+        """
         (n_columns, size), weights = iterate.heights.shape, solution.weights
         per_function = self._patterns(solution, ridge)[1].repeat(size, axis=1)
-        # What a change of B can make up for is no part of the curvature.
+        # The weights B are solved for, so what a change in them can absorb adds no curvature.
         coupled = solution.cca.to_axes(iterate.columns.reshape(n_columns, -1) * per_function)
         absorbed = solution.other_directions().T @ coupled
         matrix = (self._strips * per_function[:, None]).reshape(n_columns * size, -1)
@@ -73,7 +83,10 @@ class DenseCovariance(BasisCovariance):
         return matrix
 
     def _patterns(self, solution: LinearSolution, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-        """What each pair of columns' covariance is multiplied by in C_d, and in L."""
+        """Return the factors of each pair of columns' covariance in the matrices C_d and L.
+
+        `loss.py` defines those matrices, and calls the factors E and F.
+        """
         own = ridge * np.eye(len(self._same_view))
         within = self._same_view + own
         return within, solution.takes_part.sum() * within - own - 1

@@ -1,4 +1,4 @@
-"""The units at every cell of some rows, as a linear operator that is never written out."""
+"""This module applies the design matrix of the basis functions without ever forming it."""
 
 from functools import cached_property
 
@@ -10,42 +10,56 @@ from .basis import Basis
 
 
 class Design:
-    """It holds each cell's interval and its position t in it.
+    """Represent the basis functions at every cell of some rows, as a linear operator.
 
-    Only `curves` takes cells beyond the knots. The arguments are those of `_cells.py`.
+    It stores each cell's interval and its position t in that interval. Only `curves` allows for
+    cells beyond the knots. `_cells.py` gives the shapes of the methods' arguments.
     """
 
     def __init__(self, basis: Basis, rows: np.ndarray) -> None:
         self.basis, self.located = basis, _compiled.locate(_compiled.frozen(rows), basis.knots)
 
     def curves(self, heights: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """(n_columns, n_rows): the curves with these heights, on units less their means."""
+        """Return the curves with these heights, (n_columns, n_rows).
+
+        The basis functions are first centred by their `means`.
+        """
         return _compiled.cubics(*self.located, _cells.to_cubics(self.basis.pieces, heights, means))
 
     def embed(
         self, heights: np.ndarray, means: np.ndarray, weights: np.ndarray, views: np.ndarray
     ) -> np.ndarray:
-        """Each view's weighted sums of those curves."""
+        """Return each view's embedding of the centred curves with these heights."""
         return self._embed(_cells.to_cubics(self.basis.pieces, heights, means), weights, views)
 
     def pull_back(
         self, residuals: np.ndarray, weights: np.ndarray, views: np.ndarray
     ) -> np.ndarray:
-        """(n_columns, size): each unit times its column's weighted residuals, summed over rows."""
+        """Sum each basis function times its column's weighted residuals over the rows.
+
+        The result is (n_columns, size).
+        """
         sums = self._power_sums(residuals, weights, views)
         return _cells.to_ispline_sums(self.basis.pieces, sums, self.basis.size)
 
     def basis_sums(self, cells: np.ndarray) -> np.ndarray:
-        """The same with a row of `cells` for each column, or with one for all."""
+        """Sum each basis function times `cells` over the rows, with shape (n_columns, size).
+
+        `cells` is (n_columns, n_rows), or (1, n_rows) to use the same values for every column.
+        """
         return _cells.to_ispline_sums(self.basis.pieces, self._own_sums(cells), self.basis.size)
 
     def own_products(self, shares: np.ndarray) -> np.ndarray:
-        """(n_columns, size, size): weighted sums of the products of each column's own units."""
+        """Return the weighted Gram matrix of each column's own basis functions.
+
+        The result is (n_columns, size, size).
+        """
         higher = np.square(np.square(self.located[1])) * shares
         sums = np.dstack([self._own_sums(shares[None]), self._own_sums(higher)])
         return _cells.own_products(self.basis.pieces, sums, self.basis.size)
 
     def _own_sums(self, cells: np.ndarray) -> np.ndarray:
+        """Sum `cells` times 1, t, t² and t³ over the rows in each interval of each column."""
         n_columns = len(self.basis.knots)
         weights, views = np.ones((n_columns, 1)), np.arange(n_columns) % len(cells)
         return self._power_sums(np.ascontiguousarray(cells[:, None]), weights, views)
@@ -64,7 +78,7 @@ class Design:
 
 
 class TorchDesign(Design):
-    """For a GPU, which makes the two passes that every step of conjugate gradients repeats."""
+    """This design runs on a GPU the two passes that every step of conjugate gradients repeats."""
 
     def __init__(self, basis: Basis, rows: np.ndarray, device: torch.device) -> None:
         super().__init__(basis, rows)

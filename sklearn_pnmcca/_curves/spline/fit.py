@@ -1,4 +1,8 @@
-"""The spline network: settings from a sample of rows, one pass for the moments, then the solver."""
+"""This module fits the spline network.
+
+The settings are chosen on a sample of rows. The covariance of the basis functions is then measured
+in one pass, and the solver trains the curves on it.
+"""
 
 from dataclasses import replace
 
@@ -21,10 +25,11 @@ from .moments import Moments, measure
 from .training import SolverOptimizer, SplineLayer, SplineNet
 from .tuning import SplineChoice, tune
 
-GOLDEN_RATIO = (1 + 5**0.5) / 2
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples, modulo 1, fill the unit interval evenly
 
 
 def check_size(spec: FitSpec, plan: Plan) -> None:
+    """Check that the estimated memory of the fit is within `memory_limit`."""
     size = spec.hidden_size or SIZES[0]
     is_size_to_blame = plan.spline_bytes(1) <= spec.memory_limit * GIB
     effects = f", {sum(plan.n_effects):,} effects of covariates" * bool(plan.n_effects)
@@ -39,6 +44,7 @@ def check_size(spec: FitSpec, plan: Plan) -> None:
 
 
 def choose(spec: FitSpec, data: TrainingSet) -> SplineChoice:
+    """Choose the spline network's settings, components and row weights on a sample."""
     with single_threaded(), progress_bar(spec.verbose, "Choosing settings") as tick:
         return tune(spec, data, tick)
 
@@ -46,6 +52,7 @@ def choose(spec: FitSpec, data: TrainingSet) -> SplineChoice:
 def train(
     spec: FitSpec, data: TrainingSet, choice: SplineChoice, validation: Rows | None
 ) -> tuple[SplineCurves, training.History]:
+    """Train the curves with the chosen settings, and return them and the history."""
     problem, settings, basis_covariance = (
         choice.problem,
         choice.settings,
@@ -65,13 +72,14 @@ def train(
 
 
 def to_module(curves: SplineCurves) -> SplineLayer:
+    """Return a torch layer that computes these fitted curves."""
     layer = SplineLayer(Basis(curves.knots, curves.log_heights.shape[1]), curves.log_heights)
     layer.mean, layer.inverse_scale = map(torch.tensor, (curves.mean, curves.inverse_scale))
     return layer
 
 
 def _final_covariance(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
-    """Their covariance over as many rows as the plan affords."""
+    """Return the covariance of the basis functions over as many rows as the plan affords."""
     problem, size = choice.problem, choice.settings.size
     basis = problem.grid.basis(size)
     ends = basis.knots[:, [0, -1]].T
@@ -80,7 +88,8 @@ def _final_covariance(data: TrainingSet, choice: SplineChoice) -> BasisCovarianc
     if not stays_at_prior and plan.streams_moments(size):
 
         def moments(rows: Rows) -> Moments:
-            if (share := plan.streamed_share) < 1:  # evenly, and with no period of its own
+            if (share := plan.streamed_share) < 1:
+                # This subsample is even, and has no period that could match one in the data.
                 rows = rows.take(rows.positions * GOLDEN_RATIO % 1 < share)
             return measure(basis, rows, problem.device)
 

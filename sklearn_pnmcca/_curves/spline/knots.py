@@ -1,4 +1,8 @@
-"""Where each column's knots go, and the prior curves on them."""
+"""This module places each column's knots, and builds the prior curves on them.
+
+A prior is the curve toward which the penalty pulls: the column itself, its normal scores or its
+ranks.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,15 +17,17 @@ from ._compiled import frozen
 from .basis import Basis
 
 PRIORS = ("normal", "linear", "rank")
-# In normal scores. Unsmoothed, the prior nearly doubles an exact fit's error.
+# The prior's log slopes are smoothed with this bandwidth, in normal scores. An unsmoothed prior
+# nearly doubles an exact fit's error.
 PRIOR_BANDWIDTH = 0.15
 
 
 class KnotGrid:
-    """Each column's values against their normal scores.
+    """Build bases and priors of any size from each column's marginal distribution.
 
-    Knots are evenly spaced in normal scores: tails get more of them than even quantiles would
-    give, which is where a curve bends most. Tied values have one score, so no knots coincide.
+    Knots are evenly spaced in normal scores. The tails, where a curve is most nonlinear, thus get
+    more knots than even quantiles would give them. Tied values have one score, so no knots
+    coincide.
 
     The columns marked `is_linear` have the linear prior, whichever is asked for.
     """
@@ -34,18 +40,26 @@ class KnotGrid:
         self._priors: dict[tuple[int, str], np.ndarray] = {}
 
     @cached_property
-    def _reach(self) -> np.ndarray:
-        """The score of the outermost inner knot, since an outer interval needs two rows."""
+    def _outermost_score(self) -> np.ndarray:
+        """Return, per column, the largest absolute normal score that an inner knot may have.
+
+        It leaves at least two rows in each outer interval.
+        """
         n_observed = np.array([each.counts.sum() for each in self._marginals])
         return ndtri(1 - 2 / n_observed.clip(min=8))
 
     @cached_property
     def _ends(self) -> np.ndarray:
+        """Return each column's lowest and highest normal score, or -1 and 1 if it is constant."""
         ends = [(each.scores[0], each.scores[-1]) for each in self._marginals]
         return np.where(self.is_constant[:, None], [-1, 1], ends)
 
     def over(self, rows: Rows) -> "KnotGrid":
-        """The grid of the rows that count. Knots past them would pass guesses off as fitted."""
+        """Return a grid for the weighted distribution of these rows.
+
+        Knots beyond the rows that have weight would make an extrapolated part of a curve look
+        fitted. A column that is constant in either distribution keeps its present one.
+        """
         weights = rows.relative_weights
         typical = np.quantile(weights, 0.5, weights=weights, method="inverted_cdf")
         found = marginals_of(rows.cells, weights / typical)
@@ -61,7 +75,11 @@ class KnotGrid:
         return self._bases[size]
 
     def prior(self, size: int, name: str) -> np.ndarray:
-        """The log heights that give each column itself, its normal scores or its ranks."""
+        """Return the log heights of the named prior.
+
+        The "linear" prior gives each column itself, "normal" its normal scores, and "rank" its
+        ranks.
+        """
         if (size, name) not in self._priors:
             self._priors[size, name] = frozen(self._prior(size, name))
         return self._priors[size, name]
@@ -73,20 +91,22 @@ class KnotGrid:
             return linear
         log_slopes = basis.follow(scores if name == "normal" else ndtr(scores)) - linear
         # Close quantiles are unevenly spaced by chance, and the fit should not be pulled to that.
-        width = PRIOR_BANDWIDTH * size / (2 * self._reach.mean())
+        width = PRIOR_BANDWIDTH * size / (2 * self._outermost_score.mean())
         return linear + gaussian_filter1d(log_slopes, width, mode="nearest") * ~self._is_linear
 
     def _knot_scores(self, size: int) -> np.ndarray:
-        low, high = self._ends.T.clip(-self._reach, self._reach)
+        """Return the normal scores of each column's knots, for a basis of this size."""
+        low, high = self._ends.T.clip(-self._outermost_score, self._outermost_score)
         scores = np.linspace(low, high, max(size - 1, 2), axis=1)
         scores[:, [0, -1]] = self._ends
         return scores
 
     def _knots(self, scores: np.ndarray) -> np.ndarray:
+        """Return each column's values at these normal scores, made to rise strictly."""
         knots = values_at(scores, self._marginals)
         # A constant column, or values that differ by rounding alone, would give equal knots.
         for column in np.flatnonzero((np.diff(knots) <= 0).any(axis=1)):
-            unit = 4 * np.spacing(np.abs(knots[column]).max() or 1.0)
-            nudges = unit * np.arange(knots.shape[1])
+            least_step = 4 * np.spacing(np.abs(knots[column]).max() or 1.0)
+            nudges = least_step * np.arange(knots.shape[1])
             knots[column] = np.maximum.accumulate(knots[column] - nudges) + nudges
         return knots

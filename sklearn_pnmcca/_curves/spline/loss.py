@@ -1,21 +1,22 @@
-"""The loss, as a function of the log heights a alone: B is solved for.
+"""This module defines the spline network's loss, as a function of the log heights a alone.
 
-Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x). Let C be the covariance of the curves, with its
-diagonal times 1 + shrinkage; C_d its within-view blocks; and L = Q C_d - C for Q views. Then
+Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x), where the basis functions I are I-splines. The
+views' linear maps B are solved for. Let C be the covariance of the curves, with its diagonal times
+1 + shrinkage; C_d its within-view blocks; and L = Q C_d - C for Q views. Then, for D components,
 
     L w_k = λ_k C_d w_k,   w_k' C_d w_k = 1,   for the D smallest λ_k,
 
     loss(a) = Σ_k log λ_k + penalty(a).
 
 With two views, λ_k is 1 minus a canonical correlation. The logarithm has the same exact solution as
-the paper's sum, and gets there in far fewer steps. `penalty.py` writes out the second term.
+the sum of Lyu and Fu, and gets there in far fewer steps. `penalty.py` writes out the second term.
 As w_k is stationary, its own change drops out of the gradient. With E_mn the factor of
 cov(f_m, f_n) in C_d, and F_mn that in L,
 
     ∂ log λ_k / ∂ a_mj = 2 exp(a_mj) w_km / λ_k · Σ_n (F_mn - λ_k E_mn) w_kn cov(I_mj, f_n).
 
-So the rows enter only through the covariance of the units I. The gradients and curvatures in the
-code are half those of the loss.
+So the rows enter only through the covariance of the basis functions. The gradients and curvatures
+in the code are half those of the loss.
 
 If the components belong to different sets of views, the first term is summed over the largest sets.
 """
@@ -31,12 +32,15 @@ from ..._math.cca import JITTER, LinearCCA, LinearSolution
 from ..._math.sharing import Sharing, shared_weights
 from .penalty import LocalPenalty, Penalty
 
-FIXED_DAMPING = 1e20
+FIXED_DAMPING = 1e20  # a damping so large that a fixed column's curve takes no step
 
 
 @dataclass
 class Iterate:
-    """The objective's state at some log heights. Untrained curves never need the loss."""
+    """Hold the objective's state at some log heights.
+
+    The loss is computed only when it is asked for, since untrained curves never need it.
+    """
 
     objective: "Objective"
     log_heights: np.ndarray
@@ -47,7 +51,7 @@ class Iterate:
 
     @cached_property
     def solutions(self) -> list[LinearSolution]:
-        """One for each of the largest sets of views."""
+        """Return the linear CCA solution for each set of views that lies within no other."""
         sets, ridge = self.objective.sharing.largest_sets, self.objective.shrinkage
         return [self.cca.solve(count, ridge, views) for views, count in sets]
 
@@ -61,51 +65,56 @@ class Iterate:
 
     @cached_property
     def on_axes(self) -> np.ndarray:
-        """The components' weights."""
+        """Return the components' weights on the axes of `cca`."""
         sharing = self.objective.sharing
         return shared_weights(self.cca, sharing, self.objective.shrinkage, sharing.start)
 
     @property
     def standardised_weights(self) -> np.ndarray:
-        """The components' weights on the curves, once those have unit variance."""
+        """Return the components' weights on the curves, once those have unit variance."""
         return self.cca.to_columns(self.on_axes[:, : self.objective.sharing.n_components], True)
 
 
 class BasisCovariance(ABC):
-    """The units' covariance over some rows, known through its action on curves.
+    """Represent the covariance of the basis functions over some rows, by its action on curves.
 
-    Any covariates are regressed out of the units first, which makes it a Schur complement.
+    Any covariates are regressed out of the basis functions first, which makes the covariance a
+    Schur complement.
     """
 
     widths: Sequence[int]
-    n_rows: float  # the effective number, if they are weighted
-    means: np.ndarray  # (n_columns, size)
+    n_rows: float  # the effective sample size, if the rows are weighted
+    means: np.ndarray  # (n_columns, size): the means of the basis functions
 
     @abstractmethod
     def columns(self, heights: np.ndarray) -> np.ndarray:
-        """The curves with these heights, in a form for the other methods."""
+        """Return the curves with these heights, in the form that the other methods take."""
 
     @abstractmethod
     def linear_cca(
         self, columns: np.ndarray, heights: np.ndarray, n_components: int, ridge: float
-    ) -> LinearCCA: ...
+    ) -> LinearCCA:
+        """Set up the linear CCA of the curves that `columns` has returned."""
 
     @abstractmethod
     def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
-        """Of the sum of the log eigenvalues, in the log heights."""
+        """Return half the gradient of the sum of the log eigenvalues, in the log heights."""
 
     @abstractmethod
     def step_solver(
         self, iterate: Iterate, ridge: float, is_rough: bool
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
-        """A function of (gradient, each column's damping) that gives the Gauss-Newton step.
+        """Return a function of (gradient, each column's damping) that gives the Gauss-Newton step.
 
-        It returns None if the damping is too low to make that matrix definite.
+        The function may return None if the damping is too low to make the matrix positive definite.
+        `is_rough` allows a cheaper, less accurate step.
         """
 
 
 @dataclass
 class Objective:
+    """Evaluate the penalised loss, its gradient and its steps, for one choice of settings."""
+
     basis_covariance: BasisCovariance
     sharing: Sharing
     prior: np.ndarray
@@ -115,6 +124,7 @@ class Objective:
 
     @cached_property
     def stays_at_prior(self) -> bool:
+        """Say whether no curve can move from the prior, so that there is nothing to train."""
         return (
             self.smoothing == float("inf") or self.prior.shape[1] == 1 or bool(self.is_fixed.all())
         )
@@ -127,6 +137,7 @@ class Objective:
         )
 
     def at(self, log_heights: np.ndarray) -> Iterate:
+        """Return the iterate at these log heights, with the fixed columns kept at the prior."""
         log_heights = np.where(self.is_fixed, self.prior, log_heights)
         heights, penalty = np.exp(log_heights), self.penalty.at(log_heights)
         columns = self.basis_covariance.columns(heights)
@@ -136,6 +147,7 @@ class Objective:
         return Iterate(self, log_heights, heights, columns, cca, penalty)
 
     def gradient(self, iterate: Iterate) -> np.ndarray:
+        """Return half the gradient of the penalised loss, in the log heights."""
         return (
             self.basis_covariance.gradient(iterate, self.shrinkage + JITTER)
             + iterate.penalty.gradient()
@@ -144,6 +156,7 @@ class Objective:
     def step_solver(
         self, iterate: Iterate, is_rough: bool = False
     ) -> Callable[[np.ndarray, float], np.ndarray | None]:
+        """Return a function of (gradient, damping) that gives a step for the curves not fixed."""
         solve = self.basis_covariance.step_solver(iterate, self.shrinkage + JITTER, is_rough)
         of_fixed = FIXED_DAMPING * self.is_fixed
         return lambda gradient, damping: solve(gradient, damping + of_fixed)

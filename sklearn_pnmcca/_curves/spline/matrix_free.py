@@ -1,4 +1,7 @@
-"""The basis's covariance, applied through the rows, with steps by conjugate gradients."""
+"""This module applies the covariance of the basis functions without forming the matrix.
+
+Each product passes through the rows, and steps are found by conjugate gradients.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -14,12 +17,17 @@ from ..._utils.plan import Plan
 from .design import Design
 from .loss import BasisCovariance, Iterate
 
-MAX_CONJUGATE_STEPS, ROUGH_SHARE = 60, 5  # a rough step makes do with a fifth
-RESIDUAL_REDUCTION = 0.15
+# A step takes at most this many iterations of conjugate gradients, and a rough step a fifth.
+MAX_CONJUGATE_STEPS, ROUGH_SHARE = 60, 5
+RESIDUAL_REDUCTION = 0.15  # the share of the first residual's norm at which the iterations stop
 
 
 class MatrixFreeCovariance(BasisCovariance):
-    """Its `columns` are the centred curves at the rows, times the root of each row's share."""
+    """Compute gradients and Gauss-Newton steps by passes over the rows.
+
+    Its `columns` are the centred curves at the rows, times the root of each row's share of the
+    weight.
+    """
 
     def __init__(self, design: Design, rows: Rows, widths: Sequence[int], plan: Plan) -> None:
         self.widths, self._design, self._plan = widths, design, plan
@@ -67,7 +75,7 @@ class MatrixFreeCovariance(BasisCovariance):
         def curvature_times(direction: np.ndarray) -> np.ndarray:
             change = self._design.embed(heights * direction, self.means, weights, views)
             residuals = disagreement(self._as_columns(change))
-            # Take out what a change of B can make up for.
+            # The weights B are solved for, so what a change in them can absorb is taken out.
             coupled = np.vstack(
                 [iterate.columns[a] @ b.T for a, b in zip(self._spans, residuals, strict=True)]
             )
@@ -97,7 +105,10 @@ class MatrixFreeCovariance(BasisCovariance):
         return np.array([weights[span].T @ columns[span] for span in self._spans])
 
     def _as_columns(self, values: np.ndarray) -> np.ndarray:
-        """Centred values with the rows last, adjusted and weighted in place."""
+        """Adjust centred values for any covariates and weight them, in place.
+
+        The last axis of `values` runs over the rows.
+        """
         if self._adjustment is not None:
             flat = values.reshape(-1, values.shape[-1])
             values -= self._adjustment.fitted(flat.T).T.reshape(values.shape)
@@ -105,19 +116,22 @@ class MatrixFreeCovariance(BasisCovariance):
         return values
 
     def _with_own_curves(self, iterate: Iterate) -> np.ndarray:
-        """The covariance of each unit with its column's curve."""
+        """Return the covariance of each basis function with its own column's curve."""
         if self._adjustment is None:
             return np.einsum("mij,mj->mi", self._own_covariances, iterate.heights)
         return self._design.basis_sums(iterate.columns * self._roots)
 
     @cached_property
     def _own_covariances(self) -> np.ndarray:
-        """They ignore any covariates, which only overstates the curvature of the ridge."""
+        """Return the covariance of each column's own basis functions, (n_columns, size, size).
+
+        It ignores any covariates, which only overstates the curvature of the ridge.
+        """
         return self._design.own_products(self._shares) - self.means[:, None] * self.means[..., None]
 
 
 def _side_by_side(iterate: Iterate) -> tuple[np.ndarray, np.ndarray]:
-    """The weights of every set of views; and which views take part in each of their columns."""
+    """Return the weights of all sets of views side by side, and which views take part in each."""
     takes_part = [each.takes_part for each in iterate.solutions for _ in each.eigenvalues]
     return np.hstack([each.weights for each in iterate.solutions]), np.transpose(takes_part)
 
@@ -128,7 +142,11 @@ def _conjugate_gradients(
     target: np.ndarray,
     n_steps: int,
 ) -> np.ndarray:
-    """SciPy's would stop by the plain residual, and go on where the curvature is negative."""
+    """Solve ``multiply(x) = target`` approximately, by preconditioned conjugate gradients.
+
+    SciPy's solver is not used, because it would stop by the residual without preconditioning, and
+    would go on where the curvature is negative.
+    """
     solution, residual = np.zeros_like(target), np.array(target, order="C")
     direction = precondition(residual)
     size = initial = np.vdot(residual, direction)

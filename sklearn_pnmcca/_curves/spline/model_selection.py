@@ -1,4 +1,8 @@
-"""The choice of R, the prior, the smoothing and the shrinkage: what is tried, and what is taken."""
+"""This module searches for the spline network's hidden size, prior, smoothing and shrinkage.
+
+It decides which settings are tried and which are accepted. `cross_validation.py` trains and scores
+them. An infinite smoothing keeps the curves at the prior, untrained.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,27 +22,30 @@ from .knots import KnotGrid
 from .problem import Settings
 from .solver import LevenbergMarquardt
 
-ROBUST_FIRST = ("rank", "normal", "linear")
-# Each runs from the least flexible value to the most.
+ROBUST_FIRST = ("rank", "normal", "linear")  # the priors, from the most robust to the least
+# The sizes, smoothings and shrinkages each run from the least flexible value to the most.
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 15.0, 3.0)
 FOR_HEAVY_TAILS = 1.0  # the smoothing of the cold start
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
+# The cold start has about this size, takes this many steps, and must gain this on the first folds.
 EXACT_SIZE, COLD_START_STEPS, COLD_START_GAIN = 32, 24, 0.05
 
 
 @dataclass
 class Options:
-    """The values that each setting may take: one if the user has fixed it."""
+    """Hold the values that each setting may take. A setting that the user has fixed has one."""
 
     size: Sequence[int]
     prior: Sequence[str]
     smoothing: Sequence[float]
     shrinkage: Sequence[float]
-    likely_shrinkage: float
+    likely_shrinkage: float  # the shrinkage nearest to the number of columns per independent row
 
     @classmethod
     def of(cls, spec: FitSpec, grid: KnotGrid, data: TrainingSet) -> "Options":
+        """List the values to try, without the sizes that the data or the memory cannot support."""
+
         def values(given: Any, automatic: Sequence[Any]) -> Sequence[Any]:
             return automatic if given is None else (given,)
 
@@ -57,10 +64,12 @@ class Options:
 
     @property
     def leave_a_choice(self) -> bool:
+        """Say whether any setting has more than one value."""
         return max(map(len, (self.size, self.prior, self.smoothing, self.shrinkage))) > 1
 
     def first_guess(self) -> Settings:
-        # For a size past those of the search, the other settings are chosen with fewer units.
+        """Return the settings from which the search starts."""
+        # If the user's size exceeds those in SIZES, the rest is chosen with fewer basis functions.
         return Settings(
             min(self.size[0], SIZES[-1]),
             self.prior[0],
@@ -69,16 +78,18 @@ class Options:
         )
 
     def held_at(self, guess: Settings) -> "Options":
+        """Return options that allow only the first size, and the other settings of `guess`."""
         held = [self.size[0]], [guess.prior], [guess.smoothing], [guess.shrinkage]
         return Options(*held, self.likely_shrinkage)
 
 
 def _better(new: Candidate, old: Candidate) -> Candidate:
+    """Return the new candidate if it is clearly better, and otherwise the old one."""
     return new if new.is_better_than(old) else old
 
 
 class Search:
-    """Moves one setting at a time, for as long as held-out rows gain."""
+    """Change one setting at a time, for as long as the held-out loss improves."""
 
     def __init__(self, folds: Folds, options: Options, tick: Tick) -> None:
         self.folds, self.options, self.tick = folds, options, tick
@@ -87,8 +98,8 @@ class Search:
     def run(self, guess: Settings, counter: Counter | None) -> Candidate:
         """Choose the settings, and the number of components if there is a `counter`.
 
-        Components are counted on untrained curves, as curves trained for too many make them up.
-        Those that only the trained curves bring out are added afterwards.
+        Components are counted on untrained curves, because curves that are trained for too many
+        create spurious ones. Components that only the trained curves reveal are added afterwards.
         """
         if counter is None:
             return self._choose_settings(guess)
@@ -115,9 +126,10 @@ class Search:
         return best
 
     def _least_squares(self, best: Candidate) -> Candidate:
-        """Try the columns as they come, with no ridge, if the rows are enough for that.
+        """Try linear CCA with no ridge on the raw columns, if the rows are enough for that.
 
-        Any ridge or nonlinear curve loses a relation along a view's faintest directions.
+        Return it if it clearly wins on the first folds, and otherwise `best`. Any ridge or
+        nonlinear curve loses a relation that lies along a view's directions of least variance.
         """
         options, folds = self.options, self.folds
         settings = Settings(options.size[0], "linear", np.inf, 0.0)
@@ -133,7 +145,11 @@ class Search:
         return best
 
     def unless_chance(self, best: Candidate, guess: Settings) -> Candidate:
-        """Go back to the first guess if nothing agrees: the best of many noisy scores misleads."""
+        """Return `best`, unless the views agree on no component in held-out rows.
+
+        In that case return the first guess with the most smoothing, since the best of many noisy
+        scores is misleading.
+        """
         if not self.options.leave_a_choice or self.folds.agree(best):
             return best
         first = guess.but(smoothing=max(self.options.smoothing))
@@ -156,7 +172,8 @@ class Search:
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:
             other = self.train(best.settings.but(prior=prior), None)
-            margin = int(prior == "linear")  # the one that a long tail in new rows can upset
+            # A long tail in new rows can upset the linear prior, so it must win by a margin.
+            margin = int(prior == "linear")
             best = other if other.validation.is_better_than(best.validation, margin) else best
         best = _better(self._least_squares(best), best)
         if guess.smoothing == np.inf:
@@ -164,15 +181,16 @@ class Search:
         settings = best.settings.but(smoothing=guess.smoothing)
         if np.inf not in self.options.smoothing:
             return self._cold_start(self.improve(self.train(settings, best)))
-        if bent := self.race(settings, best, best, self.folds.least_gain):
-            best = _better(self.improve(bent, may_stay_at_prior=False), best)
+        if trained_curves := self.race(settings, best, best, self.folds.least_gain):
+            best = _better(self.improve(trained_curves, may_stay_at_prior=False), best)
         return self._cold_start(best)
 
     def _cold_start(self, best: Candidate) -> Candidate:
-        """Try the settings of an exact fit all at once, where that is cheap.
+        """Try the settings of an exact fit all at once, starting from the prior, if that is cheap.
 
-        A nearly singular mixing needs many units and no ridge, and neither gains without the other.
-        Heavy tails need a low smoothing too, or their rows look like gross disagreements.
+        A nearly singular mixing needs many basis functions and no ridge, and neither gains without
+        the other. Heavy tails need a low smoothing too, or their rows look like gross
+        disagreements.
         """
         options = self.options
         is_solved = best.is_exact and not best.has_outlying_rows
@@ -188,7 +206,7 @@ class Search:
         return best
 
     def improve(self, best: Candidate, may_stay_at_prior: bool = True) -> Candidate:
-        """Move each setting toward more flexible values or, if that gains nothing, away."""
+        """Move the smoothing and the size toward more flexible values or, failing that, less."""
         smoothings = [each for each in self.options.smoothing if may_stay_at_prior or each < np.inf]
         for name, values in ("smoothing", smoothings), ("size", self.options.size):
             if len(values) > 1 and getattr(best.settings, name) in values:
@@ -196,6 +214,7 @@ class Search:
         return best
 
     def _try(self, name: str, best: Candidate, value: float) -> Candidate:
+        """Return the candidate with one setting changed if it is clearly better, or else `best`."""
         least = self.folds.least_gain
         latest = self.race(best.settings.but(**{name: value}), best, best, least)
         return (
@@ -212,12 +231,16 @@ class Search:
         least: float,
         n_steps: int = STEPS,
     ) -> Candidate | None:
-        """Train on the first folds, and on the rest only if they gain `least` over the rival."""
+        """Train on the first folds, and on the rest only if those gain `least` over the rival.
+
+        Return the candidate, or None if it is dropped after the first folds.
+        """
         early = self.folds.train_first_folds(settings, start, FIRST_STEPS if start else n_steps)
         before = self.folds.on_first_folds(rival)
         gain = before.loss - early.validation.loss
         share = len(early.solvers) / len(self.folds.splits)
-        # It would have to gain a standard error of all folds; but first curves have more to come.
+        # The margin amounts to one standard error over all folds. It is waived for the first
+        # trained curves against untrained ones, as later steps will improve them further.
         is_first = rival.settings.smoothing == np.inf > settings.smoothing
         if early.validation.is_better_than(before, 0 if is_first else share**0.5, least):
             return self.train(settings, start, n_steps, early.solvers)
@@ -232,7 +255,11 @@ class Search:
         n_steps: int = STEPS,
         begun: Sequence[LevenbergMarquardt] = (),
     ) -> Candidate:
-        """The shrinkage is chosen anew for any curves, since that needs no training."""
+        """Train a candidate on all folds, and return it with its best shrinkage.
+
+        The shrinkage is chosen anew for any curves, since trying another needs no training. `begun`
+        holds the solvers of the first folds, if those have taken steps already.
+        """
         with_shrinkage = self.folds.train(settings, start, n_steps, begun)
 
         def validate(shrinkage: float) -> Candidate:
@@ -242,7 +269,7 @@ class Search:
 
         def try_shrinkage(best: Candidate, shrinkage: float) -> Candidate:
             latest = validate(shrinkage)
-            # A needless ridge would hide an exact fit from the stages to come.
+            # A needless ridge would hide an exact fit from the later stages of the search.
             is_no_worse = latest.validation.loss < best.validation.loss + NEGLIGIBLE
             is_lower = shrinkage < best.settings.shrinkage
             return latest if is_lower and is_no_worse else _better(latest, best)
@@ -257,6 +284,7 @@ class Search:
         return _better(validate(moved.settings.shrinkage), trained)
 
     def results(self, asked_size: int | None) -> dict[str, Any]:
+        """Return the settings that were tried and their scores, in the form of `cv_results_`."""
         asked = {} if asked_size is None else {"hidden_size": asked_size}
         params = [each.as_parameters() | asked for each in self.losses]
         return cv_results(params, -np.array(list(self.losses.values())))

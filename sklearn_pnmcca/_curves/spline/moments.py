@@ -1,4 +1,4 @@
-"""One pass over the rows: the sums of the products of all pairs of B-splines."""
+"""This module sums the products of all pairs of B-splines, in one pass over the rows."""
 
 from typing import Any, NamedTuple
 
@@ -12,14 +12,15 @@ from ..._io.rows import Rows
 from . import _compiled
 from .basis import Basis
 
-KERNEL_CELLS = 2**15  # per call, so that the basis values stay in the cache
-DEVICE_CELLS = 2**24
+KERNEL_CELLS = 2**15  # cells per compiled call, so that the basis values stay in the cache
+DEVICE_CELLS = 2**24  # entries of the design matrix that a GPU forms at a time
 
 
 class Moments(NamedTuple):
-    """`products[a, b]` sums the outer products of the B-splines of columns a <= b.
+    """Hold the weighted sums over rows that give the covariance of the basis functions.
 
-    The B-splines of a column add up to 1, so their sums follow from it.
+    `products[a, b]` sums the outer products of the B-splines of columns a <= b. The B-splines of a
+    column add up to 1, so their plain sums follow from these products.
     """
 
     products: np.ndarray  # (n_columns, n_columns, n_splines, n_splines); 0 where a > b
@@ -30,11 +31,14 @@ class Moments(NamedTuple):
 
     @property
     def n_rows(self) -> float:
-        """Kish's effective number, which the scale of the weights does not change."""
+        """Return Kish's effective sample size, which the scale of the weights does not change."""
         return self.weight**2 / self.squared_weight
 
     def mean_and_covariance(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The I-splines' means, (n_columns, size), and their covariance, (n_ramps, n_ramps)."""
+        """Return the I-splines' means, (n_columns, size), and their covariance matrix.
+
+        The matrix has n_columns * size rows and columns.
+        """
         n_columns = len(self.products)
         own = np.arange(n_columns)
         means = self.products[own, own].sum(axis=2) / self.weight
@@ -50,18 +54,20 @@ class Moments(NamedTuple):
         return to_isplines(means, size).copy(), covariance.reshape(n_columns * size, -1)
 
     def explained(self, size: int) -> np.ndarray:
-        """The part of the I-splines' covariance that the covariates explain."""
+        """Return the part of the I-splines' covariance that the covariates explain."""
         sums = to_isplines(self.with_covariates, size).reshape(len(self.with_covariates), -1)
-        # The first column of the basis is 1.
+        # The first column of the covariates' basis is 1, so its sums serve to centre the rest.
         sums -= self.covariate_gram[:, [0]].toarray() * sums[0] / self.weight
         return sums.T @ least_squares(self.covariate_gram)(sums) / self.weight
 
 
 def to_isplines(splines: np.ndarray, size: int) -> np.ndarray:
+    """Convert sums over B-splines, along the last axis, into sums over I-splines."""
     return splines[..., size:0:-1].cumsum(axis=-1)[..., ::-1]
 
 
 def measure(basis: Basis, rows: Rows, device: torch.device) -> Moments:
+    """Return the moments of the basis functions over these rows."""
     cells, weights = rows.cells, rows.relative_weights
     roots = None if rows.weights is None else np.sqrt(weights)
     n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
@@ -84,7 +90,7 @@ def measure(basis: Basis, rows: Rows, device: torch.device) -> Moments:
 
 
 def _sparse_splines(first: np.ndarray, values: np.ndarray, n_splines: int) -> csr_array:
-    """(n_rows, n_columns * n_splines), from `Basis.values`."""
+    """Arrange the result of `Basis.values` as a sparse (n_rows, n_columns * n_splines) matrix."""
     n_columns, n_rows = first.shape
     places = (first.T + n_splines * np.arange(n_columns))[..., None] + np.arange(4)
     parts = values.swapaxes(0, 1).ravel(), places.ravel(), 4 * n_columns * np.arange(n_rows + 1)
@@ -94,7 +100,11 @@ def _sparse_splines(first: np.ndarray, values: np.ndarray, n_splines: int) -> cs
 def torch_products(
     basis: Basis, rows: np.ndarray, device: torch.device, roots: np.ndarray | None = None
 ) -> np.ndarray:
-    """For a GPU, where a dense product of a slab of rows is cheaper than scattered sums."""
+    """Compute `Moments.products` on a GPU.
+
+    There, a dense product over a block of rows is cheaper than scattered sums. `roots` are the
+    square roots of the row weights.
+    """
     knots, pieces = (torch.tensor(array, device=device) for array in (basis.knots, basis.pieces))
     n_columns, n_splines = len(knots), knots.shape[1] + 2
     total = knots.new_zeros(n_columns * n_splines, n_columns * n_splines)
@@ -112,7 +122,10 @@ def torch_products(
 
 
 def basis_values(X: Tensor, knots: Tensor, pieces: Tensor) -> tuple[Tensor, Tensor]:
-    """On any device: the indices and values, (n_columns, n_rows, 4), of the non-zero B-splines."""
+    """Return the indices and the values of the non-zero B-splines at each cell, on any device.
+
+    Both have shape (n_columns, n_rows, 4).
+    """
     cells = X.T.to(knots.dtype).contiguous()
     first = torch.searchsorted(knots[:, 1:-1].contiguous(), cells, right=True)
     left = knots.gather(1, first)

@@ -1,22 +1,27 @@
-"""What holds the curves back. Gradients and curvatures here are half those of the value."""
+"""This module defines the penalty that regularises the spline curves.
+
+The gradients and curvatures here are half those of the penalty's value.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-# The roughness is scaled so that a smoothing means the same curve at any hidden size.
+# The roughness is scaled by the hidden size over this one, so that a smoothing gives the same curve
+# at any hidden size.
 REFERENCE_SIZE = 48
-# Without the charge on entropy, curves jump at one row and components collapse. But it also takes
-# a heavy tail for such a jump, so the lowest smoothings lighten it, and held-out rows choose.
+# The weight of the entropy penalty is interpolated between these values at these smoothings.
+# Without that penalty, curves jump at one row and components collapse. But it also mistakes a heavy
+# tail for such a jump, so it is weaker at the lowest smoothings, and held-out rows choose.
 ENTROPY_WEIGHTS, AT_SMOOTHINGS = (2.5, 20.0), (1.0, 3.0)
 
 
 class Penalty:
-    """Roughness of the departure from the prior, and a charge for less entropy than the prior has.
+    """Penalise a rough departure from the prior, and a curve with less entropy than the prior.
 
     The loss is a Gaussian estimate of mutual information, which overrates a curve that flattens
-    most rows and stretches a few. Such a curve has a high negentropy: the log of its spread less
-    the mean log of its slope, which is the Jacobian term of the likelihood.
+    most rows and stretches a few. Such a curve has a high negentropy: the log of its standard
+    deviation less the mean log of its slope, which is the Jacobian term of the likelihood.
     """
 
     def __init__(
@@ -26,8 +31,9 @@ class Penalty:
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
         weight = float(np.interp(smoothing, AT_SMOOTHINGS, ENTROPY_WEIGHTS))
         self._root_weight = weight**0.5 if smoothing else 0.0
-        # A unit's mean is the share of rows above it, and sets its spread as it does a step's.
-        self._spreads = np.sqrt(np.maximum(basis_means * (1 - basis_means), 1e-12))
+        # A basis function is nearly a step, so its mean p is the share of rows above it, and its
+        # variance is about p (1 - p).
+        self._deviations = np.sqrt(np.maximum(basis_means * (1 - basis_means), 1e-12))
         ones = np.ones((len(prior), 1))
         above = np.concatenate([ones, basis_means, 0 * ones], axis=1)
         under = np.maximum(above[:, :-2] - above[:, 2:], 1e-12)
@@ -35,6 +41,7 @@ class Penalty:
         self._allowed = self._negentropy(prior)[0]
 
     def at(self, log_heights: np.ndarray) -> "LocalPenalty":
+        """Return the terms of the penalty at these log heights."""
         negentropy, slope = self._negentropy(log_heights)
         excess = np.maximum(negentropy - self._allowed, 0) * self._root_weight
         slope *= (excess > 0) * self._root_weight
@@ -42,21 +49,21 @@ class Penalty:
         return LocalPenalty(self.roughness, deviation[:, 1:] - deviation[:, :-1], excess, slope)
 
     def _negentropy(self, log_heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of each curve, up to a constant; and its gradient."""
-        parts = np.exp(log_heights) * self._spreads
-        spread = parts.sum(axis=1, keepdims=True)
+        """Return each curve's approximate negentropy, up to a constant, and its gradient."""
+        parts = np.exp(log_heights) * self._deviations
+        scale = parts.sum(axis=1, keepdims=True)
         mean_log_slope = (self._shares * log_heights).sum(axis=1, keepdims=True)
-        return np.log(spread) - mean_log_slope, parts / spread - self._shares
+        return np.log(scale) - mean_log_slope, parts / scale - self._shares
 
 
 @dataclass
 class LocalPenalty:
-    """The penalty around one point: roughness * |differences|² + |excess|²."""
+    """Hold the penalty at one point, which is ``roughness * |differences|² + |excess|²``."""
 
     roughness: float
-    differences: np.ndarray  # (n_columns, size - 1): of the departure from the prior
-    excess: np.ndarray  # (n_columns, 1)
-    slope: np.ndarray  # (n_columns, size): of the excess
+    differences: np.ndarray  # (n_columns, size - 1): first differences of log heights less prior
+    excess: np.ndarray  # (n_columns, 1): negentropy beyond the prior's, times its weight's root
+    slope: np.ndarray  # (n_columns, size): the gradient of the excess
 
     @property
     def value(self) -> float:
@@ -70,6 +77,6 @@ class LocalPenalty:
         return total
 
     def curvature(self) -> np.ndarray:
-        """Each column's Gauss-Newton matrix, (n_columns, size, size)."""
+        """Return each column's Gauss-Newton matrix, (n_columns, size, size)."""
         steps = np.diff(np.eye(self.slope.shape[1]))
         return self.slope[:, None] * self.slope[..., None] + self.roughness * steps @ steps.T

@@ -1,4 +1,7 @@
-"""Curves that are not trained: each column's normal scores, smoothed. They need no torch."""
+"""This module builds untrained curves, which are each column's smoothed normal scores.
+
+They need no torch.
+"""
 
 import numpy as np
 
@@ -8,11 +11,14 @@ from ..curves import Curves, standardised
 from .curves import SplineCurves
 from .knots import KnotGrid
 
-SIZE = 16
+SIZE = 16  # basis functions per column
 
 
 def prior_curves(summary: DataSummary, rows: Rows, is_linear: np.ndarray) -> Curves:
-    """Standardise them on these rows. The columns that are marked `is_linear` stay straight."""
+    """Return curves that map each column to its normal scores, standardised on these rows.
+
+    The columns that are marked `is_linear` keep a straight line.
+    """
     grid = KnotGrid(summary.marginals, is_linear)
     size = min(SIZE, grid.largest_size)
     return standardised(SplineCurves.of(grid.basis(size), grid.prior(size, "normal")), rows)

@@ -1,4 +1,4 @@
-"""What stays fixed during one spline fit."""
+"""This module holds what stays fixed during a spline fit, and builds solvers from it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,28 +26,34 @@ from .solver import LevenbergMarquardt
 
 @dataclass(frozen=True)
 class Settings:
-    size: int
+    """Hold one value of each hyperparameter of the spline network."""
+
+    size: int  # basis functions per column
     prior: str
-    smoothing: float
-    shrinkage: float
+    smoothing: float  # the weight of the roughness penalty; infinite to stay at the prior
+    shrinkage: float  # the ridge penalty on the views' weights
 
     def but(self, **changes: Any) -> Self:
+        """Return a copy with some settings changed."""
         return replace(self, **changes)
 
     def as_parameters(self) -> dict[str, Any]:
+        """Return the settings under the names of the estimator's parameters."""
         penalties = {"smoothing": float(self.smoothing), "shrinkage": float(self.shrinkage)}
         return {"hidden_size": self.size, "prior": self.prior, **penalties}
 
 
 @dataclass
 class SplineProblem:
+    """Build the covariances, objectives and solvers for any settings of one spline fit."""
+
     grid: KnotGrid
     widths: Sequence[int]
     sharing: Sharing
     device: torch.device
     plan: Plan
     is_fixed: np.ndarray  # the columns whose curves stay at the prior
-    n_nonzero: Sequence[int] | None = None  # per view
+    n_nonzero: Sequence[int] | None = None  # per view, the columns that a component may use
 
     def prior(self, settings: Settings) -> np.ndarray:
         return self.grid.prior(settings.size, settings.prior)
@@ -65,7 +71,10 @@ class SplineProblem:
         tol: float,
         n_restarts: int = 0,
     ) -> LevenbergMarquardt:
-        """A solver that starts from about the curves of `start`, which may have another size."""
+        """Return a solver that starts near the curves of `start`, which may have another size.
+
+        If a descent is cheap, the solver may restart from the first `n_restarts` priors.
+        """
         is_cheap = settings.size <= self.plan.largest_cheap_size
         restarts = (
             self.prior(settings.but(prior=name)) for name in PRIORS[: n_restarts * is_cheap]
@@ -74,18 +83,21 @@ class SplineProblem:
         return LevenbergMarquardt(self.objective(basis_covariance, settings), start, tol, restarts)
 
     def with_grid(self, grid: KnotGrid, log_heights: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The problem on other knots, and about the same curves there."""
+        """Return the problem on other knots, and log heights for about the same curves there."""
         moved = self._refit(log_heights, grid.basis(log_heights.shape[1]))
         return replace(self, grid=grid), moved
 
     def _refit(self, log_heights: np.ndarray, basis: Basis) -> np.ndarray:
-        """About the same curves, in another basis."""
+        """Return the log heights that give about the same curves in another basis."""
         return basis.refit(self.grid.basis(log_heights.shape[1]), log_heights)
 
     def basis_covariance(
         self, rows: Rows, size: int, stays_at_prior: bool = False
     ) -> BasisCovariance:
-        """Use the moments if they are affordable, and if the curves take steps to repay them."""
+        """Return the covariance of the basis functions over these rows, dense or matrix-free.
+
+        It is dense if that is affordable, and if the curves will take steps that repay its cost.
+        """
         basis = self.grid.basis(size)
         if self.plan.is_dense(len(rows.cells), size) and not stays_at_prior:
             return self.dense_covariance(measure(basis, rows, self.device), size)
@@ -96,7 +108,10 @@ class SplineProblem:
     def covariances_of(
         self, rows: Rows, size: int, parts: Sequence[np.ndarray]
     ) -> Callable[[int], BasisCovariance]:
-        """The basis's covariance over any of several sets of rows, once it is asked for."""
+        """Return a function that gives the basis covariance over the rows of any of the `parts`.
+
+        Each covariance is computed when it is first asked for, and is then cached.
+        """
         membership = np.zeros((len(rows.cells), len(parts)), dtype=bool)
         for number, part in enumerate(parts):
             membership[part, number] = True
@@ -119,6 +134,6 @@ class SplineProblem:
         return DenseCovariance(moments, size, self.widths)
 
     def curves(self, log_heights: np.ndarray) -> SplineCurves:
-        """They are not standardised yet."""
+        """Return the curves with these log heights, unstandardised. A constant column's is 0."""
         curves = SplineCurves.of(self.grid.basis(log_heights.shape[1]), log_heights)
         return curves.rescaled(curves.mean, 1.0 * ~self.grid.is_constant)

@@ -1,4 +1,7 @@
-"""Levenberg-Marquardt steps on the loss."""
+"""This module minimises the spline network's loss by Levenberg-Marquardt steps.
+
+A component's error is its eigenvalue in `loss.py`: for two views, 1 minus its correlation.
+"""
 
 from collections.abc import Iterable
 
@@ -6,19 +9,21 @@ import numpy as np
 
 from .loss import Iterate, Objective
 
-INITIAL_DAMPING = 1e-3
-MIN_DAMPING = 1e-8
-MAX_TRIALS = 10
-NEGLIGIBLE_GAIN = 1e-12
+INITIAL_DAMPING = 1e-3  # the first step's damping, and the least after a rejected step
+MIN_DAMPING = 1e-8  # the floor to which accepted steps can lower the damping
+MAX_TRIALS = 10  # the dampings that one step tries before it gives up
+NEGLIGIBLE_GAIN = 1e-12  # the predicted gain below which no step is taken
 EXACT = 4e-4  # a component's error, about as low as curves reach where there is no noise
-ROUGH_TOL = 1e-2  # on folds
-FINE = 1e-6  # an error that no user could tell from 0, so that gains below it count for less
-CRAWL = 0.05  # a gain at which a stuck descent would take a hundred steps
-RESTART_STEPS, RESTART_TOL = 40, 1e-4  # tight, since the way out often crosses a plateau
+ROUGH_TOL = 1e-2  # the tolerance for fits on cross-validation folds
+# No user could tell this error from 0, so below it the test of convergence becomes looser.
+NEGLIGIBLE_ERROR = 1e-6
+SLOW_GAIN = 0.05  # a gain at which a stuck descent would take a hundred steps
+# A restart has this many steps and a tight tolerance, since its descent often crosses a plateau.
+RESTART_STEPS, RESTART_TOL = 40, 1e-4
 
 
 class LevenbergMarquardt:
-    """The solver's state. The loss never rises from one step to the next.
+    """Minimise an objective by damped Gauss-Newton steps, none of which raises the loss.
 
     `restarts` are other starting points, each tried once if the descent is stuck.
     """
@@ -36,6 +41,7 @@ class LevenbergMarquardt:
         self.has_converged = objective.stays_at_prior
 
     def run(self, max_iter: int) -> Iterate:
+        """Take up to `max_iter` steps, stopping at convergence, and return the last iterate."""
         for _ in range(max_iter):
             if self.has_converged:
                 break
@@ -43,26 +49,30 @@ class LevenbergMarquardt:
         return self.iterate
 
     def move_to(self, log_heights: np.ndarray) -> None:
+        """Continue the descent from these log heights."""
         self.iterate, self.has_converged = (
             self.objective.at(log_heights),
             self.objective.stays_at_prior,
         )
 
     def step(self, gradient: np.ndarray | None = None, rate: float = 1.0) -> None:
-        """One damped step times `rate`, against the objective's gradient or the one given."""
+        """Take one damped step, scaled by `rate`, and test for convergence.
+
+        The step follows the objective's gradient, unless another `gradient` is given.
+        """
         if self.objective.stays_at_prior:
             return
         self.n_steps += 1
         loss = self.iterate.loss
         least_gain = self.tol * len(self.iterate.eigenvalues) * min(rate, 1)
         self._descend(self.objective.gradient(self.iterate) if gradient is None else gradient, rate)
-        if loss - self.iterate.loss <= max(least_gain, CRAWL * min(rate, 1)):
+        if loss - self.iterate.loss <= max(least_gain, SLOW_GAIN * min(rate, 1)):
             self.restart_if_stuck()
         worst = self.iterate.eigenvalues.max()
-        self.has_converged = loss - self.iterate.loss <= least_gain * (1 + FINE / worst)
+        self.has_converged = loss - self.iterate.loss <= least_gain * (1 + NEGLIGIBLE_ERROR / worst)
 
     def restart_if_stuck(self) -> None:
-        """If one component is all but exact and another poor, look for a better valley."""
+        """Try the other starting points while one component is nearly exact and another is poor."""
         if self.objective.stays_at_prior:
             return
         while is_stuck(self.iterate) and (start := next(self.restarts, None)) is not None:
@@ -71,6 +81,7 @@ class LevenbergMarquardt:
                 self.iterate, self.damping = other, INITIAL_DAMPING
 
     def _descend(self, gradient: np.ndarray, rate: float) -> None:
+        """Raise the damping until a step lowers the loss, and take that step if one is found."""
         start, objective = self.iterate, self.objective
         is_noisy = start.eigenvalues.min() > 10 * EXACT
         solve = objective.step_solver(start, self.tol >= ROUGH_TOL or is_noisy)
@@ -87,9 +98,10 @@ class LevenbergMarquardt:
 
 
 def is_stuck(iterate: Iterate) -> bool:
-    """Whether one component is exact, and another far from it.
+    """Say whether one component is nearly exact while another is far from it.
 
-    The logarithm then makes a narrow, curved valley of the first, along which steps are tiny.
+    The logarithm of the exact component's error then makes a narrow, curved valley in the loss,
+    along which steps are tiny.
     """
     best, worst = float(iterate.eigenvalues.min()), float(iterate.eigenvalues.max())
     return best < EXACT and worst > max(best**0.5, 2 * EXACT)

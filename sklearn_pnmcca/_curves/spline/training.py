@@ -1,4 +1,7 @@
-"""The curves as a torch layer, and the solver as its optimiser in skorch's loop."""
+"""This module wraps the spline curves as a torch layer, and the solver as a torch optimiser.
+
+That lets skorch's loop, and the user's callbacks, run the training.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,7 +19,11 @@ from .solver import INITIAL_DAMPING, LevenbergMarquardt
 
 
 class SplineLayer(nn.Module):
-    """f(x) = (sum of exp(log_heights) times the I-splines at x, less mean) times inverse_scale."""
+    """This torch layer evaluates one monotone spline per column.
+
+    A curve is the sum of its I-splines times ``exp(log_heights)``, less `mean`, and then times
+    `inverse_scale`.
+    """
 
     knots: Tensor
     pieces: Tensor
@@ -40,7 +47,7 @@ class SplineLayer(nn.Module):
 
 
 class SolverOptimizer(torch.optim.Optimizer):
-    """Steps the log heights by their `grad`, with `lr` as a scale on the solver's step."""
+    """This optimiser takes the solver's step for the `grad` of the log heights, times `lr`."""
 
     def __init__(self, params: Iterable[Any], lr: float, solver: LevenbergMarquardt) -> None:
         super().__init__(params, {"lr": lr, "damping": INITIAL_DAMPING})
@@ -61,9 +68,10 @@ class SolverOptimizer(torch.optim.Optimizer):
 
 
 class SplineNet(MultiviewNet):
-    """An epoch is one step of the solver, from wherever the module's log heights are.
+    """This net trains the spline network, with one step of the solver per epoch.
 
-    The solver works on the moments of all rows. The batch only shows rows to callbacks.
+    Each step starts from the module's present log heights, which a callback may have changed. The
+    solver works on the covariance of all its rows, so the batch only shows rows to callbacks.
     """
 
     unsaved = ("optimizer__solver",)
@@ -93,12 +101,15 @@ class SplineNet(MultiviewNet):
             self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
         self._update_module()
-        # The error itself and not its log, as a relative threshold needs a positive loss.
+        # The error is reported and not its log, as a relative threshold needs a positive loss.
         log_error = log_heights.new_tensor(solver.iterate.loss / len(solver.iterate.eigenvalues))
         return {"loss": log_error.exp(), "y_pred": None}
 
     def read_module(self) -> None:
-        """Take up log heights that a callback has set, with this table's knots."""
+        """Move the solver to any log heights that a callback has set in the module.
+
+        This table's knots are restored, in case the callback has loaded those of another fit.
+        """
         layer = self.module_.curves
         layer.load_state_dict(self._basis, strict=False)
         log_heights = layer.log_heights.numpy(force=True).copy()
@@ -106,7 +117,7 @@ class SplineNet(MultiviewNet):
             self.solver.move_to(log_heights)
 
     def _update_module(self) -> None:
-        """Standardise the curves and set B, so that the module is the model so far."""
+        """Standardise the module's curves and set its weights, so that it is the model so far."""
         layer, iterate = self.module_.curves, self.solver.iterate
         layer.mean.copy_(
             torch.tensor((self.solver.objective.basis_covariance.means * iterate.heights).sum(1))

@@ -1,4 +1,4 @@
-"""All that is chosen on a sample before the final training: the settings and the rows' weights."""
+"""This module chooses the spline's settings and row weights on a sample, before final training."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,23 +19,30 @@ from .knots import KnotGrid
 from .model_selection import Options, Search
 from .problem import Settings, SplineProblem
 
+# Up to this many updates of the row weights precede each of up to this many further searches.
 MAX_REWEIGHTINGS, MAX_SEARCHES = 8, 3
-# Wrong rows cost a fit more than this share of its mismatch. Discounting a mere subgroup gains a
-# little too, and then feeds on itself.
-HARM = 0.03
-SIZE_GROWTH = 0.15  # R grows as this power of the rows beyond the sample
+# Robust row weights must remove this share of the held-out mismatch, and wrong rows cost a fit
+# more than that. Downweighting a valid subgroup gains a little too, and then reinforces itself.
+MIN_ROBUST_GAIN = 0.03
+SIZE_GROWTH = 0.15  # the hidden size grows as this power of the table's rows over the sample's
 
 
 @dataclass(kw_only=True)
 class SplineChoice(Choice):
+    """Hold a `Choice`, with the problem, settings and start of the final spline training."""
+
     problem: SplineProblem
     settings: Settings
-    start: np.ndarray  # log heights
+    start: np.ndarray  # the log heights from which the final training starts
 
 
 def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
+    """Choose the settings, the components and the row weights by cross-validation on the sample.
+
+    If nothing can be held out, the first guess is returned.
+    """
     summary, splitter, rows = data.summary, data.splitter, data.summary.paired
-    # Ranks would close the gap that sets a rare group apart.
+    # A column with a rare group gets the linear prior, as ranks would close the gap around it.
     grid = KnotGrid(summary.marginals, spec.is_linear | summary.has_rare_group)
     options = Options.of(spec, grid, data)
     has_every_row = len(rows.cells) == summary.n_paired_rows
@@ -88,7 +95,11 @@ def _choice(
     options: Options,
     data: TrainingSet,
 ) -> SplineChoice:
-    """More rows than the sample has reach further into the tails, and afford finer curves."""
+    """Build the final choice, with a larger hidden size if the table is longer than the sample.
+
+    More rows reach further into the tails, and can support finer curves. A size that the user has
+    fixed is kept.
+    """
     size = options.size[0] if len(options.size) == 1 else settings.size
     if len(options.size) > 1 and settings.smoothing < np.inf:
         growth = (data.summary.n_paired_rows / len(data.summary.sample)) ** SIZE_GROWTH
@@ -109,9 +120,11 @@ def _choice(
 def _reweight(
     search: Search, best: Candidate, may_discount: bool
 ) -> tuple[Search, Candidate, bool]:
-    """Weigh the rows by the fit, for as long as held-out rows gain; and say whether they have.
+    """Update the row weights from the fit, for as long as the held-out loss improves.
 
-    An update of the weights is taken unless it loses. Robust ones must clearly gain.
+    Return the search, its best candidate, and whether the loss has improved. An update of the
+    present kind of weights is accepted unless it is clearly worse. A change to robust weights must
+    be clearly better.
     """
     for n_gains in range(MAX_REWEIGHTINGS):
         folds, least = search.folds, search.folds.least_gain
@@ -121,7 +134,7 @@ def _reweight(
             if not (is_update or reweighted.rows.discounted):
                 return search, best, n_gains > 0
             trial = Search(reweighted, search.options, search.tick)
-            needed = least if is_update else max(least, HARM)
+            needed = least if is_update else max(least, MIN_ROBUST_GAIN)
             latest = trial.race(best.settings, best, best, needed / 2)
             before = reweighted.validate(best.embeddings, best.confounding)
             margin = 1 if is_update else critical_t(int((before.influence != 0).sum()))
@@ -137,7 +150,11 @@ def _reweight(
 
 
 def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
-    """The present kind of weights from a better fit; then robust ones, if they are not in use."""
+    """Yield the row weights to try next, all estimated from the best candidate.
+
+    First comes an update of the present kind of weights, if any are in use. Robust weights follow,
+    if they are allowed and not yet in use.
+    """
     problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
     basis_covariance = problem.basis_covariance(completed, best.settings.size, stays_at_prior=True)
     iterate = problem.objective(basis_covariance, best.settings).at(best.mean_log_heights)
