@@ -1,1 +1,1 @@
-"""Numerical methods on plain arrays."""
+"""This package holds the numerical methods, which work on plain arrays."""

@@ -1,6 +1,8 @@
-"""Many small definite systems, for which a call of LAPACK costs more than their arithmetic.
+"""This module conditions a Gaussian on the observed cells of each row, in compiled loops.
 
-Given the rest of its row, the gaps have covariance inv(precision[gaps, gaps]).
+Given the rest of their row, the missing cells (gaps) have covariance inv(precision[gaps, gaps]).
+That makes many small positive definite systems, for which a call of LAPACK would cost more than the
+arithmetic.
 """
 
 import numpy as np
@@ -17,10 +19,14 @@ def condition(
     weights: np.ndarray,
     shares: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Turn each row's `pulls` at its gaps into their means. Rows of one kind have the same gaps.
+    """Overwrite `pulls` at each row's gaps with their conditional means, and return variances.
 
-    Returns each row's variances of the gaps times `weights`; and, if each kind has a share, the
-    upper triangle of the sum of their covariances.
+    On entry, `pulls` is the rows, with 0 in their gaps, times `precision`. `kinds` numbers the
+    patterns of gaps, and `shares` has a weight for each pattern or is empty.
+
+    The first result is the conditional variance of `row @ weights`, for each row. The second is the
+    upper triangle of the sum of the patterns' conditional covariances, weighted by `shares`; it is
+    empty if they are.
     """
     width, most = len(precision), missing.sum(axis=1).max()
     variances, own = np.zeros((len(missing), weights.shape[1])), np.empty(weights.shape[1])
@@ -51,6 +57,7 @@ def condition(
 
 @vectorised
 def _factor(matrix: np.ndarray, gaps: np.ndarray, upper: np.ndarray) -> None:
+    """Write the upper Cholesky factor of `matrix[gaps, gaps]` into `upper`."""
     size = len(gaps)
     for i in range(size):
         line, whole = upper[i], matrix[gaps[i]]
@@ -65,6 +72,7 @@ def _factor(matrix: np.ndarray, gaps: np.ndarray, upper: np.ndarray) -> None:
 
 @vectorised
 def _solve(upper: np.ndarray, x: np.ndarray) -> None:
+    """Overwrite the right-hand side `x` with the solution, given the Cholesky factor `upper`."""
     for i in range(len(x)):
         x[i] = known = x[i] / upper[i, i]
         for j in range(np.uint64(i + 1), np.uint64(len(x))):
@@ -80,7 +88,11 @@ def _solve(upper: np.ndarray, x: np.ndarray) -> None:
 def _add_inverse(
     upper: np.ndarray, gaps: np.ndarray, share: float, inverse: np.ndarray, total: np.ndarray
 ) -> None:
-    """From the last row up, since `upper @ inverse` is lower triangular (Takahashi's equations)."""
+    """Add `share` times the factored matrix's inverse to the upper triangle of `total` at `gaps`.
+
+    The inverse is computed from the last row up, which works because `upper @ inverse` is lower
+    triangular (Takahashi's equations).
+    """
     size = len(gaps)
     for i in range(size - 1, -1, -1):
         line, scale, diagonal = inverse[i], 1 / upper[i, i], 0.0
@@ -98,7 +110,10 @@ def _add_inverse(
 def _subtract_rows(
     line: np.ndarray, factors: np.ndarray, rows: np.ndarray, start: int, stop: int
 ) -> None:
-    """`line -= factors @ rows` over a span, four rows at a time to spare loads and stores."""
+    """Subtract `factors @ rows` from `line`, in the columns from `start` to `stop`.
+
+    Four rows are taken at a time, to save loads and stores.
+    """
     span, n_rest = range(np.uint64(start), np.uint64(stop)), len(factors) % 4
     for k in range(n_rest):
         a = factors[k]

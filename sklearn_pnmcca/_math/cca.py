@@ -1,4 +1,4 @@
-"""Linear multi-view CCA with a ridge: the best B for given curves."""
+"""This module finds the weights for fixed curves, by linear multi-view CCA with a ridge."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -13,22 +13,27 @@ from .._utils.plan import Plan
 from .linalg import view_slices
 
 JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
+# A Krylov subspace is built from blocks of `OVERSAMPLING` more vectors than there are components.
+# The first takes `POWER_STEPS` power iterations, and there are at least `KRYLOV_STEPS` blocks.
 OVERSAMPLING, POWER_STEPS, KRYLOV_STEPS = 6, 3, 10
 
-Axes = tuple[np.ndarray, ...]  # factors of orthonormal columns; none for the view's own columns
-Ridges = float | tuple[float, ...]  # for all views, or for each
+# A view's orthonormal axes are kept as factors of a matrix product. An empty tuple means that the
+# axes are the view's own columns.
+Axes = tuple[np.ndarray, ...]
+Ridges = float | tuple[float, ...]  # one ridge for all views, or one for each
 
 
 @dataclass
 class LinearCCA:
-    """The standardised columns' covariance, in some axes of each view.
+    """Hold the covariance of the standardised columns, and solve CCA on it for any ridge.
 
-    A view with more columns than rows has only as many axes as rows, so wide data never meets
-    a problem of its own width. One instance serves any number of ridges.
+    The covariance is expressed on orthonormal axes of each view, which are its own columns unless
+    it is wide. A view with more columns than rows has at most as many axes as rows, so a wide table
+    never needs a matrix as large as its width squared.
     """
 
     covariance: np.ndarray
-    sizes: Sequence[int]  # per view, its axes
+    sizes: Sequence[int]  # each view's number of axes
     inverse_scale: np.ndarray  # (n_columns,); 0 for a constant column
     axes: Sequence[Axes] = ()
 
@@ -40,6 +45,10 @@ class LinearCCA:
     def from_covariance(
         cls, covariance: np.ndarray, ranges: np.ndarray | float, widths: Sequence[int]
     ) -> Self:
+        """Set up the problem from the columns' covariance matrix.
+
+        A column counts as constant if its variance is mere rounding error beside its `ranges`.
+        """
         inverse_scale = _inverse_scale(covariance.diagonal(), ranges)
         return cls(covariance * inverse_scale * inverse_scale[:, None], widths, inverse_scale)
 
@@ -53,9 +62,11 @@ class LinearCCA:
         plan: Plan,
         ridge: Ridges = 1.0,
     ) -> Self:
-        """`columns` is (n_columns, n_rows), centred, and divided by the root of n_rows.
+        """Set up the problem from the data, and reduce any wide view to fewer axes.
 
-        Without a `ridge` the faintest directions count as much as any, so no subspace will do.
+        `columns` is (n_columns, n_rows), centred, and divided by the square root of n_rows. Without
+        a `ridge`, directions of low variance count as much as any, so a subspace is a poor
+        substitute; then nothing is reduced unless some view has more columns than rows.
         """
         if max(widths) <= min(columns.shape[1], plan.most_axes if np.any(ridge) else np.inf):
             return cls.from_covariance(columns @ columns.T, ranges, widths)
@@ -71,7 +82,10 @@ class LinearCCA:
     def solve(
         self, n_components: int, ridge: Ridges, views: tuple[int, ...] | None = None
     ) -> "LinearSolution":
-        """Among some views, or all. The latest answer is kept, as it is often asked for twice."""
+        """Return the leading canonical components of the given `views`, or else of all views.
+
+        The latest solution is cached, because the same one is often asked for twice.
+        """
         views = views or tuple(range(len(self.sizes)))
         if self._latest[0] != (question := (n_components, ridge, views)):
             whiteners = self.whiteners(ridge, views)
@@ -85,31 +99,32 @@ class LinearCCA:
         return LinearSolution(self, *self._latest[1])
 
     def least_squares_weights(self, n_components: int, ridge: float) -> np.ndarray:
-        """The ridge regression, on each view, of the target that they predict best (MAXVAR)."""
+        """Return each view's ridge slopes for the target that the views predict best (MAXVAR)."""
         whiteners = self.whiteners(ridge)
         values, vectors = top_eigenvectors(self._whitened(whiteners), n_components)
         return self.to_columns(self.unwhitened(whiteners, vectors)) * np.sqrt(values.clip(min=0))
 
     def agreement(self, whiteners: Sequence[np.ndarray]) -> np.ndarray:
-        """The whitened covariance between views, and 0 within each."""
+        """Return the whitened covariance between views, with 0 in each within-view block."""
         whitened = self._whitened(whiteners)
         for span in view_slices(list(map(len, whiteners))):
             whitened[span, span] = 0
         return whitened
 
     def unwhitened(self, whiteners: Sequence[np.ndarray], vectors: np.ndarray) -> np.ndarray:
+        """Convert weights on the whitened axes to weights on the axes."""
         views = zip(whiteners, view_slices(list(map(len, whiteners))), strict=True)
         return np.concatenate([whitener.T @ vectors[span] for whitener, span in views])
 
     def to_columns(self, on_axes: np.ndarray, standardised: bool = False) -> np.ndarray:
-        """Weights on the axes as weights on the columns, as they came or with unit variance."""
+        """Convert weights on the axes to weights on the columns, unscaled or `standardised`."""
         if self.axes:
             views = zip(self.axes, self.spans, strict=True)
             on_axes = np.concatenate([_times(axes, on_axes[span]) for axes, span in views])
         return on_axes * (self.inverse_scale > 0 if standardised else self.inverse_scale)[:, None]
 
     def to_axes(self, on_columns: np.ndarray, standardised: bool = False) -> np.ndarray:
-        """The transpose of `to_columns`; and its inverse, if the columns are standardised."""
+        """Apply the transpose of `to_columns`, which is its inverse for `standardised` columns."""
         scaled = on_columns if standardised else on_columns * self.inverse_scale[:, None]
         if not self.axes:
             return scaled
@@ -118,11 +133,14 @@ class LinearCCA:
         return np.concatenate([reduce(np.matmul, axes, scaled[span].T).T for axes, span in views])
 
     def axes_of(self, view: int) -> np.ndarray:
-        """(width, n_axes)"""
+        """Return one view's axes as a matrix, (width, n_axes)."""
         return _times(self.axes[view] if self.axes else (), np.eye(self.sizes[view]))
 
     def whiteners(self, ridge: Ridges, views: Container[int] | None = None) -> list[np.ndarray]:
-        """One per view. That of a view which is not among `views` has no rows."""
+        """Return, for each view, the matrix that whitens its covariance plus the ridge.
+
+        The matrix of a view that is not among `views` has no rows.
+        """
         ridges = np.broadcast_to(ridge, len(self.spans)) + JITTER
         return [
             inverse_root(self.covariance[span, span], ridges[view])
@@ -139,7 +157,11 @@ class LinearCCA:
 
 @dataclass
 class LinearSolution:
-    """With C the covariance, C_d its within-view blocks and L = Q C_d - C: L w = λ C_d w."""
+    """Hold the solutions w of L w = λ C_d w that have the smallest eigenvalues λ.
+
+    C is the covariance with the ridge added, C_d is its within-view blocks, Q is the number of
+    views that take part, and L = Q C_d - C.
+    """
 
     cca: LinearCCA
     whiteners: Sequence[np.ndarray]
@@ -148,7 +170,7 @@ class LinearSolution:
 
     @property
     def takes_part(self) -> np.ndarray:
-        """Per view, whether it is among the Q."""
+        """Return, for each view, whether it takes part in this solution."""
         return np.array([len(each) > 0 for each in self.whiteners])
 
     @property
@@ -157,11 +179,11 @@ class LinearSolution:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """(n_columns, n_components), orthonormal under C_d."""
+        """Return the weights on the columns, (n_columns, n_components), orthonormal under C_d."""
         return self.cca.to_columns(self.on_axes)
 
     def other_directions(self) -> np.ndarray:
-        """On the axes, a matrix whose columns span the other eigenvectors, orthonormal under L."""
+        """Return weights on the axes that span the other eigenvectors, orthonormal under L."""
         cca, vectors = self.cca, self.vectors
         laplacian = vectors @ vectors.T - cca.agreement(self.whiteners)
         root = inverse_root(laplacian, self.takes_part.sum() - 1 + JITTER).T
@@ -169,7 +191,10 @@ class LinearSolution:
 
 
 def inverse_root(matrix: np.ndarray, ridge: float) -> np.ndarray:
-    """W with W (matrix + ridge I) W' = I. A Cholesky factor costs a tenth of the eigenvectors."""
+    """Return a matrix W such that W (matrix + ridge I) W' = I.
+
+    W is the inverse Cholesky factor where that exists, since it costs a tenth of the eigenvectors.
+    """
     ridged = matrix.copy()
     ridged.flat[:: len(ridged) + 1] += ridge
     factor, has_failed = dpotrf(ridged.T, lower=True, clean=True, overwrite_a=True)
@@ -179,32 +204,37 @@ def inverse_root(matrix: np.ndarray, ridge: float) -> np.ndarray:
     return (vectors / np.sqrt(np.maximum(values + ridge, JITTER))).T
 
 
-def whiten(weights: np.ndarray, gram: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Weights whose embedding has covariance `gram`, made white; and each component's own spread.
+def whiten(weights: np.ndarray, gram: np.ndarray, takes_part: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return weights that whiten an embedding, and its components' residual standard deviations.
 
-    A triangular factor leaves each component free of the earlier ones only. Those that are not
-    `held` become 0.
+    `gram` is the covariance of the embedding under `weights`. The whitening is triangular, so each
+    component is residualised on the earlier ones only. Both results are 0 for a component in which
+    the view does not take part.
     """
-    gram = gram * np.outer(held, held)
+    gram = gram * np.outer(takes_part, takes_part)
     gram.flat[:: len(gram) + 1] += 1e-13 * gram.trace() + 1e-200
     factor, has_failed = dpotrf(gram, lower=True, clean=True)
     if has_failed:  # the view is constant on these rows, but for rounding error
-        return 0 * weights, np.zeros(len(held))
-    return weights @ (dtrtri(factor, lower=True)[0].T * held), factor.diagonal() * held
+        return 0 * weights, np.zeros(len(takes_part))
+    return weights @ (dtrtri(factor, lower=True)[0].T * takes_part), factor.diagonal() * takes_part
 
 
 def top_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """With falling eigenvalues."""
+    """Return a symmetric matrix's `count` largest eigenvalues, falling, and their eigenvectors."""
     order = len(matrix)
     values, vectors, n_found = dsyevr(matrix, range="I", il=max(order - count, 0) + 1, iu=order)[:3]
     if n_found == count:
         return values[:count][::-1], vectors[:, :count][:, ::-1].copy()
-    values, vectors = np.linalg.eigh(matrix)  # the former can come up short among equal values
+    # `dsyevr` can find too few eigenvalues when several are equal.
+    values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count].copy()
 
 
 def top_of_two_views(block: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The same from the singular vectors of the off-diagonal block, at an eighth of the cost."""
+    """Return the `top_eigenvectors` of the symmetric matrix [[0, block], [block', 0]].
+
+    They are computed from the singular vectors of `block`, at an eighth of the cost.
+    """
     swapped = block.shape[0] > block.shape[1]
     block = block.T if swapped else block
     left = top_eigenvectors(block @ block.T, count)[1]
@@ -215,10 +245,12 @@ def top_of_two_views(block: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
 
 
 def _times(factors: Axes, matrix: np.ndarray) -> np.ndarray:
+    """Multiply `matrix` from the left by the product of the `factors`."""
     return reduce(lambda product, factor: factor @ product, reversed(factors), matrix)
 
 
 def _inverse_scale(variances: np.ndarray, ranges: np.ndarray | float) -> np.ndarray:
+    """Return 1 over each column's standard deviation, or 0 for a constant column."""
     # What is left of a constant column's variance is rounding error.
     return np.where(variances > 1e-13 * ranges**2, variances, np.inf) ** -0.5
 
@@ -226,10 +258,11 @@ def _inverse_scale(variances: np.ndarray, ranges: np.ndarray | float) -> np.ndar
 def _axes(
     columns: np.ndarray, span: slice, n_components: int, plan: Plan
 ) -> tuple[Axes, np.ndarray]:
-    """Axes that span a view, and its scores; or, if it is large both ways, a Krylov subspace.
+    """Return axes for the view in `span`, and its scores on them, (n_axes, n_rows).
 
-    That starts from the directions that covary most with the other views. It holds the steps of
-    conjugate gradients toward the regression on those, whatever the ridge.
+    The axes span the whole view, unless it has both many rows and many columns. Then they span a
+    Krylov subspace, started from the directions that covary most with the other views. Whatever the
+    ridge, that subspace contains the conjugate gradient iterates of the regression on those views.
     """
     view, size = columns[span], n_components + OVERSAMPLING
     if min(view.shape) <= max(plan.most_axes, KRYLOV_STEPS * size):
@@ -245,7 +278,8 @@ def _axes(
     basis, all_scores = block, [scores]
     for _ in range(max(plan.n_krylov_axes(min(view.shape)) // size, KRYLOV_STEPS) - 1):
         block = all_scores[-1] @ view.T
-        for _ in range(2):  # once leaves rounding error where the subspace is exhausted
+        # One orthogonalisation leaves rounding error once the subspace is exhausted.
+        for _ in range(2):
             block = _orthonormal_rows(block - block @ basis.T @ basis)
         basis = np.concatenate([basis, block])
         all_scores.append(block @ view)

@@ -1,10 +1,10 @@
-"""Minimising a smooth convex function whose curvature is roughly known."""
+"""This module minimises a smooth convex function whose Hessian is roughly known."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the value and the gradient
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # gives the value and the gradient
 
 
 def minimise(
@@ -14,26 +14,28 @@ def minimise(
     most_calls: int,
     least_gain: float,
 ) -> np.ndarray:
-    """Run L-BFGS from the given inverse Hessian, which SciPy's version cannot be told.
+    """Return the minimiser of `objective`, found by preconditioned L-BFGS.
 
-    It stops once a further step would lower the value by less than `least_gain`.
+    `precondition` multiplies by an approximate inverse Hessian, which SciPy's L-BFGS cannot be
+    given. The search stops after `most_calls` evaluations, or once the next step is predicted to
+    lower the value by less than `least_gain`.
     """
     point, (value, gradient) = start, objective(start)
     history: list[tuple[np.ndarray, np.ndarray]] = []
     step = -precondition(gradient)
     for _ in range(most_calls - 1):
-        if (promised := -gradient @ step) < 2 * least_gain:
+        if (decrement := -gradient @ step) < 2 * least_gain:
             break
         new_value, new_gradient = objective(point + step)
         if (change := new_gradient - gradient) @ step > 0:
             history.append((step, change))
         if new_value < value:
             point, value, gradient = point + step, new_value, new_gradient
-            # The curvature along the last step says how far the given one is off as a whole.
+            # The preconditioner may be off by a common factor, which the last step estimates.
             gain = step @ change / (change @ precondition(change) + 1e-300)
             step = -_inverse_hessian_times(gradient, history, precondition, gain)
-        else:  # the least of the parabola along the step
-            step = step * max(0.1, promised / (2 * (new_value - value + promised)))
+        else:  # Backtrack to the minimum of a parabola fitted along the step.
+            step = step * max(0.1, decrement / (2 * (new_value - value + decrement)))
     return point
 
 
@@ -43,7 +45,11 @@ def _inverse_hessian_times(
     precondition: Callable[[np.ndarray], np.ndarray],
     gain: float,
 ) -> np.ndarray:
-    """Apply the BFGS updates for the past steps and their changes of the gradient."""
+    """Multiply `vector` by the L-BFGS estimate of the inverse Hessian.
+
+    The estimate is `gain` times the preconditioner, with a BFGS update for each pair in `history`
+    of a step and the change in the gradient over it.
+    """
     if not history:
         return gain * precondition(vector)
     step, change = history[-1]

@@ -1,6 +1,7 @@
-"""The one model of undistorted columns, for filling, drawing and residuals: a zero-mean Gaussian.
+"""This module models the undistorted columns as a Gaussian with mean zero.
 
-Its covariance is held whole or, if the columns are many, as low rank plus diagonal.
+The model fills missing cells (gaps) with means or with draws, and gives each cell's residual. Its
+covariance is stored in full or, if the columns are many, as low rank plus diagonal.
 """
 
 from collections.abc import Iterator
@@ -14,17 +15,22 @@ from sklearn.utils.extmath import randomized_svd
 from .._utils.persistence import saved
 from .linalg import distinct_rows
 
-MIN_RIDGE = 1e-9
-EM_STEPS, EM_TOL = 5, 0.02  # the latter of the columns' own variances
+MIN_RIDGE = 1e-9  # the least ridge, which keeps a covariance invertible
+# `fit_gaussian` takes at most `EM_STEPS` steps. It stops once the covariance changes by less than
+# `EM_TOL` times the least variance of a column given the others.
+EM_STEPS, EM_TOL = 5, 0.02
 
 
 @saved("FullGaussian")
 class FullGaussian:
+    """Hold a Gaussian model of the columns, with a full covariance matrix."""
+
     covariance: np.ndarray
-    ridge: float  # to add before conditioning on it
+    ridge: float  # added to the covariance's diagonal before conditioning
 
     @classmethod
     def of(cls, covariance: np.ndarray, n_rows: float) -> "FullGaussian":
+        """Return the model with a ridge that suits a covariance estimated from `n_rows` rows."""
         return cls(covariance, choose_ridge(covariance, n_rows))
 
     @property
@@ -33,6 +39,7 @@ class FullGaussian:
 
     @cached_property
     def root(self) -> np.ndarray:
+        """Return the upper Cholesky factor of the covariance, shrunk toward the identity."""
         ridge = max(self.ridge, MIN_RIDGE) * np.eye(len(self.covariance))
         return cholesky((self.covariance + ridge) / (1 + self.ridge))
 
@@ -44,40 +51,50 @@ class FullGaussian:
         return self.covariance @ weights
 
     def part(self, columns: np.ndarray | slice) -> "FullGaussian":
+        """Return the marginal model of some columns."""
         return FullGaussian(self.covariance[columns][:, columns], self.ridge)
 
     def with_unit_variances(self, least_ridge: float) -> "FullGaussian":
-        """What ties take from the variance of normal scores becomes each column's own."""
+        """Return the model with every variance raised to 1, and a ridge of at least `least_ridge`.
+
+        Ties lower the variance of normal scores. The shortfall is added back as independent noise.
+        """
         covariance = self.covariance + np.diag((1 - self.diagonal).clip(0))
         return FullGaussian(covariance, max(self.ridge, least_ridge))
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
-        """A copy with each NaN replaced by its mean given the rest of its row."""
+        """Return a copy of `columns` with each NaN set to its mean given the rest of its row."""
         return self._conditioned(columns)[0]
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """A copy with each NaN drawn given the rest of its row, from standard normal `noise`."""
+        """Return a copy of `columns` with each NaN drawn given the rest of its row.
+
+        `noise` is standard normal, and has the shape of `columns`.
+        """
         free = noise @ self.root
         return free + self.fill(columns - free)
 
     def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the variance of `columns @ weights`, given the cells that were seen."""
+        """Return the mean and the variance of `columns @ weights`, given the observed cells."""
         filled, variances, _ = self._conditioned(columns, weights)
         return filled @ weights, variances
 
     def variances(self, missing: np.ndarray) -> np.ndarray:
-        """Each gap's, given the cells that were seen in its row; 0 for those."""
+        """Return each gap's variance given the observed cells of its row, and 0 in those cells."""
         return self._conditioned(np.where(missing, np.nan, 0.0), np.eye(missing.shape[1]))[1]
 
     def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
-        """Those of the columns in `span`, given the cells that were seen outside it."""
+        """Return the variances of the columns in `span`, given the observed cells outside it."""
         own, others = np.linalg.inv(self.precision[span, span]), np.delete(self.root, span, axis=1)
         slopes = np.delete(self.precision[:, span], span, axis=0) @ own
         zeros = np.where(np.delete(missing, span, axis=1), np.nan, 0.0)
         return own.diagonal() + FullGaussian(others.T @ others, 0).project(zeros, slopes)[1]
 
     def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell in standard units, given the other cells seen in its row; and those units."""
+        """Return each cell's standardised residual, and the standard deviation that scales it.
+
+        Both are conditional on the other observed cells of its row, and are NaN in a gap.
+        """
         precisions = self.precision.diagonal()
         if (missing := np.isnan(columns)).any():
             columns, lost, _ = self._conditioned(columns, self.precision)
@@ -88,7 +105,11 @@ class FullGaussian:
     def fill_with_covariance(
         self, columns: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Also the conditional covariance, which the means lack, summed by the rows' shares."""
+        """Return the filled columns, and the sum of the rows' conditional covariances.
+
+        The sum is weighted by `shares`. It is the part of the covariance that filling with means
+        leaves out, as the E step of EM needs it.
+        """
         filled, _, upper = self._conditioned(columns, shares=shares)
         return filled, upper + np.triu(upper, 1).T
 
@@ -98,7 +119,7 @@ class FullGaussian:
         weights: np.ndarray | None = None,
         shares: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The filled columns, and what `condition` returns."""
+        """Return the filled columns, followed by the two results of `_cholesky.condition`."""
         missing, width = np.isnan(columns), columns.shape[1]
         weights = np.zeros((width, 0)) if weights is None else weights
         filled = np.where(missing, 0.0, columns)
@@ -120,13 +141,15 @@ class FullGaussian:
 
 @saved("FactorGaussian")
 class FactorGaussian:
-    """The same methods, at a cost linear in the columns: factors @ factors.T, with a diagonal of 1.
+    """Hold a factor model of the columns, whose methods take time linear in their number.
 
-    A fitted model's factors are exact on its components' weights, which is all that `times` is for.
+    The covariance is factors @ factors.T, with a diagonal of 1. Each method does what that of
+    `FullGaussian` does. `times` leaves out the unique variances: it is meant only for a fitted
+    model's component weights, on which the factors are exact.
     """
 
     factors: np.ndarray  # (n_columns, n_factors)
-    ridge: float  # the least variance that a column keeps for itself
+    ridge: float  # the least unique variance of a column
 
     @classmethod
     def of(cls, factors: np.ndarray, n_rows: float) -> "FactorGaussian":
@@ -138,19 +161,21 @@ class FactorGaussian:
 
     @cached_property
     def own_variances(self) -> np.ndarray:
+        """Return each column's unique variance, which the factors do not explain."""
         return (1 - (self.factors**2).sum(axis=1)).clip(min=self.ridge)
 
     @cached_property
-    def _pulls(self) -> np.ndarray:
+    def _scaled_factors(self) -> np.ndarray:
         return self.factors / self.own_variances[:, None]
 
     @cached_property
     def _precision(self) -> np.ndarray:
-        return np.eye(self.factors.shape[1]) + self.factors.T @ self._pulls
+        """Return the precision of the factor scores given a complete row."""
+        return np.eye(self.factors.shape[1]) + self.factors.T @ self._scaled_factors
 
     @cached_property
     def _conditional(self) -> np.ndarray:
-        """The factors' covariance given a complete row."""
+        """Return the covariance of the factor scores given a complete row."""
         return np.linalg.inv(self._precision)
 
     def times(self, weights: np.ndarray) -> np.ndarray:
@@ -166,12 +191,12 @@ class FactorGaussian:
         filled = np.nan_to_num(columns)
         for rows, gaps, conditional in self._posteriors(np.isnan(columns)):
             filled[np.ix_(rows, gaps)] = (
-                filled[rows] @ self._pulls @ conditional @ self.factors[gaps].T
+                filled[rows] @ self._scaled_factors @ conditional @ self.factors[gaps].T
             )
         return filled
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        # The factors borrow the noise of a few of the many columns.
+        # There is one draw of noise per cell, so the factor scores reuse the first few columns'.
         borrowed = noise[:, np.arange(len(self._precision)) % noise.shape[1]]
         free = noise * np.sqrt(self.own_variances) + borrowed @ self.factors.T
         return free + self.fill(columns - free)
@@ -201,15 +226,15 @@ class FactorGaussian:
         whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
         complete = whole_rows, None, self._conditional
         for rows, _, conditional in chain([complete], self._posteriors(np.isnan(columns))):
-            explained = self._pulls @ conditional
-            precisions = 1 / self.own_variances - (explained * self._pulls).sum(axis=1)
-            common = filled[rows] @ explained @ self._pulls.T
+            explained = self._scaled_factors @ conditional
+            precisions = 1 / self.own_variances - (explained * self._scaled_factors).sum(axis=1)
+            common = filled[rows] @ explained @ self._scaled_factors.T
             pulls[rows] = columns[rows] / self.own_variances - common
-            deviations[rows] = np.abs(precisions) ** -0.5  # a gap's may be negative
+            deviations[rows] = np.abs(precisions) ** -0.5  # a gap's precision may be negative
         return pulls * deviations, deviations
 
     def _posteriors(self, missing: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-        """Per pattern of gaps: its rows, its gaps, and the factors' covariance given the rest."""
+        """Yield each missingness pattern's rows, gaps, and posterior covariance of the factors."""
         gappy = np.flatnonzero(missing.any(axis=1))
         first, kinds = distinct_rows(missing[gappy])
         for kind, row in enumerate(gappy[first]):
@@ -220,7 +245,7 @@ class FactorGaussian:
                 conditional = self._conditional + moved.T @ np.linalg.solve(inner, moved)
             else:
                 conditional = np.linalg.inv(
-                    self._precision - self.factors[gaps].T @ self._pulls[gaps]
+                    self._precision - self.factors[gaps].T @ self._scaled_factors[gaps]
                 )
             yield gappy[kinds == kind], gaps, conditional
 
@@ -234,9 +259,12 @@ def fit_gaussian(
     n_factors: int | None,
     completed: np.ndarray | None = None,
 ) -> tuple[np.ndarray, Gaussian]:
-    """The mean of roughly standardised columns with gaps, and their model about it.
+    """Return the mean of roughly standardised columns with gaps, and a Gaussian model about it.
 
-    EM starts from any earlier guess at the `completed` columns, scaled by their rows' shares.
+    `shares` are the rows' weights, and add up to 1. If `n_factors` is None, a full covariance is
+    estimated by EM. That starts from `completed` if given: an earlier imputation of the columns,
+    with each row times the square root of its share. Otherwise the factors come from an SVD, and
+    the mean is taken to be 0.
     """
     (n_rows, n_columns), own = columns.shape, np.zeros(columns.shape[1])
     if n_factors is None:
@@ -247,7 +275,7 @@ def fit_gaussian(
         ridge = choose_ridge(guess, n_rows) if np.isnan(columns).any() else 0.0
         mean, covariance = estimate_by_em(columns, ridge, guess, EM_STEPS, shares, EM_TOL)
         return mean, FullGaussian.of(covariance, n_rows)
-    # Gaps at 0 shrink the factors by their share of the column, which is then undone.
+    # Filling gaps with 0 shrinks a column's loadings, so they are rescaled by its observed share.
     seen, filled = shares @ ~np.isnan(columns), np.nan_to_num(columns)
     weighted = np.sqrt(shares)[:, None] * filled
     _, sizes, axes = randomized_svd(weighted, min(n_factors, n_rows), random_state=0)
@@ -263,7 +291,11 @@ def estimate_by_em(
     weights: np.ndarray | None = None,
     tol: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of roughly standardised columns with gaps, by EM."""
+    """Estimate the mean and covariance of roughly standardised columns with gaps, by EM.
+
+    EM stops once the root mean square change in the covariance is less than `tol` times the least
+    variance of a column given the others.
+    """
     seen = ~np.isnan(columns).all(axis=1)
     columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
     shares = weights / weights.sum()
@@ -287,10 +319,10 @@ def estimate_by_em(
 
 
 def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
-    """The ridge for regressing a standardised column on the others.
+    """Return the ridge for regressing a standardised column on the others.
 
-    It is columns per row times the residual variance, so it vanishes where the columns
-    determine one another and grows where they outnumber the rows.
+    It is the ratio of columns to rows, times the residual variance. So it vanishes where the
+    columns determine one another, and grows where they outnumber the rows.
     """
     ridge = columns_per_row = len(covariance) / n_rows
     if columns_per_row < 1 and np.diag(covariance).any():

@@ -1,24 +1,29 @@
-"""A broken line per column, at a cost that suits millions of rows or of columns."""
+"""This module evaluates a piecewise linear function of each column.
+
+It is compiled, so that it suits millions of rows or of columns.
+"""
 
 import numpy as np
 
 from .._utils.runtime import compiled
 from .linalg import LARGEST
 
-TILE_ROWS = 512
+TILE_ROWS = 512  # the rows that are processed at a time, so that they stay in the cache
 
 
 def interpolate(cells: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each column of `cells` on its own line, whose outer segments go on. NaN stays NaN.
+    """Apply each column's piecewise linear function to `cells`, and return the results.
 
-    `knots`, which never fall, and `values` are (n_columns, n_knots).
+    `knots` and `values` are (n_columns, n_knots), and each column's knots are non-decreasing. The
+    outer segments are extrapolated, and NaN stays NaN.
     """
-    # Copies, as numba compiles anew for every other kind of array.
+    # The arrays are copied to one dtype and layout, because numba compiles anew for each.
     return _interpolate(*(np.array(each, np.float64, order="C") for each in (cells, knots, values)))
 
 
 @compiled
 def _interpolate(cells: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Overwrite `cells` with their interpolated values."""
     for start in range(0, len(cells), TILE_ROWS):
         for column in range(cells.shape[1]):
             edges, heights = knots[column], values[column]

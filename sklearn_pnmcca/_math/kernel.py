@@ -1,4 +1,4 @@
-"""Smooth functions of several undistorted columns: Nyström features."""
+"""This module builds Nyström features, for smooth functions of several undistorted columns."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,30 +11,35 @@ from sklearn.metrics.pairwise import euclidean_distances
 from .._utils.persistence import saved
 from .linalg import range_of
 
-GAMMA = 1 / 3  # over the columns' total variance
-NARROWNESS = (1, 4)  # the factors on gamma, which `Kernel.at` applies by squaring
-ROWS_PER_LANDMARK = 3
-N_MIXED = 10  # rows in a landmark
-N_TYPICAL = 100  # landmarks that stand in for the rows, where a mean over those is needed
-FARTHEST = 1e6  # in deviations: keeps squares finite
+GAMMA = 1 / 3  # the broad kernel's gamma, times the columns' total variance
+NARROWNESS = (1, 4)  # the two kernels' multiples of gamma; `Kernel.at` gets 4 by squaring twice
+ROWS_PER_LANDMARK = 3  # the fewest training rows for each landmark
+N_MIXED = 10  # the rows that are mixed into one landmark
+N_TYPICAL = 100  # the landmarks that stand in for the rows in `Kernel.main_effects`
+FARTHEST = 1e6  # the clip on cells, in standard deviations, which keeps squares finite
 
 
 @saved("Kernel")
 class Kernel:
-    """A sum of a broad and a narrow RBF kernel. Far from all landmarks, its features are 0."""
+    """Hold the landmarks and the feature map of the sum of a broad and a narrow RBF kernel.
+
+    Far from all landmarks, the features are 0.
+    """
 
     landmarks: np.ndarray  # (n_landmarks, n_columns)
-    gamma: float | np.ndarray  # for all columns, or for each
-    whitener: np.ndarray  # (n_landmarks, n_features), so that a ridge is on the kernel's own norm
+    gamma: float | np.ndarray  # one for all columns, or one for each
+    whitener: np.ndarray  # (n_landmarks, n_features); makes a ridge penalise the RKHS norm
 
     @classmethod
     def fit(
         cls, columns: np.ndarray, clusters: np.ndarray, most: int, scales: np.ndarray | float = 1.0
     ) -> Self:
-        """Draw the landmarks where the rows lie. `scales` say how much each column counts.
+        """Return a kernel with at most `most` landmarks, drawn where the rows lie.
 
-        A landmark is a random mixture of neighbouring rows from ten different `clusters`, with their
-        mean and covariance. So it is no training row, and resembles no one subject.
+        `scales` multiply the columns in every distance. A landmark is a random mixture of up to
+        `N_MIXED` neighbouring rows, and has their mean and covariance. They come from different
+        `clusters` of dependent rows, if there are three or more. So a landmark is not a training
+        row, and resembles no single subject.
         """
         rng, count = np.random.default_rng(0), max(min(most, len(columns) // ROWS_PER_LANDMARK), 1)
         pool = rng.permutation(len(columns))[: N_MIXED * count]
@@ -53,7 +58,10 @@ class Kernel:
         return replace(kernel, whitener=vectors[:, kept] / np.sqrt(values[kept]))
 
     def at(self, columns: np.ndarray) -> np.ndarray:
-        """(n_rows, n_landmarks); NaN for a row with a gap."""
+        """Return the kernel between rows and landmarks, (n_rows, n_landmarks).
+
+        A row with a missing cell gives NaN.
+        """
         columns, landmarks = columns.clip(-FARTHEST, FARTHEST), self.landmarks
         broad = (scaled := self.gamma * columns) @ (2 * landmarks.T)
         broad -= np.einsum("ij,ij->i", scaled, columns)[:, None]
@@ -62,7 +70,11 @@ class Kernel:
         return np.add(broad, np.square(narrow, out=narrow), out=broad)
 
     def main_effects(self, columns: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield, per column, how far it alone moves `at` from its mean over typical rows."""
+        """Yield each column's main effect on `at`, (n_rows, n_landmarks).
+
+        That is its centred partial dependence. The other columns are averaged over the first
+        `N_TYPICAL` landmarks, which stand in for the rows.
+        """
         typical, gammas = self.landmarks[:N_TYPICAL], np.broadcast_to(self.gamma, columns.shape[1])
         whole = cdist(typical, self.landmarks, "sqeuclidean", w=gammas)
         means = [np.exp(-each * whole).mean(axis=0) for each in NARROWNESS]

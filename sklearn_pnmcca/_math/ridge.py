@@ -1,8 +1,9 @@
-"""Weighted ridge regression of many targets, with a penalty for each block of features.
+"""This module fits weighted ridge regressions of many targets, with a penalty per feature block.
 
-A penalty is the inverse of a prior variance, in units of the noise's. Those are estimated by
-MacKay's fixed-point updates of the marginal likelihood, which need only sums over the rows.
-scikit-learn's `RidgeCV` has one penalty for all features, and takes neither sums nor gaps.
+A penalty is the inverse of a prior variance, measured in units of the noise variance. The prior
+variances are estimated by MacKay's fixed-point updates of the marginal likelihood, which need only
+sums over the rows. scikit-learn's `RidgeCV` would not do: it has one penalty for all features, and
+takes neither sums nor missing targets (gaps).
 """
 
 from collections.abc import Callable
@@ -20,23 +21,28 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .._utils.persistence import saved
 from .linalg import observed_means, principal_axes, range_of
 
+# The first of MacKay's updates move only the blocks' variances; the rest move the columns' too.
 BLOCK_UPDATES, COLUMN_UPDATES = 2, 2
-POOLING = 2  # the degrees of freedom with which a column's variance is pulled to its block's
-LEAST_FREEDOM = 0.05  # a block with fewer degrees of freedom is dropped
-CLEAR_DEVIANCE = 9  # three standard errors
-FILLING_STEPS = 8  # of conjugate gradients, per update
-WIDEST_PRIMAL = 1.5  # features per row; the dual form must multiply them out for every update
-MANY_TARGETS = 200  # beyond which the slopes of a wide table may be of low rank
-SIGNAL_TO_NOISE = np.logspace(-2, 10, 25)  # where the search for a block's first variance looks
-LEAST_NOISE = 1e-11  # as a share of a target's variance; less would be lost in rounding
+POOLING = 2  # the degrees of freedom with which a column's variance is shrunk to its block's
+# A block is dropped if its squared slopes, each over its prior variance, add up to no more than
+# this. At convergence that sum is the block's degrees of freedom.
+LEAST_FREEDOM = 0.05
+CLEAR_DEVIANCE = 9  # the least clear difference in deviance: three standard errors, squared
+FILLING_STEPS = 8  # the conjugate gradient steps that fill the targets' gaps, per update
+# The primal form is used up to this many features per row. It is more than 1 because the dual form
+# must multiply out its matrix again at every update.
+WIDEST_PRIMAL = 1.5
+MANY_TARGETS = 200  # with more targets than this and than rows, the slopes are of low rank
+SIGNAL_TO_NOISE = np.logspace(-2, 10, 25)  # the grid searched for a block's starting variance
+LEAST_NOISE = 1e-11  # the least noise, as a share of a target's variance; less is rounding error
 
 
 @saved("Ridge")
 class Ridge:
-    """A fitted linear function of some features."""
+    """Hold a fitted linear function of some features."""
 
     centre: np.ndarray
-    slopes: list[np.ndarray]  # as a product, if that is smaller
+    slopes: list[np.ndarray]  # the slope matrix, or its factors if those are smaller
     intercept: np.ndarray
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -48,39 +54,45 @@ class Ridge:
         return Ridge(self.centre, [slopes], self.intercept @ matrix + shift)
 
     def beside(self, other: "Ridge") -> "Ridge":
-        """Add the outputs of a function that reads the first few of this one's features."""
+        """Return the function whose outputs are this one's, followed by those of `other`.
+
+        `other` reads only the first few of this function's features.
+        """
         own, added = (reduce(np.matmul, each.slopes) for each in (self, other))
         slopes = np.hstack([own, np.pad(added, [(0, len(own) - len(added)), (0, 0)])])
         return Ridge(self.centre, [slopes], np.r_[self.intercept, other(self.centre[: len(added)])])
 
 
 class Blocks(NamedTuple):
-    """How the features share their penalties. Each field has an entry per feature."""
+    """Describe how the features share their penalties. Each field has an entry per feature."""
 
-    block: np.ndarray
-    column: np.ndarray  # the features of one column of a block may differ from the rest of it
-    scale: np.ndarray  # the prior deviation within its block; NaN if it is to be standardised
+    block: np.ndarray  # a label; the features with one label share a prior variance
+    column: np.ndarray  # a label within the block; each may depart from the block's variance
+    scale: np.ndarray  # the relative prior standard deviation; NaN to standardise the feature
     start: np.ndarray  # a factor on the variance from which the updates start
 
     @classmethod
     def single(cls, n_features: int) -> Self:
-        """Give standardised features one penalty."""
+        """Return one block, in which all features are standardised and share one penalty."""
         zeros = np.zeros(n_features, dtype=int)
         return cls(zeros, zeros, np.full(n_features, np.nan), np.ones(n_features))
 
 
 @dataclass
 class LeastSquares:
-    """Centred sums over weighted rows, whose weights add up to their effective number."""
+    """Hold the centred sums of squares and products of a weighted least squares problem.
 
-    centre: np.ndarray  # of the features
-    mean: np.ndarray  # of the targets
-    n_rows: np.ndarray  # per target
-    cross: np.ndarray  # (n_features, n_targets)
-    squares: np.ndarray  # of the targets
-    gram: np.ndarray | None  # of the features; None if they far outnumber the rows
+    The weights are scaled to add up to the effective number of rows.
+    """
+
+    centre: np.ndarray  # the features' means
+    mean: np.ndarray  # the targets' means
+    n_rows: np.ndarray  # each target's effective number of rows
+    cross: np.ndarray  # (n_features, n_targets), the sums of products
+    squares: np.ndarray  # the targets' sums of squares
+    gram: np.ndarray | None  # the features' Gram matrix; None if they far outnumber the rows
     rows: "_Rows | None" = None
-    design_effect: float = 1.0  # how many rows tell as much as one independent row would
+    design_effect: float = 1.0  # the number of rows that are worth one independent row
 
     @classmethod
     def of(cls, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> "LeastSquares":
@@ -95,7 +107,10 @@ class LeastSquares:
 
     @staticmethod
     def sums_of(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the products of 1, the weights, the features and the targets, for `from_sums`."""
+        """Return the weighted sums of products over these rows, as `from_sums` takes them.
+
+        The variables are, in order, a constant, the weights, the features and the targets.
+        """
         roots = np.sqrt(weights)[:, None]
         joined = np.hstack([roots, roots**2, features * roots, targets * roots])
         return joined.T @ joined
@@ -116,7 +131,7 @@ class LeastSquares:
         )
 
     def on_first(self, count: int) -> "LeastSquares":
-        """Return the problem with only so many features."""
+        """Return the problem with only the first `count` features."""
         rows = self.rows and self.rows._replace(features=self.rows.features[:, :count])
         gram = None if self.gram is None else self.gram[:count, :count]
         if gram is None and rows is not None:
@@ -134,9 +149,11 @@ class LeastSquares:
 
 
 class _Rows(NamedTuple):
-    features: np.ndarray  # centred, and times the roots
-    roots: np.ndarray  # (n_rows, 1), of the weights
-    targets: np.ndarray  # times the roots, and with a guess in each gap
+    """Hold a problem's rows, which the dual form and the filling of gaps need."""
+
+    features: np.ndarray  # centred, and multiplied by `roots`
+    roots: np.ndarray  # (n_rows, 1), the square roots of the weights
+    targets: np.ndarray  # multiplied by `roots`, with an imputed value in each gap
     gaps: np.ndarray
 
     def centred(self, targets: np.ndarray) -> np.ndarray:
@@ -145,6 +162,7 @@ class _Rows(NamedTuple):
     def problem(
         self, centre: np.ndarray, n_rows: np.ndarray, gram: np.ndarray | None
     ) -> LeastSquares:
+        """Return the least squares problem of these rows, with their gaps as now imputed."""
         mean = self.roots[:, 0] @ self.targets / (self.roots**2).sum()
         centred = self.centred(self.targets)
         cross, squares = self.features.T @ centred, (centred**2).sum(axis=0)
@@ -152,7 +170,7 @@ class _Rows(NamedTuple):
 
 
 class RidgePath:
-    """The regressions under given prior variances, for any common factor on their penalties.
+    """Solve ridge regressions under given prior variances, with any factor on all penalties.
 
     With far more features than rows, they are solved in the dual form.
     """
@@ -177,10 +195,11 @@ class RidgePath:
 
     @classmethod
     def fit(cls, problem: LeastSquares, blocks: Blocks) -> "RidgePath":
-        """Estimate the prior variances: first each block's, and then each column's around that.
+        """Return the path under prior variances that are estimated from the data.
 
-        Each update moves a column further from its block. A few strong columns favour many updates,
-        and many weak ones none, so the updates stop well short of convergence.
+        Each block's variance is estimated first, and then each column's around that. Each update
+        moves a column further from its block. A few strong columns favour many updates, and many
+        weak ones favour none, so the updates stop well short of convergence.
         """
         block = np.unique(blocks.block, return_inverse=True)[1]
         column = np.unique(block + (block.max() + 1) * blocks.column, return_inverse=True)[1]
@@ -199,12 +218,15 @@ class RidgePath:
         return path
 
     def project(self, features: np.ndarray) -> np.ndarray:
-        """Return what `solve` must be multiplied by to predict these rows, about the mean."""
+        """Return the matrix that, times `solve`'s result, predicts these rows less the mean."""
         scaled = (features - self.problem.centre)[:, self._used] * self._deviations
         return scaled if self._dual is None else scaled @ self._dual.T
 
     def solve(self, factors: np.ndarray | float) -> np.ndarray:
-        """Solve with the penalties multiplied by one factor, or by one for each target."""
+        """Return the primal or dual coefficients, with the penalties multiplied by `factors`.
+
+        There is one factor for all targets, or one for each.
+        """
         right = self._right_side(self.problem)
         solution = np.empty(right.shape)
         for factor in set(np.ravel(factors).tolist()) if len(right) else ():
@@ -217,6 +239,7 @@ class RidgePath:
         return self.project(features) @ self.solve(factors) + self.problem.mean
 
     def ridge(self, factors: np.ndarray | float) -> Ridge:
+        """Return the fitted linear function, with the penalties multiplied by `factors`."""
         solution, rows, back = self.solve(factors), self.problem.rows, []
         if rows is not None and solution.shape[1] > max(len(rows.targets), MANY_TARGETS):
             solution, *back = self._of_low_rank(solution, rows.centred(rows.targets))
@@ -227,14 +250,18 @@ class RidgePath:
         return Ridge(self.problem.centre, [slopes, *back], self.problem.mean)
 
     def noise(self) -> np.ndarray:
-        """Return the variance that the regression leaves of each target."""
+        """Return each target's noise variance, estimated from its penalised sum of squares."""
         problem = self.problem
         products = (self.solve(1.0) * self._right_side(problem)).sum(axis=0)
         left = problem.squares - products if self._dual is None else products
         return np.maximum(left, LEAST_NOISE * problem.squares) / (problem.n_rows - 1).clip(min=1)
 
     def preconditioner(self, growth: float, factor: float) -> Callable[[np.ndarray], np.ndarray]:
-        """Return the inverse of the penalised Gram matrix of `growth` times as many such rows."""
+        """Return a function that multiplies by the inverse of a penalised Gram matrix.
+
+        The matrix is that of `growth` times as many rows like these, with the penalties multiplied
+        by `factor`.
+        """
         root, deviations = self._cholesky(factor / growth), self._deviations[:, None]
 
         def solve(right: np.ndarray) -> np.ndarray:
@@ -253,9 +280,10 @@ class RidgePath:
         return solve
 
     def _of_low_rank(self, solution: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
-        """Factor it on those axes of the targets that have twice the variance that noise could.
+        """Return two factors of `solution`, reduced to the targets' leading principal axes.
 
-        If the targets outnumber the rows, their slopes would otherwise be the bulk of a model.
+        An axis is kept if it has twice the variance that noise alone could give. If the targets
+        outnumber the rows, their slopes would otherwise be the bulk of a fitted model.
         """
         deviations = np.sqrt(self.noise() + 1e-300)
         _, squares, axes = principal_axes(targets / deviations)
@@ -269,14 +297,20 @@ class RidgePath:
         return problem.rows.centred(problem.rows.targets)
 
     def _cholesky(self, penalty: float) -> np.ndarray:
-        """Rounding error in the matrix must not outweigh the penalty."""
+        """Return the lower Cholesky factor of the system, with the penalties times `penalty`.
+
+        A little more is added, so that rounding error in the matrix cannot outweigh the penalty.
+        """
         ridged = self._matrix.copy()
         rounding = 1e-14 * (ridged.diagonal() / self._penalties).sum()
         ridged.flat[:: len(ridged) + 1] += (penalty + rounding) * self._penalties
         return dpotrf(ridged.T, lower=True, clean=True, overwrite_a=True)[0]
 
     def _signal_and_freedom(self) -> np.ndarray:
-        """Return each feature's squared slope, over its prior variance, and degrees of freedom."""
+        """Return each feature's signal and degrees of freedom, which MacKay's update compares.
+
+        The signal is the squared slope over its prior variance, averaged over the targets.
+        """
         found = np.zeros((2, len(self.variances)))
         if not len(self._used):
             return found
@@ -293,7 +327,10 @@ class RidgePath:
         return found
 
     def _with_gaps_filled(self, rows: _Rows) -> LeastSquares:
-        """Fill the targets' gaps so that they leave no residual, and so have no say in the fit."""
+        """Return the problem with the targets' gaps imputed by their own fitted values.
+
+        The gaps then leave no residual, and so have no weight in the fit.
+        """
         scaled = rows.features[:, self._used] * self._deviations
 
         def residuals(targets: np.ndarray) -> np.ndarray:
@@ -327,10 +364,12 @@ def _totals(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _first_variances(problem: LeastSquares, blocks: Blocks, block: np.ndarray) -> np.ndarray:
-    """Let the blocks together explain as much as the noise does, or a linear one more if it can.
+    """Return the prior variances from which the updates start.
 
-    The updates find only a local optimum. From a low start they would miss a signal that lies along
-    the faint directions of a block, as it does in spectra.
+    The blocks together start by explaining as much as the noise does. A block of standardised
+    features starts higher if its own marginal likelihood favours that. The updates find only a
+    local optimum, and from a low start they would miss a signal that lies along a block's
+    directions of low variance, as it does in spectra.
     """
     squares, n_rows, scales = problem.feature_squares, problem.n_rows.max(), blocks.scale
     varies = squares > 1e-14 * n_rows * (problem.centre**2 + 1e-10)
@@ -341,15 +380,19 @@ def _first_variances(problem: LeastSquares, blocks: Blocks, block: np.ndarray) -
     for each in np.unique(block[np.isnan(scales) & varies]):
         ratio, deviances[each] = _best_ratio(problem, variances * (block == each))
         ratios[each] = max(ratios[each], ratio)
-    # No feature starts low if its block is clearly likelier than the others that read its column.
+    # A low start is waived for a feature whose block has a clearly higher marginal likelihood than
+    # the other blocks that read its column.
     rivals = np.full(blocks.column.max() + 2, np.inf)
     np.minimum.at(rivals, blocks.column, np.where(blocks.start < 1, np.inf, deviances[block]))
-    is_earned = deviances[block] + CLEAR_DEVIANCE < rivals[blocks.column]
-    return variances * ratios[block] * np.where(is_earned, 1, blocks.start)
+    is_likelier = deviances[block] + CLEAR_DEVIANCE < rivals[blocks.column]
+    return variances * ratios[block] * np.where(is_likelier, 1, blocks.start)
 
 
 def _best_ratio(problem: LeastSquares, variances: np.ndarray) -> tuple[float, float]:
-    """Return the least factor on a block's variances that is about the best, and the deviance."""
+    """Return a factor on one block's `variances`, and the least deviance of that block alone.
+
+    The factor is the smallest in `SIGNAL_TO_NOISE` whose deviance is within 2 of the least.
+    """
     used = np.flatnonzero(variances)
     deviations = np.sqrt(variances[used])
     if problem.gram is not None:

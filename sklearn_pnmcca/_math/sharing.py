@@ -1,7 +1,8 @@
-"""Components that each belong to one set of views, for given curves and a given mask.
+"""This module solves CCA for fixed curves when each component belongs to its own set of views.
 
-They maximise the sum of the correlations over the pairs of views that take part, and those that one
-view holds are uncorrelated in it. If every view takes part in all, that is left to `LinearCCA`.
+A mask says which views take part in each component. The components maximise the sum of the
+correlations over the pairs of views that take part, and within one view they are uncorrelated. If
+every view takes part in every component, `LinearCCA` solves the problem.
 """
 
 from collections.abc import Sequence
@@ -16,29 +17,31 @@ from scipy.optimize import linear_sum_assignment
 from .cca import LinearCCA, Ridges, top_eigenvectors, whiten
 from .linalg import distinct_rows, range_of
 
-MAX_STEPS = 100
+MAX_STEPS = 100  # the most sweeps of coordinate ascent, or of Jacobi rotations
 TOLERANCE = 1e-3  # the share of the views' disagreement that one more step must remove
-FINAL_TOLERANCE = 1e-12  # so that the fitted model does not depend on the order of the views
+# The final fit converges fully, so that it does not depend on the order of the views.
+FINAL_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """Which views take part in each component.
+    """Record which views take part in each component.
 
-    The real components come first. If there are more of them than are wanted, the others are
-    solved for too, so that they do not mix into the wanted ones.
+    The real components, which held-out rows confirm, come first. If there are more of them than are
+    wanted, the others are solved for too, so that they do not mix into the wanted ones.
     """
 
     mask: np.ndarray  # (n_views, max(n_real, n_components))
-    n_real: int  # the components that held-out rows confirm
+    n_real: int  # the number of components that held-out rows confirm
     n_components: int
-    start: np.ndarray | None = None  # for a fit of all rows, as `shared_weights` takes it
+    start: np.ndarray | None = None  # a start for `shared_weights`, in a fit of all rows
 
     @classmethod
     def of(cls, real: np.ndarray, further: np.ndarray, ranks: Sequence[int], count: int) -> Self:
         """Extend the mask of the `real` components by that of some `further` ones, up to `count`.
 
-        A view is left out of those once its rank is used up, and others then stand in for it.
+        A view is left out of a further component once it takes part in as many as its rank. If
+        fewer than two views then remain, every view with rank to spare takes part.
         """
         mask = real
         for views in further.T[: max(count - real.shape[1], 0)]:
@@ -48,12 +51,12 @@ class Sharing:
 
     @classmethod
     def given(cls, mask: np.ndarray) -> Self:
-        """Take all its components as real, with no test."""
+        """Return a `Sharing` that takes every component of `mask` as real, with no test."""
         return cls(mask, mask.shape[1], mask.shape[1])
 
     @property
     def takes_part(self) -> np.ndarray:
-        """(n_views, n_components)"""
+        """Return the mask of the wanted components, (n_views, n_components)."""
         return self.mask[:, : self.n_components]
 
     @property
@@ -62,11 +65,15 @@ class Sharing:
 
     @property
     def n_solved(self) -> int:
+        """Return the number of components to solve for, which may be more than are wanted."""
         return self.n_components if self.takes_part.all() else self.mask.shape[1]
 
     @cached_property
     def largest_sets(self) -> list[tuple[tuple[int, ...], int]]:
-        """Each set of views that lies within no other, and the components shared within it."""
+        """List the components' sets of views that lie within no other such set.
+
+        Each set comes with the number of components in which at least two of its views take part.
+        """
         sets = np.unique(self.takes_part.T, axis=0)
         is_largest = (sets[:, None] <= sets).all(axis=2).sum(axis=1) == 1
         return [
@@ -84,7 +91,7 @@ def shared_weights(
 ) -> np.ndarray:
     """Return the weights on the axes, (n_axes, n_solved); they are 0 where a view takes no part.
 
-    A `start`, of weights on the standardised columns, only saves time.
+    `start` holds weights on the standardised columns, and serves only to save time.
     """
     if sharing.takes_part.all():
         return cca.solve(sharing.n_components, ridge).on_axes
@@ -98,12 +105,15 @@ def shared_weights(
 def whitened_by_view(cca: LinearCCA, on_axes: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
     """Return the leading weights, changed so that each view's embedding is white."""
     views = zip(cca.spans, takes_part, strict=True)
-    parts = ((on_axes[span, : len(held)], cca.covariance[span, span], held) for span, held in views)
-    return np.vstack([whiten(own, own.T @ within @ own, held)[0] for own, within, held in parts])
+    parts = ((on_axes[span, : len(used)], cca.covariance[span, span], used) for span, used in views)
+    return np.vstack([whiten(own, own.T @ within @ own, used)[0] for own, within, used in parts])
 
 
 class MaskedCCA:
-    """Its vectors are weights on the whitened axes, with one unit column per component."""
+    """Solve CCA under a mask that says which views take part in each component.
+
+    Its `vectors` are weights on the whitened axes, with one column of length 1 per component.
+    """
 
     def __init__(self, cca: LinearCCA, ridge: Ridges) -> None:
         self.cca, self.spans, self.whiteners = cca, cca.spans, cca.whiteners(ridge)
@@ -113,13 +123,17 @@ class MaskedCCA:
         return self.cca.agreement(self.whiteners)
 
     def agreement_of(self, links: np.ndarray) -> np.ndarray:
+        """Return the whitened covariance between the views that `links` pairs, and 0 elsewhere."""
         return self.agreement * links.repeat(self.cca.sizes, 0).repeat(self.cca.sizes, 1)
 
     def solve(
         self, mask: np.ndarray, start: np.ndarray | None = None, tol: float = TOLERANCE
     ) -> np.ndarray:
-        """Regress each view in turn on the others that take part (block coordinate ascent)."""
-        vectors, pulls = np.zeros((self.spans[-1].stop, mask.shape[1])), np.zeros(mask.shape)
+        """Return the vectors of the components in `mask`, found by block coordinate ascent.
+
+        Each step regresses one view on the others that take part.
+        """
+        vectors, agreements = np.zeros((self.spans[-1].stop, mask.shape[1])), np.zeros(mask.shape)
         if not mask.size:
             return vectors
         weights = self._first_guess(mask) if start is None else self.cca.to_axes(start, True)
@@ -127,39 +141,45 @@ class MaskedCCA:
         most = mask.sum(axis=0) @ (mask.sum(axis=0) - 1)
         for _ in range(MAX_STEPS):
             gain = 0.0
-            for view, (span, held) in enumerate(zip(self.spans, mask, strict=True)):
-                if held.any():
+            for view, (span, active) in enumerate(zip(self.spans, mask, strict=True)):
+                if active.any():
                     weights[span] = 0
-                    pull = self.whiteners[view] @ (self.cca.covariance[span] @ weights[:, held])
-                    own = nearest_orthonormal(pull)
-                    gain += 2 * np.vdot(own - vectors[span, held], pull)
-                    vectors[span, held], weights[span, held] = own, self.whiteners[view].T @ own
-                    pulls[view, held] = (own * pull).sum(axis=0)
-            if gain <= tol * (most - pulls.sum()):
+                    covariances = self.whiteners[view] @ (
+                        self.cca.covariance[span] @ weights[:, active]
+                    )
+                    own = nearest_orthonormal(covariances)
+                    gain += 2 * np.vdot(own - vectors[span, active], covariances)
+                    vectors[span, active], weights[span, active] = own, self.whiteners[view].T @ own
+                    agreements[view, active] = (own * covariances).sum(axis=0)
+            if gain <= tol * (most - agreements.sum()):
                 break
         return self._by_strength(vectors, weights, mask)
 
     def extended(self, vectors: np.ndarray, count: int, links: np.ndarray) -> np.ndarray:
-        """Append the best components that are uncorrelated with what each view holds.
+        """Return `vectors` and the best `count` components uncorrelated with them in each view.
 
-        Only the pairs of views that `links` marks count.
+        Only the correlations between the pairs of views that `links` marks are maximised.
         """
         matrix = self.agreement_of(links)
         for span in self.spans if vectors.size else ():
-            held = nearest_orthonormal(vectors[span])
-            matrix[span] -= held @ (held.T @ matrix[span])
-            matrix[:, span] -= matrix[:, span] @ held @ held.T
+            earlier = nearest_orthonormal(vectors[span])
+            matrix[span] -= earlier @ (earlier.T @ matrix[span])
+            matrix[:, span] -= matrix[:, span] @ earlier @ earlier.T
         used, further = np.repeat(links.any(axis=1), self.cca.sizes), np.zeros((len(matrix), count))
         found = top_eigenvectors(matrix[np.ix_(used, used)], count)[1]
         further[used, : found.shape[1]] = found
         return np.hstack([vectors, further])
 
     def _first_guess(self, mask: np.ndarray) -> np.ndarray:
-        """The leading eigenvectors, rotated apart, each given to the set of views that it suits."""
+        """Return starting weights on the axes for the components in `mask`.
+
+        The leading eigenvectors are rotated until each loads on few views, and each is then
+        assigned to the component whose set of views it fits best.
+        """
         vectors = self.extended(np.zeros((len(self.agreement), 0)), mask.shape[1], mask @ mask.T)
-        pulls = vectors * np.sqrt(1 + (vectors * (self.agreement @ vectors)).sum(axis=0).clip(0))
+        scaled = vectors * np.sqrt(1 + (vectors * (self.agreement @ vectors)).sum(axis=0).clip(0))
         vectors = vectors @ joint_diagonaliser(
-            np.array([pulls[a].T @ pulls[a] for a in self.spans])
+            np.array([scaled[a].T @ scaled[a] for a in self.spans])
         )
         sizes = np.array([np.linalg.norm(vectors[span], axis=0) for span in self.spans])
         order = linear_sum_assignment((mask / np.sqrt(mask.sum(axis=0))).T @ sizes, maximize=True)
@@ -168,33 +188,37 @@ class MaskedCCA:
     def _by_strength(
         self, vectors: np.ndarray, weights: np.ndarray, mask: np.ndarray
     ) -> np.ndarray:
-        """Rotate the components of each set of views to their principal axes.
+        """Return the vectors with the components of each set of views rotated to principal axes.
 
-        Each view's part is then scaled by how far it follows the others, as in an eigenvector.
+        Each view's part is then scaled by its covariance with the other views, as it would be in an
+        eigenvector.
         """
         covariance, kinds = self.cca.covariance, distinct_rows(mask.T)[1]
-        pulls = covariance @ weights
+        with_others = covariance @ weights
         for span in self.spans:
-            pulls[span] -= covariance[span, span] @ weights[span]
+            with_others[span] -= covariance[span, span] @ weights[span]
         for own in kinds == np.unique(kinds)[:, None]:
-            axes = top_eigenvectors(weights[:, own].T @ pulls[:, own], own.sum())[1]
-            for each in vectors, weights, pulls:
+            axes = top_eigenvectors(weights[:, own].T @ with_others[:, own], own.sum())[1]
+            for each in vectors, weights, with_others:
                 each[:, own] = each[:, own] @ axes
-        sizes = np.array([(weights[span] * pulls[span]).sum(axis=0) for span in self.spans])
+        sizes = np.array([(weights[span] * with_others[span]).sum(axis=0) for span in self.spans])
         sizes = sizes.clip(min=1e-6) * mask
         return vectors * (sizes / np.linalg.norm(sizes, axis=0)).repeat(self.cca.sizes, axis=0)
 
 
 def nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
-    """Return the polar factor, which leaves out any direction in which the columns vanish."""
+    """Return the orthonormal matrix nearest to `columns`, which is their polar factor.
+
+    Any direction in which the columns vanish is left out.
+    """
     squares, axes = range_of(columns.T @ columns)
     return columns @ (axes / np.sqrt(squares) @ axes.T)
 
 
 def joint_diagonaliser(matrices: np.ndarray) -> np.ndarray:
-    """Return the rotation that puts the most of some symmetric matrices on their diagonals.
+    """Return the rotation that makes several symmetric matrices as nearly diagonal as possible.
 
-    It takes Jacobi's rotations (Cardoso and Souloumiac), for many disjoint pairs of axes at once.
+    It applies Jacobi rotations (Cardoso and Souloumiac) to many disjoint pairs of axes at once.
     """
     size = matrices.shape[1]
     rotation, seats = np.eye(size), np.arange(size + size % 2)

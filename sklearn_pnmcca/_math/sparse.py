@@ -1,4 +1,7 @@
-"""Weights on a few columns per view, for curves that are fixed: alternating hard thresholding."""
+"""This module finds CCA weights that use only a few columns of each view, for fixed curves.
+
+The method is alternating hard thresholding.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations, compress
@@ -8,8 +11,8 @@ import numpy as np
 from .cca import JITTER
 from .linalg import largest_products, principal_axes, view_slices
 
-N_SCREENED = 4  # starts from single columns, beside the one from the dense weights
-MAX_SWEEPS = 50
+N_COLUMN_STARTS = 4  # the starts from single columns, tried beside the one from the dense weights
+MAX_SWEEPS = 50  # the most passes over the views from one start
 
 
 def sparse_weights(
@@ -20,16 +23,17 @@ def sparse_weights(
     takes_part: np.ndarray,
     ridge: float,
 ) -> np.ndarray:
-    """One component after another, each aimed at what the earlier ones have left.
+    """Return weights, (n_columns, n_components), on at most `counts` columns of each view.
 
-    `columns` are those of `Curves.weighted`. The problem has many local optima, and noise
-    can hide a few columns from the `dense` weights, so single columns are tried as starts too.
+    The components are fitted in turn, each to what the earlier ones leave unexplained. `columns`
+    are as `Curves.weighted` returns them. The problem has many local optima, and noise can hide a
+    few columns from the `dense` weights, so single columns are tried as starts too.
     """
     spans, weights = view_slices(widths), np.zeros((len(dense), takes_part.shape[1]))
     views = [
         _View(columns[:, s], count, ridge + JITTER) for s, count in zip(spans, counts, strict=True)
     ]
-    earlier = np.empty((len(columns), 0))  # orthonormal
+    earlier = np.empty((len(columns), 0))  # an orthonormal basis of the earlier embeddings
     for component, is_member in enumerate(takes_part.T):
         members, read = list(compress(views, is_member)), is_member.repeat(widths)
         rest = columns[:, read] - earlier @ (earlier.T @ columns[:, read])
@@ -43,14 +47,19 @@ def sparse_weights(
 
 
 class _View:
+    """Hold one view's columns, for ridge regressions on the best `count` of them."""
+
     def __init__(self, columns: np.ndarray, count: int, ridge: float) -> None:
         self.columns, self.count, self.ridge = columns, count, ridge
         self._all_axes = principal_axes(columns) if count == columns.shape[1] else None
 
     def regress(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """A step of hard thresholding pursuit: choose the columns, then solve on them."""
-        pull = weights + (target - self.columns @ weights) @ self.columns
-        chosen = np.sort(np.argsort(-np.abs(pull), kind="stable")[: self.count])
+        """Return the weights after one step of hard thresholding pursuit.
+
+        A gradient step from `weights` chooses the columns, and `target` is then regressed on them.
+        """
+        stepped = weights + (target - self.columns @ weights) @ self.columns
+        chosen = np.sort(np.argsort(-np.abs(stepped), kind="stable")[: self.count])
         scores, squares, axes = self._all_axes or principal_axes(self.columns[:, chosen])
         weights = np.zeros_like(weights)
         weights[chosen] = axes @ (target @ scores * np.sqrt(squares) / (squares + self.ridge))
@@ -60,20 +69,24 @@ class _View:
 def _alternate(
     views: Sequence[_View], start: np.ndarray, earlier: np.ndarray
 ) -> tuple[float, list[np.ndarray]]:
-    """The best agreement that is met, as the ridge counts it, and each view's weights there."""
+    """Regress each view in turn on the others, and return the best agreement and its weights.
+
+    The agreement is the sum of the correlations between pairs of views, with the ridge added to
+    each variance, and with the span of the `earlier` embeddings projected out.
+    """
     weights = [np.zeros(view.columns.shape[1]) for view in views]
     embeddings, best, previous = np.tile(start, (len(views), 1)), (-np.inf, weights), np.inf
     for _ in range(MAX_SWEEPS):
-        unit = []
+        normalised = []
         for i, view in enumerate(views):
             target = embeddings.sum(axis=0) - embeddings[i]
             weights[i] = view.regress(target / (np.linalg.norm(target) or 1), weights[i])
             embedding = view.columns @ weights[i]
             size = np.sqrt(embedding @ embedding + view.ridge * weights[i] @ weights[i]) or 1
             embeddings[i] = (embedding - earlier @ (embedding @ earlier)) / size
-            unit.append(weights[i] / size)
+            normalised.append(weights[i] / size)
         agreement = sum(first @ second for first, second in combinations(embeddings, 2))
-        best = max(best, (agreement, unit), key=lambda each: each[0])
+        best = max(best, (agreement, normalised), key=lambda each: each[0])
         if abs(agreement - previous) < 1e-9:
             break
         previous = agreement
@@ -81,8 +94,8 @@ def _alternate(
 
 
 def _most_correlated(columns: np.ndarray, spans: Sequence[slice]) -> np.ndarray:
-    """The columns that correlate most with some column of a later view."""
+    """Return the indices of the columns that correlate most with some column of a later view."""
     peaks = np.zeros(columns.shape[1])
     for span in spans[:-1]:
         peaks[span] = largest_products(columns[:, span].T, columns[:, span.stop :].T)
-    return np.argsort(-peaks, kind="stable")[:N_SCREENED]
+    return np.argsort(-peaks, kind="stable")[:N_COLUMN_STARTS]

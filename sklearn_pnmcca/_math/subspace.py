@@ -1,4 +1,7 @@
-"""The best B for a table whose covariance is too large to form, in a few passes over it."""
+"""This module finds the CCA weights of a table whose covariance is too large to form.
+
+It needs only products with the covariance, and each takes one pass over the table.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -10,25 +13,29 @@ from .gaussian import FactorGaussian
 from .linalg import range_of, view_slices
 from .sharing import Sharing, shared_weights
 
+# The subspace grows at most `MAX_PASSES` times, and only while that lowers the sum of the log
+# eigenvalues by `LEAST_GAIN`.
 MAX_PASSES, LEAST_GAIN = 20, 1e-3
 
-Times = Callable[[Sequence[np.ndarray]], np.ndarray]  # the covariance times a basis per view
+# A function of this type multiplies the covariance by a basis for each view.
+Times = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 class Subspace:
-    """An orthonormal basis per view, and the columns' covariance times each, which is never formed.
+    """Hold an orthonormal basis for each view, and its image under the columns' covariance.
 
-    It starts from the sample's solution and leading principal axes, and grows by the residuals
-    (Davidson's method).
+    The covariance itself is never formed. The bases start from a sample's CCA `weights` and leading
+    principal `axes`, and grow by the residuals of the eigenproblem (Davidson's method).
     """
 
     def __init__(self, times: Times, axes: Sequence[np.ndarray], weights: np.ndarray) -> None:
         self.times, self.spans = times, view_slices([len(each) for each in axes])
         self.axes, self.start = axes, weights
-        self.bases = self._with(weights)
+        self.bases = self._bases_including(weights)
         self.images = self._split(times(self.bases), self.bases)
 
     def best_weights(self, sharing: Sharing, shrinkage: float) -> np.ndarray:
+        """Grow the subspace until the loss levels off, and return the CCA weights within it."""
         loss = np.inf
         for _ in range(MAX_PASSES):
             bases, images = block_diag(*self.bases), np.hstack(self.images)
@@ -42,23 +49,29 @@ class Subspace:
         return bases @ shared_weights(cca, sharing, shrinkage, bases.T @ self.start)
 
     def gaussian(self, weights: np.ndarray, n_rows: float) -> FactorGaussian:
-        """Nyström's approximation, which is exact on the principal axes and on the weights."""
-        kept = self._with(weights)
+        """Return a factor model of the columns, by Nyström's approximation to their covariance.
+
+        The approximation is exact on the principal axes and on the `weights`.
+        """
+        kept = self._bases_including(weights)
         images = np.hstack(self._images_of(kept))
         variances, axes = range_of(block_diag(*kept).T @ images)
         return FactorGaussian.of(images @ (axes / np.sqrt(variances)), n_rows)
 
-    def _with(self, weights: np.ndarray) -> list[np.ndarray]:
+    def _bases_including(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Return, for each view, an orthonormal basis of its principal axes and its `weights`."""
         views = zip(self.axes, self.spans, strict=True)
         return [orth(np.hstack([axes, weights[span]])) for axes, span in views]
 
     def _images_of(self, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return the covariance times each view's vectors, which must lie in the subspace."""
         views = zip(self.images, self.bases, parts, strict=True)
         return [image @ (basis.T @ part) for image, basis, part in views]
 
     def _residuals(
         self, weights: np.ndarray, eigenvalues: np.ndarray, shrinkage: float
     ) -> list[np.ndarray]:
+        """Return each view's residuals in the CCA eigenproblem of the whole covariance."""
         images = self._images_of([weights[span] for span in self.spans])
         total, agreement = np.sum(images, axis=0), len(images) - 1 - eigenvalues
         return [
@@ -67,6 +80,7 @@ class Subspace:
         ]
 
     def _extend(self, directions: Sequence[np.ndarray]) -> None:
+        """Add the `directions` to each view's basis, and compute their images in one pass."""
         pairs = zip(self.bases, directions, strict=True)
         new = [np.linalg.qr(np.hstack(pair)).Q[:, pair[0].shape[1] :] for pair in pairs]
         self.bases = list(map(np.hstack, zip(self.bases, new, strict=True)))

@@ -1,1 +1,1 @@
-"""Comparing models, and counting components, on held-out rows."""
+"""This package compares models, and counts components, on held-out rows."""

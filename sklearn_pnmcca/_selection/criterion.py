@@ -1,16 +1,18 @@
-"""The one criterion for every automatic choice: how well held-out rows match across views.
+"""This module scores how well held-out rows match across views, for every automatic choice.
 
-For each pair of views, over the components in which both take part, it is
+For each pair of views, over the components in which both take part, the loss is
 
-    log(mean rank of a row's true match among other rows) + SHARPNESS * Σ_k log(error_k),
+    log(mean rank of a row's true match among other rows) + SHARPNESS * Σ_k log(error_k).
 
-where error_k is the squared mean distance between true matches on component k, over the variance
-that both views confirm: the mean of the smaller of their squares. A curve that flattens most rows,
-or a component that repeats another, does not lower the ranks. The second term sees what they
-cannot: a rare group, and the better of two fits in which every true match is the nearest row.
+A row's true match is the same row in the other view. error_k is the squared mean distance between
+true matches on component k, divided by a variance that both views support: the mean, over rows, of
+the smaller of the two squared scores. A curve that flattens most rows, or a component that repeats
+another, does not lower the ranks. The second term detects what the ranks cannot: a rare group, and
+the better of two fits in which every true match is already the nearest row.
 
-With covariates, `heteroscedasticity` is added. Where they do not act additively on the curves, they stay
-in the columns' spread. That would make the views match too, and so reward the worst adjustment.
+With covariates, `heteroscedasticity` is added. Where covariates do not act additively on the
+curves, they still affect the variance of the adjusted columns. That would make the views match too,
+and so reward the worst adjustment.
 """
 
 from collections.abc import Sequence
@@ -23,17 +25,18 @@ from .._io.rows import Rows
 from .comparison import Validation
 from .matching import N_COMPARED, match_ranks
 
-SHARPNESS = 0.1  # at 0.3, real tables match worse
-MOST_PAIRS = 15
+SHARPNESS = 0.1  # the weight of the second term; at 0.3, real tables match worse
+MOST_PAIRS = 15  # the most pairs of views that are scored, or the number of views if larger
 
 
 def validate(
     folds: Sequence[np.ndarray], takes_part: np.ndarray, weights: np.ndarray, clusters: np.ndarray
 ) -> Validation:
-    """Compute the criterion from the folds' held-out embeddings.
+    """Return the matching loss of the folds' held-out embeddings, with each cluster's influence.
 
-    Each fold is (n_views, n_components, n_rows), in random order and NaN in an absent view.
-    `weights` and `clusters` run over the rows of all folds.
+    Each fold is (n_views, n_components, n_rows), with its rows in random order and NaN in an absent
+    view. `weights` and `clusters`, which numbers the clusters of dependent rows, run over the rows
+    of all folds.
     """
     loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
     for first, second in _pairs(takes_part):
@@ -55,7 +58,10 @@ def validate(
 
 
 def heteroscedasticity(columns: np.ndarray, rows: Rows) -> float:
-    """Measure how much the covariates still tell of the adjusted columns' sizes; 0 is nothing."""
+    """Return how well the covariates predict the absolute values of the adjusted columns.
+
+    The measure is the mean over the columns of -log(1 - R²), so 0 means not at all.
+    """
     centred = np.nan_to_num(Adjustment(rows._replace(basis=None)).residuals(np.abs(columns)))
     explained = Adjustment(rows).fitted(centred)
     shares = rows.shares @ explained**2 / (rows.shares @ centred**2 + 1e-12)
@@ -63,7 +69,10 @@ def heteroscedasticity(columns: np.ndarray, rows: Rows) -> float:
 
 
 def _pairs(takes_part: np.ndarray) -> list[tuple[int, int]]:
-    """List the pairs of views that share a component. Of many, only the nearest are taken."""
+    """List the pairs of views that share a component.
+
+    If there are many, only those that are closest in the cyclic order of the views are kept.
+    """
     n_views, are_linked = len(takes_part), takes_part @ takes_part.T
     pairs = [each for each in combinations(range(n_views), 2) if are_linked[each]]
     by_step = sorted(pairs, key=lambda pair: min(pair[1] - pair[0], n_views + pair[0] - pair[1]))
@@ -71,12 +80,16 @@ def _pairs(takes_part: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _comparable(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the mask of the rows that have both views, or of none if fewer than two do."""
     both = ~np.isnan(first[0] + second[0])
     return both & (both.sum() > 1)
 
 
-def _between_neighbours(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return each row's mean distance from the two rows that stand beside its true match."""
+def _non_matching_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return each row's mean distance from two non-matching rows, on each component.
+
+    They are the rows on either side of its true match, which are random as the order is.
+    """
     ring = np.concatenate([second[:, -1:], second, second[:, :1]], axis=1)
     return (np.abs(first - ring[:, :-2]) + np.abs(first - ring[:, 2:])) / 2
 
@@ -84,14 +97,16 @@ def _between_neighbours(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _pair_loss(
     folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
 ) -> tuple[float, np.ndarray]:
+    """Return the loss of one pair of views, and each row's influence on its rank term."""
     tiny = 1e-12
     matching = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
-    non_matching = np.hstack([_between_neighbours(a, b) for a, b in folds]) + tiny
-    # Each component counts by its reliability, r / (1 - r²), as most rows show it.
+    non_matching = np.hstack([_non_matching_distances(a, b) for a, b in folds]) + tiny
+    # Each component is weighted by r / (1 - r²). Its correlation r is estimated from mean absolute
+    # distances, so that it reflects most rows and not a few extreme ones.
     typical = (matching @ shares / (non_matching @ shares)).clip(max=1 - tiny)[:, None] ** 2
     scale = np.sqrt((1 - typical) / typical / (2 - typical))
     ranks = np.concatenate([match_ranks(a * scale, b * scale) for a, b in folds])
-    ranks += 0.5 / N_COMPARED  # the least that so few comparisons can show
+    ranks += 0.5 / N_COMPARED  # a continuity correction for so few comparisons
     confirmed = np.hstack([np.minimum(a**2, b**2) for a, b in folds]) @ shares + tiny
     rank, errors = ranks @ shares, (matching @ shares) ** 2 / confirmed
     return np.log(rank) + SHARPNESS * np.log(errors).sum(), ranks / rank - 1

@@ -1,4 +1,4 @@
-"""The warnings that follow from what held-out rows show."""
+"""This module warns of overfitting and of unrelated views, as held-out rows reveal them."""
 
 from collections.abc import Sequence
 
@@ -12,15 +12,17 @@ from ..exceptions import WeakFitWarning
 from .held_out import HeldOut
 
 TEST = "inspection.component_significance"
-FAR_BELOW = 0.3
+FAR_BELOW = 0.3  # the drop from a training correlation to a held-out one that draws a warning
 
 
 def warn_of_overfitting(
     training: np.ndarray, held_out: HeldOut | None, shape: tuple[int, int], is_counted: bool = False
 ) -> None:
-    """A wide table is presumed to overfit, unless held-out rows show that it does not.
+    """Warn if the held-out correlations fall far below the `training` ones.
 
-    `is_counted` says that the number of components was chosen on those rows.
+    With fewer than `MIN_COUNT` held-out rows, a table with at least as many columns as rows is
+    presumed to overfit. `is_counted` says that the number of components was chosen on the held-out
+    rows, which changes the advice.
     """
     subject = "With {1} columns and only {0} rows, training correlations mean nothing".format(
         *shape
@@ -43,6 +45,7 @@ def warn_of_overfitting(
 
 
 def warn_of_unrelated_views(takes_part: np.ndarray, labels: Sequence[str]) -> None:
+    """Warn of each view that takes part in no component."""
     for view in np.flatnonzero(~takes_part.any(axis=1)).tolist():
         warn(
             f"{capitalised(labels[view])} shows no agreement with the others on held-out rows in "

@@ -1,4 +1,7 @@
-"""What each fold's components show on its held-out rows, as statements about the final ones."""
+"""This module estimates the final components' correlations and explained variance out of sample.
+
+It uses the embeddings that each fold's own components give to that fold's held-out rows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ from .rank import CRITICAL_Z, EMBEDDING_LIMIT, agreement, standardised_views
 
 
 class Report(NamedTuple):
-    """Both are (n_views, n_components)."""
+    """Hold each view's explained variance and correlation, both (n_views, n_components)."""
 
     explained: np.ndarray  # the share of the view's variance; 0 where it takes no part
     correlations: np.ndarray  # with the other views that take part; NaN where it takes none
@@ -23,16 +26,19 @@ class Report(NamedTuple):
 
 @dataclass
 class HeldOut:
+    """Hold the embeddings that the folds of a cross-validation give to their held-out rows."""
+
     folds: Sequence[np.ndarray]  # each (n_views, n_components, n_held_out), NaN in an absent view
-    tests: Sequence[np.ndarray]  # where each fold's held-out rows stand among all
-    weights: np.ndarray  # the user's, of all those rows
+    tests: Sequence[np.ndarray]  # the indices of each fold's held-out rows
+    weights: np.ndarray  # the user's sample weights, which `tests` index
     takes_part: np.ndarray
-    n_real: int = 0  # the components that a count has confirmed
+    n_real: int = 0  # the number of components that the test of rank has confirmed
 
     def correlations(self) -> np.ndarray:
-        """Return each component's mean over pairs of views, of the values or else of their ranks.
+        """Return each component's held-out correlation, averaged over the pairs of views.
 
-        One extreme row can hide a linear correlation, and ranks hide a rare group.
+        It is the larger of the Pearson and the rank correlation, because one extreme row can hide
+        the first, and a rare group barely moves the second.
         """
         weights = self.weights[np.concatenate(self.tests)]
         components = np.concatenate(self.folds, axis=2).transpose(1, 2, 0)
@@ -44,7 +50,11 @@ class HeldOut:
         return np.array(found)
 
     def turned_onto(self, final: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
-        """Return the held-out embeddings, rotated onto the final components with the same views."""
+        """Return the held-out embeddings of all folds, rotated to match the `final` embeddings.
+
+        A Procrustes rotation is fitted for each fold, among the components that have the same
+        views.
+        """
         folds = []
         for scores, test in zip(self.folds, self.tests, strict=True):
             folds.append(np.zeros(scores.shape))
@@ -65,13 +75,14 @@ def report(
     rows: Rows,
     widths: Sequence[int],
 ) -> Report:
-    """Say how much of each view the components explain, and how well the views agree on them.
+    """Return the share of each view that the components explain, and how well the views agree.
 
-    `final` holds the views' fitted embeddings, side by side, of the `rows`, whose cells are the
-    undistorted columns.
+    `final` holds the views' fitted embeddings of the `rows`, side by side. The cells of those rows
+    are the undistorted columns.
 
-    A component that is not real explains nothing. If no rows were held out, the training rows stand
-    in for the variance, but for no correlation.
+    A component explains nothing unless it is significant here, or is among the `held_out.n_real`
+    with the highest z statistics. If no rows were held out, the explained variance is computed on
+    the training rows, and the correlations are NaN.
     """
     scores, n_folds, n_real = np.array(np.hsplit(final, len(widths))).mT, 1, 0
     if held_out is not None:
@@ -97,9 +108,10 @@ def _explained(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the share of one view's variance per component, and its correlation with the others.
 
-    The shared factor is seen through the view's own embedding and through the other views' mean.
-    The product of a column's correlations with both is its squared correlation with the factor if
-    the two are equally reliable, and is corrected by their ratio if not.
+    The shared factor is measured twice, by the view's `own` embedding and by the mean of the
+    `others`. If the two are equally reliable, the product of a column's correlations with both is
+    its squared correlation with the factor. If not, the product is corrected by the ratio of their
+    correlations with the factor.
     """
     n_others = (~np.isnan(others)).sum(axis=0)
     theirs = (np.nansum(others, axis=0) / np.where(n_others, n_others, np.nan)).T
@@ -117,7 +129,7 @@ def _explained(
 
 
 def _mean_correlation(views: np.ndarray, weights: np.ndarray) -> float:
-    """Over the pairs of columns, each by the weight of the rows that have both."""
+    """Return the mean correlation of pairs of columns, each weighted by the rows that have both."""
     present = ~np.isnan(views)
     together = np.triu(present.T * weights @ present, 1)
     return float(
@@ -126,19 +138,20 @@ def _mean_correlation(views: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _white(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Clear each column of the earlier ones, and keep its gaps."""
+    """Return the columns whitened, each residualised on the earlier ones; NaN stays NaN."""
     filled = centred(columns, weights)
     gram = filled.T * weights @ filled
     return np.where(np.isnan(columns), np.nan, whiten(filled, gram, gram.diagonal() > 0)[0])
 
 
 def _reliability(views: np.ndarray, correlation: float, weights: np.ndarray) -> float:
-    """Return the first view's squared correlation with the factor, from its triads (Spearman).
+    """Return the first view's squared correlation with the factor, from Spearman's triads.
 
-    `correlation` is that with the others' mean. If the others do not agree among themselves, or
-    there is only one, there is no telling, and the two sides are taken to be equally reliable.
+    `correlation` is the first view's correlation with the mean of the others. If the others do not
+    agree among themselves, or there is only one, the triads say nothing. The estimate is therefore
+    shrunk toward `correlation`, which takes the two sides to be equally reliable.
     """
     pairs = cross_correlations(views, views, weights)
-    own, among, doubt = pairs[0, 1:], np.triu(pairs[1:, 1:], 1), MIN_COUNT / len(weights)
-    found = (own @ among @ own + doubt * correlation) / ((among**2).sum() + doubt)
+    own, among, shrinkage = pairs[0, 1:], np.triu(pairs[1:, 1:], 1), MIN_COUNT / len(weights)
+    found = (own @ among @ own + shrinkage * correlation) / ((among**2).sum() + shrinkage)
     return float(np.clip(found, correlation**2, 1))

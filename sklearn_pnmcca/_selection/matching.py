@@ -1,18 +1,21 @@
-"""Ranking each row's true match in another view, at a cost that is linear in the rows."""
+"""This module ranks each row's true match, which is the same row in another view, by distance.
+
+The cost is linear in the rows.
+"""
 
 import numpy as np
 
 from .._utils.runtime import compiled
 
-N_COMPARED = 128  # a fixed number keeps the cost linear
+N_COMPARED = 128  # the non-matching rows compared with each; a fixed number keeps the cost linear
 
 
 @compiled
 def match_ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return, per row, the share of the non-matching rows that lie nearer than its true match.
+    """Return, for each row, the share of non-matching rows that lie nearer than its true match.
 
-    The embeddings are (n_components, n_rows), with the rows in random order. Only the rows that
-    stand next to it in that order are compared, and a tie counts half.
+    The embeddings are (n_components, n_rows), with the rows in random order. A row is compared only
+    with the `N_COMPARED` rows next to it in that order, once from each view. A tie counts half.
     """
     n_components, n_rows = first.shape
     n_compared = min(N_COMPARED, n_rows - 1)

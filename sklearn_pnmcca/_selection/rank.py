@@ -1,9 +1,13 @@
-"""What makes a component real and new, for `n_components="auto"` and for the test alike.
+"""This module tests the components in sequence, to find how many the views share.
 
-It agrees between the views on held-out units, and it is no bend of the earlier components. Curves
-are never exact, so the powers of a factor are shared too; each view's component is therefore
-cleared of any smooth function of the earlier ones. Those are read in the other views, whose noise
-works against the agreement that is left, where a view's own would work for it.
+`n_components="auto"` and the significance test both use it. A component counts if the views agree
+on it in held-out clusters of dependent rows, and if it is not merely a nonlinear function of the
+earlier components.
+
+Curves are never exact, so the powers of a shared factor are shared too. Each view's component is
+therefore residualised on a smooth function of the earlier ones; the residual is called its new
+part. The earlier components are taken from the other views. Their noise lowers the agreement of the
+residuals, whereas the noise of a view's own components would raise it.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,35 +20,51 @@ from scipy.special import ndtr, ndtri, stdtrit
 from .._math.linalg import cross_correlations, mid_ranks, with_products
 from .._math.ridge import LeastSquares, RidgePath
 
-CRITICAL_Z = 3  # standard errors
-SPLIT_DOUBT = 1.5  # standard errors by which one splitting may differ from the mean of many
-EMBEDDING_LIMIT = 5.0  # in training deviations. One extreme row would otherwise decide alone.
-N_LEADING = 5  # the leading components whose bends are strong enough to matter
-N_PARTS = 3  # of the units, to choose the ridge on
-N_BUMPS = 10  # per component, evenly spaced in normal scores
+CRITICAL_Z = 3  # the z statistic above which agreement is significant
+SPLIT_MARGIN = 1.5  # how far the z statistic of one splitting may lie from the mean of many
+# Scores are clipped at this many training standard deviations, so that one extreme row cannot
+# decide a test.
+EMBEDDING_LIMIT = 5.0
+N_LEADING = 5  # the leading components whose nonlinear functions are strong enough to matter
+N_PARTS = 3  # the inner folds of clusters, on which the ridge is chosen
+N_BUMPS = 10  # the Gaussian basis functions per component, evenly spaced in normal scores
+# These ridges are tried when a component is residualised, as multiples of each term's sum of
+# squares.
 RIDGES = np.array([1e3, 3, 0.3, 0.03, 3e-3, 3e-4, 1e-5])
-WITHIN_REACH = 0.95  # a ceiling that only an all but exact component passes
-LEAST_NEW = 1 / 5  # of a component's agreement; a basis that explains the rest may have missed this
+# A component is tested again only if its ceiling is below this, as only a nearly exact component
+# could pass a higher one. `_ceiling` explains the ceiling.
+MAX_RETEST_CEILING = 0.95
+# A component is redundant if its new part keeps less than this share of its covariance between
+# views. A basis that explains the rest may simply have missed that much.
+LEAST_NEW = 1 / 5
 
 
 class Embedded(NamedTuple):
-    """Held-out rows, as one fit embeds them."""
+    """Hold the embeddings that one fit gives to its held-out rows."""
 
     embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
     weights: np.ndarray
     clusters: np.ndarray
-    loadings: Sequence[np.ndarray] | None = None  # if an embedding is a sum over columns
+    # Each view has correlations of its components with its columns, (n_components, width).
+    # They are None unless the embedding is additive in the columns.
+    loadings: Sequence[np.ndarray] | None = None
 
 
 class NewPart(NamedTuple):
-    values: np.ndarray  # (n_views, n_rows): centred and scaled, and 0 where a view has no part
-    whole: np.ndarray  # the same, before it was cleared
-    is_redundant: bool
-    ceiling: float  # the highest correlation that it could have, if it were one
+    """Hold one component's held-out scores, before and after it is residualised on earlier ones."""
+
+    values: np.ndarray  # (n_views, n_rows), the standardised scores' residuals; 0 in an absent view
+    whole: np.ndarray  # the standardised scores themselves
+    is_redundant: bool  # whether the earlier components explain nearly all of the agreement
+    ceiling: float  # the highest correlation that a function of the earlier components could have
 
 
 def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
-    """Over the rows of all folds."""
+    """Return the part of a component that the earlier ones do not explain, over all folds' rows.
+
+    If its correlation is above the ceiling, it cannot be a mere nonlinear function of the earlier
+    components, so the regression on the other views' components is then linear.
+    """
     limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
     folds = [a._replace(embeddings=a.embeddings[:, : component + 1].clip(*limits)) for a in folds]
     weights = np.concatenate([fold.weights for fold in folds])
@@ -52,7 +72,7 @@ def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
     products = _pair_sums(whole, weights)[0] @ weights
     ceiling = float(np.mean([_ceiling(each, component) for each in folds]))
     left = (
-        _cleared(folds, whole, component, _best_pair(whole, weights) <= ceiling)
+        _residualised(folds, whole, component, _best_pair(whole, weights) <= ceiling)
         if component
         else whole
     )
@@ -61,24 +81,27 @@ def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
 
 
 class Count(NamedTuple):
+    """Hold the number of confirmed components, and whether the next deserves another test."""
+
     n_components: int
-    # The next is a bend, but curves that were trained for it might lift it past its ceiling.
+    # The next component looks like a nonlinear function of the earlier ones, but curves that were
+    # trained for it might raise its correlation above the ceiling for such a function.
     retest_next: bool
 
 
 def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
-    """Count the leading components that are real and new.
+    """Count the leading components whose new parts agree significantly between the views.
 
-    Each splitting deals the rows into other folds. The mean evidence over all of them decides, but
-    a further one is fitted only while the earlier ones leave doubt.
+    Each splitting divides the rows into folds in another way. The mean z statistic over all of them
+    decides, but a further one is fitted only while the mean so far is close to `CRITICAL_Z`.
     """
     for component in range(most := len(splittings[0]()[0].embeddings[0])):
         total = 0.0
         for count, folds in enumerate(map(call, splittings), 1):
             if component < min(len(each.embeddings[0]) for each in folds):
                 total += _z_of_new_part(folds, new_part(folds, component))
-            doubt = SPLIT_DOUBT * np.sqrt(1 / count - 1 / len(splittings))
-            if abs(total / count - CRITICAL_Z) > doubt:
+            margin = SPLIT_MARGIN * np.sqrt(1 / count - 1 / len(splittings))
+            if abs(total / count - CRITICAL_Z) > margin:
                 break
         if total / count <= CRITICAL_Z:
             return component
@@ -86,9 +109,11 @@ def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
 
 
 def count_further(folds: Sequence[Embedded], known: int, least: float = CRITICAL_Z) -> Count:
-    """Count on from the `known` components, up to the last whose evidence passes `least`.
+    """Count on from the `known` components, to the last whose new part has a z above `least`.
 
-    They were trained for, so a bend that is left among the next ones is no reason to stop.
+    The curves were trained for the known components, so a nonlinear function of them among the next
+    ones is no reason to stop. The search stops at a component on which the views do not agree
+    significantly even before it is residualised.
     """
     count = Count(known, False)
     for component in range(known, min(len(each.embeddings[0]) for each in folds)):
@@ -97,26 +122,30 @@ def count_further(folds: Sequence[Embedded], known: int, least: float = CRITICAL
         elif agreement_on(folds, part.whole).z <= least:
             break
         elif component == count.n_components:
-            count = Count(component, part.ceiling < WITHIN_REACH)
+            count = Count(component, part.ceiling < MAX_RETEST_CEILING)
     return count
 
 
 def _z_of_new_part(folds: Sequence[Embedded], part: NewPart) -> float:
+    """Return the z statistic of the views' agreement on a new part, or 0 if it is redundant."""
     return 0.0 if part.is_redundant else agreement_on(folds, part.values).z
 
 
 class Agreement(NamedTuple):
+    """Hold the views' mean correlation on one component, and its test statistic."""
+
     correlation: float
-    z: float  # in standard errors, on the scale of a normal at `CRITICAL_Z`
+    z: float  # the t statistic, rescaled so that its critical value is `CRITICAL_Z`
 
 
 def agreement(
     values: np.ndarray, weights: np.ndarray, clusters: np.ndarray, n_folds: int
 ) -> Agreement:
-    """Test the views' correlation, as Fisher's z, with a jackknife over the units.
+    """Return the views' mean correlation, tested by Fisher's z with a jackknife over clusters.
 
-    `values` are (n_views, n_rows), and centred. Folds that train on each other's rows meet the same
-    chance agreement from both sides, which up to doubles the variance.
+    `values` is (n_views, n_rows), and centred. Folds that train on each other's rows meet the same
+    chance agreement from both sides, which up to doubles the variance, so the variance is
+    multiplied by 2 - 1 / n_folds. With fewer than three clusters, both results are 0.
     """
     products, squares = (np.bincount(clusters, weights * a) for a in _pair_sums(values, weights))
     products, squares = products[squares > 0], squares[squares > 0]
@@ -131,7 +160,7 @@ def agreement(
 
 
 def agreement_on(folds: Sequence[Embedded], values: np.ndarray) -> Agreement:
-    """Test values that run over the rows of all these folds."""
+    """Return the `agreement` of `values` that run over the rows of all these folds."""
     weights, clusters = (
         np.concatenate([getattr(a, b) for a in folds]) for b in ("weights", "clusters")
     )
@@ -141,27 +170,34 @@ def agreement_on(folds: Sequence[Embedded], values: np.ndarray) -> Agreement:
 def clearly_agree(
     values: np.ndarray, weights: np.ndarray, clusters: np.ndarray, n_folds: int
 ) -> bool:
+    """Return whether the z statistic of the views' `agreement` is above `CRITICAL_Z`."""
     return bool(agreement(values, weights, clusters, n_folds).z > CRITICAL_Z)
 
 
 def critical_t(n_clusters: int) -> float:
-    """In standard errors, which few units estimate poorly."""
+    """Return the quantile of Student's t that has the same tail probability as `CRITICAL_Z`.
+
+    It is larger with few clusters, because they estimate a standard error poorly.
+    """
     return float(stdtrit(max(n_clusters - 1, 1), ndtr(CRITICAL_Z)))
 
 
 def _pair_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return each row's sums over pairs of views: of their products, and of the most these can be.
+    """Return each row's terms in the numerator and denominator of the views' mean correlation.
 
-    The ratio of their totals is a mean correlation, in which each view counts by its spread.
+    The first sums the products over pairs of views, and the second is a bound on that sum. In the
+    ratio of their totals, each view is weighted by its standard deviation.
     """
     squares, present = values**2, values != 0
-    spreads = np.sqrt(squares @ weights / (present @ weights + 1e-300))[:, None] + 1e-100
-    others = (present * spreads).sum(axis=0) - spreads
-    return np.array([values.sum(0) ** 2 - squares.sum(0), (squares / spreads * others).sum(axis=0)])
+    deviations = np.sqrt(squares @ weights / (present @ weights + 1e-300))[:, None] + 1e-100
+    others = (present * deviations).sum(axis=0) - deviations
+    return np.array(
+        [values.sum(0) ** 2 - squares.sum(0), (squares / deviations * others).sum(axis=0)]
+    )
 
 
 def _best_pair(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return the highest correlation of two views, among the pairs that are often seen together."""
+    """Return the highest correlation of two views, among the pairs often observed together."""
     columns, present = np.where(values != 0, values, np.nan).T, 1.0 * (values != 0)
     together = np.triu(present @ present.T, 1)
     return cross_correlations(columns, columns, weights)[together > together.max() / 2].max(
@@ -170,10 +206,11 @@ def _best_pair(values: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _ceiling(fold: Embedded, component: int) -> float:
-    """The highest correlation that a bend of the earlier components could have.
+    """Return the highest correlation that a nonlinear function of earlier components could have.
 
-    A sum of bent columns averages their noise at best, whereas a linear mixture can cancel it. So
-    the t² of the paper's task, though a function of t, is a factor of its own.
+    A sum of distorted columns can at best average their noise, whereas a linear mixture can cancel
+    it. So the t² of the paper's task, though a function of t, passes the ceiling and counts as a
+    factor of its own. Without loadings there is no such bound, and the ceiling is 1.
     """
     if fold.loadings is None:
         return 1.0
@@ -182,10 +219,14 @@ def _ceiling(fold: Embedded, component: int) -> float:
     return float(np.sort(signal_to_noise / (1 + signal_to_noise))[-2:].prod() ** 0.5)
 
 
-def _cleared(
+def _residualised(
     folds: Sequence[Embedded], whole: np.ndarray, component: int, is_nonlinear: bool
 ) -> np.ndarray:
-    """By ridge regressions, so that terms which explain nothing cost next to no freedom."""
+    """Return each view's scores, `whole`, less their regression on the earlier components.
+
+    The regressions have one ridge, chosen by cross-validation, so that terms which explain nothing
+    cost almost no degrees of freedom.
+    """
     left, errors, start, regressions = whole.copy(), np.zeros(len(RIDGES)), 0, []
     for fold in folds:
         present = ~np.isnan(fold.embeddings[:, 0])
@@ -200,7 +241,8 @@ def _cleared(
                 if is_nonlinear
                 else others
             )
-            if fold.loadings is None:  # a kernel can bend a view's own components at will
+            # A kernel can form any function of a view's own components, so those are terms too.
+            if fold.loadings is None:
                 terms = np.hstack([terms, _nonlinear_terms(earlier[view][:N_LEADING, rows].T)])
             problem = terms, whole[view, start + rows], fold.weights[rows]
             clusters = np.unique(fold.clusters[rows], return_inverse=True)[1]
@@ -215,7 +257,7 @@ def _cleared(
 
 
 def _nonlinear_terms(columns: np.ndarray) -> np.ndarray:
-    """A cubic in all of them, and bumps along each."""
+    """Return polynomial terms up to cubics in the columns, and Gaussian bumps along each."""
     scores = ndtri(mid_ranks(columns) / (len(columns) + 1))
     reach = -float(ndtri(1 / (len(columns) + 1)))
     centres, step = np.linspace(-reach, reach, N_BUMPS, retstep=True)
@@ -231,7 +273,7 @@ def _residuals(
     train: np.ndarray | slice,
     ridges: np.ndarray,
 ) -> np.ndarray:
-    """(n_rows, n_ridges): of all rows, from the regressions on the training ones."""
+    """Return all rows' residuals, (n_rows, n_ridges), from ridge fits to the `train` rows."""
     problem = LeastSquares.of(terms[train], target[train, None], weights[train])
     variances = 1 / (ridges[0] * np.maximum(problem.feature_squares, 1e-16 * len(terms)))
     path = RidgePath(problem, variances)
@@ -240,7 +282,11 @@ def _residuals(
 
 
 def standardised_views(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Centre each view's row of values, with 0 in a gap, and give all one common scale."""
+    """Return the scores, (n_views, n_rows), clipped, centred, and with 0 in place of NaN.
+
+    All views are divided by the largest of their standard deviations, so they keep their relative
+    sizes. A constant view becomes 0.
+    """
     shares, values = ~np.isnan(values) * weights, values.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT)
     shares /= shares.sum(axis=1, keepdims=True).clip(min=1e-300)
     centred = np.nan_to_num(values - np.nansum(shares * values, axis=1, keepdims=True))

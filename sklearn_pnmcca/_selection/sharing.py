@@ -1,4 +1,4 @@
-"""How many components the views share, and which views share each, as held-out rows tell."""
+"""This module tests on held-out rows how many components are shared, and by which views."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,35 +28,46 @@ from .rank import (
     standardised_views,
 )
 
-WEAK_Z = 2  # standard errors
-SECOND_CHANCE = 1.5  # standard errors more, for a component that has failed once
-COMPARABLE_PART = 0.5  # of the correlation that the second best view has
+WEAK_Z = 2  # the z statistic that links a pair of views, once some pair is clearly significant
+RETEST_MARGIN = 1.5  # added to the critical z for a component that has failed the test once
+# A view takes part in a component, even if it is not significant, when its correlation is at least
+# this share of the second best view's.
+COMPARABLE_PART = 0.5
 
 
 class Found(NamedTuple):
-    mask: np.ndarray  # (n_views, n_real)
-    further: np.ndarray  # the mask of the best of any further components
-    retest_next: bool  # as in `Count`
-    starts: Sequence[np.ndarray] = ()  # per fold, its components' weights on standardised columns
+    """Hold the result of a `SharingTest`."""
+
+    mask: np.ndarray  # (n_views, n_real), the views that take part in each confirmed component
+    further: np.ndarray  # the mask for the next best components, in case more are wanted
+    retest_next: bool  # whether to train curves for the next component and test it again
+    starts: Sequence[np.ndarray] = ()  # each fold's weights on the standardised columns
 
 
 @dataclass
 class SharingTest:
-    """A ridge CCA is fitted on each fold's training rows, and judged on its held-out ones."""
+    """Test how many components the views share, and which views take part in each.
+
+    A ridge CCA is fitted on each fold's training rows, and tested on its held-out rows.
+    """
 
     rows: Rows  # no view is filled from another, and an absent one is NaN
     widths: Sequence[int]
     plan: Plan
     ridge: Ridges
-    known: np.ndarray  # the mask of the components that are real already
-    starts: Mapping[int, np.ndarray]  # their weights, for any of the first splitting's folds
-    most: int  # components to test
+    known: np.ndarray  # the mask of the components that are confirmed already
+    starts: Mapping[int, np.ndarray]  # their starting weights, by fold of the first splitting
+    most: int  # the most components to test
     n_wanted: int
 
     def run(
         self, splittings: Sequence[Sequence[Split]], columns: Callable[[int], np.ndarray]
     ) -> Found:
-        """`columns` gives the undistorted columns of all rows, by the curves of a fold."""
+        """Run the test, and return the masks of the confirmed and of the next best components.
+
+        Each splitting divides the rows into folds in another way. `columns(fold)` returns the
+        undistorted columns of all rows, under the curves of that fold.
+        """
 
         @cache
         def fits(splitting: int) -> list[_FoldFit]:
@@ -70,7 +81,7 @@ class SharingTest:
             return [each.with_loadings(each.embed(each.solve(links))) for each in fits(splitting)]
 
         if n_known := self.known.shape[1]:
-            count, retest_next = count_further(embedded(0), n_known, CRITICAL_Z + SECOND_CHANCE)
+            count, retest_next = count_further(embedded(0), n_known, CRITICAL_Z + RETEST_MARGIN)
         else:
             count = count_new([partial(embedded, each) for each in range(len(splittings))])
             retest_next = False
@@ -83,6 +94,11 @@ class SharingTest:
 
 
 class _FoldFit:
+    """Hold the ridge CCA of one fold's training rows, and the held-out rows to test it on.
+
+    Its `vectors` are weights on the whitened axes, as in `MaskedCCA`.
+    """
+
     def __init__(
         self, test: SharingTest, columns: np.ndarray, split: Split, start: np.ndarray | None
     ) -> None:
@@ -92,14 +108,14 @@ class _FoldFit:
         self.cca = cca = LinearCCA.from_columns(
             scaled, 1.0, test.widths, test.most, test.plan, test.ridge
         )
-        # Covariates are adjusted for on all rows, as a level may lie among the held-out ones alone.
+        # This adjustment uses all rows, as a covariate's level may occur only in held-out ones.
         self.held_out = (Adjustment(rows).residuals(columns)[split.test] * cca.inverse_scale).T
         self.row_weights = rows.relative_weights[split.test]
         self.clusters = rows.cluster_numbers[split.test]
         self.problem, self.test, self.start = MaskedCCA(cca, test.ridge), test, start
 
     def solve(self, links: np.ndarray) -> np.ndarray:
-        """Fit the known components and then the candidates, and keep their vectors."""
+        """Fit the known components and then the candidates, and store and return their vectors."""
         known, most = self.test.known, min(self.test.most, sorted(self.cca.sizes)[-2])
         if known.all() and links.all():
             self.vectors = self.cca.solve(most, self.test.ridge).vectors
@@ -110,19 +126,23 @@ class _FoldFit:
         return self.vectors
 
     def of_pair(self, first: int, second: int) -> Embedded:
-        """Embed the leading component of two views alone."""
+        """Return the held-out embeddings of the leading component of two views alone."""
         spans, vectors = self.cca.spans, np.zeros((len(self.problem.agreement), 1))
         block = self.problem.agreement[spans[first], spans[second]]
         vectors[np.r_[spans[first], spans[second]]] = top_of_two_views(block, 1)[1]
         return self.embed(vectors, [first, second])
 
     def with_loadings(self, embedded: Embedded) -> Embedded:
+        """Return `embedded` with the held-out correlations of each view's scores and columns."""
         views = zip(embedded.embeddings, self.spans, strict=True)
         loadings = [_unit_rows(own) @ _unit_rows(self.held_out[span]).T for own, span in views]
         return embedded._replace(loadings=loadings)
 
     def further(self, real: np.ndarray, start: np.ndarray, count: int) -> np.ndarray:
-        """Give each further component to that largest set of views which has most left to share."""
+        """Return the mask of `count` components beyond the `real` ones.
+
+        Each goes to the one of `Sharing.largest_sets` whose views have the most agreement left.
+        """
         sets = [views for views, _ in Sharing.given(real).largest_sets]
         masks = np.array([np.isin(range(len(real)), each) for each in sets])
         values = np.zeros((len(sets), count))
@@ -136,13 +156,18 @@ class _FoldFit:
         return masks[np.argsort(-values.ravel(), kind="stable")[:count] // count].T
 
     def grams(self, vectors: np.ndarray) -> np.ndarray:
+        """Return the covariance of each view's embedding in training, with the ridge included."""
         return np.array([vectors[span].T @ vectors[span] for span in self.cca.spans])
 
     def weights(self, vectors: np.ndarray) -> np.ndarray:
+        """Convert `vectors` to weights on the standardised columns."""
         return self.cca.to_columns(self.cca.unwhitened(self.problem.whiteners, vectors), True)
 
     def embed(self, vectors: np.ndarray, views: Sequence[int] = ()) -> Embedded:
-        """The scores are not whitened, so that a view with little part in one has little say."""
+        """Return the embeddings of the held-out rows in the given `views`, or else in all views.
+
+        They are not whitened, so that a view with a small part in a component has little weight.
+        """
         weights, spans = self.weights(vectors).T, [self.spans[each] for each in views] or self.spans
         scores = np.array([weights[:, span] @ self.held_out[span] for span in spans])
         return Embedded(scores, self.row_weights, self.clusters)
@@ -151,8 +176,9 @@ class _FoldFit:
 def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
     """Return the pairs of views that may share something, as a symmetric mask.
 
-    Chance agreement between the other pairs would only blur the components. But if no pair is clear
-    by itself, all are kept, as they may yet show a faint factor together.
+    Chance agreement between the other pairs would only add noise to the components. But if no pair
+    is significant after a Bonferroni correction, all are kept, as together they may still reveal a
+    weak factor.
     """
     links = np.ones((len(fits[0].spans),) * 2, dtype=bool)
     if len(pairs := list(combinations(range(len(links)), 2))) == 1:
@@ -168,14 +194,15 @@ def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
 def _rotated_apart(
     fits: Sequence[_FoldFit], count: int, links: np.ndarray
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Rotate the leading components until each view predicts some well and the others not at all.
+    """Return the mask of the `count` leading components, and each fold's weights for them.
 
-    Returns their mask, and each fold's weights. The regression of the consensus on a view's
-    whitened axes is called its pull.
+    The components are aligned across folds, and then rotated until each view predicts some of them
+    well and the others not at all. A view's weights are the slopes of the regression, on that view,
+    of the consensus, which is the sum of the views' embeddings.
     """
     rows = np.nan_to_num(np.hstack([each.held_out for each in fits])).T
     vectors = [np.pad(a.vectors, ((0, 0), (0, count)))[:, :count] for a in fits]
-    pulls, total, first = [], np.zeros((len(links), count, count)), None
+    slopes, total, first = [], np.zeros((len(links), count, count)), None
     for fit, own in zip(fits, vectors, strict=True):
         linked = fit.problem.agreement_of(links) @ own + own
         squares, axes = range_of(own.T @ linked)
@@ -183,24 +210,25 @@ def _rotated_apart(
         consensus = rows @ fit.weights(own @ whitener)
         first = consensus if first is None else first
         onto_first = whitener @ orthogonal_procrustes(consensus, first)[0]
-        pulls.append((fit.problem.agreement @ own + own) @ onto_first)
+        slopes.append((fit.problem.agreement @ own + own) @ onto_first)
         total += fit.grams(linked @ onto_first)
     rotation = joint_diagonaliser(total)
     strengths = (rotation.T @ total.sum(axis=0) @ rotation).diagonal()
-    pulls = [each @ rotation[:, np.argsort(-strengths, kind="stable")] for each in pulls]
-    folds, grams = list(map(_FoldFit.embed, fits, pulls)), list(map(_FoldFit.grams, fits, pulls))
-    return views_taking_part(folds, grams, links), list(map(_FoldFit.weights, fits, pulls))
+    slopes = [each @ rotation[:, np.argsort(-strengths, kind="stable")] for each in slopes]
+    folds, grams = list(map(_FoldFit.embed, fits, slopes)), list(map(_FoldFit.grams, fits, slopes))
+    return views_taking_part(folds, grams, links), list(map(_FoldFit.weights, fits, slopes))
 
 
 def views_taking_part(
     folds: Sequence[Embedded], grams: Sequence[np.ndarray], links: np.ndarray
 ) -> np.ndarray:
-    """Return the mask of the views whose embedding follows the other views' on held-out rows.
+    """Return the mask of the views whose embedding agrees with the other views' on held-out rows.
 
-    `grams` are each fold's covariances of the embeddings in training, view by view. What a view
-    holds of its stronger components is taken out of its weaker ones first, as it would otherwise
+    `grams` holds, for each fold and view, the covariance of the embedding in training. Within a
+    view, each component is first residualised on the stronger ones, as the view would otherwise
     seem to take part in any component that resembles one of its own. Groups of views that no
-    `links` join have no component in common, but a view without any link may follow them faintly.
+    `links` join have no component in common, but a view without any link still takes part where its
+    agreement is significant.
     """
     targets = [np.nansum(each.embeddings, axis=0) - each.embeddings for each in folds]
 
@@ -225,7 +253,7 @@ def views_taking_part(
     groups = connected_components(links, directed=False)[1]
     is_alone = np.bincount(groups)[groups, None] == 1
     is_linked = groups[:, None] == groups[np.where(is_alone, -1, correlations).argmax(axis=0)]
-    # In a weak component no single view is clear, so one that does about as well is kept too.
+    # In a weak component no view is significant, so one close to the second best is kept too.
     second_best = np.sort(np.where(is_linked, correlations, -1), axis=0)[-2]
     is_comparable = correlations >= np.minimum(COMPARABLE_PART * second_best, second_best)
     is_clear = z > CRITICAL_Z
@@ -233,13 +261,19 @@ def views_taking_part(
 
 
 def _new_parts(scores: np.ndarray, gram: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Clear each row of scores of those before it in that order; 0 if nothing is left."""
+    """Return each component's scores, residualised on the components before it in `order`.
+
+    `scores` is (n_components, n_rows). A component with no variance left becomes 0.
+    """
     gram, identity = gram[np.ix_(order, order)], np.eye(len(order))
-    matrix, spreads = whiten(identity, gram, np.ones(len(order), dtype=bool))
-    matrix *= spreads * (spreads**2 > 1e-8 * gram.trace())
+    matrix, deviations = whiten(identity, gram, np.ones(len(order), dtype=bool))
+    matrix *= deviations * (deviations**2 > 1e-8 * gram.trace())
     return (matrix.T @ scores[order])[np.argsort(order)]
 
 
 def _unit_rows(values: np.ndarray) -> np.ndarray:
-    """Their products are correlations. The values are centred, so 0 serves for an absent view."""
+    """Return the rows centred and scaled to length 1, so that their products are correlations.
+
+    The values are centred already, so 0 can stand in for an absent view.
+    """
     return unit_columns(np.nan_to_num(values).T).T

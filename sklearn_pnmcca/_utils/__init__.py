@@ -1,1 +1,1 @@
-"""What every layer may use: saved state, size limits, threads and warnings."""
+"""This package holds what every layer may use: saved state, size limits, threads and warnings."""

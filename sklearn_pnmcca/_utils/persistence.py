@@ -1,10 +1,10 @@
-"""Saved state: its form and its number."""
+"""This module converts a fitted model to and from the plain state in which it is saved."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeVar, dataclass_transform
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 4  # the version of the saved format; `_migrations` upgrades earlier ones
 
 State = dict[str, Any]
 T = TypeVar("T")
@@ -15,7 +15,7 @@ _TAGS: dict[type, str] = {}
 
 @dataclass_transform(eq_default=False)
 def saved(tag: str) -> Callable[[type[T]], type[T]]:
-    """Make a dataclass that is part of a fitted model.
+    """Return a decorator that makes a dataclass and registers it as part of a fitted model.
 
     The tag and the fields are the saved format, so the class itself may be renamed or moved.
     """
@@ -28,7 +28,10 @@ def saved(tag: str) -> Callable[[type[T]], type[T]]:
 
 
 def to_state(value: Any) -> Any:
-    """Arrays and plain containers, so that a saved model names no class but its estimator."""
+    """Convert `saved` dataclasses, at any depth, to dicts of their tag and their fields.
+
+    A saved model then holds only arrays and plain containers, and names no class but its estimator.
+    """
     if type(value) is list:
         return list(map(to_state, value))
     if not is_dataclass(value):
@@ -38,6 +41,7 @@ def to_state(value: Any) -> Any:
 
 
 def from_state(state: Any) -> Any:
+    """Rebuild the `saved` dataclasses that `to_state` has converted."""
     if type(state) is list:
         return list(map(from_state, state))
     if type(state) is not dict or "kind" not in state:
@@ -47,5 +51,6 @@ def from_state(state: Any) -> Any:
 
 
 def with_format_version(state: State) -> State:
+    """Return an estimator's state with its model in plain form, and the format version added."""
     model = {"_model": to_state(state["_model"])} if "_model" in state else {}
     return {**state, **model, "_format_version": FORMAT_VERSION}

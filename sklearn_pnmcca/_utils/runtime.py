@@ -1,4 +1,4 @@
-"""What a fit may use of the machine: memory, threads, the compiler and the terminal."""
+"""This module manages a fit's memory limit, threads, compilation, random seeds and messages."""
 
 import sys
 import threading
@@ -17,8 +17,8 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 GIB = 2**30
-ROWS_NAMED = 10
-THREADED_CELLS = 200_000
+ROWS_NAMED = 10  # the most rows that a message lists
+THREADED_CELLS = 200_000  # the fewest cells per call for which threads save time
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -29,7 +29,7 @@ _SILENCED: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", defaul
 
 
 def check_memory(n_bytes: float, limit: float, problem: str, remedy: str) -> None:
-    """Refuse a problem whose estimated working memory passes the limit, which is in GiB."""
+    """Raise a ValueError if the estimated working memory is above `limit`, which is in GiB."""
     if n_bytes > limit * GIB:
         raise ValueError(
             f"{problem} would need about {n_bytes / GIB:.3g} GiB of working memory, and the limit "
@@ -38,14 +38,20 @@ def check_memory(n_bytes: float, limit: float, problem: str, remedy: str) -> Non
 
 
 def thread_budget() -> int:
-    """The OpenMP limit, which threadpoolctl, joblib, torch and OMP_NUM_THREADS all set."""
+    """Return the number of threads that a fit may use.
+
+    It is the OpenMP limit, which threadpoolctl, joblib, torch and OMP_NUM_THREADS all set.
+    """
     pools = _thread_pools().select(user_api="openmp").lib_controllers
     return min((pool.num_threads for pool in pools), default=1)
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
-    """Hold BLAS and torch to one thread: more only slow small matrices, and change rounding."""
+    """Limit BLAS, OpenMP and torch to one thread within this context.
+
+    More threads only slow down work on small matrices, and change its rounding.
+    """
     with ExitStack() as stack:
         # torch's own count also governs its MKL, which no longer follows OpenMP once it is set.
         if (torch := sys.modules.get("torch")) and (n_threads := torch.get_num_threads()) > 1:
@@ -58,9 +64,14 @@ def single_threaded() -> Iterator[None]:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """NumPy and SciPy each have a pool. Work that alternates between them is faster without."""
+    """Limit BLAS to one thread within this context.
+
+    NumPy and SciPy each have a pool of threads, and work that alternates between the two libraries
+    is faster without them.
+    """
     with ExitStack() as stack:
-        # BLAS has one limit for the process. A second thread would take 1 for the value to restore.
+        # BLAS has one limit for the whole process, so only one thread may set it. A second thread
+        # would read the limit as 1, and restore that value afterwards.
         if _BLAS_OWNER.acquire(blocking=False):
             stack.callback(_BLAS_OWNER.release)
             stack.enter_context(_thread_pools().select(user_api="blas").limit(limits=1))
@@ -68,9 +79,10 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def in_threads(function: Callable[[S], T], items: Sequence[S], n_cells: int) -> Iterator[T]:
-    """`map`, in as many threads as are allowed if each call works on enough cells to gain by it.
+    """Yield `function(item)` for each item in order, using threads if they would save time.
 
-    Threads inside BLAS gain less, as NumPy's and torch's pools compete.
+    They do if `n_cells`, the cells that one call works on, is at least `THREADED_CELLS`. Threads
+    inside BLAS would gain less, because NumPy's and torch's pools compete.
     """
     n_threads = min(thread_budget(), len(items)) if n_cells >= THREADED_CELLS else 1
     if n_threads <= 1:
@@ -78,12 +90,13 @@ def in_threads(function: Callable[[S], T], items: Sequence[S], n_cells: int) -> 
         return
     with single_threaded():
         parallel = Parallel(n_threads, backend="threading", return_as="generator")
-        # OpenMP has a limit per thread.
+        # OpenMP keeps a limit per thread, so each job must set its own.
         job = single_threaded()(function)
         yield from parallel(delayed(copy_context().run)(job, item) for item in items)
 
 
 def _thread_pools() -> ThreadpoolController:
+    """Return the controller of the thread pools, including torch's if torch is imported."""
     torch = sys.modules.get("torch")
     if torch is not None:
         torch.get_num_threads()  # it sets up its pool on first use, which would undo a limit
@@ -92,7 +105,10 @@ def _thread_pools() -> ThreadpoolController:
 
 @cache
 def _find_thread_pools(with_torch: bool) -> ThreadpoolController:
-    """The search takes milliseconds, so it is repeated only once torch has brought its own pool."""
+    """Search for the loaded thread pools; `with_torch` serves only as the key of the cache.
+
+    The search takes milliseconds, so it is repeated only once torch has brought its own pool.
+    """
     return ThreadpoolController()
 
 
@@ -107,14 +123,14 @@ def progress_bar(verbose: int, description: str, total: int | None = None) -> It
 
 
 def own_generator(random_state: int | np.random.RandomState | None) -> np.random.Generator:
-    """A generator seeded by `random_state`; with None, NumPy's global one is left alone."""
+    """Return a generator seeded by `random_state`; None leaves NumPy's global state alone."""
     if random_state is None:
         return np.random.default_rng()
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
 def listed_rows(rows: np.ndarray) -> str:
-    """The first few, by position, for a message."""
+    """Return a phrase for a message that lists the first few `rows` by position."""
     first = ", ".join(map(str, np.sort(rows)[:ROWS_NAMED]))
     return f"row{'s' * (len(rows) > 1)} {first}{' and more' * (len(rows) > ROWS_NAMED)}"
 
@@ -133,7 +149,7 @@ def silenced(category: type[Warning] = Warning) -> Iterator[None]:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the first caller outside this package."""
+    """Issue a warning, unless it is `silenced`, at the first caller outside this package."""
     if issubclass(category, _SILENCED.get()):
         return
     package, frame, level = str(Path(__file__).parents[1]), sys._getframe(), 1
@@ -143,7 +159,10 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def compiled(function: Callable[..., Any], **more: Any) -> Any:
-    """Compile on first use, without the GIL. The result is cached if anywhere can be written."""
+    """Return `function` as numba compiles it on first use, to run without the GIL.
+
+    The machine code is cached on disk if a writable directory exists.
+    """
     from numba import njit  # slow to import, and GradKCCA seldom needs it
 
     options = {"nogil": True, "error_model": "numpy", **more}
@@ -154,5 +173,8 @@ def compiled(function: Callable[..., Any], **more: Any) -> Any:
 
 
 def vectorised(function: Callable[..., Any]) -> Any:
-    """`compiled`, with leave to reorder sums, without which they use no vector instructions."""
+    """Return `function` as `compiled` does, but allow the compiler to reorder sums.
+
+    Sums cannot use vector instructions otherwise.
+    """
     return compiled(function, fastmath={"reassoc", "contract"})

@@ -1,4 +1,4 @@
-"""Our estimator inside any of scikit-learn's wrappers, such as a Pipeline or a search."""
+"""This module finds this package's estimator inside a wrapper, such as a Pipeline or a search."""
 
 from typing import Any
 
@@ -13,9 +13,10 @@ def fitted_model(estimator: Any) -> Any:
 
 
 def layers(estimator: Any, is_fitted: bool = False) -> list[Any]:
-    """Return the wrappers from the outside in, and last the estimator of this package.
+    """Return the wrappers from the outside in, followed by the estimator of this package.
 
-    Fitted wrappers give the estimator that they have fitted, and others the one that they will.
+    With `is_fitted`, each wrapper gives the estimator that it has fitted. Otherwise it gives the
+    one that it would fit.
     """
     if is_fitted and hasattr(estimator, "fit"):
         check_is_fitted(estimator)
@@ -40,7 +41,7 @@ def layers(estimator: Any, is_fitted: bool = False) -> list[Any]:
 
 
 def innermost(estimator: Any) -> Any:
-    """Return the estimator of this package that a fit of this one would use."""
+    """Return the estimator of this package that a fit of `estimator` would use."""
     return layers(estimator)[-1]
 
 
@@ -49,11 +50,12 @@ def is_frozen(estimator: Any) -> bool:
 
 
 def has_earlier_steps(estimator: Any) -> bool:
+    """Return whether a Pipeline transforms X before it reaches the estimator of this package."""
     return any(isinstance(each, Pipeline) and len(each) > 1 for each in layers(estimator))
 
 
 def unwrap(estimator: Any, X: Any) -> tuple[Any, Any]:
-    """Return the fitted estimator of this package, and X as it reaches that."""
+    """Return the fitted estimator of this package, and X after any earlier Pipeline steps."""
     *wrappers, model = layers(estimator, is_fitted=True)
     for each in wrappers:
         if X is not None and isinstance(each, Pipeline) and len(each) > 1:
