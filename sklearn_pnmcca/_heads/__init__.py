@@ -1,1 +1,4 @@
-"""What is fitted on top of the curves: components, predictions of columns, and an outcome."""
+"""This package holds the heads, which are the models that are fitted on top of the curves.
+
+They give the components, the predictions of columns, and the prediction of an outcome.
+"""

@@ -1,4 +1,4 @@
-"""The columns head: each view given the others, the filling of gaps, and the way back."""
+"""This module predicts columns: from the other views, in gaps, and from an embedding."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -27,10 +27,12 @@ Embed = Callable[[Rows], np.ndarray]
 
 @saved("Regressions")
 class ViewRegressions:
+    """Hold the fitted regression of each view on the others, and of all columns on an embedding."""
+
     table: NormalScores
-    steps: np.ndarray  # between a column's possible values; 0 if it is continuous
+    steps: np.ndarray  # the spacing of each column's possible values; 0 if it is continuous
     views: list[Conditional]
-    inverse: list[Regression]  # from `embedding_features` to all columns
+    inverse: list[Regression]  # the regressions of all columns on `embedding_features`
 
     def of_view(self, view: int) -> Conditional:
         return self.views[view]
@@ -38,7 +40,7 @@ class ViewRegressions:
 
 @dataclass
 class ColumnsSample:
-    """The rows and the folds from which the regressions are fitted."""
+    """Hold the rows and the folds from which the regressions of the columns are fitted."""
 
     rows: Rows
     marginals: Sequence[Marginal]
@@ -46,8 +48,8 @@ class ColumnsSample:
     layout: Layout
     splitter: Splitter
     splits: Sequence[Split]
-    trained: Sequence[CurvesFold]  # for these splits, if curves were trained on them
-    n_landmarks: int  # 0 without interactions
+    trained: Sequence[CurvesFold]  # the curves that were trained on these splits, if any
+    n_landmarks: int  # the number of kernel landmarks; 0 without interactions
     _fitted: dict[int, Conditional] = field(default_factory=dict)
 
     @property
@@ -71,18 +73,20 @@ class ColumnsSample:
         return ViewRegressions(self.model.table, steps_of(self.marginals), views, inverse)
 
     def _fit_view(self, view: int) -> Conditional:
+        """Fit the mean and the quantiles of one view's columns, given all the other views."""
         own = np.flatnonzero(self.layout.views == view)
         read = np.flatnonzero(self.layout.views != view)
         layout, gaps = self.layout.take(read), np.isnan(self.rows.cells)
         usable = ~gaps[:, own].all(axis=1) & ~gaps[:, read].all(axis=1)
-        # Slopes on a column that is all but always filled in here would not suit its real values.
+        # A column that is nearly always missing in these rows is not used as a predictor. Slopes
+        # fitted to its imputed values would not suit its real ones.
         n_seen = (~gaps[usable][:, read]).sum(axis=0)
         layout = layout._replace(is_read=n_seen >= min(MIN_COUNT, n_seen.max()))
         rows = self.rows.with_cells(self.rows.cells[:, read])
         design = Design.linear(self.model.take(read), layout, list(SCALES))
 
         def design_for(model: ColumnModel) -> Design:
-            # Covariates are read by their effects, so that many levels cost little.
+            # Covariates enter through their effects on the columns, so many levels cost little.
             covariates = [Term("covariates", read[:0], model.curves.effects)] * (
                 rows.basis is not None
             )
@@ -119,7 +123,11 @@ class ColumnsSample:
         )
 
     def _model_for(self, split: Split) -> ColumnModel:
-        """Return curves and covariates' effects that have not seen the held-out rows."""
+        """Return the column model for one fold.
+
+        Its covariate effects are estimated without the held-out rows. So are its curves, if any of
+        the `trained` ones left those rows out.
+        """
         curves: Curves = self.model.curves
         for trained in self.trained:
             if np.isin(split.test, trained.split.test).all():
@@ -131,7 +139,11 @@ class ColumnsSample:
         return ColumnModel(curves, self.model.table, self.model.gaussian)
 
     def _fit_inverse(self, embed: Embed, n_components: int) -> list[Regression]:
-        """An embedding stands for the covariates' average effect, so the targets are adjusted."""
+        """Regress all the columns on the `embedding_features` of their rows.
+
+        An embedding stands for a row at the covariates' average effect, so the columns are adjusted
+        for the covariates first.
+        """
         rows, model, seen = self.rows, self.model, ~np.isnan(self.rows.cells)
         features = embedding_features(np.nan_to_num(embed(rows)), n_components)
         targets = both_scales(model.adjusted(rows).cells, model.scales)
@@ -148,7 +160,11 @@ class ColumnsSample:
 
 
 def embedding_features(embedding: np.ndarray, n_components: int) -> np.ndarray:
-    """Views with no private part agree under any common distortion, which the products take up."""
+    """Return the embedding, followed by the squares and products of its first components.
+
+    Views that have no private part agree under any distortion that they have in common. The
+    products let a regression undo such a distortion.
+    """
     return with_products(embedding.clip(-(LARGEST**0.25), LARGEST**0.25), n_components)
 
 
@@ -158,7 +174,10 @@ class ViewPredictor:
     def __init__(
         self, fitted: Conditional, model: ColumnModel, span: slice, categories: list[slice]
     ) -> None:
-        """`span` is where the view lies, and `categories` where each column's indicators do."""
+        """Set up the predictor of the view whose columns lie in `span`.
+
+        `categories` has a slice for the indicators of each categorical column of the table.
+        """
         self.read = np.delete(np.arange(len(model.table.values)), span)
         design = Design(model.take(self.read), fitted.terms)
         self.predictor = Predictor(fitted, design, model.scales.take(span))
@@ -169,6 +188,7 @@ class ViewPredictor:
         return self._as_probabilities(self.summary(block, [])[0])
 
     def interval(self, coverage: float, block: Rows) -> np.ndarray:
+        """Return the low ends of the prediction intervals, and beside them the high ends."""
         mean, low, high = self.summary(block, central_levels(coverage))
         return around_mean(self._as_probabilities(mean), low, high)
 
@@ -179,7 +199,7 @@ class ViewPredictor:
         return np.where(np.isnan(cells).all(axis=1)[:, None], np.nan, summary)
 
     def _as_probabilities(self, means: np.ndarray) -> np.ndarray:
-        """Rescale the indicators of each category, in place, so that they add up to 1."""
+        """Rescale the indicators of each categorical column, in place, so that they add up to 1."""
         scales = self.predictor.scales
         for span in self.categories:
             chances, varies = means[:, span], scales.low[span] < scales.high[span]
@@ -196,26 +216,31 @@ class ColumnsHead:
     model: ColumnModel
     spans: list[slice]
     predictors: list[ViewPredictor]
-    categories: list[slice]  # where the indicators of each unordered column lie
+    categories: list[slice]  # a slice for the indicators of each unordered categorical column
 
     @property
     def limits(self) -> np.ndarray:
+        """Return the least and the greatest value that each column can take, (2, n_columns)."""
         return np.hstack([each.limits for each in self.fitted.views])
 
     def from_embedding(self, embedding: np.ndarray, n_components: int) -> np.ndarray:
+        """Return the columns that an embedding predicts, in their original units."""
         features, scales = embedding_features(embedding, n_components), self.model.scales
         return scales.original(mean_of(self.fitted.inverse, features, scales)).clip(*self.limits)
 
     def filled(self, block: Rows) -> np.ndarray:
-        """Return each gap's median given the other views, updated by what its own view adds.
+        """Return the block's cells with their gaps filled.
 
-        The columns' joint Gaussian model makes the update, and has the more say the more of the
-        gap's variance that view's own cells take away.
+        A gap starts at its median given the other views, or at its mean if the column is binary.
+        The columns' joint Gaussian model then updates it from the observed cells of its own view.
+        The more of the gap's variance those cells explain, the more weight the Gaussian model has.
+        In a row that has no other view, it fills the gap alone. Whole-numbered and binary columns
+        are rounded to values that they can take.
         """
         model, missing = self.model, np.isnan(block.cells)
         result, variances = model.completed(block).cells.copy(), model.gaussian.variances(missing)
         low, high = model.scales.low, model.scales.high
-        is_binary = self.fitted.steps == high - low  # their mean is a probability
+        is_binary = self.fitted.steps == high - low  # the columns whose mean is a probability
         for predictor, span in zip(self.predictors, self.spans, strict=True):
             has_others = ~np.delete(missing, span, axis=1).all(axis=1)
             if len(rows := np.flatnonzero(missing[:, span].any(axis=1) & has_others)):
@@ -224,10 +249,13 @@ class ColumnsHead:
                 mean, median = predictor.summary(others, [0.5])
                 median = np.where(is_binary[span], mean, median)
                 given_others = model.gaussian.variances_given_others(missing[rows], span)
-                left = variances[rows, span] / given_others
-                result[rows, span] += left * (median - model.completed(others).cells[:, span])
+                unexplained = variances[rows, span] / given_others
+                result[rows, span] += unexplained * (
+                    median - model.completed(others).cells[:, span]
+                )
         result, steps = result.clip(*self.limits), self.fitted.steps.copy()
-        for span in self.categories:  # whose highest indicator decides
+        # Indicators are not rounded, because the highest of them decides the category.
+        for span in self.categories:
             steps[span] = 0
         rounded = low + np.round((result - low) / np.where(steps, steps, 1)) * steps
         rounded = np.where(is_binary & (rounded > low), high, rounded)

@@ -1,4 +1,4 @@
-"""A fitted model of any kind: how it reads new rows, and how it embeds them."""
+"""This module holds the base classes of fitted models, which read new rows and embed them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,17 +14,20 @@ from .._utils.persistence import saved
 
 
 class Embedder(Protocol):
-    """The map from blocks to embeddings."""
+    """This protocol describes a map from blocks of rows to their embeddings."""
 
     @property
     def takes_part(self) -> np.ndarray:
-        """(n_views, n_components): which views share each component."""
+        """Return which views take part in each component, as a mask (n_views, n_components)."""
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
-        """Side by side, each from its own columns of the block; NaN where it is absent."""
+        """Return the embeddings of the given views, side by side.
+
+        Each view is embedded from its own columns of the block, and is NaN where it is absent.
+        """
 
     def consensus(self, block: Rows) -> np.ndarray:
-        """The embedding from all views; NaN where all are absent."""
+        """Return the embedding from all views together. It is NaN where all are absent."""
 
 
 E = TypeVar("E", bound=Embedder)
@@ -32,32 +35,37 @@ E = TypeVar("E", bound=Embedder)
 
 @saved("FittedModel")
 class FittedModel(Generic[E]):
+    """Hold what any fitted model has: a reader of new rows, and a projection that embeds them."""
+
     reader: Reader
     projection: E
 
     @property
     def shared(self) -> Callable[[Rows], np.ndarray]:
-        """The consensus, or the first view's embedding if y is the second."""
+        """Return the function that embeds a block in the components that the views share.
+
+        It gives the consensus, or the first view's embedding if y is the second view.
+        """
         if self.reader.schema.y_is_view:
             return partial(self.projection.embed_views, [0])
         return self.projection.consensus
 
     @property
     def embedding(self) -> Callable[[Rows], np.ndarray]:
-        """What `transform` makes of a block."""
+        """Return the function that `transform` applies to each block of rows."""
         return self.shared
 
     @property
     def takes_part(self) -> np.ndarray:
-        """Return the mask of the embeddings that `embed_apart` gives."""
+        """Return the mask of which embeddings from `embed_apart` take part in each component."""
         return self.projection.takes_part
 
     def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
-        """Return new rows as one block, whose covariates have knots and levels of their own."""
+        """Load new rows as one block, and choose the covariates' knots and levels from them."""
         return self.reader.load_apart(X, y, clusters)
 
     def embed_apart(self, rows: Rows) -> list[np.ndarray]:
-        """Each view's embedding of the rows that `load_apart` gives."""
+        """Return each view's embedding of the rows that `load_apart` gives."""
         n_views = len(self.reader.schema.views)
         return np.hsplit(self.projection.embed_views(range(n_views), rows), n_views)
 
@@ -66,14 +74,22 @@ P = TypeVar("P", bound=Any)
 
 
 class CurveModel(FittedModel[P], ABC):
-    """Its projection has `curves`, and a `gaussian` of the undistorted, adjusted columns."""
+    """This class is the base of the fitted models that undistort each column by a curve.
+
+    The projection must have `curves`, and a `gaussian` model of the undistorted columns after their
+    adjustment for covariates.
+    """
 
     @abstractmethod
     def embedding_with(self, column: int) -> Callable[[Rows], np.ndarray]:
         """Return the embedding that a column takes part in."""
 
     def residuals(self, block: Rows) -> np.ndarray:
-        """An indicator's is given the other columns, as its own category would give it away."""
+        """Return each cell's standardised residual, given the rest of its row.
+
+        An indicator of a categorical column is not conditioned on that column's other indicators,
+        because they would determine it.
+        """
         columns = self.projection.curves.adjusted(block).clip(-LARGEST, LARGEST)
         gaussian = self.projection.gaussian
         residuals = gaussian.given_rest(columns)[0]
@@ -85,13 +101,17 @@ class CurveModel(FittedModel[P], ABC):
         return residuals
 
     def whole_effect(self, rows: Rows, column: int, values: np.ndarray) -> np.ndarray:
-        """(n_rows, n_values, n_components): its embedding, with the column at each value."""
+        """Return the rows' embedding with one column set to each of the values in turn.
+
+        The embedding is the one that the column takes part in. The result has the shape (n_rows,
+        n_values, n_components).
+        """
         varied = rows.take(np.arange(len(rows.cells)).repeat(len(values)))
         varied.cells[:, column] = np.tile(values, len(rows.cells))
         return self.embedding_with(column)(varied).reshape(len(rows.cells), len(values), -1)
 
     def curves_at(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The columns of the views given, in view order: as they are, and undistorted."""
+        """Return the given views' columns in view order, first as they are and then undistorted."""
         table, schema = self.reader.as_given(X, y), self.reader.schema
         given = slice(len(schema.input_order(with_y=y is not None)))
         clean = self.reader.cleaning.without_detector.of(table).load().cells

@@ -1,1 +1,1 @@
-"""The components that several views share."""
+"""This package fits the components that several views share."""

@@ -1,4 +1,8 @@
-"""From any curves to the projection: standardise and adjust, solve for B, and calibrate."""
+"""This module fits the projection onto the components, given fitted curves of any kind.
+
+It standardises the undistorted columns and adjusts them for covariates. It then solves for B, the
+weights that map each view's columns to its embedding, and calibrates the components.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -29,20 +33,23 @@ from ..._utils.runtime import single_threaded
 from .interactions import with_interactions
 from .projection import Projection, view_shares
 
-FILLING_ROUNDS = 8  # of EM, for a network that has left its gaps as they are
+FILLING_ROUNDS = 8  # the EM iterations that fill gaps, if a network has left them unfilled
 
 
 class FittedComponents(NamedTuple):
+    """Hold the fitted projection, and the statistics that the estimator reports about it."""
+
     projection: Projection
-    correlations: np.ndarray  # on the training rows
+    correlations: np.ndarray  # the views' mean correlation in each component, on the training rows
     loadings: list[np.ndarray]
     report: Report
-    sample: Rows  # complete and weighted, as B has seen it
+    sample: Rows  # the completed and weighted sample on which B was fitted
     discounted: np.ndarray  # the rows on which the views disagree grossly
     held_out: HeldOut | None
 
 
 def fit_components(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> FittedComponents:
+    """Fit the projection from the curves to the components, with any interaction terms."""
     curves, choice, training, _ = fitted
     passes = _Passes(training, choice.reweighting, curves)
     n_factors = training.plan.n_factors(training.table.n_columns)
@@ -83,7 +90,7 @@ def fit_components(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Fi
 
 
 class _Passes:
-    """Sums over all the rows of a table, once they are completed and weighted."""
+    """Compute sums over all the rows of a table, with their gaps filled and their weights set."""
 
     def __init__(self, data: TrainingSet, reweighting: Reweighting, curves: Curves) -> None:
         if data.summary.has_gaps and reweighting.completion is None:
@@ -99,12 +106,17 @@ class _Passes:
             self.sample, self.discounted = reweighting.sample(self.ends, data.summary)
 
     def sum(self, function: Callable[[Rows], Any]) -> tuple[Any, list[int]]:
-        """Of a function that gives a tuple of sums; and the discordant rows."""
+        """Return the total over all rows of a function that gives a tuple of sums.
+
+        The second result lists the positions of the rows on which the views disagree grossly.
+        """
         if self.data.summary.is_whole:
             return function(self.sample), self.discounted
         return self.reweighting.sum_over(self.data.table, self.ends, function)
 
     def subspace(self, curves: Curves, weights: np.ndarray, n_axes: int) -> Subspace:
+        """Build the `Subspace` of each view's leading axes, for a covariance too large to form."""
+
         def times(bases: Sequence[np.ndarray]) -> np.ndarray:
             if self.data.summary.is_whole:
                 return _products(columns, bases)
@@ -117,11 +129,13 @@ class _Passes:
 
 
 def _products(columns: np.ndarray, bases: Sequence[np.ndarray]) -> np.ndarray:
+    """Return `columns.T @ columns` times the block-diagonal matrix of the views' bases."""
     views = zip(view_slices([len(basis) for basis in bases]), bases, strict=True)
     return columns.T @ np.hstack([columns[:, span] @ basis for span, basis in views])
 
 
 def _block_products(curves: Curves, bases: Sequence[np.ndarray], rows: Rows) -> tuple:
+    """Return one block's `_products` times its total weight, and that weight."""
     weight = rows.relative_weights.sum()
     return weight * _products(curves.weighted(rows), bases), weight
 
@@ -129,7 +143,11 @@ def _block_products(curves: Curves, bases: Sequence[np.ndarray], rows: Rows) -> 
 def _solve(
     curves: Curves, covariance: np.ndarray | None, choice: Choice, spec: FitSpec, passes: _Passes
 ) -> np.ndarray:
-    """B, from the covariance if there is one, and else from the sample."""
+    """Solve for the weights B of all views, which are sparse if `spec` asks for that.
+
+    The covariance is used if there is one and the sample has at least as many rows as columns.
+    Otherwise the weights are solved from the sample.
+    """
     widths, sharing = passes.data.table.widths, choice.sharing
     if covariance is not None and len(covariance) <= len(passes.sample.cells):
         cca = LinearCCA.from_covariance(covariance, 1.0, widths)
@@ -154,11 +172,15 @@ def _whitened(
     takes_part: np.ndarray,
     spec: FitSpec,
 ) -> Projection:
+    """Build an uncalibrated projection in which each view's components have unit variance.
+
+    They are made uncorrelated too, unless the weights are sparse.
+    """
     maps = np.zeros((len(widths), *weights.shape))
     strengths = np.zeros((len(widths), weights.shape[1]))
     for view, span in enumerate(view_slices(widths)):
         gram = weights[span].T @ gaussian.part(span).times(weights[span])
-        if spec.n_nonzero is not None:  # whitening would mix the zeros away
+        if spec.n_nonzero is not None:  # Full whitening would destroy the zero weights.
             gram = np.diag(np.diag(gram))
         maps[view, span], strengths[view] = whiten(weights[span], gram, takes_part[view])
     products = np.einsum("acd,bcd->abd", maps, gaussian.times(maps))
@@ -167,7 +189,7 @@ def _whitened(
 
 
 def _loadings(projection: Projection, sample: Rows) -> list[np.ndarray]:
-    """Per view, the correlations of its components with its columns."""
+    """Return, for each view, the correlations of its components with its columns."""
     found = []
     for view, span in enumerate(projection.spans):
         if projection.interactions:
@@ -183,6 +205,7 @@ def _loadings(projection: Projection, sample: Rows) -> list[np.ndarray]:
 
 
 def _report(projection: Projection, held_out: HeldOut | None, rows: Rows) -> Report:
+    """Return the `Report` on the components, from held-out embeddings if there are any."""
     final = projection.embed_views(range(len(projection.spans)), rows)
     undistorted = rows.with_cells(projection.curves.adjusted(rows))
     return report(held_out, final, projection.takes_part, undistorted, projection.widths)
@@ -191,9 +214,10 @@ def _report(projection: Projection, held_out: HeldOut | None, rows: Rows) -> Rep
 def _calibrated(
     projection: Projection, data: TrainingSet, sample: Rows, is_exact: bool
 ) -> tuple[Projection, np.ndarray]:
-    """With standardised, ordered and signed components; and their correlations.
+    """Standardise, order and sign the components. Return the projection and their correlations.
 
-    `is_exact` says that its covariance is that of the table's rows as they are.
+    `is_exact` says that the projection's covariance is that of the table's rows as they are, so
+    that no pass over the rows is needed.
     """
     if is_exact:
         sums = _exact_sums(projection)
@@ -211,7 +235,8 @@ def _calibrated(
 
     order = np.argsort(-correlations, kind="stable")
     if is_wide(data.summary.n_rows_used, data.table.n_columns):
-        order = np.arange(len(order))  # only the regularised order means anything here
+        # The training correlations of a wide table mean nothing, so the regularised order is kept.
+        order = np.arange(len(order))
     by_view = np.array(list(map(sign_of_largest, _loadings(projection, sample))))
     signs = by_view[takes_part.argmax(axis=0), np.arange(len(order))]
     mean, scale = mean.diagonal().T * signs, scale.diagonal().T
@@ -232,7 +257,7 @@ def _calibrated(
 
 
 def _exact_sums(projection: Projection) -> np.ndarray:
-    """What `_pair_sums` would give, as means, without a pass over the rows."""
+    """Return what `_pair_sums` would give, as means, from the covariance and not from the rows."""
     weights, spans = projection.weights, projection.spans
     maps = np.zeros((len(spans) + 1, *weights.shape))
     for view, span in enumerate(spans):
@@ -244,7 +269,11 @@ def _exact_sums(projection: Projection) -> np.ndarray:
 
 
 def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
-    """Weighted sums of 1, a, a² and ab over the rows that have both embeddings, a and b."""
+    """Return the weighted sums of 1, a, a² and ab for each pair of embeddings, a and b.
+
+    The embeddings are each view's and then the consensus. A sum runs over the rows that have both.
+    The result has the shape (4, n_views + 1, n_views + 1, n_components).
+    """
     views = np.hsplit(
         projection.embed_views(range(len(projection.spans)), block), len(projection.spans)
     )

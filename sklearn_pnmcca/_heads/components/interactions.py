@@ -1,9 +1,13 @@
-"""Each view's kernel term, fitted once the curves are, and kept as far as held-out units gain.
+"""This module adds a kernel term to each view's embedding, after the curves are fitted.
 
-A few alternating ridge regressions, of the other views' embeddings on a view's columns and its
-kernel features, start from the linear components. So these keep their meaning, where a whole kernel
-CCA would fill up with powers of the strongest. Kernel CCA only proposes further components, one at
-a time and cleared of the earlier ones' bends, which finds relations that have no monotone part.
+A term is kept only if it improves the fit on held-out clusters of dependent rows.
+
+The terms come from a few alternating ridge regressions of the other views' embeddings on a view's
+columns and kernel features. These regressions start from the linear components, which therefore
+keep their meaning, whereas a full kernel CCA would fill up with powers of the strongest one.
+
+Kernel CCA only proposes further components, which finds relations that have no monotone part. It
+proposes one at a time, after nonlinear functions of the earlier components are partialled out.
 """
 
 from collections.abc import Sequence
@@ -32,31 +36,44 @@ from ..._selection.rank import N_LEADING, Embedded, count_further
 from ..._selection.sharing import views_taking_part
 from .projection import Interaction, Projection, view_shares
 
-RIDGES = (30.0, 3.0, 0.3, 0.03)  # on the kernel features, in their total variance per row
-PROPOSING_RIDGE = 1.0
-CLEARING_LANDMARKS = 40  # per earlier component
-STEPS = (2, 5)
-MARGIN = 2  # standard errors, as the best of several candidates is judged
+# These ridges on the kernel features are tried. Each is a multiple of the features' total variance
+# divided by the effective number of rows.
+RIDGES = (30.0, 3.0, 0.3, 0.03)
+PROPOSING_RIDGE = 1.0  # the ridge with which components, and the views in them, are proposed
+CLEARING_LANDMARKS = 40  # the landmarks per earlier component, in the kernel that partials it out
+STEPS = (2, 5)  # the numbers of alternating regressions that are tried
+# Kernel terms that add no component or view must beat the linear components by this many standard
+# errors. It is more than one because they are the best of several candidates.
+MARGIN = 2
 
 
 class _Start(NamedTuple):
-    """Weights on the features, and for each proposed component what it must stay clear of."""
+    """Hold the weights from which the alternating regressions start.
+
+    `cleared` says what is partialled out of each proposed component. It maps the component's number
+    to the covariance of the features with whitened functions, linear and nonlinear, of the earlier
+    components.
+    """
 
     weights: np.ndarray  # (n_features, n_components)
     takes_part: np.ndarray
-    cleared: dict[int, np.ndarray]  # the features' covariance with white bends of the earlier ones
+    cleared: dict[int, np.ndarray]
 
 
 @dataclass
 class _Features:
-    """Per view, its columns on orthonormal axes and then its kernel features."""
+    """Hold the features of all views, and their Gram matrix.
+
+    A view's features are its columns on orthonormal axes, and then its kernel features. In a sparse
+    fit, its linear components take the place of its columns and must not be mixed.
+    """
 
     values: np.ndarray  # adjusted for any covariates, and times the root of each row's share
-    roots: np.ndarray
-    n_linear: list[int]
+    roots: np.ndarray  # the square root of each row's share
+    n_linear: list[int]  # the number of each view's features that are linear
     spans: list[slice]
-    ridge: float  # on the columns
-    is_sparse: bool  # then a view's "columns" are its linear components, and must not be mixed
+    ridge: float  # the ridge on the linear features
+    is_sparse: bool
     gram: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -64,7 +81,10 @@ class _Features:
 
 
 class _Problem:
-    """The features' covariance on some training rows, which serves any ridge on the kernel."""
+    """Fit components from the features' covariance on some training rows.
+
+    The covariance is decomposed once, and then serves any ridge on the kernel features.
+    """
 
     def __init__(self, features: _Features, train: np.ndarray) -> None:
         self.features, self.train, self.spans = features, train, features.spans
@@ -81,7 +101,12 @@ class _Problem:
     def _decompose(
         self, span: slice, n_linear: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """The columns' whitener, and the principal axes of what they leave of the kernel's."""
+        """Decompose the covariance of one view's features, for `whiteners`.
+
+        The first result whitens the linear features. The next two are the principal axes and
+        variances of the kernel features' residuals, given the linear ones. The last is the scale of
+        a ridge on the kernel features.
+        """
         gram = self.gram[span, span]
         variances, axes = np.linalg.eigh(gram[:n_linear, :n_linear])
         linear = axes / np.sqrt(variances.clip(min=0) + self.features.ridge + JITTER)
@@ -94,14 +119,17 @@ class _Problem:
         return linear, axes, variances.clip(min=0), np.trace(own) / self.n_rows + JITTER
 
     def whiteners(self, ridges: Sequence[float]) -> list[np.ndarray]:
-        """Per view. An infinite ridge leaves the columns alone."""
+        """Return the matrix that whitens each view's features, under its ridge on the kernel.
+
+        An infinite ridge drops the kernel features, so that only the linear ones remain.
+        """
         return [
-            linear if ridge == np.inf else np.c_[linear, axes / np.sqrt(variances + ridge * unit)]
-            for (linear, axes, variances, unit), ridge in zip(self._parts, ridges, strict=True)
+            linear if ridge == np.inf else np.c_[linear, axes / np.sqrt(variances + ridge * scale)]
+            for (linear, axes, variances, scale), ridge in zip(self._parts, ridges, strict=True)
         ]
 
     def linear(self, sharing: Sharing) -> np.ndarray:
-        """Return the components that the columns alone give."""
+        """Return the weights of the components that the linear features alone give."""
         sizes, count = self.features.n_linear, sharing.n_components
         weights = np.vstack([np.eye(span.stop - span.start, count) for span in self.spans])
         if not self.features.is_sparse:
@@ -114,12 +142,16 @@ class _Problem:
         return self.white(weights, sharing.takes_part)
 
     def with_proposal(self, start: _Start) -> _Start:
-        """With one more component, in which any view may take part."""
+        """Return the start with one more component, from kernel CCA, in which all views take part.
+
+        The earlier components, and nonlinear functions of them, are partialled out first.
+        """
         values, roots = self.features.values[self.train], self.features.roots[self.train, None]
         cleared = np.zeros((len(self.gram), 0))
         if count := start.weights.shape[1]:
-            # Only a kernel clears all the bends that a kernel could find; and only each view's own
-            # components do, as it estimates a bend through their noise.
+            # Only a kernel can remove all the nonlinear functions that a kernel could find. It must
+            # read each view's own components, because a view estimates such a function from them,
+            # noise included.
             size = min(CLEARING_LANDMARKS * count, len(values) // (3 * len(self.spans)))
             earlier = [values[:, span] @ start.weights[span] / roots for span in self.spans]
             terms = np.hstack(
@@ -132,6 +164,7 @@ class _Problem:
         return _Start(weights, takes_part, start.cleared | {count: cleared})
 
     def _kernel_cca(self, cleared: np.ndarray) -> np.ndarray:
+        """Return the weights of the leading kernel CCA component, with `cleared` partialled out."""
         whiteners = self.whiteners([PROPOSING_RIDGE] * len(self.spans))
         gram = self.gram - cleared @ cleared.T
         places = view_slices([each.shape[1] for each in whiteners])
@@ -143,7 +176,7 @@ class _Problem:
         return np.vstack([a @ vectors[b] for a, b in zip(whiteners, places, strict=True)])
 
     def regressed(self, start: _Start, whiteners: Sequence[np.ndarray]) -> np.ndarray:
-        """Each view's regression of the sum of the others' embeddings."""
+        """Regress the sum of the other views' embeddings on each view, and return the weights."""
         weights, parts = start.weights, []
         total = self.gram @ weights
         for span, whitener in zip(self.spans, whiteners, strict=True):
@@ -159,6 +192,7 @@ class _Problem:
         return np.vstack(parts)
 
     def refined(self, start: _Start, ridges: Sequence[float], n_steps: int) -> _Start:
+        """Return the start after `n_steps` rounds of regression and whitening."""
         whiteners = self.whiteners(ridges)
         for _ in range(n_steps):
             weights = self.white(self.regressed(start, whiteners), start.takes_part)
@@ -170,19 +204,27 @@ class _Problem:
         return np.array([weights[a].T @ self.gram[a, a] @ weights[a] for a in self.spans])
 
     def white(self, weights: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
+        """Return the weights transformed so that each view's components have unit variance.
+
+        They are made uncorrelated too, unless the fit is sparse. A view's weights become 0 in a
+        component that it takes no part in.
+        """
         grams = self.grams(weights) * (np.eye(weights.shape[1]) if self.features.is_sparse else 1)
         views = zip(self.spans, grams, takes_part, strict=True)
         return np.vstack([whiten(weights[span], gram, own)[0] for span, gram, own in views])
 
     def masked(self, start: _Start, takes_part: np.ndarray) -> _Start:
+        """Return the start with a new mask of the views that take part, and whitened under it."""
         return start._replace(weights=self.white(start.weights, takes_part), takes_part=takes_part)
 
 
 class _Folds:
+    """Hold a `_Problem` for each fold, and score the folds' weights on their held-out rows."""
+
     def __init__(
         self, features: _Features, seen: np.ndarray, rows: Rows, splits: Sequence[Split]
     ) -> None:
-        """`seen` are the features for judging, which are NaN in an absent view."""
+        """Set up the folds. `seen` holds the features to score on, with NaN in an absent view."""
         self.problems = [_Problem(features, train) for train, _ in splits]
         self.held_out = [seen[b] - a.mean for a, (_, b) in zip(self.problems, splits, strict=True)]
         self.weights = [rows.relative_weights[test] for _, test in splits]
@@ -192,6 +234,7 @@ class _Folds:
         )
 
     def embed(self, weights: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return each fold's embeddings of its held-out rows, (n_views, n_components, n_rows)."""
         folds = zip(self.held_out, weights, strict=True)
         return [np.array([(rows[:, s] @ own[s]).T for s in self.spans]) for rows, own in folds]
 
@@ -200,7 +243,10 @@ class _Folds:
         return validate(self.embed(weights), takes_part, *rows)
 
     def has_one_more(self, starts: Sequence[_Start]) -> bool:
-        """Say whether the last component is real and new."""
+        """Say whether the last component passes the sequential test of rank.
+
+        It must agree between the views on held-out rows, and be no function of the earlier ones.
+        """
         folds = self._embedded([each.weights for each in starts])
         known = len(starts[0].weights.T) - 1
         return count_further(folds, known).n_components > known
@@ -220,7 +266,7 @@ class _Folds:
         return list(map(Embedded, self.embed(weights), self.weights, self.clusters))
 
     def views_that_gain(self, starts: Sequence[_Start], ridge: float) -> np.ndarray:
-        """Those whose kernel clearly helps to predict the other views."""
+        """Return the mask of the views whose kernel clearly helps to predict the other views."""
         embeddings = np.concatenate(self.embed([each.weights for each in starts]), axis=2)
         targets, errors = np.nansum(embeddings, axis=0) - embeddings, []
         for ridges in [np.inf] * len(self.spans), [ridge] * len(self.spans):
@@ -241,13 +287,16 @@ class _Folds:
 
 
 class _Recipe(NamedTuple):
-    n_linear: int  # the real linear components, which are refined
-    refined: np.ndarray  # the mask of those, and then of the proposed components
-    takes_part: np.ndarray  # that of all; any further ones stay linear
+    """Hold the settings with which the components are fitted, on a fold or on all rows."""
+
+    n_linear: int  # the number of linear components that held-out rows confirm
+    refined: np.ndarray  # the mask of the refined components: the confirmed, then the proposed
+    takes_part: np.ndarray  # the mask of all components, including any that stay linear
     ridges: Sequence[float] = ()
     n_steps: int = 0
 
     def completed(self, problem: _Problem, linear: np.ndarray, start: _Start) -> np.ndarray:
+        """Return the whitened weights of the refined components, then of any linear ones left."""
         start = start._replace(takes_part=self.refined)
         refined = problem.refined(start, self.ridges, self.n_steps).weights
         weights = np.c_[refined, linear[:, self.n_linear :]][:, : self.takes_part.shape[1]]
@@ -257,7 +306,11 @@ class _Recipe(NamedTuple):
 def with_interactions(
     projection: Projection, choice: Choice, spec: FitSpec, data: TrainingSet
 ) -> tuple[Projection, HeldOut | None]:
-    """The projection with whatever terms gain; and if any do, its embeddings of held-out rows."""
+    """Return the projection with those kernel terms that improve it on held-out rows.
+
+    The second result holds its embeddings of the held-out rows. If no term helps, the projection is
+    returned unchanged and the second result is None.
+    """
     rows, splitter = data.summary.paired, data.splitter
     if not (splits := splitter.with_folds().folds(rows, choice.sharing.n_components + 2)):
         return projection, None
@@ -266,13 +319,14 @@ def with_interactions(
     roots, values = np.sqrt(training.shares), _features_of(views, projection, training)
     n_linear, is_sparse = [view.axes.shape[1] for view in views], spec.n_nonzero is not None
     spans = view_slices([view.axes.shape[1] + view.kernel.whitener.shape[1] for view in views])
-    # Without a linear component, the search has chosen its ridge on noise.
+    # If no linear component is confirmed, the search has chosen its ridge on noise alone.
     ridge = (
         0.0 if is_sparse else choice.ridge if choice.sharing.n_real else sum(n_linear) / len(roots)
     )
     features = _Features(values * roots[:, None], roots, n_linear, spans, ridge, is_sparse)
     in_folds = features
-    if data.summary.has_gaps:  # draws from the whole row would recall the held-out rows
+    if data.summary.has_gaps:
+        # Gaps that are drawn from the whole row would leak the held-out rows into the folds.
         values = _features_of(views, projection, seen)
         in_folds = replace(features, values=np.nan_to_num(values) * roots[:, None])
     folds = _Folds(in_folds, values, seen, splits)
@@ -296,7 +350,11 @@ def with_interactions(
 
 
 def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[np.ndarray]] | None:
-    """None unless it clearly beats the linear components, or has more of them or of their views."""
+    """Choose a recipe by cross-validation, and return it with its held-out embeddings.
+
+    The result is None if no view gains from its kernel. It is also None unless the recipe clearly
+    beats the linear components, has more components, or has more views that take part in them.
+    """
     problems, n_views = folds.problems, len(folds.spans)
     linear = [problem.linear(sharing) for problem in problems]
     real, further = np.hsplit(sharing.takes_part, [sharing.n_real])
@@ -312,7 +370,7 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
     def fitted(recipe: _Recipe) -> list[np.ndarray]:
         return list(map(recipe.completed, problems, linear, starts))
 
-    # A view may follow a linear component through a U alone.
+    # A view may take part in a linear component through a U-shaped relation alone.
     refined = starts[0].takes_part | folds.views_that_follow(starts)
     takes_part = np.c_[refined, further][:, : max(refined.shape[1], sharing.n_components)]
     base = _Recipe(real.shape[1], refined, takes_part)
@@ -335,13 +393,18 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
 
 
 class _View(NamedTuple):
+    """Hold what turns one view's undistorted columns into its linear and its kernel features."""
+
     axes: np.ndarray  # (width, n_axes)
-    read: np.ndarray  # the columns of the kernel
+    read: np.ndarray  # the columns that the kernel reads
     kernel: Kernel
 
 
 def _views(projection: Projection, rows: Rows, spec: FitSpec, data: TrainingSet) -> list[_View]:
-    """A sparse fit's kernels read only the columns that it has selected."""
+    """Build each view's linear axes and kernel.
+
+    In a sparse fit, they read only the columns that the fit has selected.
+    """
     columns, plan, views = projection.curves.adjusted(rows), data.plan, []
     axes = [projection.weights[span] for span in projection.spans]
     if spec.n_nonzero is None:
@@ -359,6 +422,7 @@ def _views(projection: Projection, rows: Rows, spec: FitSpec, data: TrainingSet)
 
 
 def _features_of(views: Sequence[_View], projection: Projection, rows: Rows) -> np.ndarray:
+    """Return the linear and kernel features of all views, adjusted for any covariates."""
     columns, parts = projection.curves.adjusted(rows), []
     for view, span in zip(views, projection.spans, strict=True):
         parts += [
@@ -377,6 +441,7 @@ def _assembled(
     takes_part: np.ndarray,
     rows: Rows,
 ) -> Projection:
+    """Build an uncalibrated projection, with `Interaction` terms, from weights on the features."""
     columns, linear, terms = projection.curves.adjusted(rows), [], []
     rows = rows if rows.basis else rows._replace(basis=CovariateBasis.constant(len(columns)))
     for view, span, place in zip(views, projection.spans, whole.spans, strict=True):
@@ -391,7 +456,7 @@ def _assembled(
     for own, place in zip(maps, whole.spans, strict=True):
         own[place] = weights[place]
     products = np.einsum("acd,bcd->abd", maps, whole.gram @ maps)
-    # How far a view follows the others takes the place of its part in the eigenvector.
+    # There is no eigenvector here, so a view's strength is its covariance with the other views.
     strengths = (products.sum(axis=1) - products.diagonal().T).clip(min=1e-3)
     shares = view_shares(
         products, np.array([(each**2).sum(axis=0) for each in linear]), strengths, takes_part

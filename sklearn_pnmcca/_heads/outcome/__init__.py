@@ -1,1 +1,1 @@
-"""The outcome head: a number or a class, predicted from all the views."""
+"""This package predicts an outcome, which is numeric or a class, from all the views."""

@@ -1,7 +1,8 @@
-"""Class probabilities for rows that lack whole views, from a classifier of each view alone.
+"""This module gives class probabilities for rows that lack whole views.
 
-The classifier of all views can only guess what an absent one would have held, and so wastes much of
-what the others tell. It keeps a say in proportion to the views that a row has beyond its first.
+It pools classifiers that each read one view. The classifier of all views has to impute an absent
+view, and so wastes much of the information in the others. It keeps a weight in proportion to the
+number of views that a row has beyond its first.
 """
 
 from collections.abc import Sequence
@@ -16,17 +17,20 @@ from ..._utils.persistence import saved
 from ..regression.design import Design
 from .probabilities import Probabilities
 
-OWN_VARIANCE = 0.05  # as a share: no view is taken to repeat the others wholly
-N_SWEEPS = 10  # of iterative proportional fitting
+# Covariances between views are shrunk by this share, so that no view is wholly redundant.
+OWN_VARIANCE = 0.05
+N_SWEEPS = 10  # the sweeps of iterative proportional fitting that estimate the offsets
 
 
 @saved("ViewClassifiers")
 class ViewClassifiers:
-    columns: list[np.ndarray]  # of each view, among those that are read
+    """Hold a classifier for each view, and pool those of the views that a row has."""
+
+    columns: list[np.ndarray]  # each view's columns, as indices into those that are read
     classifiers: list[Probabilities]
     priors: np.ndarray  # the logarithms of the classes' shares
-    covariance: np.ndarray  # of the views' log likelihood ratios, within the classes
-    offsets: np.ndarray  # (n_views, n_classes): what it tells that a view is absent
+    covariance: np.ndarray  # the within-class covariance of the views' log likelihood ratios
+    offsets: np.ndarray  # (n_views, n_classes): what a view's absence adds to the logits
 
     @classmethod
     def fit(
@@ -37,7 +41,10 @@ class ViewClassifiers:
         indicators: np.ndarray,
         rows: Rows,
     ) -> Self:
-        """`logs` are each view's held-out log probabilities, and NaN in rows that have none."""
+        """Estimate how to pool the views' classifiers, and what a view's absence predicts.
+
+        `logs` are each view's held-out log probabilities, with NaN in rows that have none.
+        """
         weights = rows.shares / (rows.shares @ rows.shares)
         shares = rows.shares @ indicators + 1e-300
         ratios, is_held_out = _ratios(np.array(logs), np.log(shares)), ~np.isnan(logs)[..., 0]
@@ -61,28 +68,33 @@ class ViewClassifiers:
         return fitted
 
     def present(self, rows: Rows) -> np.ndarray:
+        """Return the mask of the views in which each row has a value, (n_rows, n_views)."""
         return np.transpose([~np.isnan(rows.cells[:, a]).all(axis=1) for a in self.columns])
 
     def logs(self, whole: Probabilities, designs: Sequence[Design], rows: Rows) -> np.ndarray:
-        """Return log probabilities. `designs` are each view's, and then that of the `whole`."""
+        """Return log probabilities that blend the pooled views with `whole`, which reads them all.
+
+        `designs` holds each view's design, and then that of `whole`.
+        """
         present = self.present(rows)
-        say = ((present.sum(axis=1) - 1) / (len(self.columns) - 1)).clip(min=0)
-        logs = np.zeros((len(self.columns) + 1, len(say), len(self.priors)))
+        whole_share = ((present.sum(axis=1) - 1) / (len(self.columns) - 1)).clip(min=0)
+        logs = np.zeros((len(self.columns) + 1, len(whole_share), len(self.priors)))
         for view, (columns, classifier) in enumerate(
             zip(self.columns, self.classifiers, strict=True)
         ):
-            if (reads := present[:, view] & (say < 1)).any():
+            if (reads := present[:, view] & (whole_share < 1)).any():
                 own = rows.with_cells(rows.cells[:, columns]).take(reads)
                 logs[view, reads] = classifier.logs(designs[view], own)
-        if say.any():
-            logs[-1, say > 0] = whole.logs(designs[-1], rows.take(say > 0))
+        if whole_share.any():
+            logs[-1, whole_share > 0] = whole.logs(designs[-1], rows.take(whole_share > 0))
         pooled = self._pooled(_ratios(logs[:-1], self.priors), present) + ~present @ self.offsets
-        return log_softmax(pooled + say[:, None] * (logs[-1] - pooled), axis=1)
+        return log_softmax(pooled + whole_share[:, None] * (logs[-1] - pooled), axis=1)
 
     def _pooled(self, ratios: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Add up the present views' log likelihood ratios, less what they have in common.
+        """Return logits from the present views' log likelihood ratios, allowing for correlation.
 
-        Such a ratio parts the classes by as much as its variance, which gives these weights.
+        The weights are those of linear discriminant analysis. They need only the covariance, since
+        the class means of a log likelihood ratio differ by as much as its variance.
         """
         variances = self.covariance.diagonal() + 1e-12
         covariance = self.covariance * (1 - OWN_VARIANCE)
@@ -95,6 +107,9 @@ class ViewClassifiers:
 
 
 def _ratios(logs: np.ndarray, priors: np.ndarray) -> np.ndarray:
-    """Return log likelihood ratios whose mean over the classes is 0, as are those of a NaN."""
+    """Turn log probabilities into log likelihood ratios, with 0 in place of NaN.
+
+    They are centred so that their mean over the classes, weighted by the priors, is 0.
+    """
     ratios = np.nan_to_num(logs - priors)
     return ratios - (ratios @ np.exp(priors))[..., None]

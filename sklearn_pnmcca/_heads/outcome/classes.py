@@ -1,4 +1,4 @@
-"""Fitting a classifier's probabilities: from all views, and from each view alone."""
+"""This module fits a classifier's probabilities, from all views and from each view alone."""
 
 from collections.abc import Sequence
 
@@ -18,9 +18,10 @@ from .training import Training
 def fit_probabilities(
     training: Training, folds: Folds, fitted: CrossValidated, logistic: Sequence[Ridge] = ()
 ) -> tuple[Probabilities, np.ndarray]:
-    """Calibrate the regression of the indicators, and any `logistic` regressions of the folds.
+    """Calibrate the regression of the class indicators, and any `logistic` ones, as probabilities.
 
-    Also return each row's held-out log probabilities, which are NaN if no fold holds it out.
+    The second result is each row's held-out log probabilities, which are NaN if no fold holds the
+    row out.
     """
     ridge, predicted, final = fitted.ridge, np.vstack(fitted.held_out), folds.final
     if logistic:
@@ -49,7 +50,11 @@ def fit_probabilities(
 def fit_view_classifiers(
     training: Training, folds: Folds, factors: np.ndarray
 ) -> ViewClassifiers | None:
-    """The result is None unless several views are read, and have a handful of rows each."""
+    """Fit a classifier to each view alone, for predicting rows that lack whole views.
+
+    A view is left out unless it is present in `MIN_COUNT` rows, or in all of a smaller sample. The
+    result is None if fewer than two views remain.
+    """
     views, seen = training.layout.views[folds.readings[-1].columns], ~np.isnan(folds.rows.cells)
     enough = min(MIN_COUNT, len(seen))
     numbers = [a for a in np.unique(views) if seen[:, views == a].any(axis=1).sum() >= enough]

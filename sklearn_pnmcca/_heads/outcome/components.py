@@ -1,4 +1,7 @@
-"""The components of a classifier or a regressor: the directions in which its predictions vary."""
+"""This module finds the components of a classifier or a regressor.
+
+They are the directions in which its predictions vary.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -19,12 +22,12 @@ from ..regression.design import Design, Term
 
 @saved("OutcomeComponents")
 class OutcomeComponents:
-    """The embedding of a row's columns, all views together; and that of its outcome."""
+    """Embed a row's columns, from all views together, and embed its outcome in the same space."""
 
     columns: ColumnModel
     terms: list[Term]
-    ridge: Ridge  # of the features
-    of_outcome: Ridge  # of the undistorted outcome
+    ridge: Ridge  # the map from the features to the embedding
+    of_outcome: Ridge  # the map from the undistorted outcome to the embedding
 
     @property
     def curves(self) -> Curves:
@@ -39,12 +42,12 @@ class OutcomeComponents:
         return Design(self.columns, self.terms)
 
     def consensus(self, block: Rows) -> np.ndarray:
-        """Return the embedding; NaN in a row that has no value."""
+        """Return the embedding of the block's columns. It is NaN in a row that has no value."""
         embedding = self.design.map(lambda rows: self.ridge(self.design.features(rows)), block)
         return np.where(np.isnan(block.cells).all(axis=1)[:, None], np.nan, embedding)
 
     def readjusted(self, rows: Rows) -> "OutcomeComponents":
-        """Estimate the effects of any covariates on these rows, and on their basis."""
+        """Return a copy with any covariate effects estimated on these rows, and on their basis."""
         return replace(self, columns=replace(self.columns, curves=self.curves.readjusted(rows)))
 
 
@@ -65,7 +68,10 @@ def principal_contrasts(
 
 
 def standardised(ridge: Ridge, inputs: np.ndarray, weights: np.ndarray) -> Ridge:
-    """Make the outputs uncorrelated, with mean 0 and variance 1, each free of the earlier ones."""
+    """Return the ridge with outputs that are uncorrelated and have mean 0 and variance 1.
+
+    The moments are those on `inputs`. Each output has only the earlier ones partialled out.
+    """
     values = ridge(np.where(np.isnan(inputs), ridge.centre, inputs))
     centred = values - weights @ values
     gram, identity = centred.T @ (centred * weights[:, None]), np.eye(values.shape[1])
@@ -74,9 +80,9 @@ def standardised(ridge: Ridge, inputs: np.ndarray, weights: np.ndarray) -> Ridge
 
 
 def agree(predicted: np.ndarray, observed: np.ndarray, rows: Rows) -> bool:
-    """Say whether held-out predictions of some targets, taken together, clearly go with them.
+    """Test whether held-out predictions clearly correlate with the targets, over all targets.
 
-    Both are centred, and 0 in a gap.
+    Both arrays must be centred, and 0 in a gap.
     """
     values = np.array(
         [a.ravel() / (np.sqrt(rows.shares @ a**2).sum() or 1) for a in (predicted, observed)]
@@ -90,11 +96,15 @@ def agree(predicted: np.ndarray, observed: np.ndarray, rows: Rows) -> bool:
 def linear_part(
     components: OutcomeComponents, rows: Rows, features: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights on the undistorted columns, and the share that is not that linear part."""
+    """Return the components' linear weights on the undistorted columns, (n_components, n_columns).
+
+    The second result is the share of each component's variance that is not linear in them.
+    """
     design, (slopes,), shares = components.design, components.ridge.slopes, rows.shares
     columns, weights = design.adjusted(rows), design.linear_weights(slopes)
     rest = features[:, design.is_nonlinear] @ slopes[design.is_nonlinear]
-    if rest.any():  # the nonlinear terms may have taken some of the linear effect
+    if rest.any():
+        # The nonlinear terms may have absorbed some of the linear effect.
         problem = LeastSquares.of(columns, rest, shares)
         trend = RidgePath(problem, np.full(len(weights), 1 / len(weights))).ridge(1.0)
         weights, rest = weights + trend.then(np.eye(rest.shape[1])).slopes[0], rest - trend(columns)

@@ -1,4 +1,7 @@
-"""Why a row got its prediction: a term per column of X, one for interactions, and a baseline."""
+"""This module splits each row's prediction into additive contributions.
+
+There is a term for each column of X, one for the interactions, and a baseline.
+"""
 
 from functools import partial, reduce
 
@@ -13,18 +16,22 @@ from .probabilities import decision_scores
 
 
 def contributions(model: OutcomeModel, block: Rows) -> np.ndarray:
-    """Return the terms, (n_rows, (n_inputs + 2) * n_outputs), which add up to the answer."""
+    """Return the terms that add up to each row's prediction, (n_rows, (n_inputs + 2) * n_outputs).
+
+    A classifier's terms add up to its `decision_scores`.
+    """
     width = (model.reader.schema.n_inputs + 2) * len(model.outcome.mean)
     return model.design.map(partial(_of_batch, model), block, width)
 
 
 def _of_batch(model: OutcomeModel, rows: Rows) -> np.ndarray:
+    """Return the `contributions` of one batch of rows."""
     schema, features = model.reader.schema, model.design.features(rows)
     by_column = partial(_linear_terms, model, rows, features)
     if isinstance(model.fitted, Conditional):
-        answer, scales = model.mean(rows), model.predictor.scales
-        terms = np.zeros((len(answer), schema.n_inputs + 1, answer.shape[1]))
-        baseline = 0 * answer[:1]
+        prediction, scales = model.mean(rows), model.predictor.scales
+        terms = np.zeros((len(prediction), schema.n_inputs + 1, prediction.shape[1]))
+        baseline = 0 * prediction[:1]
         for each in model.fitted.means:
             own, start = by_column(each.ridge), each.link(each.ridge.intercept[None], scales)
             terms += _scaled_to(each.link(each.ridge(features), scales) - start, own)
@@ -35,20 +42,24 @@ def _of_batch(model: OutcomeModel, rows: Rows) -> np.ndarray:
         assert model.fitted is not None
         logits = model.fitted.logits
         parts = model.log_probabilities(rows), by_column(logits), logits.intercept[None]
-        answer, terms, baseline = (decision_scores(a).reshape(*a.shape[:-1], -1) for a in parts)
-    # What is left is the doubt that a row's gaps cause, which they share evenly.
+        prediction, terms, baseline = (decision_scores(a).reshape(*a.shape[:-1], -1) for a in parts)
+    # Any remainder comes from the uncertainty about a row's gaps, so they share it evenly.
     gaps = np.zeros(terms.shape[:2])
     gaps[:, schema.positions] = np.isnan(rows.cells)
     shares = gaps / gaps.sum(axis=1, keepdims=True).clip(min=1)
-    terms = terms + shares[..., None] * (answer - baseline - terms.sum(axis=1))[:, None]
-    baselines = np.broadcast_to(baseline, answer.shape)[:, None]
+    terms = terms + shares[..., None] * (prediction - baseline - terms.sum(axis=1))[:, None]
+    baselines = np.broadcast_to(baseline, prediction.shape)[:, None]
     return np.concatenate([terms, baselines], axis=1).reshape(len(terms), -1)
 
 
 def _linear_terms(
     model: OutcomeModel, rows: Rows, features: np.ndarray, ridge: Ridge
 ) -> np.ndarray:
-    """Return the part of each column of X, and what is left: (n_rows, n_inputs + 1, n_outputs)."""
+    """Split a ridge's centred predictions into a term per column of X, and one for interactions.
+
+    The result has the shape (n_rows, n_inputs + 1, n_outputs). A column's term includes its main
+    effect within the kernel.
+    """
     schema, design, slopes = model.reader.schema, model.design, ridge.slopes[0]
     count, owners = schema.n_inputs + 1, np.r_[schema.positions, schema.n_inputs][design.sources]
     places = (count * np.arange(len(features))[:, None] + owners).ravel()
@@ -64,6 +75,9 @@ def _linear_terms(
 
 
 def _scaled_to(total: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """Pass terms through a monotone function, by its secant: they keep their proportions."""
+    """Rescale each row's terms so that they add up to `total` and keep their proportions.
+
+    This passes them through a monotone function by its secant.
+    """
     sums = terms.sum(axis=1)
     return terms * (total / np.where(sums != 0, sums, np.inf))[:, None]

@@ -1,8 +1,8 @@
-"""The covariates' effects on the columns, estimated beside the outcome's.
+"""This module estimates the covariates' effects on the columns, controlling for the outcome.
 
-If a site goes with the outcome, its plain effect on a column holds the outcome's too, and taking
-it out would take the signal along. As in ComBat with a protected variable, only the site's own
-part is removed.
+If a site is associated with the outcome, its marginal effect on a column includes the outcome's,
+and removing that effect would remove the signal too. As in ComBat with a protected variable, only
+the site's own part is removed.
 """
 
 from dataclasses import replace
@@ -17,11 +17,15 @@ from ..._io.table import Table, add_fields
 from ..._math.linalg import observed_means, principal_axes
 from .targets import Outcome, undistorted
 
-NOISE_MARGIN = 2  # a slope counts by what its square has beyond so many times its variance
+# A slope is multiplied by 1 - NOISE_MARGIN * variance / slope², or by 0 if that is negative.
+NOISE_MARGIN = 2
 
 
 def with_effects_beside(curves: Curves, kind: Outcome, rows: Rows, table: Table | None) -> Curves:
-    """Estimate them on these rows; or, if they are a sample of a `table`, on all of that."""
+    """Return the curves with the covariates' effects estimated, controlling for the outcome.
+
+    The effects are estimated on `rows`, or on all of `table` if the rows are a sample of it.
+    """
     if rows.basis is None:
         return curves
     assert rows.outcome is not None
@@ -34,10 +38,11 @@ def with_effects_beside(curves: Curves, kind: Outcome, rows: Rows, table: Table 
 
 
 def _outcome_slopes(columns: np.ndarray, targets: np.ndarray, rows: Rows) -> np.ndarray:
-    """Regress each column on what the covariates leave of the outcome.
+    """Return each column's slopes on the outcome, with the covariates partialled out of both.
 
-    Each slope is shrunk by its noise. Otherwise the covariates would come back, along the chance
-    slopes of many columns, and predict the outcome themselves.
+    Each slope is shrunk according to its variance. Otherwise the chance slopes of many columns
+    would leave some of the covariates' effects in them, and those effects would predict the
+    outcome.
     """
     adjustment, roots = Adjustment(rows), np.sqrt(rows.shares)[:, None]
     left = np.nan_to_num(adjustment.residuals(columns)) * roots
@@ -51,9 +56,10 @@ def _outcome_slopes(columns: np.ndarray, targets: np.ndarray, rows: Rows) -> np.
 
 
 def _sums(curves: Curves, kind: Outcome, mean: np.ndarray, slopes: np.ndarray, rows: Rows) -> tuple:
+    """Return the sums for regressing the columns, less the outcome's effect, on the covariates."""
     assert rows.outcome is not None
     rest = curves.at(rows.cells) - np.nan_to_num(undistorted(kind, rows.outcome) - mean) @ slopes
-    if (gaps := np.isnan(rest)).any():  # filled so, they change no effect
+    if (gaps := np.isnan(rest)).any():  # Gaps filled with fitted values change no effect.
         rest = np.where(gaps, Adjustment(rows).fitted(rest), rest)
     weights = rows.relative_weights
     return rows.basis.gram(weights), rows.basis.sums(rest * weights[:, None])

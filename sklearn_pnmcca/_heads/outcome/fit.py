@@ -1,4 +1,7 @@
-"""Fitting the outcome head: one ridge regression, with a penalty per view and kind of feature."""
+"""This module fits the model of a classifier or a regressor.
+
+The model rests on one ridge regression, with a penalty for each view and family of features.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,20 +27,26 @@ from .probabilities import Probabilities
 from .targets import Numbers
 from .training import OutcomeSpec, Training
 
-MOST_COMPONENTS = 20  # with "auto"
+MOST_COMPONENTS = 20  # the most components that "auto" gives
 
 
 class OutcomeFit(NamedTuple):
+    """Hold the fitted model, and the statistics that the estimator reports about it."""
+
     model: OutcomeModel
-    weights: np.ndarray  # (n_components, n_columns), of all the table's columns; as are the next
-    loadings: np.ndarray
-    interaction_share: np.ndarray
-    counts: list[int]
-    n_shapes: int
+    weights: np.ndarray  # (n_components, n_columns), over all the table's columns
+    loadings: np.ndarray  # (n_components, n_columns), over all the table's columns
+    interaction_share: np.ndarray  # the share of each component's variance that is not linear
+    counts: list[int]  # the number of each view's columns in the signature
+    n_shapes: int  # the number of shape features per column
 
 
 @one_blas_thread()
 def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
+    """Fit the predictor of the outcome and its components.
+
+    If `spec` gives the factors on the penalties, only the components are fitted.
+    """
     training = Training(spec, data)
     folds = training.folds()
     fitted = folds.least_squares(data.plan, not spec.has_classes, factors=spec.factors, tick=tick)
@@ -77,12 +86,18 @@ def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
 def _conditional(
     training: Training, kind: Numbers, folds: Folds, fitted: CrossValidated
 ) -> Conditional:
+    """Fit the mean and the quantiles of a numeric outcome, from its cross-validated regression."""
     means = Means(folds.folds, [kind.scales] * len(folds.folds), fitted, folds.rows)
     marginals, splitter = marginals_of(training.outcome), training.data.splitter
     return Conditional.fit(means, folds.design, folds.final, kind.scales, marginals, splitter, True)
 
 
 def _components(training: Training, folds: Folds, fitted: CrossValidated) -> OutcomeComponents:
+    """Return the components, which are the combinations of the targets that are predicted best.
+
+    Under "auto", a numeric outcome keeps the leading ones that held-out rows confirm, and at least
+    one. A warning is given if held-out rows show no clear skill.
+    """
     spec, shares, targets = training.spec, training.rows.shares, training.undistorted
     (read, design), features = folds.readings[-1], folds.final.features
     n_targets = targets.shape[1]
@@ -115,7 +130,8 @@ def _held_out_deviations(
     """Return the predicted and the observed undistorted targets, centred, and their rows."""
     rows, targets = training.rows, training.undistorted
     held_out, last = rows.take(held_out_rows(folds)), slice(-targets.shape[1], None)
-    # Predictions are taken about each fold's own mean, which is low where its held-out one is high.
+    # Predictions are centred on their own fold's training mean. That mean is low where the held-out
+    # mean is high, and would bias their correlation with the observed values downward.
     means = [observed_means(targets[a.split.train], rows.shares[a.split.train]) for a in folds]
     predicted = np.vstack([a[:, last] - b for a, b in zip(fitted.held_out, means, strict=True)])
     observed = held_out_targets(folds)[:, last] - observed_means(targets, rows.shares)
@@ -125,9 +141,10 @@ def _held_out_deviations(
 def _oriented(
     training: Training, components: OutcomeComponents, features: np.ndarray, columns: np.ndarray
 ) -> tuple[OutcomeComponents, np.ndarray]:
-    """Fix the components' signs. Also return their correlations with the columns.
+    """Fix the components' signs, and return them with their correlations with the columns.
 
-    The first rises with the first target, or with the last class.
+    The first component rises with the first target, or with the last class. Each of the others has
+    a positive largest loading.
     """
     shares, embedding = training.rows.shares, components.ridge(features)
     loadings = unit_columns(embedding, shares).T @ unit_columns(columns, shares)

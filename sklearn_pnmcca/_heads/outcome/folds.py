@@ -1,4 +1,4 @@
-"""The outcome's regressions on some columns, in each fold and in the final fit."""
+"""This module fits the outcome's regressions, in each fold and in the final fit."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,11 @@ from .long_tables import LongTable, Reading
 
 
 class Folds:
-    """`readings` and `validation_splits` have an entry for each fold, and a last one for the final fit."""
+    """Hold the features and targets of each fold and of the final fit, and run their regressions.
+
+    `readings` and `validation_splits` have an entry for each fold, and a last one for the final
+    fit.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,11 @@ class Folds:
         )
 
     def least_squares(self, plan: Plan, per_target: bool, **options: Any) -> CrossValidated:
-        """Regress the targets on all features. A long table's sums stand in for its sample."""
+        """Regress the targets on all features. A long table is fitted on all rows, not its sample.
+
+        The fit takes one pass to sum products if the features are few and the outcome has no gaps.
+        Otherwise it descends from the sample's solution.
+        """
         final, refine = self.final, None
         is_narrow = plan.affords_sums(final.features.shape[1] + final.targets.shape[1])
         if self.long and is_narrow and not self.long.outcome_has_gaps:
@@ -58,7 +66,10 @@ class Folds:
         return cross_validate(self.folds, final, self.rows, per_target, refine, **options)
 
     def logistic(self, fitted: CrossValidated) -> list[Ridge]:
-        """Regress the classes on the linear features, which come first, under the logistic loss."""
+        """Return the logistic regression of each fold, and then that of the final fit.
+
+        They read only the linear features, which come first in the design.
+        """
         readings = [Reading(read, design.linear_part) for read, design in self.readings]
         paths, parts = [], []
         for path, fold, (_, design) in zip(

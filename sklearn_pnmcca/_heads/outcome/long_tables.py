@@ -1,4 +1,4 @@
-"""Learning an outcome from every row of a table that is longer than its sample.
+"""This module learns an outcome from every row of a table that is longer than its sample.
 
 The regressions are fitted from sums over blocks of rows. Only what held-out rows decide, such as
 the calibration, rests on a sample.
@@ -23,17 +23,22 @@ from .targets import Classes, Outcome
 
 
 class Reading(NamedTuple):
-    """The columns of the table that one fold reads, and its features of them."""
+    """Hold the columns of the table that one fold reads, and the design of its features."""
 
     columns: np.ndarray
     design: Design
 
     def of(self, rows: Rows) -> Rows:
+        """Return the rows with only the columns that this fold reads."""
         return rows.with_cells(rows.cells[:, self.columns])
 
 
 class LongTable:
-    """The folds of all the rows, and a sample of them. The last fold is the final fit."""
+    """Hold the folds of all the rows of a long table, and a sample of those rows.
+
+    `trains` has a mask over the table for each fold, and a last one for the final fit. `splits` has
+    each fold's indices into the sample.
+    """
 
     def __init__(self, data: TrainingSet, kind: Outcome, with_folds: bool) -> None:
         self.table, self.kind = data.table, kind
@@ -57,7 +62,7 @@ class LongTable:
         self.weights[rows.positions] = rows.relative_weights
 
     def sums(self, readings: Sequence[Reading]) -> list[LeastSquares]:
-        """Return each fold's problem, from one pass. The targets must have no gap."""
+        """Return each fold's least-squares problem, from one pass. The targets must have no gap."""
         totals = self.table.reduce(
             partial(_block_sums, readings, self.trains, self.kind), add_fields
         )
@@ -83,7 +88,11 @@ class LongTable:
 
 
 def _without_cells(data: TrainingSet) -> Rows:
-    """Return every row that has a value, with its unit, and with its outcome in place of cells."""
+    """Return every row that has a value, with its outcome in place of its cells.
+
+    The rows keep their clusters of dependent rows, so they can be split into folds without loading
+    the table.
+    """
     table, summary = data.table, data.summary
     assert table.outcome is not None
     rows = Rows(
@@ -103,9 +112,10 @@ def _without_cells(data: TrainingSet) -> Rows:
 
 
 def _priority_sample(rows: Rows, kind: Outcome, size: int) -> Rows:
-    """Favour heavy rows, rare classes and large values, and weigh the sample so as to undo that.
+    """Draw `size` rows, favouring large weights, rare classes and extreme outcomes.
 
-    This is the priority sampling of Duffield, Lund and Thorup.
+    The sample is weighted so as to undo that preference. This is the priority sampling of Duffield,
+    Lund and Thorup.
     """
     if isinstance(kind, Classes):
         leverage = 1 / (len(kind.mean) * kind.mean[rows.cells[:, 0].astype(int)])
@@ -124,7 +134,11 @@ def _by_reading(
     block: Rows,
     function: Callable[[list[int], Rows, np.ndarray], list],
 ) -> tuple:
-    """Add up, per fold, what a function gives for the folds that share some features."""
+    """Return each fold's total of a function over the batches of a block.
+
+    Folds that share a design are served together, so their features are computed once. The function
+    takes those folds' numbers, a batch and its features, and returns a value per fold.
+    """
     totals: list = [0] * len(readings)
     for design in dict.fromkeys(each.design for each in readings):
         folds = [fold for fold, each in enumerate(readings) if each.design is design]
@@ -139,11 +153,13 @@ def _by_reading(
 def _block_sums(
     readings: Sequence[Reading], trains: np.ndarray, kind: Outcome, block: Rows
 ) -> tuple:
+    """Return each fold's least-squares sums over its training rows in one block."""
+
     def sums(folds: list[int], rows: Rows, features: np.ndarray) -> list:
         assert rows.outcome is not None
         masks = trains[:, rows.positions][folds]
         parts = (features, kind.targets(rows.outcome), rows.relative_weights)
-        # Each row is multiplied out once, however many folds train on it.
+        # Each row's products are computed once, however many folds train on it.
         first, kinds = distinct_rows(masks.T)
         by_kind = [
             LeastSquares.sums_of(*(a[kinds == each] for a in parts)) for each in range(len(first))
@@ -161,6 +177,8 @@ def _block_losses(
     ridges: Sequence[Ridge],
     block: Rows,
 ) -> tuple:
+    """Return each fold's `loss_sums` over its training rows in one block."""
+
     def sums(folds: list[int], rows: Rows, features: np.ndarray) -> list:
         assert rows.outcome is not None
         targets = kind.targets(rows.outcome)

@@ -1,4 +1,4 @@
-"""A fitted classifier or regressor: how it reads rows, predicts and embeds them."""
+"""This module holds the fitted model of a classifier or a regressor."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -25,14 +25,17 @@ from .targets import Numbers, Outcome, undistorted
 
 @saved("OutcomeModel")
 class OutcomeModel(CurveModel[OutcomeComponents]):
-    """Its reader knows only the columns of the signature."""
+    """Read new rows, predict their outcome, and embed them.
+
+    The reader knows only the columns of the signature, which are those selected for prediction.
+    """
 
     outcome: Outcome
     fitted: Conditional | Probabilities | None  # None in a refit that is only inspected
     is_read: np.ndarray  # per column of the views, whether it is in the signature
-    factors: np.ndarray  # on the penalties, as held-out rows chose them
+    factors: np.ndarray  # the factors on the ridge penalties that cross-validation chose
     highest_in: np.ndarray | None  # per column of the views, the class in which it is highest
-    by_view: ViewClassifiers | None = None  # for classes, if several views are read
+    by_view: ViewClassifiers | None = None  # a classifier per view, if several views are read
 
     @cached_property
     def design(self) -> Design:
@@ -52,27 +55,28 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
         return Predictor(self.fitted, self.design, self.outcome.scales)
 
     def mean(self, block: Rows) -> np.ndarray:
-        return _or_else(self.outcome.mean, self.predictor.mean, block)
+        return _predict_or_marginal(self.outcome.mean, self.predictor.mean, block)
 
     def interval(self, coverage: float, block: Rows) -> np.ndarray:
-        """Return the low ends, and then the high ones."""
+        """Return the low ends of the prediction intervals, and beside them the high ends."""
         assert isinstance(self.outcome, Numbers)
         score = float(ndtri((1 + coverage) / 2))
         marginal = self.outcome.table.quantiles(-score, score).ravel()
-        return _or_else(marginal, partial(self.predictor.interval, coverage), block)
+        return _predict_or_marginal(marginal, partial(self.predictor.interval, coverage), block)
 
     def log_probabilities(self, block: Rows) -> np.ndarray:
         assert isinstance(self.fitted, Probabilities)
         logs = partial(self.fitted.logs, self.design)
         if self.by_view:
             logs = partial(self.by_view.logs, self.fitted, [*self.view_designs, self.design])
-        return _or_else(np.log(self.outcome.mean + 1e-300), logs, block)
+        return _predict_or_marginal(np.log(self.outcome.mean + 1e-300), logs, block)
 
     @property
     def takes_part(self) -> np.ndarray:
         return np.ones((2, len(self.projection.ridge.intercept)), dtype=bool)
 
     def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
+        """Load new rows and their outcome as one block, with a covariate basis of their own."""
         if y is None:
             raise ValueError("The components are compared with the outcome, so y is needed too.")
         rows = self.reader.load_apart(X, None, clusters)
@@ -102,9 +106,10 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
         return self.projection.consensus
 
 
-def _or_else(
+def _predict_or_marginal(
     marginal: np.ndarray, predict: Callable[[Rows], np.ndarray], block: Rows
 ) -> np.ndarray:
+    """Predict a block. Rows without any value get the `marginal` prediction, with a warning."""
     predicted = predict(block)
     if len(empty := np.flatnonzero(np.isnan(block.cells).all(axis=1))):
         warn(

@@ -1,11 +1,11 @@
-"""Class probabilities: a blend of two sets of scores, calibrated on held-out rows.
+"""This module blends two sets of scores into class probabilities, calibrated on held-out rows.
 
 Flexible discriminant analysis (Hastie, Tibshirani and Buja) reads all features, and is the better
 where classes lie well apart. Logistic regression reads the linear ones, and is the better where
 classes overlap or are rare.
 
-A row with gaps gets the mean of the probabilities over draws of what it lacks. It is then as sure
-as its other cells warrant.
+A row with gaps gets the mean of the probabilities over draws of its missing cells. Its prediction
+is then only as confident as its other cells warrant.
 """
 
 from functools import partial
@@ -21,16 +21,20 @@ from ..._math.ridge import Ridge
 from ..._utils.persistence import saved
 from ..regression.design import Design, Term
 
-SLOPE_PRECISION, OFFSET_PRECISION = 0.1, 1.0  # of the priors on the calibration
-CALIBRATION_TOL = 1e-6
-PRIOR_ROWS = 2  # per class, that are taken to be predicted no better than by chance
+SLOPE_PRECISION, OFFSET_PRECISION = 0.1, 1.0  # the precisions of the calibration's priors
+CALIBRATION_TOL = 1e-6  # the tolerance of the calibration's optimiser
+PRIOR_ROWS = 2  # the pseudo-rows per class, which are predicted no better than by chance
 
 
 @saved("Probabilities")
 class Probabilities:
+    """Turn the features of rows into calibrated class probabilities."""
+
     terms: list[Term]
     logits: Ridge
-    least_gap_variance: float = 0.0  # in a training row; the softmax allows for it already
+    # Gaps add at least this variance to the logits of every training row, so the calibration allows
+    # for it already.
+    least_gap_variance: float = 0.0
 
     @classmethod
     def fit(
@@ -39,20 +43,21 @@ class Probabilities:
         ridge: Ridge,
         held_out: Rows,
         predicted: np.ndarray,
-        counts: np.ndarray,
+        is_scored: np.ndarray,
         shares: np.ndarray,
         is_series: bool,
     ) -> tuple[Self, np.ndarray]:
-        """Calibrate a `ridge` that gives the classes' indicators, and then any logits.
+        """Calibrate a `ridge` whose outputs are the class indicators, and then any logits.
 
-        `predicted` is what its folds give for the held-out rows, of which those with `counts` of 1
-        are judged. `shares` are the classes'. Those rows' log probabilities are returned too.
+        `predicted` is what its folds give for the `held_out` rows. Only the rows where `is_scored`
+        is 1 count in the calibration. `shares` are the classes' proportions. The second result is
+        the log probabilities of all the held-out rows.
         """
         assert held_out.outcome is not None
         indicators = 1.0 * (held_out.outcome == np.arange(len(shares)))
         weights = held_out.shares / (held_out.shares @ held_out.shares)
         matrix, shift = _as_log_ratios(
-            predicted[:, : len(shares)], indicators, weights * counts, shares
+            predicted[:, : len(shares)], indicators, weights * is_scored, shares
         )
         count = predicted.shape[1]
         matrix, shift = matrix[:count, :count], shift[:count]
@@ -62,11 +67,12 @@ class Probabilities:
         batches = design.batches(held_out.take(has_gaps), len(shift)) if has_gaps.any() else ()
         drawn = [design.gap_errors(ridge, each) for each in batches]
         errors = np.concatenate(drawn, axis=1) if drawn else np.zeros((1, 0, len(shift)))
-        draws = scores[has_gaps] + _beyond(errors, _least_variance(errors, has_gaps))
-        # A class's mean weight only shifts its logit. As a weight, it would waste most rows.
+        draws = scores[has_gaps] + _less_variance(errors, _least_variance(errors, has_gaps))
+        # A class's mean weight is applied as a shift of its logit. Left in the rows' weights, it
+        # would greatly reduce their effective number.
         by_class = (weights @ indicators + 1e-300) / (indicators.sum(axis=0) + 1e-300)
         weights = weights / (indicators @ by_class)
-        weights *= counts * weights.sum() / (weights @ weights)
+        weights *= is_scored * weights.sum() / (weights @ weights)
         groups = [
             (each, indicators[rows], weights[rows])
             for each, rows in ((scores[None, ~has_gaps], ~has_gaps), (draws, has_gaps))
@@ -89,7 +95,7 @@ class Probabilities:
         logs = log_softmax(logits, axis=1)
         if len(gappy := np.flatnonzero(np.isnan(rows.cells).any(axis=1))):
             errors = design.gap_errors(self.logits, rows.take(gappy))
-            draws = logits[gappy] + _beyond(errors, self.least_gap_variance)
+            draws = logits[gappy] + _less_variance(errors, self.least_gap_variance)
             logs[gappy] = logsumexp(log_softmax(draws, axis=2), 0, 1 / len(draws))
         return logs
 
@@ -102,17 +108,19 @@ def decision_scores(logs: Any) -> Any:
 
 
 def _variances(errors: np.ndarray) -> np.ndarray:
+    """Return each row's variance over the draws of its centred logits, summed over the classes."""
     return (errors - errors.mean(axis=2, keepdims=True)).var(axis=0).sum(axis=1)
 
 
 def _least_variance(errors: np.ndarray, has_gaps: np.ndarray) -> float:
+    """Return the least variance that gaps add to any row's logits, or 0 if a row is complete."""
     return float(_variances(errors).min()) if has_gaps.all() else 0.0
 
 
-def _beyond(errors: np.ndarray, least: float) -> np.ndarray:
-    """Return the draws with `least` taken from each row's variance.
+def _less_variance(errors: np.ndarray, least: float) -> np.ndarray:
+    """Return the draws rescaled so that each row's variance is lower by `least`, or is 0.
 
-    If no training row is complete, nothing shows how much surer a complete row could be.
+    If no training row is complete, nothing shows how much more confident a complete row could be.
     """
     return errors * np.sqrt(1 - least / np.maximum(_variances(errors), least + 1e-300))[:, None]
 
@@ -120,16 +128,17 @@ def _beyond(errors: np.ndarray, least: float) -> np.ndarray:
 def _as_log_ratios(
     predicted: np.ndarray, indicators: np.ndarray, weights: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the affine map from predicted indicators and logits to two log likelihood ratios.
+    """Return the affine map from predicted indicators and logits to log likelihood ratios.
 
-    Those of discriminant analysis are the indicators over the covariance of their errors.
+    There are two sets of ratios. The first, of discriminant analysis, is the predicted indicators
+    times the inverse covariance of their errors. The second is the logits less the log priors.
     """
     errors, n_prior = indicators - predicted, PRIOR_ROWS * len(shares)
     squares = errors.T * weights @ errors + n_prior * np.diag(shares + 1e-12)
     slopes = np.linalg.inv(squares / (weights.sum() + n_prior))
     slopes -= slopes @ shares[:, None]
     own = weights @ ((predicted - shares) @ slopes * indicators) / (weights @ indicators + 1e-300)
-    own = own.clip(min=0)  # it estimates a squared distance
+    own = own.clip(min=0)  # It estimates a squared distance.
     priors = np.log(shares.clip(min=0.5 / (weights.sum() + 1)))
     return block_diag(slopes, np.eye(len(shares))), -np.r_[shares @ slopes + own / 2, priors]
 
@@ -141,7 +150,8 @@ def _calibration(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the slopes and offsets that best turn one or two sets of scores into logits.
 
-    A group holds some rows' scores, (n_draws, n_rows, n_sets * n_classes), indicators and weights.
+    Each of the `groups` holds some rows' scores, (n_draws, n_rows, n_sets * n_classes), their class
+    indicators and their weights.
     """
     n_classes = len(priors)
     n_sets = groups[0][0].shape[2] // n_classes

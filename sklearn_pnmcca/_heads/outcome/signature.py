@@ -1,4 +1,7 @@
-"""A few columns that predict the outcome: forward selection under a ridge."""
+"""This module selects the signature, which is a few columns that predict the outcome.
+
+The method is forward selection under a ridge penalty.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,19 +17,24 @@ from ..._math.ridge import LeastSquares, RidgePath
 from ..._selection.comparison import Validation
 from ..regression.design import Layout, shapes_of
 
-RIDGE = 0.3  # so that a column still counts beside one that resembles it
-SHAPE_SCALE = 0.5  # a U-shape is less likely than a trend, so it must show more clearly
-FACTORS = np.logspace(-1, 2, 4)  # on the penalty of a list of columns, of which the best is taken
-SIZES = np.unique(np.geomspace(1, 200, 20).round().astype(int))  # for "auto"
+RIDGE = 0.3  # the penalty in forward selection, which lets a column count beside a similar one
+# A U-shape is less likely than a trend, so its feature is scaled by this and must show more
+# clearly.
+SHAPE_SCALE = 0.5
+FACTORS = np.logspace(-1, 2, 4)  # the factors on the penalty that are tried for each signature
+SIZES = np.unique(np.geomspace(1, 200, 20).round().astype(int))  # the sizes that "auto" tries
 
 
 @dataclass
 class Candidates:
-    """Features of all the columns: undistorted, the indicators of their gaps, and their shapes."""
+    """Hold the features of all the columns from which a signature is selected.
+
+    The features are the undistorted columns, the indicators of their gaps, and their shapes.
+    """
 
     features: np.ndarray  # 0 in a gap
-    scales: np.ndarray
-    sources: np.ndarray  # each feature's column of X, which the indicators of a category share
+    scales: np.ndarray  # each feature's prior standard deviation
+    sources: np.ndarray  # each feature's column of X, which all its indicators share
     views: np.ndarray
     targets: np.ndarray  # centred and scaled, and 0 in a gap
     rows: Rows
@@ -41,14 +49,14 @@ class Candidates:
         positions: np.ndarray,
         with_shapes: bool,
     ) -> Self:
-        """`positions` say from which column of X each column of the table comes."""
+        """Build the features. `positions` gives the column of X behind each column of the table."""
         columns, every = curves.adjusted(rows), np.arange(len(positions))
-        gappy, bent = every[layout.has_gaps], every[(layout.categories < 0) & with_shapes]
-        shapes = shapes_of(columns[:, bent], 2).reshape(len(columns), -1)
+        gappy, shaped = every[layout.has_gaps], every[(layout.categories < 0) & with_shapes]
+        shapes = shapes_of(columns[:, shaped], 2).reshape(len(columns), -1)
         features = [np.nan_to_num(columns), np.isnan(columns[:, gappy]), centred(shapes)]
-        owners = np.r_[every, gappy, bent.repeat(2)]
+        owners = np.r_[every, gappy, shaped.repeat(2)]
         scales = np.r_[
-            np.ones(len(every) + len(gappy)), np.tile([SHAPE_SCALE, SHAPE_SCALE**2], len(bent))
+            np.ones(len(every) + len(gappy)), np.tile([SHAPE_SCALE, SHAPE_SCALE**2], len(shaped))
         ]
         filled = standard_scores(targets, rows.shares)
         return cls(
@@ -56,7 +64,11 @@ class Candidates:
         )
 
     def select(self, rows: np.ndarray, counts: Sequence[int], most: int = 0) -> list[int]:
-        """Return columns of X, best first: so many per view, or the `most` best of those."""
+        """Select columns of X by forward selection on the given rows, and return them best first.
+
+        Each view gives at most its entry of `counts`. If `most` is not 0, the selection stops after
+        that many columns.
+        """
         weights = self.rows.relative_weights[rows]
         features = unit_columns(self.features[rows], weights) * self.scales
         left = features.T @ unit_columns(self.targets[rows], weights)
@@ -69,7 +81,7 @@ class Candidates:
             chosen.append(int(self.sources[best]))
             room[self.views[best]] -= 1
             is_open &= (self.sources != chosen[-1]) & (room[self.views] > 0)
-            for each in np.flatnonzero(self.sources == chosen[-1]):  # a step of Cholesky's
+            for each in np.flatnonzero(self.sources == chosen[-1]):  # one Cholesky step each
                 root = np.sqrt(variances[each])
                 step = (features[:, each] @ features - factor[:, each] @ factor) / root
                 left = left - np.outer(step, left[each] / root)
@@ -83,8 +95,10 @@ class Candidates:
         for size in sizes_below(sum(widths)):
             kept = np.isin(self.sources, order[:size]) | (size == sum(widths))
             problem = LeastSquares.of(self.features[train][:, kept], self.targets[train], weights)
-            spread = problem.feature_squares / problem.n_rows.max()
-            variances = self.scales[kept] ** 2 / np.where(spread > 1e-12, size * spread, np.inf)
+            feature_variances = problem.feature_squares / problem.n_rows.max()
+            variances = self.scales[kept] ** 2 / np.where(
+                feature_variances > 1e-12, size * feature_variances, np.inf
+            )
             path, features = RidgePath(problem, variances), self.features[test][:, kept]
             errors.append(
                 [((path.predict(features, a) - self.targets[test]) ** 2).sum(1) for a in FACTORS]
@@ -98,12 +112,12 @@ def sizes_below(n_columns: int) -> list[int]:
 
 
 def fewest_columns(errors: np.ndarray, held_out: Rows, n_columns: int) -> int:
-    """Return the fewest whose held-out error is within a standard error of the best."""
+    """Return the fewest columns whose held-out error is within a standard error of the best."""
     weights = held_out.relative_weights
     by_size = errors[range(len(errors)), (errors @ weights).argmin(axis=1)]
     validation = Validation.of(by_size.T, weights, held_out.cluster_numbers)
     best = validation.loss.argmin()
-    # Beside a loss with no error of its own, the margin is the best one's standard error.
+    # The other losses are given no error, so the margin is the best one's standard error alone.
     is_worse = Validation(validation.loss[best], validation.influence[:, [best]]).is_better_than(
         Validation(validation.loss, np.zeros(1)), least=0
     )

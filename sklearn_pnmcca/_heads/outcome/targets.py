@@ -1,4 +1,4 @@
-"""The outcome as the targets of a regression."""
+"""This module turns an outcome into the targets of a regression."""
 
 from typing import Self
 
@@ -13,7 +13,7 @@ from ..regression.scales import Scales
 
 @saved("Classes")
 class Classes:
-    """An outcome that holds each row's class, as a number. The targets are the indicators."""
+    """Describe an outcome of classes, coded as numbers. Its targets are the class indicators."""
 
     mean: np.ndarray  # each class's share
     labels: np.ndarray
@@ -29,7 +29,7 @@ class Classes:
 
 @saved("Numbers")
 class Numbers:
-    """An outcome of numbers. The targets are those as they come, and then their normal scores."""
+    """Describe a numeric outcome. Its targets are its raw values, and then its normal scores."""
 
     mean: np.ndarray
     table: NormalScores
@@ -48,5 +48,5 @@ Outcome = Classes | Numbers
 
 
 def undistorted(kind: Outcome, outcome: np.ndarray) -> np.ndarray:
-    """Return the indicators or the normal scores, which no large value dominates."""
+    """Return the outcome's class indicators or normal scores, which no large value dominates."""
     return kind.targets(outcome)[:, -len(kind.mean) :]

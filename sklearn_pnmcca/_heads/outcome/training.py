@@ -1,4 +1,8 @@
-"""The rows and the folds of the outcome head, and what each fold learns before its regression."""
+"""This module prepares the rows and the folds on which an outcome is learned.
+
+It also fits what each fold needs before its regression: the covariates' effects, the selected
+columns, and the model that fills their gaps.
+"""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -23,14 +27,18 @@ from .targets import Classes, Numbers, Outcome, undistorted
 
 @dataclass(frozen=True)
 class OutcomeSpec:
-    """The parameters, resolved against the table's columns. None stands for "auto"."""
+    """Hold the estimator's parameters, resolved against the table's columns.
 
-    classes: np.ndarray | None  # None for numbers
-    counts: list[int] | None  # of each view's columns to keep
+    None stands for "auto" in `counts`, `n_shapes` and `n_components`.
+    """
+
+    classes: np.ndarray | None  # the class labels; None for a numeric outcome
+    counts: list[int] | None  # the number of columns to keep in each view
     interactions: bool
     n_shapes: int | None
     n_components: int | None
-    factors: np.ndarray | None = None  # on the penalties; if given, only components are fitted
+    # If these factors on the penalties are given, only the components are fitted.
+    factors: np.ndarray | None = None
 
     @property
     def has_classes(self) -> bool:
@@ -38,7 +46,10 @@ class OutcomeSpec:
 
 
 class Training:
-    """Its `splits` are those of the folds, and last that of the final fit."""
+    """Hold the rows, targets and splits on which an outcome is learned, and build their folds.
+
+    `splits` has the split of each fold, and last that of the final fit.
+    """
 
     def __init__(self, spec: OutcomeSpec, data: TrainingSet) -> None:
         self.spec, self.data, table = spec, data, data.table
@@ -107,7 +118,10 @@ class Training:
         return Folds(self.rows, self.targets, readings, validation_splits, self.layout)
 
     def curves_for(self, split: Split) -> Curves:
-        """Return the curves, with any covariates' effects as the training rows give them."""
+        """Return the curves, with any covariate effects estimated on the split's training rows.
+
+        For a long table, every split gets the effects that all the rows give.
+        """
         train, table = (
             (self.splits[-1].train, self.data.table) if self.long else (split.train, None)
         )
@@ -123,19 +137,24 @@ class Training:
         return bool((2 * together < np.minimum.outer(*[together.diagonal()] * 2)).any())
 
     def _kept(self, split: Split, count: int) -> frozenset[int]:
-        """Each fold selects its own signature, or its errors would be far too small."""
+        """Return the signature of `count` columns of X that the split's training rows select.
+
+        Each fold selects its own, or its held-out errors would be far too small.
+        """
         if count == sum(self._widths):
             return frozenset(self.data.reader.schema.positions.tolist())
         candidates = self._candidates(self.curves_for(split))
         return frozenset(candidates.select(split.train, self.spec.counts or self._widths, count))
 
     def _reading_of(self, curves: Curves, kept: frozenset[int]) -> Reading:
+        """Fit the model of the `kept` columns of X, and return a `Reading` that is built on it."""
         read = np.flatnonzero(np.isin(self.data.reader.schema.positions, list(kept)))
         curves, n_factors = curves.take(read), self.data.plan.n_factors(len(read))
         columns = curves.adjusted(self.rows.with_cells(self.rows.cells[:, read]))
         shares = self.rows.shares
         if n_factors is None and self._has_views_apart:
-            # Only the outcome shows how far those go together. Elsewhere it would leak into gaps.
+            # Only the outcome shows how views that are seldom seen together are correlated. In any
+            # other case it is left out, because it would leak into the filled gaps.
             targets = self.undistorted[:, : len(read)]
             scaled = np.where(np.isnan(targets), np.nan, standard_scores(targets, shares))
             columns = np.c_[columns, scaled]
@@ -145,7 +164,10 @@ class Training:
         )
 
     def _reading(self, model: ColumnModel, read: np.ndarray, n_views: int = 1) -> Reading:
-        """`n_views` is the number of such readings, which share out the landmarks."""
+        """Build the design of the columns in `read`, and return it as a `Reading`.
+
+        `n_views` is the number of such readings, among which the landmarks and shapes are divided.
+        """
         layout, rows = self.layout.take(read), self.rows.with_cells(self.rows.cells[:, read])
         design = Design.linear(model, layout, ["raw", "undistorted"])
         if self.spec.interactions:
@@ -162,6 +184,7 @@ class Training:
         )
 
     def _fewest_columns(self) -> int:
+        """Choose the signature's size by cross-validation, with the one-standard-error rule."""
         splits = self.splits[:-1]
         errors = [self._candidates(self.curves_for(a)).errors(a, self._widths) for a in splits]
         held_out = self.rows.take(np.concatenate([each.test for each in splits]))

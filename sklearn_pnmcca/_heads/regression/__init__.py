@@ -1,1 +1,1 @@
-"""The regression that the outcome head and the columns head share."""
+"""This package holds the regression that predicts both an outcome and a view's columns."""

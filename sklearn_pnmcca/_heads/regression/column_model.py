@@ -1,4 +1,4 @@
-"""What is known of some columns on their own: their curves, their spread and their covariance."""
+"""This module models columns without any target: their curves, marginals and covariance."""
 
 from functools import cached_property
 
@@ -11,16 +11,16 @@ from ..._math.gaussian import Gaussian
 from ..._utils.persistence import saved
 from .scales import RAW, UNDISTORTED, Scales
 
-N_DRAWS = 16
+N_DRAWS = 16  # the number of draws of each gap, in antithetic pairs
 
 
 @saved("ColumnModel")
 class ColumnModel:
-    """It fills gaps, draws them, and takes the covariates' effects out of the cells."""
+    """Fill or draw the gaps in some columns, and adjust their cells for covariates."""
 
     curves: Curves
     table: NormalScores
-    gaussian: Gaussian  # of the undistorted, adjusted columns
+    gaussian: Gaussian  # the joint model of the undistorted, adjusted columns
 
     def take(self, columns: np.ndarray) -> "ColumnModel":
         parts = self.curves.take(columns), self.table.take(columns), self.gaussian.part(columns)
@@ -31,7 +31,7 @@ class ColumnModel:
         return Scales.of(self.table, self.curves.at(np.array(self.table.values.T)).T)
 
     def undistorted(self, cells: np.ndarray) -> np.ndarray:
-        """Return f(x), which is flat past the training range here."""
+        """Return the curves' values f(x), with each cell first clipped to the training range."""
         return self.curves.at(cells.clip(self.scales.low, self.scales.high))
 
     def distorted(self, undistorted: np.ndarray) -> np.ndarray:
@@ -42,12 +42,12 @@ class ColumnModel:
         """Fill each gap with its mean, on the undistorted scale, given the rest of its row."""
         if not (gaps := np.isnan(rows.cells)).any():
             return rows
-        # Past the training range the scales go on, so that a gap in an episode follows the rest.
+        # The scales are extrapolated, so that a gap can follow a row that is out of range.
         effect, scales, raw = self.curves.effect(rows), self.scales, self.scales.raw(rows.cells)
         given = self.undistorted(rows.cells) + scales.beyond(raw, RAW, UNDISTORTED)
         filled = np.where(gaps, self.gaussian.fill(given - effect) + effect, np.nan)
         beyond = scales.beyond(filled, UNDISTORTED, RAW) * (scales.high - scales.low)
-        filled = self.distorted(filled) + beyond  # a spline skips a NaN
+        filled = self.distorted(filled) + beyond  # Observed cells are NaN, which a spline skips.
         return rows.with_cells(np.where(gaps, filled, rows.cells))
 
     def adjusted(self, rows: Rows) -> Rows:
@@ -59,9 +59,9 @@ class ColumnModel:
         return rows._replace(cells=rows.cells + shift, basis=None)
 
     def gap_errors(self, gaps: np.ndarray) -> np.ndarray:
-        """Draw how far the undistorted gaps lie from their means: (N_DRAWS, n_rows, n_columns).
+        """Draw the deviations of undistorted gaps from their means, (N_DRAWS, n_rows, n_columns).
 
-        Every row has the same noise, so that its result does not depend on the other rows.
+        Every row uses the same random numbers, so that its result does not depend on other rows.
         """
         zeros = np.where(gaps, np.nan, 0.0)[:, None].repeat(len(self._noise), axis=1)
         errors = self.gaussian.draw(np.concatenate(zeros), np.tile(self._noise, (len(gaps), 1)))
@@ -70,7 +70,9 @@ class ColumnModel:
 
     @cached_property
     def _noise(self) -> np.ndarray:
+        """Return the fixed random numbers behind `gap_errors`, (N_DRAWS // 2, n_columns)."""
         noise = np.random.default_rng(0).standard_normal((N_DRAWS // 2, len(self.table.values)))
         left, _, right = np.linalg.svd(noise, full_matrices=False)
-        noise = left @ right  # so few columns have exactly their covariance
+        # If the columns are few, orthogonal noise gives their draws exactly the right covariance.
+        noise = left @ right
         return noise / np.sqrt(np.mean(noise**2, axis=0))

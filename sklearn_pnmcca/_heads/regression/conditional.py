@@ -1,4 +1,4 @@
-"""Some numeric targets given some columns: the mean and the quantiles, in original units."""
+"""This module gives the mean and the quantiles of numeric targets, in their original units."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,18 +20,26 @@ from .numbers import HeldOutMeans, Means, Regression, mean_of
 from .residuals import ResidualQuantiles
 from .scales import Scales, crowded_ends, limits_of, short_tails
 
-ERROR_FLOOR = 0.01  # of the mean size of an error, which is added before its logarithm is taken
-WIDEST = 5.0  # bounds the logarithm of a width, far past the training range
+# This share of the mean absolute error is added to each one before its logarithm is taken.
+ERROR_FLOOR = 0.01
+WIDEST = 5.0  # the bound on the logarithm of a width, which matters far past the training range
 
 
 @saved("Conditional")
 class Conditional:
+    """Hold the fitted distribution of some numeric targets, given some columns.
+
+    A row's residual quantiles are widened for its gaps, and by a predicted factor: its width.
+    """
+
     terms: list[Term]
     means: list[Regression]
     residuals: ResidualQuantiles
-    limits: np.ndarray  # (2, n_targets): the values that the targets can take
-    least_gap_variance: np.ndarray | float = 0.0  # of a handful of rows; the spread holds it
-    log_width: Ridge | None = None  # of a row's errors, if that clearly depends on the row
+    limits: np.ndarray  # (2, n_targets): the least and the greatest value that each can take
+    # Gaps add at least this variance to all but `MIN_COUNT` of the training rows, so the residual
+    # quantiles include it already.
+    least_gap_variance: np.ndarray | float = 0.0
+    log_width: Ridge | None = None  # the regression of the log width, if it clearly helps
 
     @classmethod
     def fit(
@@ -44,10 +52,14 @@ class Conditional:
         splitter: Splitter,
         fits_width: bool,
     ) -> Self:
-        """The `marginals` and `scales` are the targets', and `design` gave the final features."""
+        """Fit the targets' limits and residual quantiles around the cross-validated `means`.
+
+        `marginals` and `scales` describe the targets, and `design` gave the features of `final`.
+        With `fits_width`, the size of the errors may depend on the features too.
+        """
         rows, table = means.rows, NormalScores.of(marginals)
-        # Evenly spread values, as of a calibration, have short tails and yet no bound.
-        # A tail of a few rows is often short by chance.
+        # A short tail alone does not show a bound. Uniform values, as in a calibration experiment,
+        # have short tails and no bound, and a tail of a few rows is often short by chance.
         is_short = short_tails(table) & ~means.lines[0].keeps_up
         has_tails = np.array([TAIL_SHARE * each.counts.sum() >= MIN_COUNT for each in marginals])
         is_bound = is_short & has_tails | crowded_ends(marginals)
@@ -60,13 +72,13 @@ class Conditional:
         gap_variances = _gap_variances(design, regressions, rows)
         least = np.sort(gap_variances, axis=0)[min(MIN_COUNT, len(gap_variances) // 2)]
         gap_variances = (gap_variances - least).clip(min=0)
-        judged = rows.take(checked.rows).with_cells(checked.observed)
+        scored = rows.take(checked.rows).with_cells(checked.observed)
         predicted = checked.means.clip(*scales.raw(limits))
         fit_quantiles = partial(
             ResidualQuantiles.fit,
             scales,
             predicted,
-            judged,
+            scored,
             gap_variances[checked.rows],
             is_bound & ~is_binary,
         )
@@ -81,7 +93,7 @@ class Conditional:
 
 @dataclass
 class Predictor:
-    """A `Conditional`, with what it reads of the columns and the scales of its targets."""
+    """Predict from a `Conditional`, given the design of its features and its targets' scales."""
 
     fitted: Conditional
     design: Design
@@ -91,6 +103,7 @@ class Predictor:
         return self.summary([], rows)[0]
 
     def interval(self, coverage: float, rows: Rows) -> np.ndarray:
+        """Return the low ends of the prediction intervals, and beside them the high ends."""
         return around_mean(*self.summary(central_levels(coverage), rows))
 
     def summary(self, levels: Sequence[float], rows: Rows) -> np.ndarray:
@@ -111,17 +124,18 @@ class Predictor:
 
 
 def central_levels(coverage: float) -> list[float]:
+    """Return the levels of the two quantiles that bound a central interval of this coverage."""
     return [(1 - coverage) / 2, (1 + coverage) / 2]
 
 
 def around_mean(mean: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return the low ends, then the high ones. They hold the mean, even if that is in a tail."""
+    """Return the intervals' low ends and then their high ends, widened to contain the mean."""
     return np.hstack([np.minimum(low, mean), np.maximum(high, mean)])
 
 
 def _gap_variances(design: Design, means: Sequence[Regression], rows: Rows) -> np.ndarray:
     """Return the variance that each row's gaps add to the undistorted errors."""
-    ridge = means[-1].ridge  # of the undistorted targets
+    ridge = means[-1].ridge  # the regression of the undistorted targets
     variances = np.zeros((len(rows.cells), len(ridge.intercept)))
     if len(gappy := np.flatnonzero(np.isnan(rows.cells).any(axis=1))):
         variances[gappy] = design.map(
@@ -133,7 +147,10 @@ def _gap_variances(design: Design, means: Sequence[Regression], rows: Rows) -> n
 
 
 def _where_enough(preferred: HeldOutMeans, fallback: HeldOutMeans) -> HeldOutMeans:
-    """Judge each target by the preferred rows, unless those hold too few of its values."""
+    """Return the held-out means to score each target on: `preferred`, or else `fallback`.
+
+    A target falls back if the preferred rows have too few of its values.
+    """
     counts = [(~np.isnan(each.observed)).sum(axis=0) for each in (preferred, fallback)]
     if (is_enough := counts[0] >= np.minimum(counts[1] / 2, ENOUGH_VALIDATED)).all():
         return preferred
@@ -149,9 +166,10 @@ def _fit_width(
     residuals: ResidualQuantiles,
     gap_variances: np.ndarray,
 ) -> tuple[Ridge, np.ndarray] | None:
-    """Regress the logarithm of the errors' sizes. Also return each row's held-out prediction.
+    """Regress the logarithm of the absolute errors on the features.
 
-    The result is None unless that clearly predicts them for some target.
+    The result is that regression and each row's held-out prediction from it. It is None unless the
+    regression clearly beats a constant for some target.
     """
     rows, (held, predicted, observed) = means.rows, means.held_out
     sizes = np.full((len(rows.cells), observed.shape[1]), np.nan)

@@ -1,4 +1,7 @@
-"""The one fold loop of the regressions: penalties on each fold, and its held-out predictions."""
+"""This module cross-validates a ridge regression, for every model that is built on one.
+
+It estimates the penalties on each fold, and predicts that fold's held-out rows.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,21 +18,22 @@ from ..._math.ridge import Blocks, LeastSquares, Ridge, RidgePath
 from ..._selection.comparison import Validation, clearly_best
 from ..._utils.runtime import Tick, in_threads
 
-N_PROBED = 8  # of the targets, from which a design effect is estimated
-# A factor on all penalties makes up for what the marginal likelihood misses, such as a selection.
+N_PROBED = 8  # the most targets from which a design effect is estimated
+# A factor on all penalties makes up for what the marginal likelihood misses, such as a selection of
+# columns. The search changes it by this ratio, for at most this many steps in each direction.
 FACTOR_STEP, MOST_FACTOR_STEPS = 4.0, 5
 
 
 @dataclass(eq=False)
 class Fold:
-    """A regression on some rows of a sample. The final fit is a fold that holds none out."""
+    """Hold one fold's regression problem. The final fit is a fold that holds no rows out."""
 
     split: Split
-    features: np.ndarray  # of all the sample's rows, as are the targets
+    features: np.ndarray  # for all the sample's rows, as are the targets
     blocks: Blocks
     targets: np.ndarray  # NaN in a gap
-    is_validated: np.ndarray | bool = True  # which targets its held-out rows count for
-    sums: LeastSquares | None = None  # over its training rows in all of a long table
+    is_validated: np.ndarray | bool = True  # the targets that its held-out rows are scored on
+    sums: LeastSquares | None = None  # for a long table, the sums over all its training rows
 
     def problem(self, rows: np.ndarray, weights: np.ndarray) -> LeastSquares:
         return LeastSquares.of(self.features[rows], self.targets[rows], weights[rows])
@@ -42,7 +46,7 @@ class Fold:
         problem = self.sums or self.problem(train, rows.relative_weights)
         if variances is not None:
             return RidgePath(problem, variances)
-        # If copies counted for anything, a fit that passes through them would seem free of noise.
+        # If duplicate rows counted as independent, a fit through them would seem free of noise.
         n_distinct = len(
             np.unique(rows.first_copies[train] + 1j * self.targets[train, 0], equal_nan=False)
         )
@@ -50,10 +54,11 @@ class Fold:
         return RidgePath.fit(replace(problem, design_effect=design_effect), self.blocks)
 
     def design_effect(self, rows: Rows) -> float:
-        """Estimate by how much rows of one unit inflate the noise of the features' covariances.
+        """Estimate the factor by which clusters of dependent rows inflate sampling variance.
 
-        The marginal likelihood takes the rows for independent. Unless it is told, it explains
-        copies, visits and drift by the most flexible features.
+        The variance is that of the covariances between features and targets. The marginal
+        likelihood assumes independent rows. Without this factor, it would explain duplicate rows,
+        repeated visits and drift by the most flexible features.
         """
         train, weights = self.split.train, rows.relative_weights[self.split.train]
         if len(np.unique(clusters := rows.cluster_numbers[train])) == len(train):
@@ -71,15 +76,18 @@ class Fold:
         return max(together / apart, 1)
 
 
-# From each fold's regression on the sample and the factors, the same on all of a long table.
+# A `Refine` takes each fold's regression on the sample, and the factors on the penalties. It
+# returns those regressions refitted on all the rows of a long table.
 Refine = Callable[[Sequence[RidgePath], np.ndarray], list[Ridge]]
 
 
 class CrossValidated(NamedTuple):
-    ridge: Ridge  # of the final fit
+    """Hold the result of `cross_validate`: the final regression and the folds' predictions."""
+
+    ridge: Ridge  # the regression of the final fit
     held_out: list[np.ndarray]  # each fold's predictions for its held-out rows
-    paths: list[RidgePath]  # each fold's, and then the final fit's
-    factors: np.ndarray  # per target
+    paths: list[RidgePath]  # each fold's ridge path, and then the final fit's
+    factors: np.ndarray  # per target, the factor on all penalties
 
 
 def cross_validate(
@@ -95,7 +103,7 @@ def cross_validate(
     """Fit every fold from its own training rows, and choose the factor on the penalties.
 
     With `shares_penalties`, the folds that have the final fit's features take its penalties too.
-    That is several times faster, but flatters the held-out predictions of a short table.
+    That is several times faster, but the held-out errors of a short table come out too small.
     """
     design_effect = final.design_effect(rows)
     last = final.fit(rows, design_effect)
@@ -114,18 +122,23 @@ def cross_validate(
 
 
 def held_out_rows(folds: Sequence[Fold]) -> np.ndarray:
+    """Return the indices of all the folds' held-out rows, fold after fold."""
     return np.concatenate([fold.split.test for fold in folds])
 
 
 def held_out_targets(folds: Sequence[Fold]) -> np.ndarray:
-    """Return the targets of `held_out_rows`; NaN where a fold does not judge them."""
+    """Return the targets of the `held_out_rows`, with NaN where a fold does not score them."""
     return np.vstack([np.where(a.is_validated, a.targets[a.split.test], np.nan) for a in folds])
 
 
 def _best_factors(
     folds: Sequence[Fold], paths: Sequence[RidgePath], rows: Rows, per_target: bool
 ) -> np.ndarray:
-    """Lower the penalties, and then raise them, for as long as some target gains."""
+    """Choose the factor on the penalties by held-out squared error, per target or for all.
+
+    The search lowers the factor from 1, and then raises it, for as long as some target improves.
+    The factor stays 1 unless another is clearly better.
+    """
     pairs = [(a.project(b.features[b.split.test]), a) for a, b in zip(paths, folds, strict=False)]
     held_out, targets = rows.take(held_out_rows(folds)), held_out_targets(folds)
     weights, clusters = held_out.relative_weights, held_out.cluster_numbers

@@ -1,4 +1,4 @@
-"""The features that a regression reads of some columns, whose cells may be missing or far out."""
+"""This module builds a regression's features from columns with missing or out-of-range cells."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,16 +24,18 @@ from .scales import NORMAL_SCORES, RAW, UNDISTORTED
 
 SCALES = {"raw": RAW, "scores": NORMAL_SCORES, "undistorted": UNDISTORTED}
 NONLINEAR = ("shapes", "kernel")
-SKEW_EXPONENT = 8  # the power of `_likeness` from which a raw column's variance starts
-MOST_SHAPES, ALL_SHAPES = 8, 300  # per column, and for all columns together
+# The prior variance of a raw column's slope starts in proportion to this power of `_linearity`.
+SKEW_EXPONENT = 8
+MOST_SHAPES, ALL_SHAPES = 8, 300  # the most shape features per column, and for all columns together
 
 
 @saved("Term")
 class Term:
-    """One family of features of some columns.
+    """Describe one family of features of some columns.
 
-    The families are the `SCALES`; "gaps", for the indicators of missing cells; "shapes", for waves
-    along each column; "kernel", for functions of all of them; and "covariates", for their effects.
+    The families in `SCALES` are the columns themselves, on that scale. The family "gaps" holds the
+    indicators of missing cells, "shapes" holds cosines along each column, "kernel" holds functions
+    of all the columns, and "covariates" holds the covariates' effects.
     """
 
     family: str
@@ -42,7 +44,7 @@ class Term:
 
     @property
     def sources(self) -> np.ndarray:
-        """The column from which each feature comes; -1 if it is no single one."""
+        """Return the column from which each feature comes, or -1 if it is no single column."""
         if self.family == "kernel":
             return np.full(self.detail.whitener.shape[1], -1)
         if self.family == "covariates":
@@ -51,24 +53,29 @@ class Term:
 
 
 def shapes_of(undistorted: np.ndarray, count: int) -> np.ndarray:
-    """Return cosines along each column, on a last axis. The first is a U, and the rest swing more.
+    """Return `count` cosines along each column, on a new last axis.
 
-    Their argument lies between the normal score and the rank, so they resolve tails and middle.
+    The first is U-shaped, and the later ones have higher frequencies. Their argument lies between
+    the normal score and the rank, so they resolve both the tails and the middle.
     """
     return chebvander(np.cos(np.pi * ndtr(undistorted / np.sqrt(2))), count + 1)[..., 2:]
 
 
 def shapes_per_column(n_columns: int) -> int:
+    """Return how many shape features each column gets: an equal share of `ALL_SHAPES`, or 1.
+
+    No column gets more than `MOST_SHAPES`.
+    """
     return int(np.clip(ALL_SHAPES // max(n_columns, 1), 1, MOST_SHAPES))
 
 
 class Layout(NamedTuple):
-    """What the features of some columns depend on. Each field has an entry per column."""
+    """Hold the facts about some columns that decide their features, with an entry per column."""
 
     views: np.ndarray
-    categories: np.ndarray  # a number that the indicators of one category share; else -1
+    categories: np.ndarray  # a number that one categorical column's indicators share; else -1
     has_gaps: np.ndarray
-    is_read: np.ndarray  # if not, it only helps to fill the others' gaps
+    is_read: np.ndarray  # False for a column that only helps to fill the others' gaps
 
     @classmethod
     def of(cls, schema: Schema, summary: DataSummary) -> "Layout":
@@ -82,19 +89,21 @@ class Layout(NamedTuple):
 
 
 class _Inputs(NamedTuple):
-    rows: Rows  # complete, and adjusted if the covariates only adjust
+    """Hold some rows in each of the forms from which their features are computed."""
+
+    rows: Rows  # with gaps filled, and adjusted for covariates unless those are predictors
     gaps: np.ndarray
     raw: np.ndarray
-    undistorted: np.ndarray  # flat past the training range
-    adjusted: np.ndarray  # the same, without the covariates' effects
+    undistorted: np.ndarray  # the curves' values, held constant past the training range
+    adjusted: np.ndarray  # `undistorted`, less the covariates' effects
 
 
 @dataclass(eq=False)
 class Design:
-    """The map from rows to features.
+    """Map rows to the features of a regression.
 
     A gap is filled from the rest of its row, and the nonlinear features are averaged over draws of
-    it. Past the training range, the features go on in straight lines.
+    it. Past the training range, the features are extrapolated linearly.
     """
 
     model: ColumnModel
@@ -102,12 +111,15 @@ class Design:
 
     @property
     def adjusts(self) -> bool:
-        """Covariates are taken out of the columns, unless a term reads them as predictors."""
+        """Say whether the columns are adjusted for covariates, as when no term reads those."""
         return all(term.family != "covariates" for term in self.terms)
 
     @classmethod
     def linear(cls, model: ColumnModel, layout: Layout, scales: Sequence[str]) -> "Design":
-        """Read each column on the given scales, and its gaps. An indicator needs only one scale."""
+        """Build a design of each column on the given scales, and of the indicators of its gaps.
+
+        The indicators of a categorical column need only the raw scale.
+        """
         low, high = model.curves.ends
         varies, is_number = (low < high) & layout.is_read, layout.categories < 0
         terms = [Term(a, np.flatnonzero(varies & (is_number | (a == "raw")))) for a in scales]
@@ -122,7 +134,8 @@ class Design:
         varies = (low < high) & layout.is_read
         terms = [Term("shapes", np.flatnonzero(varies & is_number), n_shapes)]
         if len(read := np.flatnonzero(varies)) > 1:
-            # A whole category counts as about one column, and each view as much as any other.
+            # A categorical column's indicators together weigh about as much as one numeric column,
+            # and each view weighs as much as any other.
             jumps = np.diff(model.curves.at(np.array([low, high])), axis=0)[0]
             variances, views = np.where(is_number, 1, jumps)[read] ** -2.0, layout.views[read]
             scales = np.sqrt(variances / np.bincount(views, variances)[views])
@@ -132,32 +145,39 @@ class Design:
         return terms
 
     def blocks(self, layout: Layout) -> Blocks:
-        """Give a penalty to each kind of feature in each view, and to each category."""
+        """Group the features into blocks that share a penalty.
+
+        There is a block for each family of features in each view, and for each categorical column.
+        """
         parts, n_owners = [], layout.views.max() + layout.categories.max() + 2
         for number, term in enumerate(self.terms):
             column, category = term.sources, layout.categories[term.sources]
             owner, scale = layout.views[column], np.full(len(column), np.nan)
             start = np.ones(len(column))
             if term.family == "raw":
-                # A skewed column's few extremes would decide its slope, so that must be earned.
-                start = np.where(category < 0, self._likeness[column] ** SKEW_EXPONENT, 1)
+                # A few extreme values would decide a skewed column's slope, so its prior variance
+                # starts low unless the data clearly support it.
+                start = np.where(category < 0, self._linearity[column] ** SKEW_EXPONENT, 1)
                 owner = np.where(category < 0, owner, layout.views.max() + 1 + category)
                 column, scale = np.where(category < 0, column, 0), np.where(category < 0, np.nan, 1)
             elif term.family == "gaps":
                 scale[:] = 1
             elif term.family == "shapes":
                 scale = np.resize(np.arange(2.0, term.detail + 2) ** -2.0, len(column))
-            elif term.family == "kernel":  # its features go from smooth to rough, here by octaves
+            elif term.family == "kernel":
+                # Its features run from smooth to rough, so they are grouped in runs of 1, 2, 4, ...
                 column, scale[:] = np.log2(np.arange(len(column)) + 1).astype(int), 1
             parts.append((number * n_owners + owner * (term.sources >= 0), column, scale, start))
         return Blocks._make(map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
     def linear_part(self) -> "Design":
+        """Return the design without its nonlinear terms."""
         return replace(self, terms=[each for each in self.terms if each.family not in NONLINEAR])
 
     @cached_property
     def sources(self) -> np.ndarray:
+        """Return the column from which each feature comes, or -1 if it is no single column."""
         return np.concatenate([term.sources for term in self.terms])
 
     @cached_property
@@ -165,7 +185,7 @@ class Design:
         return np.concatenate([np.full(len(a.sources), a.family in NONLINEAR) for a in self.terms])
 
     def batches(self, rows: Rows, width: int = 0) -> Iterator[Rows]:
-        """Split rows so that their features, or `width` numbers each, take bounded memory."""
+        """Split rows into batches whose features, and `width` more numbers a row, fit in memory."""
         n_cells = (len(self.sources) + width) * (N_DRAWS if np.isnan(rows.cells).any() else 1)
         size = max(2 * BLOCK_CELLS // max(n_cells, 1), N_DRAWS)
         if len(rows.cells) <= size:
@@ -173,6 +193,7 @@ class Design:
         return map(rows.take, gen_batches(len(rows.cells), size))
 
     def map(self, function: Callable[[Rows], np.ndarray], rows: Rows, width: int = 0) -> np.ndarray:
+        """Apply a function to each of the `batches`, and concatenate the results."""
         return np.concatenate(list(map(function, self.batches(rows, width))))
 
     def features(self, rows: Rows) -> np.ndarray:
@@ -180,13 +201,14 @@ class Design:
         return self.map(self._features, rows)
 
     def adjusted(self, rows: Rows) -> np.ndarray:
-        """Return the undistorted columns, with their gaps filled and no covariate's effect."""
+        """Return the undistorted columns, with their gaps filled and adjusted for covariates."""
         return self._inputs(rows).adjusted
 
     def gap_errors(self, ridge: Ridge, rows: Rows) -> np.ndarray:
-        """Draw how far a regression lies from its value without gaps: (N_DRAWS, n_rows, n_outputs).
+        """Draw the errors that the rows' gaps cause in a regression's predictions.
 
-        So few draws would misjudge the variance of its linear part, so that is computed exactly.
+        The result has the shape (N_DRAWS, n_rows, n_outputs). So few draws would estimate the
+        variance of the linear part poorly, so they are rescaled to its exact value.
         """
         inputs, slopes = self._inputs(rows), ridge.slopes[0]
         errors, weights = self.model.gap_errors(inputs.gaps), self.linear_weights(slopes)
@@ -200,7 +222,10 @@ class Design:
         return reduce(np.matmul, ridge.slopes[1:], found)
 
     def main_effects(self, slopes: np.ndarray, rows: Rows) -> np.ndarray:
-        """Return each column's own part in the kernel's: (n_rows, n_columns, n_outputs)."""
+        """Return each column's main effect within the kernel term, (n_rows, n_columns, n_outputs).
+
+        The effects are zero if there is no kernel term.
+        """
         adjusted = self.adjusted(rows)
         effects = np.zeros((*adjusted.shape, slopes.shape[1]))
         for term, span in zip(self.terms, self._spans, strict=True):
@@ -224,7 +249,10 @@ class Design:
         return view_slices([len(term.sources) for term in self.terms])
 
     def _slopes_on(self, scale: int, trimmed: float) -> np.ndarray:
-        """Regress each scale on the given one, without that share of the knots at each end."""
+        """Return the slope of each scale on the given one, (3, n_columns).
+
+        The share `trimmed` of the knots is left out at each end.
+        """
         scores = self.model.table.scores
         kept = np.arange(first := round(trimmed * scores.shape[1]), scores.shape[1] - first)
         lines = self.model.scales.lines[..., 1 + kept]
@@ -235,11 +263,12 @@ class Design:
 
     @cached_property
     def _gains(self) -> np.ndarray:
+        """Return the slope of each scale on the undistorted one, (3, n_columns)."""
         return self._slopes_on(UNDISTORTED, 0)
 
     @cached_property
-    def _likeness(self) -> np.ndarray:
-        """Each column's squared correlation with its undistorted form, but for its extremes."""
+    def _linearity(self) -> np.ndarray:
+        """Return each column's squared correlation with its undistorted form, tails left out."""
         forth, back = (self._slopes_on(each, TAIL_SHARE) for each in (UNDISTORTED, RAW))
         return forth[RAW] * back[UNDISTORTED]
 
@@ -289,9 +318,10 @@ class Design:
         return values.reshape(*adjusted.shape[:-1], values.shape[1])
 
     def _extension(self, raw: np.ndarray, adjusted: np.ndarray) -> np.ndarray:
-        """Return what the features gain past the training range, where they follow their chords.
+        """Return what linear extrapolation adds to the features past the training range.
 
-        A chord spans half the range and a tenth of the rows at least, or it would be mostly noise.
+        Each feature follows its chord over the outer part of the range. A chord spans at least half
+        the range and a tenth of the rows, or its slope would be mostly noise.
         """
         scales, is_high = self.model.scales, raw > 1
         inner = scales.inner_ends(self.model.table).clip([[0.5], [0.0]], [[1.0], [0.5]])
@@ -304,7 +334,7 @@ class Design:
             ends, within = (
                 scales.converted(a, RAW, scale) for a in (np.indices(inner.shape)[0], inner)
             )
-            if term.family == "kernel":  # one chord per row serves all its columns
+            if term.family == "kernel":  # One chord per row serves all the kernel's columns.
                 most = lengths.max(axis=1, keepdims=True)
                 steps = np.where(is_high, *(ends - within)[::-1]) * lengths / most
                 values = [self._nonlinear(term, each) for each in (adjusted, adjusted - steps)]

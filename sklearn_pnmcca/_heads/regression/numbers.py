@@ -1,7 +1,7 @@
-"""The distribution of some numbers given some features: its mean and its quantiles.
+"""This module predicts the mean of numeric targets from some features.
 
-Each target is regressed twice, as it comes and undistorted. Both predictions are recalibrated on
-held-out rows, and the mean is a mixture of the two.
+Each target is regressed twice, on its raw scale and on its undistorted one. Both predictions are
+recalibrated on held-out rows, and the mean is a mixture of the two.
 """
 
 from collections.abc import Sequence
@@ -18,49 +18,53 @@ from .cross_validation import CrossValidated, Fold, held_out_rows, held_out_targ
 from .recalibration import Recalibration, garrote
 from .scales import RAW, UNDISTORTED, Scales
 
-SHARE_VARIANCE = 0.03  # of the prior for the undistorted regression's share
+SHARE_VARIANCE = 0.03  # the prior variance of the undistorted regression's share of the mixture
 
 
 @saved("Regression")
 class Regression:
-    """A ridge regression with its recalibration. A mean is the sum of some of these."""
+    """Hold a ridge regression and its recalibration. A predicted mean is a sum of these."""
 
     ridge: Ridge
     is_undistorted: bool  # whether the ridge predicts the targets on that scale, or on the raw one
-    knots: np.ndarray  # of the recalibration, on the raw scale
-    values: np.ndarray  # which hold its share of the mean
+    knots: np.ndarray  # the recalibration's knots, on the raw scale
+    values: np.ndarray  # its values at the knots, times this regression's share of the mixture
 
     def link(self, linear: np.ndarray, scales: Scales) -> np.ndarray:
+        """Turn the ridge's predictions into this regression's part of the raw mean."""
         raw = scales.converted(linear, UNDISTORTED, RAW) if self.is_undistorted else linear
         return interpolate(raw, self.knots, self.values)
 
 
 def mean_of(regressions: Sequence[Regression], features: np.ndarray, scales: Scales) -> np.ndarray:
-    """Return the mean, on the raw scale."""
+    """Return the mean that the regressions predict together, on the raw scale."""
     return np.sum([each.link(each.ridge(features), scales) for each in regressions], axis=0)
 
 
 def both_scales(cells: np.ndarray, scales: Scales) -> np.ndarray:
-    """Return the targets of the two regressions, side by side."""
+    """Return the cells on the raw scale and then on the undistorted one, side by side."""
     raw = scales.raw(cells)
     return np.hstack([raw, scales.converted(raw, RAW, UNDISTORTED)])
 
 
 class HeldOutMeans(NamedTuple):
-    """Means and observed values of some held-out rows, on the raw scale."""
+    """Hold the predicted means and the observed values of held-out rows, on the raw scale."""
 
-    rows: np.ndarray  # in the sample
+    rows: np.ndarray  # indices into the sample
     means: np.ndarray
-    observed: np.ndarray  # NaN where a target is missing, or is judged by other folds
+    observed: np.ndarray  # NaN where a target is missing, or is scored by other folds
 
 
 class Means:
-    """The recalibration and the mixture of two cross-validated regressions."""
+    """Recalibrate the cross-validated raw and undistorted regressions, and mix the two."""
 
     def __init__(
         self, folds: Sequence[Fold], scales: Sequence[Scales], fitted: CrossValidated, rows: Rows
     ) -> None:
-        """`scales` are each fold's, and `rows` are the sample."""
+        """Fit the recalibrations and the mixture. `scales` has an entry for each fold.
+
+        `rows` is the whole sample, which the folds index.
+        """
         self.folds, self.scales, self.fitted, self.rows = folds, scales, fitted, rows
         self._rows, self._observed = held_out_rows(folds), np.hsplit(held_out_targets(folds), 2)[0]
         weights = rows.relative_weights[self._rows]
@@ -73,24 +77,31 @@ class Means:
 
     @property
     def held_out(self) -> HeldOutMeans:
-        """A row's own pull on the recalibration is taken out, or its error would be too small."""
+        """Return the mixture's means for the held-out rows, with their observed values.
+
+        Each row's own influence on the recalibration is removed, or its error would be too small.
+        """
         means, pairs = self._mixed(self._predicted), zip(self.lines, self.shares, strict=True)
         leverage = sum(line.leverage * share for line, share in pairs)
         own = leverage * np.nan_to_num(self._observed - means)
         return HeldOutMeans(self._rows, means - own, self._observed)
 
     def match_total(self, features: np.ndarray, limits: np.ndarray) -> None:
-        """Shift the means so that, within their raw `limits`, they add up as least squares does."""
+        """Shift the means so that their total matches that of the raw least-squares predictions.
+
+        The total is taken over the held-out rows, after the means are clipped to their raw
+        `limits`.
+        """
         rows, means, observed = self.held_out
         weights = self.rows.relative_weights[rows, None] * ~np.isnan(observed)
         wanted = np.hsplit(self.fitted.ridge(features[rows]), 2)[0]
-        for _ in range(4):  # Newton's steps
+        for _ in range(4):  # steps of Newton's method
             clipped = (means + self.shift).clip(*limits)
             free = np.maximum(
                 (weights * (clipped == means + self.shift)).sum(0), weights.sum(0) / 2
             )
             self.shift += (weights * (wanted - clipped)).sum(axis=0) / (free + 1e-300)
-        # What a few rows of a heavy tail ask for is no reason to move all the others.
+        # The shift is shrunk, so that a few rows in a heavy tail do not move all the others.
         noise = ((weights * (wanted - clipped)) ** 2).sum(axis=0) / (free**2 + 1e-300)
         self.shift = garrote(self.shift, 2**2 * noise)
 
@@ -113,30 +124,34 @@ class Means:
         )
 
     def regressions(self) -> list[Regression]:
+        """Return the final raw and undistorted regressions, whose sum is the mean."""
         ridge, found = self.fitted.ridge, []
         for number, (line, share) in enumerate(zip(self.lines, self.shares, strict=True)):
             slopes = [*ridge.slopes[:-1], np.hsplit(ridge.slopes[-1], 2)[number].copy()]
             own = Ridge(ridge.centre, slopes, np.split(ridge.intercept, 2)[number])
             values = (line.values + self.shift[:, None]) * share[:, None]
-            # Of a wide model, these lines are the bulk.
+            # These arrays are the bulk of a wide model, so they are stored in single precision.
             knots, values = np.array([line.knots, values], dtype=np.float32)
             found.append(Regression(own, bool(number), knots, values))
         return found
 
     def _mixed(self, predicted: np.ndarray) -> np.ndarray:
+        """Recalibrate both sets of raw-scale predictions, mix them, and add the shift."""
         parts = zip(self.lines, predicted, self.shares, strict=True)
         return sum((line(each) * share for line, each, share in parts), self.shift)
 
 
 def _on_raw_scale(predicted: np.ndarray, scales: Scales) -> np.ndarray:
+    """Return both regressions' predictions on the raw scale, (2, n_rows, n_targets)."""
     raw, undistorted = np.hsplit(predicted, 2)
     return np.array([raw, scales.converted(undistorted, UNDISTORTED, RAW)])
 
 
 def _share_of_second(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the least-squares mixture of two sets of errors, shrunk by its noise.
+    """Return the weight of the second prediction in the least-squares mixture of two.
 
-    In a heavy tail a few rows decide it, so it is shrunk toward what the typical errors suggest.
+    `first` and `second` are their errors. In a heavy tail a few rows decide that weight, so it is
+    shrunk, according to its variance, toward the weight that the typical errors suggest.
     """
     step = first - second
     sizes = [(weights @ np.sqrt(np.abs(each))) ** 4 + 1e-100 for each in (first, second)]

@@ -1,6 +1,7 @@
-"""Taking ridge regressions further than their sums can: to more rows, or to the logistic loss.
+"""This module refits ridge regressions by descent, where sums of products are not enough.
 
-The penalties stay those of least squares, whose factorisation also guides the descent.
+That extends a fit on a sample to more rows, or changes its loss to the logistic one. The penalties
+stay those of least squares, whose factorisation also preconditions the descent.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,12 +14,12 @@ from scipy.special import log_softmax
 from ..._math.descent import minimise
 from ..._math.ridge import Ridge, RidgePath
 
-MOST_PASSES = 15  # over the rows
-LEAST_GAIN = 1e-4  # of the log likelihood per row, for which another pass is made
+MOST_PASSES = 15  # the most passes over the rows that a descent makes
+LEAST_GAIN = 1e-4  # the least gain in log likelihood per row for which another pass is made
 
-# From predictions and targets, each cell's loss and its derivative.
+# A `Loss` takes predictions and targets, and returns each cell's loss and its derivative.
 Loss = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-# From each fold's function, the `loss_sums` over its training rows.
+# A `LossSums` takes each fold's regression, and returns its `loss_sums` over its training rows.
 LossSums = Callable[[Sequence[Ridge]], Sequence[np.ndarray]]
 
 
@@ -45,23 +46,28 @@ def loss_sums(
 
 @dataclass
 class Objective:
-    """One fold's penalised loss, as a function of an intercept above the slopes."""
+    """Evaluate one fold's penalised loss as a function of its coefficients.
 
-    path: RidgePath  # which may have seen only a sample of the fold's rows
+    The coefficients have a column per target, with the intercept first and then the slopes.
+    """
+
+    path: RidgePath  # the least-squares fit, which may have seen only a sample of the fold's rows
     factors: np.ndarray
-    weights: np.ndarray  # of all its rows
+    weights: np.ndarray  # the weights of all the fold's training rows
     start: np.ndarray
-    curvature: np.ndarray  # of each target's loss
-    noise: np.ndarray  # by which each target's loss is divided, to make it a log likelihood
+    curvature: np.ndarray  # the mean second derivative of each target's loss
+    noise: np.ndarray  # the divisor that turns each target's loss into a negative log likelihood
 
     @classmethod
     def of(cls, loss: Loss, path: RidgePath, factors: np.ndarray, weights: np.ndarray) -> Self:
+        """Set up the objective for the squared or the logistic loss, from a least-squares fit."""
         noise, ones = path.noise() + 1e-12, np.ones(len(factors))
         ridge = path.ridge(factors).then(np.diag(ones))
         if loss is squared_loss:
             start = np.vstack([ridge.intercept, *ridge.slopes])
             return cls(path, factors, weights, start, ones, noise)
-        # The logistic loss bends by p(1 - p), whose mean is the noise of the class's indicator.
+        # The second derivative of the logistic loss is p(1 - p), whose mean is the residual
+        # variance of the class's indicator.
         one_row = 1 / path.problem.n_rows
         curvature = np.maximum(noise * len(noise) / (len(noise) - 1), one_row)
         start = np.vstack([np.log(np.maximum(ridge.intercept, one_row / 2)), 0 * ridge.slopes[0]])
@@ -80,7 +86,7 @@ class Objective:
         return Ridge(self.path.problem.centre, [coefficients[1:]], coefficients[0])
 
     def evaluate(self, coefficients: np.ndarray, sums: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return the value and the gradient, given the `loss_sums`."""
+        """Return the penalised loss and its gradient, given the `loss_sums`."""
         pulls = self._penalties * coefficients
         values = self._scale * sums[0] + (pulls * coefficients).sum(axis=0) / 2
         return (values / self.noise).sum(), (self._scale * sums[1:] + pulls) / self.noise
@@ -92,7 +98,7 @@ class Objective:
 
 
 def refined(objectives: Sequence[Objective], sums_of: LossSums) -> list[Ridge]:
-    """Solve all folds at once, so that a pass over the rows serves them all."""
+    """Minimise all the folds' objectives together, so that one pass over the rows serves all."""
     start = np.vstack([each.start for each in objectives])
     cuts = np.cumsum([len(each.start) for each in objectives])[:-1]
 

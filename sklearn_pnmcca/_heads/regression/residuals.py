@@ -1,4 +1,8 @@
-"""The distribution around a predicted mean: held-out errors, on the scale that evens them out."""
+"""This module estimates the distribution around a predicted mean from held-out errors.
+
+Each target's errors are taken on the scale that evens out their sizes, which is chosen by the
+pinball loss.
+"""
 
 from collections.abc import Sequence
 from math import isqrt
@@ -14,24 +18,25 @@ from ..._selection.comparison import Validation, clearly_best
 from ..._utils.persistence import saved
 from .scales import NORMAL_SCORES, RAW, UNDISTORTED, Scales
 
-SCORED_LEVELS = (0.05, 0.95)  # the quantiles by which a scale is chosen
-ROUNDING = 1e-6  # of the range, as a mean is saved in float32
+SCORED_LEVELS = (0.05, 0.95)  # the quantiles whose pinball loss chooses a scale
+ROUNDING = 1e-6  # the error of a mean that is saved in float32, as a share of the range
 # The part of a mean that lies past the training range is taken to be wrong by this share of itself.
 EXTRAPOLATION_ERROR = 0.3
 
 
 @saved("Spread")
 class ResidualQuantiles:
-    """The quantiles of the errors, for a row that has no gap and a width of 1.
+    """Hold the quantiles of each target's errors, for a row with no gap and a width of 1.
 
-    In its methods, means and observed values are on the raw scale, and `gap_variances` are what
-    each row's gaps add to the variance of its undistorted errors.
+    A row's width is a factor on its errors. In the methods, means and observed values are on the
+    raw scale, and `gap_variances` are what each row's gaps add to the variance of its undistorted
+    errors.
     """
 
-    scale: np.ndarray  # per target, the one of `Scales` on which its errors are taken
-    scores: np.ndarray  # the normal ones, at which all targets have
-    errors: np.ndarray  # these quantiles
-    variances: np.ndarray  # of the undistorted errors
+    scale: np.ndarray  # per target, the number of the scale on which its errors are taken
+    scores: np.ndarray  # the levels of the quantiles, as normal scores; the same for all targets
+    errors: np.ndarray  # (n_targets, n_scores): the quantiles at those levels
+    variances: np.ndarray  # per target, the variance of the undistorted errors
 
     @classmethod
     def fit(
@@ -44,7 +49,11 @@ class ResidualQuantiles:
         scale: np.ndarray | None = None,
         width: np.ndarray | float = 1.0,
     ) -> Self:
-        """The cells of `rows` are observed. `is_bound` marks the ends that censor them."""
+        """Estimate the quantiles from held-out predictions, and choose each target's scale.
+
+        The cells of `rows` are the observed targets. `is_bound`, (2, n_targets), marks the ends of
+        the range at which those are censored. If `scale` is given, it is used and not chosen.
+        """
         observed, weights, clusters = rows.cells, rows.relative_weights, rows.cluster_numbers
         undistorted = np.subtract(
             *(scales.converted(a, RAW, UNDISTORTED) for a in (observed, predicted))
@@ -93,16 +102,20 @@ class ResidualQuantiles:
         centre = interpolate(mean, knots, line)
         widening = width * np.sqrt(1 + gap_variances / self.variances)
         ends = np.array([interpolate(centre + widening * e, line, knots) for e in errors])
-        # No held-out row has tried the part of a mean that lies past the training range.
-        doubt = ROUNDING + EXTRAPOLATION_ERROR * np.abs(mean - mean.clip(0, 1))
-        return ends + wanted[:, None] * doubt
+        # No held-out row has tested the part of a mean that lies past the training range.
+        uncertainty = ROUNDING + EXTRAPOLATION_ERROR * np.abs(mean - mean.clip(0, 1))
+        return ends + wanted[:, None] * uncertainty
 
     def _lines(self, scales: Scales) -> np.ndarray:
+        """Return the values, at the knots, of the scale that each target's errors are taken on."""
         return scales.lines[self.scale, np.arange(len(self.scale))]
 
 
 def _variances(errors: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Return the likeliest variances, to which each row's gaps add theirs."""
+    """Return each target's maximum-likelihood error variance for a row without gaps.
+
+    A row's errors are taken to have this variance plus its entry in `gaps`.
+    """
     squares, total = np.nan_to_num(errors**2), weights @ ~np.isnan(errors) + 1e-300
     variances = weights @ squares / total + 1e-24
     for _ in range(10 if gaps.any() else 0):
@@ -112,13 +125,20 @@ def _variances(errors: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.
 
 
 def _even_scores(n_rows: int) -> np.ndarray:
-    """From the least of so many errors to the greatest, and then twice as far."""
+    """Return the normal scores at which the quantiles of `n_rows` errors are stored.
+
+    They are evenly spaced from the least error's score to the greatest's. One more lies twice as
+    far out at each end.
+    """
     reach = -ndtri(1 / (max(n_rows, 2) + 1))
     return reach * np.r_[-2, np.linspace(-1, 1, isqrt(n_rows) // 2 * 2 + 3), 2]
 
 
 def _effective_rows(errors: np.ndarray, by_cluster: csr_array) -> np.ndarray:
-    """Per column, as many independent rows as would fix its median error equally well."""
+    """Return, per target, how many independent rows would estimate its median error as well.
+
+    `by_cluster` holds the rows' weights, with a line for each cluster of dependent rows.
+    """
     seen = ~np.isnan(errors)
     signs = np.sign(np.nan_to_num(errors - np.ma.median(np.ma.masked_invalid(errors), 0).data))
     alone = (by_cluster.power(2) @ seen).sum(axis=0)
@@ -135,12 +155,13 @@ def _quantiles(
     n_independent: np.ndarray,
     scores: np.ndarray,
 ) -> np.ndarray:
-    """Estimate each tail as Kaplan and Meier do, as a value at a floor or a cap censors its error.
+    """Return the quantiles of each target's errors at the normal `scores`, (n_targets, n_scores).
 
-    A quantile that the censored errors hide is put at the target's whole extent, so that the
+    A value at a floor or a cap censors its error, so each tail is estimated by the method of Kaplan
+    and Meier. A quantile that censoring hides is moved out by the target's whole range, so that the
     interval reaches that floor or cap.
     """
-    order = np.ascontiguousarray(errors.T).argsort()  # NaN sorts last
+    order = np.ascontiguousarray(errors.T).argsort()  # NaN sorts last.
     errors, censoring = (np.take_along_axis(each.T, order, 1) for each in (errors, censoring))
     shares = np.where(np.isnan(errors), 0, weights[order])
     shares /= shares.sum(axis=1, keepdims=True) + 1e-300
@@ -158,7 +179,10 @@ def _quantiles(
 
 
 def _survival(shares: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
-    """Return the share of each row's sorted errors that lies beyond the middle of each."""
+    """Return the Kaplan-Meier survival at each sorted error, halfway down the step that it makes.
+
+    Both arguments have the shape (n_targets, n_rows).
+    """
     at_risk = shares[:, ::-1].cumsum(axis=1)[:, ::-1] + 1e-300
     hazards = shares * ~is_censored / at_risk
     after = np.cumprod(1 - hazards, axis=1)
@@ -166,4 +190,5 @@ def _survival(shares: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
 
 
 def _pinball(level: float, errors: np.ndarray) -> np.ndarray:
+    """Return the pinball loss of the errors, for the quantile at `level`."""
     return np.maximum(level * errors, (level - 1) * errors)

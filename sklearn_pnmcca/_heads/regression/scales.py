@@ -1,4 +1,4 @@
-"""The scales on which a regression reads a column, and the values that the column can take."""
+"""This module converts columns between scales, and finds the values that they can take."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -11,16 +11,17 @@ from ..._math.linalg import LARGEST
 from ..._utils.persistence import saved
 
 RAW, NORMAL_SCORES, UNDISTORTED = range(3)
-CROWDED = 3  # times the density of evenly spread values
-NEAR_ZERO = 0.01  # of its least value, which is as far as a positive column goes
+CROWDED = 3  # the density at which an end counts as crowded, as a multiple of the uniform one
+NEAR_ZERO = 0.01  # the lower limit of a positive column, as a share of its least training value
 
 
 @saved("Scales")
 class Scales:
-    """Three scales per column, as broken lines. Raw values are shares of the training range.
+    """Convert each column between its raw scale, its normal scores and its undistorted scale.
 
-    Past that range, every scale follows the chord of its outer tenth, as its last slope rests on a
-    row or two.
+    The conversions are piecewise linear. The raw scale runs from 0 to 1 over the training range.
+    Past that range, every scale follows the chord of its outer tenth, because the slope of its last
+    segment rests on a row or two.
     """
 
     low: np.ndarray
@@ -29,10 +30,10 @@ class Scales:
 
     @classmethod
     def of(cls, table: NormalScores, undistorted: np.ndarray) -> Self:
-        """`undistorted` holds each column's curve at the knots of the table."""
+        """Build the scales. `undistorted` holds each column's curve at the knots of the table."""
         scales = cls(table.ends[0], table.ends[1], np.empty(0))
         knots, inner, lines = scales.raw(table.values.T).T, scales.inner_ends(table), []
-        # A ReLU network need not rise.
+        # A ReLU network's curve need not be monotone, so its running maximum is used.
         for line in knots, table.scores, np.maximum.accumulate(undistorted, axis=1):
             slopes = (line[:, [0, -1]].T - interpolate(inner, knots, line)) / ([[0], [1]] - inner)
             lines.append(np.c_[line[:, 0] - slopes[0], line, line[:, -1] + slopes[1]])
@@ -46,11 +47,13 @@ class Scales:
         return Scales(self.low[columns], self.high[columns], self.lines[:, columns])
 
     def raw(self, cells: np.ndarray) -> np.ndarray:
+        """Convert cells from their original units to the raw scale."""
         extent = np.where(self.high > self.low, self.high - self.low, np.inf)
         with np.errstate(over="ignore"):
             return ((cells - self.low) / extent).clip(-(LARGEST**0.5), LARGEST**0.5)
 
     def original(self, raw: np.ndarray) -> np.ndarray:
+        """Convert values from the raw scale to their original units."""
         with np.errstate(over="ignore"):
             return self.low + raw * (self.high - self.low)
 
@@ -64,7 +67,10 @@ class Scales:
 
 
 def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
-    """(2, n_columns): where values pile up, as fractions do near 1 and counts at 0."""
+    """Return the mask of the ends at which each column's values pile up, (2, n_columns).
+
+    Fractions often pile up near 1, and counts at 0.
+    """
     crowded = np.empty((2, len(marginals)), dtype=bool)
     for column, marginal in enumerate(marginals):
         values, counts = marginal.values, marginal.counts
@@ -78,14 +84,20 @@ def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
 
 
 def steps_of(marginals: Sequence[Marginal]) -> np.ndarray:
-    """How far apart each column's possible values lie: if it has two, or whole ones; else 0."""
+    """Return the spacing of each column's possible values, or 0 if it is continuous.
+
+    The spacing is the difference of the values if there are two, and else 1 if all are whole.
+    """
     columns = (each.values for each in marginals)
     steps = [np.ptp(a) if len(a) == 2 else float(not (a % 1).any()) for a in columns]
     return np.array(steps)
 
 
 def short_tails(table: NormalScores) -> np.ndarray:
-    """(2, n_columns): where the outer tenth is under half as long as a normal column's would be."""
+    """Return the mask of each column's short tails, (2, n_columns).
+
+    A tail is short if its outer tenth is under half as long as that of a normal column would be.
+    """
     inner = table.quantiles(-TAIL_SCORE, TAIL_SCORE)
     deviation = (inner[1] - inner[0]) / (2 * TAIL_SCORE)
     outer_scores = np.abs(table.scores[:, [0, -1]].T) - TAIL_SCORE
@@ -93,7 +105,11 @@ def short_tails(table: NormalScores) -> np.ndarray:
 
 
 def limits_of(ends: np.ndarray, is_bound: np.ndarray) -> np.ndarray:
-    """(2, n_columns). Past an end that is no bound, a column still keeps its sign."""
+    """Return the least and the greatest value that each column can take, (2, n_columns).
+
+    An end of the training range is a limit if `is_bound` marks it. Past any other end, a column
+    that never changed its sign still keeps that sign.
+    """
     low, high = ends
     lowest = np.where(low < 0, -np.inf, NEAR_ZERO * low)
     highest = np.where(high > 0, np.inf, NEAR_ZERO * high)
