@@ -1,1 +1,4 @@
-"""GradKCCA: kernel CCA with one point per view in place of a kernel matrix."""
+"""This package implements GradKCCA, a kernel CCA that needs no kernel matrix.
+
+Each component has one point u per view, and the score of a row x is the kernel k(x, u).
+"""

@@ -1,4 +1,8 @@
-"""Monotone projected ascent with L-BFGS directions, for many starts at once."""
+"""This module maximises an objective from many starting points at once, by projected L-BFGS.
+
+The variables come in blocks, one per view, and each block has its own domain. A step is accepted
+only if it raises the objective.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,28 +14,29 @@ from .._math.linalg import view_slices
 from .._utils.runtime import Tick
 from .domains import Domain, lengths
 
-MEMORY = 8
-STEP_FACTOR = 4.0
-LARGEST_STEP = 1e12
-NUDGE = 1e-7  # as a share of a position's length
-PATIENCE = 3
+MEMORY = 8  # the number of past steps that L-BFGS remembers
+STEP_FACTOR = 4.0  # by which a step shrinks after a rejection, or grows if it shows no concavity
+LARGEST_STEP = 1e12  # the largest multiplier of the gradient
+NUDGE = 1e-7  # the small step that projects a gradient, as a share of the position's length
+PATIENCE = 3  # the number of stalled trials after which a start has converged
 
-# From one array of points per block to a value per start and a gradient per block.
+# An objective takes an array of points per block. It returns a value per start, and an array of
+# gradients per block.
 Objective = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, list[np.ndarray]]]
 
 
 class Schedule(NamedTuple):
-    """How an ascent begins, and when it ends."""
+    """Hold the size of an ascent's first step, and its stopping rules."""
 
     max_trials: int
     tol: float
     first_move: float = 0.3  # as a share of the start's length
-    # Once a start has finished above this, those under half its value are given up.
+    # When a start finishes above this value, the starts below half of its value are stopped.
     good_enough: float = np.inf
 
 
 class AscentResult(NamedTuple):
-    """Where a start ended."""
+    """Hold the final points of one start, their objective value, and how the ascent ended."""
 
     points: list[np.ndarray]  # per block, (1, width)
     value: float
@@ -40,6 +45,7 @@ class AscentResult(NamedTuple):
 
 
 def highest(results: Sequence[AscentResult]) -> AscentResult:
+    """Return the result with the highest objective value."""
     return max(results, key=lambda result: result.value)
 
 
@@ -50,18 +56,20 @@ def ascend(
     schedule: Schedule,
     tick: Tick = lambda: None,
 ) -> list[AscentResult]:
-    """Climb from every start. A sparse point keeps its columns.
+    """Maximise the objective from every start, and return one result per start.
 
-    A trial that does not gain is rejected. A start is finished when, since its last gain above
-    `tol`, `PATIENCE` trials did not even promise one. A far smaller promise counts twice.
+    A sparse point keeps its non-zero columns. A trial step that does not raise the objective is
+    rejected. A trial stalls if neither its gain nor the gain that the gradient predicted is above
+    `tol`. A start has converged after `PATIENCE` stalls since its last gain above `tol`. A stall
+    counts twice if the predicted gain is at most `tol / 100`.
     """
     max_trials, tol, first_move, good_enough = schedule
     climbers = _Climbers(objective, domains, starts, first_move)
     unfinished, stalls = np.arange(len(starts[0])), np.zeros(len(starts[0]), dtype=int)
     results = {}
     for trial in range(1, max_trials + 1):
-        gains, promise = climbers.advance()
-        stalls = np.where(gains > tol, 0, stalls + (promise <= tol) + (promise <= tol / 100))
+        gains, predicted = climbers.advance()
+        stalls = np.where(gains > tol, 0, stalls + (predicted <= tol) + (predicted <= tol / 100))
         tick()
         values, finished = climbers.values, stalls >= (PATIENCE if trial < max_trials else 0)
         if not finished.any():
@@ -79,10 +87,12 @@ def ascend(
 
 
 class _Climbers:
-    """The unfinished starts, each a row of all its blocks' coordinates.
+    """Hold the L-BFGS state of the unfinished starts.
 
-    Plain gradient steps creep where two views agree closely, since only a move of both together
-    gains. The secants of L-BFGS find such moves.
+    Each start is one row, with the coordinates of all its blocks side by side.
+
+    Plain gradient steps are very slow where two views agree closely, because the objective rises
+    only if both points move together. The secants of L-BFGS find such moves.
     """
 
     def __init__(
@@ -100,42 +110,49 @@ class _Climbers:
         for span in spans:
             steps = first_move * _per_gradient(self.position[:, span], self.gradient[:, span])
             self.steps[:, span] = np.minimum(steps, LARGEST_STEP)
-        self.trust = np.ones((len(self.values), 1))
-        # Past moves, the fall of the gradient over each, and one over their product.
+        self.trust = np.ones((len(self.values), 1))  # the backtracking factor on each step
+        # A secant holds a past move, the decrease of the gradient over it, and one over their
+        # inner product. That last entry is 0 for a secant that must be ignored.
         self.secants: deque[list[np.ndarray]] = deque(maxlen=MEMORY)
 
     def points(self, start: int) -> list[np.ndarray]:
+        """Return the current points of one start, as a (1, width) array per block."""
         return [domain.to_points(self.position[[start], span]) for domain, span in self.blocks]
 
     def advance(self) -> tuple[np.ndarray, np.ndarray]:
-        """Take or reject one trial. Returns its gain, and the gain that the gradient promised."""
+        """Try one step from every start, and accept it where it raises the objective.
+
+        Return each trial's gain, and the size of the gain that the gradient predicted.
+        """
         trial, values, gradient = self._visit(self.position + self.trust * self._direction())
         move, fall = trial - self.position, self.gradient - gradient
-        gains, promise = values - self.values, np.vecdot(move, self.gradient)
+        gains, predicted = values - self.values, np.vecdot(move, self.gradient)
         accepted, curvature = (gains > 0)[:, None], np.vecdot(move, fall)[:, None]
         is_concave = accepted & (curvature > 1e-100)
         factor = np.where(accepted, STEP_FACTOR, 1.0)
         np.divide(curvature, np.vecdot(self.steps * fall, fall)[:, None], factor, where=is_concave)
         self.steps = np.minimum(self.steps * factor, LARGEST_STEP)
         self.secants.append([move, fall, is_concave / np.maximum(curvature, 1e-100)])
-        if not accepted.all():  # after a second failure, or a move downhill, start afresh
-            is_sound = accepted | ((self.trust == 1) & (promise > 0)[:, None])
+        if not accepted.all():
+            # A second rejection in a row, or a downhill direction, shows that the secants mislead.
+            is_sound = accepted | ((self.trust == 1) & (predicted > 0)[:, None])
             for secant in self.secants:
                 secant[2] *= is_sound
         self.trust = np.where(accepted, 1.0, self.trust / STEP_FACTOR)
         self.position = np.where(accepted, trial, self.position)
         self.gradient = np.where(accepted, gradient, self.gradient)
         self.values = np.fmax(self.values, values)
-        return gains, np.abs(promise)
+        return gains, np.abs(predicted)
 
     def keep(self, starts: np.ndarray) -> None:
+        """Drop every start that the mask `starts` does not select."""
         for name in ("position", "values", "gradient", "steps", "trust"):
             setattr(self, name, getattr(self, name)[starts])
         for secant in self.secants:
             secant[:] = [each[starts] for each in secant]
 
     def _direction(self) -> np.ndarray:
-        """Nocedal's two-loop recursion."""
+        """Return each start's L-BFGS direction, by Nocedal's two-loop recursion."""
         direction, shares = self.gradient, []
         for move, fall, inverse in reversed(self.secants):
             shares.append(inverse * np.vecdot(move, direction)[:, None])
@@ -146,7 +163,11 @@ class _Climbers:
         return direction
 
     def _visit(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nearest allowed coordinates, their values, and the allowed part of the gradients."""
+        """Project `position` onto the domains in place, and evaluate the objective there.
+
+        Return the projected coordinates, their values, and their gradients without any part that
+        points out of a domain.
+        """
         for domain, span in self.blocks:
             position[:, span] = domain.project(position[:, span])
         values, gradients = self.objective([d.to_points(position[:, s]) for d, s in self.blocks])
@@ -162,5 +183,5 @@ class _Climbers:
 
 
 def _per_gradient(position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """The multiple of the gradient that is as long as the position."""
+    """Return the factor that makes each gradient as long as its position."""
     return np.maximum(lengths(position), 1e-3) / lengths(gradient)

@@ -1,4 +1,4 @@
-"""Inner cross-validation: one pair of settings, fitted and judged on each fold."""
+"""This module fits a candidate's settings on each fold, and scores it on the held-out rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,60 +15,68 @@ from .settings import Pair
 from .solver import Points, Solver
 from .starts import reshaped_starts
 
-FARTHEST = 1e4  # in deviations: keeps squares finite
-OFFSETS = (-4, -3, -2, -1, 1, 2, 3, 4)  # of the non-matching rows that a row is compared with
-EXACT = 1e-2  # in deviations: rough fits cannot tell smaller errors apart
+FARTHEST = 1e4  # the limit on an embedding, in standard deviations, which keeps squares finite
+# Each held-out row is compared with the non-matching rows at these offsets from it.
+OFFSETS = (-4, -3, -2, -1, 1, 2, 3, 4)
+# This many standard deviations are added to every error, as rough fits cannot resolve smaller ones.
+EXACT = 1e-2
 
 
 @dataclass(eq=False)
 class Candidate:
-    """Settings, and their fits on as many of the folds as have been needed."""
+    """Hold both views' settings, and their fits on as many folds as have been needed so far."""
 
     settings: Pair
-    start: "Candidate | None"  # whose points its fits begin at
+    start: "Candidate | None"  # the candidate whose points are the warm start
     points: list[list[Points]] = field(default_factory=list)  # per fold and component
-    embeddings: list[np.ndarray] = field(default_factory=list)  # (2, n_components, n_held_out)
-    validations: list[Validation] = field(default_factory=list)  # on the folds up to each
+    embeddings: list[np.ndarray] = field(default_factory=list)  # each (2, n_components, n_test)
+    validations: list[Validation] = field(default_factory=list)  # entry i pools folds 0 to i
 
 
 @dataclass
 class Folds:
+    """Fit and score candidates on a fixed set of folds."""
+
     views: Sequence[np.ndarray]  # standardised rows
     weights: np.ndarray | None
-    clusters: np.ndarray
+    clusters: np.ndarray  # for each row, the number of its cluster of dependent rows
     splits: Sequence[Split]
     solver: Solver
     n_components: int
 
     def validation(self, candidate: Candidate, n_folds: int) -> Validation:
-        """On the first folds, which are fitted if they have not been."""
+        """Return a candidate's loss on the first `n_folds` folds, fitting those that it lacks."""
         for fold in range(len(candidate.validations), n_folds):
             self._fit(candidate, fold)
             candidate.validations.append(
-                validate(candidate.embeddings, *self._of_held_out(fold + 1))
+                validate(candidate.embeddings, *self._weights_and_clusters(fold + 1))
             )
         return candidate.validations[n_folds - 1]
 
     def agree(self, candidate: Candidate) -> bool:
-        """Whether the first component's held-out scores clearly share their signs."""
-        weights, clusters = self._of_held_out(len(candidate.embeddings))
+        """Return whether the views clearly agree on the first component in held-out rows.
+
+        The test uses only the sign of each score about its median.
+        """
+        weights, clusters = self._weights_and_clusters(len(candidate.embeddings))
         scores = np.concatenate(candidate.embeddings, axis=2)[:, 0]
         signs = np.sign(scores - np.median(scores, axis=1, keepdims=True))
         return clearly_agree(signs, weights, clusters, len(candidate.embeddings))
 
     def held_out(self, candidate: Candidate) -> HeldOut:
+        """Return a candidate's held-out embeddings, with the rows that they belong to."""
         tests = [test for _, test in self.splits[: len(candidate.embeddings)]]
         weights = np.ones(len(self.clusters)) if self.weights is None else self.weights
         return HeldOut(candidate.embeddings, tests, weights, np.ones((2, self.n_components), bool))
 
-    def _of_held_out(self, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and the units of the rows that the first folds hold out."""
+    def _weights_and_clusters(self, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the weights and the clusters of the rows that the first folds hold out."""
         rows = np.concatenate([test for _, test in self.splits[:n_folds]])
-        return np.ones(len(rows)) if self.weights is None else self.weights[rows], self.clusters[
-            rows
-        ]
+        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        return weights, self.clusters[rows]
 
     def _fit(self, candidate: Candidate, fold: int) -> None:
+        """Fit a candidate on one fold, and append its points and held-out embeddings to it."""
         settings, start = candidate.settings, candidate.start
         train, test = self.splits[fold]
         weights = None if self.weights is None else self.weights[train] / self.weights[train].mean()
@@ -90,7 +98,7 @@ class Folds:
 
 
 def _adapted(views: Sequence[View], settings: Pair, points: Points) -> Points:
-    """The best start that the points of other settings give."""
+    """Return the best start for these views, from `points` that were fitted under `settings`."""
     starts = [
         point if old.view(view.rows).kernel == view.kernel else reshaped_starts(view, point)
         for view, old, point in zip(views, settings, points, strict=True)
@@ -103,17 +111,16 @@ def _adapted(views: Sequence[View], settings: Pair, points: Points) -> Points:
 def validate(folds: Sequence[np.ndarray], weights: np.ndarray, clusters: np.ndarray) -> Validation:
     """Measure how much nearer held-out rows lie to their true matches than to other rows.
 
-    Per component the loss is minus the mean of log √(1 + (distance between other rows / error)²),
-    where the error is the mean distance between true matches. That estimates minus the views'
-    mutual information.
+    A row's true match is its own embedding in the other view. Per component, the loss is minus the
+    mean of log √(1 + (distance between non-matching rows / error)²), where the error is the mean
+    distance between true matches. That estimates minus the views' mutual information.
 
-    A correlation will not do: it also rises when both kernels stretch the same few rows, and
-    prefers z⁴ against y² to z² against y. Nor will ranks, which miss a kernel that is wrong only in
-    the tails.
+    A correlation would be a poor score. It also rises when both kernels stretch the same few rows,
+    so it prefers z⁴ against y² to z² against y. A rank correlation would miss a kernel that is
+    wrong only in the tails.
 
-    Each fold is (2, n_components, n_rows), with its rows in random order.
-
-    `weights` and `clusters` run over the rows of all folds.
+    Each fold has the shape (2, n_components, n_rows), with its rows in random order. `weights` and
+    `clusters` run over the rows of all folds.
     """
     shares = weights / weights.sum()
     matching = np.hstack([np.abs(a - b) for a, b in folds]) + EXACT

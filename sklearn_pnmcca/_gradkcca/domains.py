@@ -1,6 +1,6 @@
-"""Where a view's point u may lie, and the coordinates in which the ascent moves it.
+"""This module defines the sets in which a view's point u may lie.
 
-Arrays hold one candidate per row.
+Each set also has the coordinates in which the ascent moves u. Arrays hold one point per row.
 """
 
 from abc import ABC, abstractmethod
@@ -10,14 +10,15 @@ import numpy as np
 
 from .kernels import Kernel, RadialBasis
 
-TINY = 1e-150
-# Past this slope, or its inverse, a polynomial is a pure power, or a line, to six digits.
+TINY = 1e-150  # a guard against division by 0, whose square does not underflow
+# This limits the slope ‖u‖ / coef0 of a polynomial kernel. To six digits, the kernel is a pure
+# power above it, and linear below its inverse.
 MAX_SLOPE = 1e6
-MAX_WHITENED_WIDTH = 1000
+MAX_WHITENED_WIDTH = 1000  # the most columns to whiten, as the time is cubic in them
 
 
 def keep_largest(points: np.ndarray, count: int | None) -> np.ndarray:
-    """The nearest points with at most `count` non-zero entries."""
+    """Return the nearest points that have at most `count` non-zero entries."""
     if count is None or count >= points.shape[1]:
         return points
     kept = np.arange(len(points))[:, None], np.argpartition(-np.abs(points), count - 1)[:, :count]
@@ -27,8 +28,10 @@ def keep_largest(points: np.ndarray, count: int | None) -> np.ndarray:
 
 
 def project_l1(points: np.ndarray, radius: float) -> np.ndarray:
+    """Return the nearest points in the l1 ball of this radius."""
     sizes = np.abs(points)
-    # Measured from the largest entry, so that a huge step does not round the radius away.
+    # Sizes are measured from the largest one, so that the radius is not lost in rounding error
+    # after a huge step.
     gaps = sizes - sizes.max(axis=1, keepdims=True)
     excess = np.cumsum(np.sort(gaps)[:, ::-1], axis=1) - radius
     threshold = (excess / np.arange(1, points.shape[1] + 1)).max(axis=1, keepdims=True)
@@ -36,6 +39,7 @@ def project_l1(points: np.ndarray, radius: float) -> np.ndarray:
 
 
 def project_l2(points: np.ndarray, radius: float) -> np.ndarray:
+    """Return the nearest points in the l2 ball of this radius."""
     return points * (radius / np.maximum(lengths(points), radius))
 
 
@@ -43,38 +47,43 @@ PROJECTIONS = {"l1": project_l1, "l2": project_l2}
 
 
 def lengths(points: np.ndarray) -> np.ndarray:
-    """A column of Euclidean lengths, safe to divide by."""
+    """Return the rows' Euclidean lengths as a column. They are never 0, so division is safe."""
     return np.sqrt(np.vecdot(points, points) + TINY**2)[:, None]
 
 
 @dataclass(frozen=True)
 class Domain(ABC):
-    """A set of points u. The coordinates are u itself unless a subclass says otherwise."""
+    """Describe a set of allowed points u, and the coordinates in which the ascent moves them.
+
+    The coordinates are u itself unless a subclass converts them.
+    """
 
     n_nonzero: int | None
 
     @property
     def has_edges(self) -> bool:
-        """Whether a gradient can point out of the set."""
+        """Return whether sparsity or a ball constrains u, so that a gradient can leave the set."""
         return bool(self.n_nonzero) or ball_radius(self) < np.inf
 
     @abstractmethod
     def project(self, coordinates: np.ndarray) -> np.ndarray:
-        """The nearest coordinates that lie in the set."""
+        """Return the nearest coordinates that lie in the set."""
 
     def to_points(self, coordinates: np.ndarray) -> np.ndarray:
+        """Convert coordinates to points u."""
         return coordinates
 
     def from_points(self, points: np.ndarray) -> np.ndarray:
+        """Convert points u to coordinates."""
         return points
 
     def pull_back(self, coordinates: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """A gradient in u, as a gradient in the coordinates."""
+        """Convert a gradient in u to a gradient in the coordinates."""
         return gradient
 
 
 class Sphere(Domain):
-    """Unit vectors, for a kernel to which the length of u means nothing."""
+    """Restrict u to unit vectors, for a kernel whose correlations ignore the length of u."""
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         sparse = keep_largest(coordinates, self.n_nonzero)
@@ -83,7 +92,7 @@ class Sphere(Domain):
 
 @dataclass(frozen=True)
 class Ball(Domain):
-    """An l1 or l2 ball."""
+    """Restrict u to an l1 or l2 ball."""
 
     norm: str
     radius: float
@@ -94,11 +103,14 @@ class Ball(Domain):
 
 @dataclass(frozen=True)
 class Polar(Domain):
-    """u = coef0 tan(angle) w, for a polynomial with a constant. The angle comes last.
+    """Write u as coef0 tan(angle) w, for a polynomial kernel with a constant.
 
-    (x·u + coef0) ** degree tends to a line as u shrinks and to a pure power as it grows. Both
-    limits are common optima, which an ascent in u only creeps toward. In the angle they are
-    ordinary points. Without a ball, w is a unit vector; with one, it lies in the unit ball.
+    The coordinates are the direction w and then the angle. Without a ball, w is a unit vector; with
+    one, it lies in the unit ball.
+
+    (x·u + coef0) ** degree tends to a line as u shrinks, and to a pure power as it grows. Both
+    limits are common optima, which an ascent in u approaches only slowly. In terms of the angle
+    they are ordinary points.
     """
 
     coef0: float
@@ -129,20 +141,22 @@ class Polar(Domain):
         return self.coef0 * np.concatenate([slopes * gradient, (1 + slopes**2) * outward], axis=1)
 
     def _slopes(self, coordinates: np.ndarray) -> np.ndarray:
+        """Return tan(angle), with its size limited by `MAX_SLOPE`, its inverse and the ball."""
         slopes, steepest = np.tan(coordinates[:, -1:]), min(MAX_SLOPE, self.radius / self.coef0)
         return np.copysign(np.minimum(np.maximum(np.abs(slopes), 1 / MAX_SLOPE), steepest), slopes)
 
 
 @dataclass(frozen=True)
 class Whitened(Domain):
-    """Another domain, laid out in coordinates in which the view's columns are uncorrelated.
+    """Express another domain in coordinates in which the view's columns are uncorrelated.
 
-    That changes the path of the ascent and not the optimum: correlated columns no longer slow it.
+    That changes the path of the ascent and not the optimum. It keeps correlated columns from
+    slowing the ascent.
     """
 
     inner: Domain
     factor: np.ndarray  # the covariance is factor @ factor.T
-    inverse: np.ndarray
+    inverse: np.ndarray  # the inverse of `factor`
 
     def project(self, coordinates: np.ndarray) -> np.ndarray:
         return self.inner.project(coordinates)
@@ -158,15 +172,20 @@ class Whitened(Domain):
 
 
 def ball_radius(domain: Domain) -> float:
+    """Return the radius of the domain's ball, or infinity if it has none."""
     return domain.radius if isinstance(domain, Ball | Polar) else np.inf
 
 
 def whiten(domain: Domain, rows: np.ndarray, shrinkage: float = 0.0) -> Domain:
-    """The domain whitened for these centred rows, unless its constraints are Euclidean."""
+    """Return the domain in coordinates that whiten these centred rows.
+
+    A domain with sparsity or a ball is returned unchanged, because those constraints apply to the
+    original coordinates. So is one with more columns than rows, or than `MAX_WHITENED_WIDTH`.
+    """
     n_rows, width = rows.shape
     if domain.has_edges or width > min(n_rows, MAX_WHITENED_WIDTH):
         return domain
-    # The fewer rows per column, the more of the small eigenvalues is noise.
+    # With fewer rows per column the small eigenvalues are noisier, so the ridge is larger.
     ridge = max((width / n_rows) ** 3, shrinkage, 1e-8)
     factor = np.linalg.cholesky((rows.T @ rows / n_rows + ridge * np.eye(width)) / (1 + ridge))
     return Whitened(None, domain, factor, np.linalg.inv(factor))
@@ -175,10 +194,11 @@ def whiten(domain: Domain, rows: np.ndarray, shrinkage: float = 0.0) -> Domain:
 def make_domain(
     kernel: Kernel, width: int, norm: str, radius: float | None, n_nonzero: int | None
 ) -> Domain:
+    """Build the domain that suits this kernel and the user's constraints on the point."""
     n_nonzero = None if n_nonzero is None or n_nonzero >= width else n_nonzero
     if kernel.is_scale_free:
         return Sphere(n_nonzero)
     if isinstance(kernel, RadialBasis):
-        # Without a ball, a far-off u lets a few extreme rows carry the score.
+        # Without a ball, a far-off u lets a few extreme rows dominate the score.
         return Ball(n_nonzero, norm, radius or max(0.5 / kernel.gamma, width**0.5))
     return Polar(n_nonzero, kernel.coef0, norm, radius or np.inf)

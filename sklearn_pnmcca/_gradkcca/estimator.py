@@ -1,4 +1,4 @@
-"""GradKCCA: its parameters, and a fit as a short list of steps."""
+"""This module defines the GradKCCA estimator: its parameters and the steps of its fit."""
 
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -27,10 +27,11 @@ class GradKCCA(BaseMultiviewCCA):
 
     For two views with standardised columns, it finds one point per view, :math:`u` and :math:`v`,
     that maximises :math:`|\mathrm{corr}(k(x, u), k(y, v))|` [1]_. The relation need not be
-    monotone, the entries of the points name the columns that carry it, and the cost is linear
-    in the rows. Further components are found after regressing :math:`Xu` and :math:`Yv` out of
-    their views. Missing values are refused. Unordered text or categories are read as one indicator
-    per level, named ``column=level``; a new level counts as their means.
+    monotone, the entries of the points are weights that show which columns carry it, and the cost
+    is linear in the number of rows. Further components are found after regressing :math:`Xu` and
+    :math:`Yv` out of their views. Missing values raise an error. A text or unordered categorical
+    column is encoded as one indicator per level, named ``column=level``. For a level that `fit` did
+    not see, the indicators take their training means.
 
     `kernel`, `degree`, `coef0`, `gamma`, `shrinkage`, `norm`, `radius` and `n_nonzero` each take
     one value, or a pair with one value per view.
@@ -38,116 +39,126 @@ class GradKCCA(BaseMultiviewCCA):
     Parameters
     ----------
     n_components : int, default=1
-        The number of pairs of points.
+        The number of components. Each has one point per view.
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into exactly two views, as for :class:`PostNonlinearCCA`. With ``None``,
         ``X`` is the first view and ``y`` the second.
     kernel : {"auto", "poly", "linear", "rbf"} or pair, default="auto"
-        ``(x @ u + coef0) ** degree``, ``x @ u``, or ``exp(-gamma * |x - u|**2)``. ``"auto"`` takes
-        the simplest of them, of any degree or `gamma`, that no other clearly beats on held-out
-        rows. But a `degree` or `coef0` that is set implies ``"poly"``, and a `gamma` ``"rbf"``.
+        ``"poly"`` is ``(x @ u + coef0) ** degree``, ``"linear"`` is ``x @ u``, and ``"rbf"`` is
+        ``exp(-gamma * |x - u|**2)``. ``"auto"`` searches over all three, and over `degree` and
+        `gamma`. It takes the simplest kernel that no other clearly beats on held-out rows. With
+        ``"auto"``, setting `degree` or `coef0` selects ``"poly"``, and setting `gamma` selects
+        ``"rbf"``.
     degree : int, None or pair, default=None
-        The polynomial's degree, from 1 to 20; 2 if it is neither set nor chosen.
+        The polynomial's degree, from 1 to 20. ``None`` means 2, unless ``kernel="auto"`` chooses
+        it.
     coef0 : float, None or pair, default=None
-        The polynomial's constant; by default 1. With 0 it is a pure power. Otherwise the length of
-        the point sets its shape, from nearly linear when short to nearly a pure power when long.
+        The polynomial's constant; by default 1. With 0 the kernel is a pure power. Otherwise the
+        length of the point sets the kernel's shape, from nearly linear when short to nearly a pure
+        power when long.
     gamma : float, None or pair, default=None
         The RBF kernel's coefficient; by default, one over the number of columns that vary.
     shrinkage : float, "auto" or pair, default="auto"
-        A ridge: this times the squared length of the point is added to the variance of
-        ``x @ u``. With the linear kernel that is ridge CCA. ``"auto"`` chooses it on held-out
+        The ridge penalty. This value times the squared length of the point is added to the variance
+        of ``x @ u``. With the linear kernel that is ridge CCA. ``"auto"`` chooses it on held-out
         rows.
     cv : int, cross-validation generator or iterable, default=None
-        The folds of the ``"auto"`` settings, as for :class:`PostNonlinearCCA`.
+        The folds on which the ``"auto"`` settings are chosen, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
-        How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1
-        unless neighbours resemble each other, as in a time series. ``groups`` and a splitter as
-        `cv` come first.
+        How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1 unless
+        neighbours resemble each other, as in a time series. The ``groups`` of `fit`, or a splitter
+        given as `cv`, take precedence.
     norm : {"l2", "l1"} or pair, default="l2"
-        The norm of the ball that holds the point.
+        The norm that `radius` limits.
     radius : float, None or pair, default=None
-        The ball's radius. By default a polynomial has no ball, and an RBF kernel of p columns has
-        ``max(1 / (2 * gamma), sqrt(p))``. Linear kernels and pure powers ignore the ball, as
-        their scores do not depend on the point's length.
+        The largest norm that the point may have. By default a polynomial has no limit, and an RBF
+        kernel of p columns has ``max(1 / (2 * gamma), sqrt(p))``. Linear kernels and pure powers
+        ignore the limit, as their scores do not depend on the point's length.
     n_nonzero : int, None or pair, default=None
-        The most columns with a non-zero weight. Set it when columns are many. An RBF kernel
-        still reads a column whose weight is 0.
+        The largest number of columns with a non-zero weight. Set it when there are many columns. An
+        RBF kernel still depends on a column whose weight is 0.
     init : {"screen", "preimage"}, default="screen"
-        ``"screen"`` tries the best pairs of single columns and the directions of some rows, on a
-        sample of at most 2000 rows. ``"preimage"`` starts from the points nearest to the solution
-        of exact kernel CCA on at most 1000. Either way the result is refined on all rows.
+        How the starting points are found. ``"screen"`` tries the best pairs of single columns and
+        the directions of some rows, on a sample of at most 2000 rows. ``"preimage"`` starts from
+        the points nearest to the solution of exact kernel CCA on at most 1000 rows. Either way the
+        result is refined on all rows.
     n_init : int, default=10
-        The number of starts of ``"screen"``.
+        The number of starting points that ``init="screen"`` tries.
     max_iter : int, default=200
-        The most steps of an ascent on all rows.
+        The largest number of gradient ascent steps in a run on all rows.
     tol : float, default=1e-6
-        The ascent stops when its steps gain no more correlation than this.
+        The ascent stops when its steps raise the correlation by no more than this.
     outliers : {"auto", "keep"}, default="auto"
-        ``"auto"`` judges far values by the rest of their rows, as :class:`PostNonlinearCCA` does.
-        One that is not believed counts as its column's mean, with a warning. ``"keep"`` takes every
-        value as given.
+        ``"auto"`` checks each extreme value against the rest of its row, as
+        :class:`PostNonlinearCCA` does. A rejected value is replaced by its column's mean, with a
+        warning. ``"keep"`` uses every value as given.
     memory_limit : float, default=4
-        GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
+        The working memory allowed, in GiB. If the estimated need is larger, `fit` raises an error
+        before it reads any value.
     random_state : int, RandomState instance or None, default=None
-        The seed of the starts and of the sample of rows. A fit with `n_nonzero` does not use it,
-        so that the seed cannot pick the columns.
+        The seed of the starts and of the sample of rows. A fit with `n_nonzero` does not use it, so
+        that the selected columns do not depend on the seed.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
     x_weights_, y_weights_ : ndarray of shape (width, n_components)
-        Each view's points, in standardised units; 0 for a constant column. Those of a component
-        that was not found first act on the deflated view. For a linear kernel or a pure power
-        they have length 1, and the embedding rises with ``x @ u`` (odd degree) or the largest
-        weight is positive (even degree).
+        Each view's points, in standardised units; 0 for a constant column. For every component but
+        the one that was found first, they apply to the view after the earlier projections have been
+        regressed out. For a linear kernel or a pure power they have length 1, and the embedding
+        rises with ``x @ u`` (odd degree) or the largest weight is positive (even degree).
     kernel_, degree_, coef0_, gamma_, shrinkage_ : tuple
-        The settings that were used, one per view. Each kernel reads only its own.
+        The settings that were used, one per view. A kernel ignores the parameters of the other
+        kernels.
     cv_results_ : dict
-        Only if a setting was chosen: the ``params`` that were tried, and ``mean_test_score``,
-        which is about the log of how much nearer held-out rows lie to their true matches than to
-        other rows.
-        ``n_splits`` counts the folds behind it, as a clear loser is dropped early.
+        The results of the search, present only if a setting was chosen. ``params`` lists the
+        settings tried. ``mean_test_score`` is about the log of how much nearer a held-out row's
+        embedding lies to its own in the other view than to those of other rows. ``n_splits`` is the
+        number of folds behind each score, as clearly worse settings are dropped early.
     correlations_ : ndarray of shape (n_components,)
-        :meth:`correlations` on the training rows, which orders the components. It is high even
-        for unrelated views: judge a fit on held-out rows.
+        The result of :meth:`correlations` on the training rows, by which the components are
+        ordered. It is high even for unrelated views, so score a fit on held-out rows.
     loadings_ : list of ndarray of shape (n_components, width)
         The correlation of each column with each component of its view. A component is signed so
         that its largest loading in the first view is positive. A column that acts through a
         square or a bump can have a large weight and no loading.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
-        The share of each standardised view's variance that each shared factor explains linearly; 0
-        if the views do not clearly agree on it. It is judged on held-out rows if any setting is
-        ``"auto"``, and else on the training rows.
+        The share of each standardised view's variance that each shared factor explains linearly. It
+        is 0 if the views do not clearly agree on that factor. It is estimated on held-out rows if
+        any setting is ``"auto"``, and else on the training rows.
     held_out_correlations_ : ndarray of shape (n_components, 2)
-        The views' correlation on those held-out rows, once for each view; NaN if there were none.
+        The views' correlation on held-out rows, repeated for each view. It is NaN if no rows were
+        held out.
     block_size_ : int
-        The rows per block; 1 unless the rows were held out as a series.
+        The number of rows per block. It is 1 unless the rows were treated as a time series.
     n_samples_used_ : int
-        The training rows that had a usable value.
+        The number of training rows that had a usable value.
     outlier_bounds_ : ndarray of shape (2, n_used)
-        Low and high, for the views' columns in input order. Every method sets aside the cells
-        beyond them. They are infinite on a side where `fit` met no outlier.
+        The lower and upper bound of each column that is in a view, in input order. Every method
+        replaces a value beyond them by the column's mean. A bound is infinite on a side where `fit`
+        found no outlier.
     n_components_ : int
         The number of components.
     views_ : list of list of int
-        Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
+        The positions of each view's columns. With ``views=None`` those of ``y`` follow those of
+        ``X``.
     view_names_ : list of str
         The keys of ``views``; or else view0 and view1.
     n_iter_ : int
-        The most steps on all rows in any component's last ascent.
+        The largest number of steps that any component took in its final ascent on all rows.
     categories_ : dict of list of str
-        The levels of each column of text or categories in a view, by its name.
+        The levels of each text or categorical column in a view, keyed by the column's name.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if ``X`` had names that are all strings.
+        The column names of ``X``, if they are all strings.
 
     See Also
     --------
-    PostNonlinearCCA : For an unknown monotone bend in every column, more views, and gaps.
+    PostNonlinearCCA : For monotone distortions of each column, more views, and missing values.
 
     References
     ----------
@@ -224,6 +235,7 @@ class GradKCCA(BaseMultiviewCCA):
         self.verbose = verbose
 
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> Pair:
+        """Return each view's settings, after checking the number of views and the memory needed."""
         if len(schema.views) != 2:
             raise ValueError(
                 f"GradKCCA takes exactly two views, but `views` gives {len(schema.views)}. "
@@ -239,6 +251,7 @@ class GradKCCA(BaseMultiviewCCA):
         return settings
 
     def _fit(self, spec: Pair, data: TrainingSet) -> None:
+        """Choose any automatic settings, fit the components, and set the fitted attributes."""
         table, summary = data.table, data.summary
         weights = None if table.weights is None else table.weights / table.weights.mean()
         cells, varies = summary.all_rows(table).cells, ~summary.is_constant
@@ -256,7 +269,8 @@ class GradKCCA(BaseMultiviewCCA):
                 search = Search(settings, rows, summary, data.splitter, solver, self.n_components)
                 settings = search.guess
                 if best := search.run():
-                    # From a fold's points, so that the hill climbed is the one that was judged.
+                    # The final fit starts from the first fold's points, so that it reaches the
+                    # local maximum that was validated.
                     settings, starts = best.settings, best.points[0]
                     self.cv_results_, held_out = search.results(), search.folds.held_out(best)
             views = [each.view(own, weights) for each, own in zip(settings, rows, strict=True)]
@@ -288,6 +302,10 @@ class GradKCCA(BaseMultiviewCCA):
         warn_of_overfitting(self.correlations_, held_out, (summary.n_rows_used, table.n_columns))
 
     def _phase(self, settings: Pair) -> float:
-        """Sets of columns can tie so nearly that any chance in the search would choose one."""
+        """Return the offset, from 0 to 1, of the solver's systematic samples of rows.
+
+        It is the only use of `random_state`. A sparse fit uses a fixed offset, because sets of
+        columns can tie so nearly that the seed would decide between them.
+        """
         is_sparse = any(each.n_nonzero for each in settings)
         return 0.5 if is_sparse else own_generator(self.random_state).random()

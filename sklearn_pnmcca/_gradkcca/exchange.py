@@ -1,7 +1,9 @@
-"""Better columns for a sparse point: best-subset regression by swaps, on the kernel's tangent.
+"""This module finds better columns for a sparse point, by swapping one column at a time.
 
-Thresholding a gradient step cannot trade a column for one that resembles it, so among correlated
-columns it stops wherever it began. A swap is judged with the other weights refitted.
+The kernel is linearised at the current point, which turns the choice into a best-subset regression.
+Thresholding a gradient step would not do: it cannot trade a column for one that resembles it, so
+among correlated columns it stays wherever it began. Here each swap is scored with the other weights
+refitted.
 """
 
 from collections.abc import Sequence
@@ -10,12 +12,15 @@ import numpy as np
 
 from .objective import View, centre
 
-MAX_SWAPS = 10  # on one tangent
-JITTER = 1e-9
+MAX_SWAPS = 10  # the most swaps per linearisation
+JITTER = 1e-9  # the least shrinkage, which keeps the Gram matrix invertible
 
 
 def exchanged(views: Sequence[View], points: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-    """The points (1, width) on columns that promise a higher correlation; None if none do."""
+    """Return the points, each (1, width), moved to columns that should correlate better.
+
+    Return None if the linearised problem finds no better columns in either view.
+    """
     points, has_changed = list(points), False
     for own, other in ((0, 1), (1, 0)):
         if count := views[own].domain.n_nonzero:
@@ -28,7 +33,11 @@ def exchanged(views: Sequence[View], points: Sequence[np.ndarray]) -> list[np.nd
 
 
 class _Tangent:
-    """The ridge regression of a Gauss-Newton step. Its columns are never formed whole."""
+    """Hold the ridge regression of a Gauss-Newton step for one view's point.
+
+    The kernel is linearised at the point, and fitted to `target`, the other view's scores. The
+    design matrix is never formed in full.
+    """
 
     def __init__(self, view: View, point: np.ndarray, target: np.ndarray) -> None:
         self.view, self.point, rows = view, point[0], view.rows
@@ -36,24 +45,28 @@ class _Tangent:
         centre(scores, view.weights)
         self.slopes = np.broadcast_to(slopes, scores.shape)[0]
         weights = np.ones(len(rows)) if view.weights is None else view.weights
-        self.pull = self.slopes * np.sqrt(weights)
-        power = self.pull @ self.pull
+        self.row_factors = self.slopes * np.sqrt(weights)
+        power = self.row_factors @ self.row_factors
         self.ridge = (view.shrinkage + JITTER) * power + 1e-100
-        squares = np.einsum("i,ij,ij->j", self.pull**2, rows, rows)
+        squares = np.einsum("i,ij,ij->j", self.row_factors**2, rows, rows)
         self.squares = squares - (self.slopes * weights @ rows) ** 2 / weights.sum() + self.ridge
         # The target is scaled so that the present score is its own best multiple.
         likeness = scores[0] @ target
         aim = target * (scores[0] @ scores[0] / likeness if abs(likeness) > 1e-100 else 1.0)
         response = self._columns((rows @ self.point)[None])[0] + aim - scores[0]
-        self.products = response * self.pull @ rows
+        self.products = response * self.row_factors @ rows
 
     def best_point(self, count: int) -> np.ndarray:
-        """Free places go to the columns that correlate most with the residual; then come swaps."""
+        """Return the regression's weights, (1, width), on the best `count` columns that it finds.
+
+        If the point has fewer columns, those that correlate most with the residual are added.
+        Columns are then swapped for as long as the squared error falls.
+        """
         chosen = np.flatnonzero(self.point)
         gram = self._gram(chosen)
-        pull = (self.products - self.point[chosen] @ gram) ** 2 / self.squares.clip(self.ridge)
-        pull[chosen] = -np.inf
-        added = np.argsort(-pull, kind="stable")[: count - len(chosen)]
+        gains = (self.products - self.point[chosen] @ gram) ** 2 / self.squares.clip(self.ridge)
+        gains[chosen] = -np.inf
+        added = np.argsort(-gains, kind="stable")[: count - len(chosen)]
         chosen, gram = np.r_[chosen, added], np.vstack([gram, self._gram(added)])
         for _ in range(MAX_SWAPS):
             if (swap := self._best_swap(chosen, gram)) is None:
@@ -66,25 +79,30 @@ class _Tangent:
         return point
 
     def _best_swap(self, chosen: np.ndarray, gram: np.ndarray) -> tuple[int, int] | None:
-        """The place to free and the column to put there, from the fall in the squared error."""
+        """Return the swap that lowers the squared error most, or None if none lowers it.
+
+        A swap is a position in `chosen`, and the column to put there.
+        """
         inverse = np.linalg.inv(gram[:, chosen])
         weights, slopes = inverse @ self.products[chosen], inverse @ gram
-        own = 1 / inverse.diagonal()[:, None]  # of a chosen column, what the others do not explain
-        pull = self.products - weights @ gram + slopes * weights[:, None] * own
+        # This is each chosen column's residual sum of squares, given the other chosen columns.
+        own = 1 / inverse.diagonal()[:, None]
+        with_residual = self.products - weights @ gram + slopes * weights[:, None] * own
         unexplained = self.squares - (gram * slopes).sum(axis=0) + slopes**2 * own
-        gains = pull**2 / unexplained.clip(self.ridge) - weights[:, None] ** 2 * own
+        gains = with_residual**2 / unexplained.clip(self.ridge) - weights[:, None] ** 2 * own
         gains[:, chosen] = 0
         place, column = divmod(int(gains.argmax()), gains.shape[1])
         is_gain = gains[place, column] > 1e-7 * (weights @ self.products[chosen])
         return (place, column) if is_gain else None
 
     def _gram(self, chosen: np.ndarray) -> np.ndarray:
-        """These rows of the regression's Gram matrix, with the ridge."""
-        gram = self._columns(self.view.rows.T[chosen]) * self.pull @ self.view.rows
+        """Return the `chosen` rows of the regression's Gram matrix, with the ridge added."""
+        gram = self._columns(self.view.rows.T[chosen]) * self.row_factors @ self.view.rows
         gram[np.arange(len(chosen)), chosen] += self.ridge
         return gram
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
+        """Turn each row of `values` into a centred, weighted column of the linearised design."""
         columns = values * self.slopes
         centre(columns, self.view.weights)
         return columns

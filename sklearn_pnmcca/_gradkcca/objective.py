@@ -1,4 +1,8 @@
-"""The correlation between two views' kernel scores, its ridge, and their gradients."""
+"""This module computes the objective of GradKCCA, and deflates a view between components.
+
+The objective is the absolute correlation between the two views' kernel scores, times a ridge factor
+for each view.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +14,19 @@ import numpy as np
 from .domains import TINY, Domain
 from .kernels import Kernel
 
-# A shorter score is rounding error, such as deflation leaves of an earlier component.
+# A centred score vector shorter than this counts as constant. It is rounding error, such as what
+# remains of an earlier component after deflation.
 MIN_SCORE_LENGTH = 1e-10
 
 
 @dataclass
 class View:
-    """A view's standardised rows, its kernel, and where its point may lie."""
+    """Hold a view's standardised rows, its kernel, and the domain of its point."""
 
     rows: np.ndarray
     kernel: Kernel
     domain: Domain
-    weights: np.ndarray | None = None  # of the rows; about 1 on average
+    weights: np.ndarray | None = None  # the rows' weights, about 1 on average
     shrinkage: float = 0.0
 
     @cached_property
@@ -29,16 +34,20 @@ class View:
         return self.kernel.row_terms(self.rows)
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The levelled kernel (n_points, n_rows), its derivative in x·u, and the levels."""
+        """Return the rescaled kernel, its derivative with respect to x·u, and the levels.
+
+        The kernel has the shape (n_points, n_rows). A point's level sets how it was rescaled.
+        """
         argument = self.kernel.argument(points @ self.rows.T, self.row_terms)
         level = self.kernel.level(argument, points)
         return (*self.kernel.evaluate(argument, level), level)
 
 
 def centre(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Centre each row in place, and return one over its length; 0 if it is constant.
+    """Centre each row of `scores` in place, and return one over its length, or 0 if it is constant.
 
-    Entries are also scaled by the root of their weight, so that products are weighted.
+    Entries are also multiplied by the square root of their weight, so that inner products are
+    weighted.
     """
     if weights is None:
         scores -= scores.sum(axis=1, keepdims=True) / scores.shape[1]
@@ -52,20 +61,23 @@ def centre(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
 def correlation(
     views: Sequence[View], points: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """|corr(k(X, u), k(Y, v))| times the ridges' factors, for each pair of points, and its
-    gradients in u and v."""
+    """Return the objective for each pair of points (u, v), and its gradients in u and in v.
+
+    The objective is |corr(k(X, u), k(Y, v))| times each view's ridge factor.
+    """
     scores, slopes, _ = zip(*map(View.evaluate, views, points), strict=True)
     weights = views[0].weights
-    shrink = [centre(each, weights) for each in scores]
-    rho = np.vecdot(*scores) * shrink[0] * shrink[1]
+    inverse_norms = [centre(each, weights) for each in scores]
+    rho = np.vecdot(*scores) * inverse_norms[0] * inverse_norms[1]
     gradients = []
     for own, other in ((0, 1), (1, 0)):
-        # The part of the other score that this one does not explain. It is orthogonal to this
-        # score and to a constant, so the level and the mean add nothing to the gradient.
-        ratio = rho * shrink[own] / (shrink[other] + (rho == 0))
+        # The residual is the part of the other score that this one does not explain. It is
+        # orthogonal to this score and to a constant, so the rescaling and the centring add nothing
+        # to the gradient.
+        ratio = rho * inverse_norms[own] / (inverse_norms[other] + (rho == 0))
         residual = scores[other] - ratio[:, None] * scores[own]
         residual *= slopes[own] if weights is None else slopes[own] * np.sqrt(weights)
-        factor = np.copysign(shrink[0] * shrink[1], rho)
+        factor = np.copysign(inverse_norms[0] * inverse_norms[1], rho)
         gradients.append((residual @ views[own].rows) * factor[:, None])
     values = np.abs(rho)
     for own, view in enumerate(views):
@@ -77,10 +89,11 @@ def correlation(
 
 
 def _ridge(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """√((1 + s) var(Xu) / (var(Xu) + s ‖u‖²)) for a shrinkage s, and its logarithm's gradient.
+    """Return the factor by which shrinkage scales the correlation, and the gradient of its log.
 
-    For the linear kernel that gives ridge CCA. Every kernel reads u through Xu alone, so s means
-    the same for all, and leaves the length of u, which sets the kernel's shape, free.
+    For a shrinkage s, the factor is √((1 + s) var(Xu) / (var(Xu) + s ‖u‖²)). With the linear kernel
+    that gives ridge CCA. Every kernel depends on u through Xu alone, so s means the same for all.
+    The factor ignores the length of u, which stays free to set the kernel's shape.
     """
     projections, total = points @ view.rows.T, len(view.rows)
     if view.weights is not None:
@@ -94,7 +107,7 @@ def _ridge(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def regression_slopes(view: View, point: np.ndarray) -> np.ndarray:
-    """The slope of every column on the projection view.rows @ point."""
+    """Return the slope of every column's regression on the projection `view.rows @ point`."""
     projection = view.rows @ point
     weighted = projection if view.weights is None else projection * view.weights
     size = weighted @ projection
@@ -102,6 +115,6 @@ def regression_slopes(view: View, point: np.ndarray) -> np.ndarray:
 
 
 def deflate(rows: np.ndarray, projection: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """The rows less what the projection explains of them."""
+    """Return the residuals of the rows after their regression on the projection."""
     explained = np.outer(projection, slopes)
     return np.subtract(rows, explained, out=explained)

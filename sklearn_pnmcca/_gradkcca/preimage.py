@@ -1,4 +1,8 @@
-"""Exact regularised kernel CCA, and the points whose features lie nearest to its solution."""
+"""This module finds starting points from exact, regularised kernel CCA.
+
+Each view's start is the pre-image of the solution: the point whose direction in the kernel's
+feature space is nearest to it.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,14 +13,17 @@ from .ascent import Schedule, ascend, highest
 from .domains import TINY
 from .objective import View
 
-MAX_ROWS = 1000  # the time is cubic in the rows
+MAX_ROWS = 1000  # the most rows for exact kernel CCA, whose time is cubic in them
 RIDGE = 1e-3  # as a share of the centred Gram matrix's trace
-N_STARTS = 10
+N_STARTS = 10  # the number of rows from which the search for a pre-image starts
 SCHEDULE = Schedule(max_trials=200, tol=1e-8)
 
 
 def kernel_cca(grams: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each view's dual coefficients for the first component; its scores are gram @ these."""
+    """Return each view's dual coefficients for the first component of kernel CCA.
+
+    A view's scores are its Gram matrix times its coefficients.
+    """
     whitened, duals = [], []
     for gram in grams:
         means = gram.mean(axis=0)
@@ -35,7 +42,11 @@ def kernel_cca(grams: Sequence[np.ndarray]) -> list[np.ndarray]:
 def alignment(
     view: View, dual: np.ndarray, points: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """log(|Σ dual_i k(x_i, u)| / √k(u, u)) for each point, and its gradient."""
+    """Return log(|Σ dual_i k(x_i, u)| / √k(u, u)) for each point u, and its gradient.
+
+    Up to a constant, that is the log of the absolute cosine between u and the kernel CCA solution
+    in feature space.
+    """
     values, slopes, level = view.evaluate(points[0])
     log_factor, own_gradient = view.kernel.to_unit_feature(points[0], level)
     total = values @ dual
@@ -45,7 +56,7 @@ def alignment(
 
 
 def preimages(views: Sequence[View]) -> list[np.ndarray]:
-    """Per view, the allowed point (1, width) that best stands for the kernel CCA solution."""
+    """Return each view's allowed point, (1, width), that best matches the kernel CCA solution."""
     duals = kernel_cca([view.kernel.gram(view.rows) for view in views])
     points = []
     for view, dual in zip(views, duals, strict=True):

@@ -1,8 +1,9 @@
-"""From rows, by way of standard units, to embeddings and their consensus.
+"""This module standardises rows and maps them to the embeddings of a fitted GradKCCA.
 
-A view's state holds `kernel` (the arguments of `make_kernel`), `points` and `slopes` (a row per
-component, in the order found, which deflation replays), `levels`, and `order`, `mean` and `gain`,
-which turn the scores into the embedding.
+Each view has a dict, its state. In it, `kernel` holds the arguments of `make_kernel`. `points` and
+`slopes` have a row per component, in the order in which the components were found, so that
+deflation can be repeated on new rows; the last component needs no slopes. `levels` fix how the
+kernel is rescaled. `order`, `mean` and `gain` turn the kernel scores into the embedding.
 """
 
 from collections.abc import Sequence
@@ -19,33 +20,39 @@ from .kernels import RadialBasis, make_kernel
 from .objective import centre, deflate
 from .settings import Pair
 
-# A new row may pass the training range by this many deviations before its view loses any say.
+# A new row may lie this many standard deviations outside the training range before its view loses
+# weight in the consensus.
 FREE_MARGIN = 1.0
 
 State = dict[str, Any]
-FARTHEST = 1e50  # in standard deviations; keeps every later product finite
+FARTHEST = 1e50  # the limit on a standardised value, which keeps every later product finite
 
 
 @saved("KernelProjection")
 class KernelProjection:
+    """Hold the fitted map from the rows of both views to their embeddings."""
+
     widths: Sequence[int]
-    scalings: Sequence[State]
-    states: Sequence[State]
-    consensus_scale: np.ndarray
+    scalings: Sequence[State]  # per view, from `fit_scaling`
+    states: Sequence[State]  # per view, as completed by `calibrate`
+    consensus_scale: np.ndarray  # each component's standard deviation in the training consensus
 
     @property
     def takes_part(self) -> np.ndarray:
         return np.ones((2, len(self.consensus_scale)), dtype=bool)
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
+        """Return the embeddings of these views, side by side."""
         return np.hstack([embed(self.states[i], self._standardise(i, block)) for i in views])
 
     def consensus(self, block: Rows) -> np.ndarray:
+        """Return the weighted mean of both embeddings, with unit variance on the training rows."""
         views = [self._standardise(view, block) for view in range(2)]
         boxes = [scaling["box"] for scaling in self.scalings]
         return consensus(self.states, views, boxes) / self.consensus_scale
 
     def with_constant_columns(self, view: int, values: np.ndarray) -> np.ndarray:
+        """Widen `values` to all of a view's columns, with 0 for those that were constant."""
         full = np.zeros((len(values), self.widths[view]))
         full[:, self.scalings[view]["used"]] = values
         return full
@@ -57,7 +64,7 @@ class KernelProjection:
 def states_of(
     settings: Pair, results: Sequence[AscentResult], slopes: Sequence[np.ndarray]
 ) -> list[State]:
-    """The states as a solver leaves them, for `calibrate` to complete."""
+    """Build each view's state from the solver's results. `calibrate` must then complete it."""
     return [
         {
             "kernel": each.kernel_arguments(own.shape[1]),
@@ -69,7 +76,10 @@ def states_of(
 
 
 def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scores (n_components, n_rows) and their levels, which new rows take from the state."""
+    """Return one view's kernel scores, (n_components, n_rows), and the levels that rescale them.
+
+    A calibrated state supplies the levels, so that new rows are on the scale of the training rows.
+    """
     kernel, scores, levels = make_kernel(**state["kernel"]), [], []
     for component, point in enumerate(state["points"]):
         projection = rows @ point
@@ -84,54 +94,64 @@ def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def embed(state: State, rows: np.ndarray) -> np.ndarray:
+    """Return one view's embedding, (n_rows, n_components), of its standardised rows."""
     return (kernel_scores(state, rows)[0][state["order"]].T - state["mean"]) * state["gain"]
 
 
 def consensus(
     states: Sequence[State], views: Sequence[np.ndarray], boxes: Sequence[np.ndarray]
 ) -> np.ndarray:
-    """The mean of the embeddings, in which a view far outside its training box has little say."""
+    """Return a weighted mean of the views' embeddings.
+
+    A view has little weight in a row that lies far outside its box, which is the range of each of
+    its columns in training.
+    """
     weighted, total = 0.0, 0.0
     for state, rows, (low, high) in zip(states, views, boxes, strict=True):
         embedding = embed(state, rows)
         outside = np.maximum(low - rows, rows - high)[:, _columns_read(state)]
         excess = (outside.max(axis=1, initial=0, keepdims=True) - FREE_MARGIN).clip(0, 1e6)
-        # The trust must fall faster than a polynomial's score grows.
-        trust = 1 / (1 + excess**2 * (1 + embedding**2))
-        weighted, total = weighted + trust * embedding, total + trust
+        # The weight must fall faster than a polynomial's score grows.
+        weight = 1 / (1 + excess**2 * (1 + embedding**2))
+        weighted, total = weighted + weight * embedding, total + weight
     return np.divide(weighted, total)
 
 
 def calibrate(
     states: Sequence[State], views: Sequence[np.ndarray], weights: np.ndarray | None
 ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """Complete the states, so that the embeddings are standardised, ordered and signed.
+    """Complete the states in place, so that the embeddings are standardised, ordered and signed.
 
-    Returns the correlations, each view's loadings, and the deviation of `consensus`.
+    Return the correlations, each view's loadings, and the standard deviation of `consensus`.
     """
-    units, root_n = [], np.sqrt(len(views[0]))
+    normalised, root_n = [], np.sqrt(len(views[0]))
     for state, rows in zip(states, views, strict=True):
         scores, state["levels"] = kernel_scores(state, rows)
         state["mean"] = np.average(scores, 1, weights)
-        shrink = centre(scores, weights)
-        state["gain"] = shrink * root_n
-        units.append(scores * shrink[:, None])
-    signed = np.vecdot(*units)
+        inverse_norm = centre(scores, weights)
+        state["gain"] = inverse_norm * root_n
+        normalised.append(scores * inverse_norm[:, None])
+    signed = np.vecdot(*normalised)
     order = np.argsort(-np.abs(signed), kind="stable")
     roots = 1.0 if weights is None else np.sqrt(weights)
-    loadings = [(unit * roots) @ rows / root_n for unit, rows in zip(units, views, strict=True)]
+    loadings = [(own * roots) @ rows / root_n for own, rows in zip(normalised, views, strict=True)]
     first = sign_of_largest(loadings[0])
     signs = first, np.where(signed < 0, -first, first)
     for state, sign in zip(states, signs, strict=True):
         state.update(order=order, mean=state["mean"][order], gain=(sign * state["gain"])[order])
     loadings = [(sign[:, None] * each)[order] for sign, each in zip(signs, loadings, strict=True)]
-    middle = (signs[0][:, None] * units[0] + signs[1][:, None] * units[1]) / 2
+    middle = (signs[0][:, None] * normalised[0] + signs[1][:, None] * normalised[1]) / 2
     deviation = np.linalg.norm(middle, axis=1)[order]
     return np.abs(signed[order]).clip(max=1), loadings, np.where(deviation > 0, deviation, 1.0)
 
 
 def signed_points(state: State) -> np.ndarray:
-    """The points in the embedding's order, with a rule for the sign where it is free."""
+    """Return a view's points in the order of its embedding's components.
+
+    For a linear kernel or a pure power, a point's length and sign are arbitrary. It is then given
+    length 1, and a sign such that the embedding rises with x·u (odd degree) or the largest weight
+    is positive (even degree).
+    """
     kernel, points = make_kernel(**state["kernel"]), state["points"][state["order"]]
     if isinstance(kernel, RadialBasis) or not kernel.is_scale_free:
         return points
@@ -140,13 +160,18 @@ def signed_points(state: State) -> np.ndarray:
 
 
 def _columns_read(state: State) -> np.ndarray:
+    """Return the mask of the columns on which a view's scores depend; for RBF, all of them."""
     return state["points"].any(axis=0) | (state["kernel"]["kernel"] == "rbf")
 
 
 def fit_scaling(
     cells: np.ndarray, varies: np.ndarray, weights: np.ndarray | None
 ) -> tuple[State, np.ndarray]:
-    """The scaling, and the standardised columns that vary. Weights have a mean of 1."""
+    """Return a view's means, scales and ranges, and the standardised columns that vary.
+
+    A NaN, which marks an outlier, is replaced by its column's mean. The `weights` must have a mean
+    of 1.
+    """
     used = np.flatnonzero(varies)
     rows = cells if varies.all() else cells.take(used, axis=1)
     if np.isnan(rows).any():
@@ -157,18 +182,21 @@ def fit_scaling(
     rows = rows - mean
     box = np.array([rows.min(axis=0), rows.max(axis=0)])
     peak = np.abs(box).max(axis=0)
-    unit = 1.0
+    prescale = 1.0
     if np.abs(np.log10(peak)).max() > 100:  # the squares would overflow or vanish
-        rows, unit = rows / peak, peak
+        rows, prescale = rows / peak, peak
     weighted = rows if weights is None else rows * weights[:, None]
     deviation = np.sqrt(np.einsum("ij,ij->j", rows, weighted) / len(rows))
     rows *= 1 / deviation
-    scale = unit * deviation
+    scale = prescale * deviation
     return {"used": used, "mean": mean, "scale": scale, "box": box / scale}, rows
 
 
 def standardise(state: State, cells: np.ndarray) -> np.ndarray:
-    """The columns that varied in training. An outlier, NaN here, counts as the mean."""
+    """Standardise the columns that varied in training, and drop the others.
+
+    A NaN, which marks an outlier, is replaced by its column's mean.
+    """
     rows = cells.take(state["used"], axis=1)
     with np.errstate(over="ignore"):
         rows = ((rows - state["mean"]) / state["scale"]).clip(-FARTHEST, FARTHEST)

@@ -1,4 +1,4 @@
-"""What the user may set per view, and the view that such settings make."""
+"""This module validates the parameters that GradKCCA takes per view, and builds views from them."""
 
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -25,6 +25,8 @@ PER_VIEW_CONSTRAINTS: dict[str, list] = {
 
 
 class Settings(NamedTuple):
+    """Hold one view's kernel, shrinkage, and constraints on its point."""
+
     kernel: str
     degree: int
     coef0: float
@@ -36,10 +38,11 @@ class Settings(NamedTuple):
 
     @property
     def leave_a_choice(self) -> bool:
+        """Return whether the kernel or the shrinkage is left to cross-validation."""
         return "auto" in (self.kernel, self.shrinkage)
 
     def kernel_arguments(self, width: int) -> dict[str, Any]:
-        """Those of `make_kernel`, as they are saved."""
+        """Return the arguments of `make_kernel`, as plain values that a fitted model can save."""
         return {
             "kernel": str(self.kernel),
             "degree": 1 if self.kernel == "linear" else int(self.degree),
@@ -48,6 +51,7 @@ class Settings(NamedTuple):
         }
 
     def view(self, rows: np.ndarray, weights: np.ndarray | None = None) -> View:
+        """Build the `View` of these standardised rows, with this kernel and these constraints."""
         kernel = make_kernel(**self.kernel_arguments(rows.shape[1]))
         domain = make_domain(kernel, rows.shape[1], self.norm, self.radius, self.n_nonzero)
         return View(rows, kernel, domain, weights, float(self.shrinkage))
@@ -57,7 +61,10 @@ Pair = tuple[Settings, ...]
 
 
 def kernels_used(pair: Pair, widths: Sequence[int]) -> dict[str, tuple]:
-    """The parameters that ask for these kernels and ridges."""
+    """Return the estimator parameters that reproduce these kernels and shrinkages.
+
+    Each is a tuple with one value per view.
+    """
     views = [
         each.kernel_arguments(width) | {"shrinkage": float(each.shrinkage)}
         for each, width in zip(pair, widths, strict=True)
@@ -66,7 +73,7 @@ def kernels_used(pair: Pair, widths: Sequence[int]) -> dict[str, tuple]:
 
 
 def settings_by_view(params: dict[str, Any]) -> Pair:
-    """From the estimator's parameters, each of which is one value or a pair."""
+    """Return each view's settings, from estimator parameters that are one value or a pair."""
     pairs = []
     for name, constraints in PER_VIEW_CONSTRAINTS.items():
         given = params[name]
@@ -85,7 +92,10 @@ def settings_by_view(params: dict[str, Any]) -> Pair:
 
 
 def _completed(given: Settings) -> Settings:
-    """A kernel's own parameter implies that kernel."""
+    """Fill in the default degree and constant, and any kernel that a parameter implies.
+
+    With `kernel="auto"`, a given `degree` or `coef0` implies "poly", and a given `gamma` "rbf".
+    """
     kernel = given.kernel
     if kernel == "auto" and (given.degree, given.coef0) != (None, None):
         kernel = "poly"

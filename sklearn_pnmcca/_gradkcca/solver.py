@@ -1,4 +1,8 @@
-"""One component after another: search on a sample of rows, polish on all, deflate."""
+"""This module fits the components of GradKCCA one after another, for fixed settings.
+
+For each component it searches from many starts on a sample of the rows, refines the best one on all
+rows, and then deflates the views.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,37 +20,42 @@ from .kernels import RadialBasis
 from .objective import View, correlation, deflate, regression_slopes
 from .starts import row_starts, screened_starts, systematic_sample
 
-SEARCH_ROWS = 2000
-SEARCH_TRIALS = 30
-# The search only has to tell the hills apart; the polish finds the top.
+SEARCH_ROWS = 2000  # the most rows on which the starts are compared
+SEARCH_TRIALS = 30  # the most steps from each start in that search
+# The search only has to rank the local maxima, so its tolerance is loose. The refinement on all
+# rows then locates the best one precisely.
 SEARCH_TOL = 1e-4
-GOOD_ENOUGH = 0.95  # leaves a start that lags far behind little to win
-POLISH_MOVE = 0.02
-MAX_EXCHANGES = 20
+# Once a start has reached this correlation, those that lag far behind have little left to win.
+GOOD_ENOUGH = 0.95
+POLISH_MOVE = 0.02  # the first step of the refinement, as a share of the start's length
+MAX_EXCHANGES = 20  # the most rounds in which a sparse point swaps columns
 
 Points = Sequence[np.ndarray]  # per view, (n_starts, width)
 
 
 @dataclass
 class Solver:
+    """Find the points of every component. The first four fields are GradKCCA's parameters."""
+
     init: str
     n_init: int
     max_iter: int
     tol: float
-    phase: float  # of the systematic samples of rows
+    phase: float  # the offset, from 0 to 1, of the systematic samples of rows
     tick: Tick
 
     def rough(self) -> "Solver":
-        """One that only goes as far as it takes to tell the hills apart."""
+        """Return a quicker solver, which is just precise enough to rank the local maxima."""
         trials, tol = min(SEARCH_TRIALS, self.max_iter), max(SEARCH_TOL, self.tol)
         return replace(self, max_iter=trials, tol=tol)
 
     def solve(
         self, views: Sequence[View], n_components: int, starts: Sequence[Points] | None = None
     ) -> tuple[list[AscentResult], list[np.ndarray]]:
-        """Each component's points, and per view the slopes (n_components - 1, width) that deflate.
+        """Return each component's result, and each view's regression slopes for deflation.
 
-        `starts`, one set per component, replace the search.
+        A view's slopes have the shape (n_components - 1, width). If `starts` are given, with one
+        set per component, the search for starting points is skipped.
         """
         results, slopes = [], []
         for component in range(n_components):
@@ -64,6 +73,7 @@ class Solver:
         ]
 
     def _find_component(self, views: Sequence[View], starts: Points | None) -> AscentResult:
+        """Find one component on all rows, from `starts` or else from those that `init` gives."""
         whitened = [
             replace(view, domain=whiten(view.domain, view.rows, view.shrinkage)) for view in views
         ]
@@ -74,6 +84,7 @@ class Solver:
         return self._climb(whitened, starts, first_move=POLISH_MOVE)
 
     def _search(self, views: Sequence[View]) -> Points:
+        """Return the best pair of points that an ascent reaches from `n_init` starts."""
         screened = screened_starts(views, (self.n_init + 1) // 2)
         rows = systematic_sample(views, self.n_init - len(screened[0]), self.phase)
         starts = [
@@ -82,13 +93,17 @@ class Solver:
         ]
         u, v = self._climb(views, starts).points
         if any(isinstance(view.kernel, RadialBasis) for view in views):
-            # A bump on the wrong side of the data is a hill of its own.
+            # An RBF centred on the wrong side of the data is a separate local maximum, so every
+            # combination of signs is tried.
             mirrored = [np.vstack([u, -u, u, -u]), np.vstack([v, v, -v, -v])]
             u, v = self._climb(views, mirrored).points
         return [u, v]
 
     def _climb(self, views: Sequence[View], starts: Points, **schedule: float) -> AscentResult:
-        """The best ascent. Sparse points then exchange columns for as long as that gains."""
+        """Ascend from all the starts, and return the best result.
+
+        Sparse points then swap columns and ascend again, for as long as the correlation rises.
+        """
         climb = partial(
             ascend,
             partial(correlation, views),
@@ -110,6 +125,7 @@ class Solver:
         return best
 
     def _sample(self, views: Sequence[View], size: int) -> Sequence[View]:
+        """Return the views on a systematic sample of at most `size` rows."""
         if len(views[0].rows) <= size:
             return views
         rows = np.sort(systematic_sample(views, size, self.phase))
@@ -118,7 +134,7 @@ class Solver:
 
 
 def working_bytes(n_rows: int, n_columns: int, n_components: int, n_init: int) -> float:
-    """An upper estimate of what a fit allocates."""
+    """Return an upper estimate of the bytes that a fit allocates."""
     copies = 3 if n_components == 1 else 4
     everywhere = n_rows * (copies * n_columns + 8 * n_components + 12)
     search = min(n_rows, SEARCH_ROWS) * (10 * n_columns + 8 * n_init) + 10 * n_init * n_columns

@@ -1,4 +1,8 @@
-"""Starting points for the ascent: the best pairs of single columns, and rows of the table."""
+"""This module chooses the starting points of the ascent.
+
+They come from the best pairs of single columns, from rows of the data, or from a fit with another
+kernel.
+"""
 
 from collections.abc import Sequence
 
@@ -10,9 +14,14 @@ from .objective import View, centre
 
 
 def screened_starts(views: Sequence[View], count: int) -> list[np.ndarray]:
-    """The pairs of points on the coordinate axes whose scores correlate most; at most `count`."""
+    """Return at most `count` pairs of starting points, each of which uses one column per view.
+
+    They are the pairs of points on the coordinate axes whose scores correlate most. The result has
+    one (n_starts, width) array per view.
+    """
     positions, (first, second) = zip(*map(_axis_scores, views), strict=True)
-    # The best cells of the table of all pairs lie in its best rows.
+    # The largest correlations lie in the rows of the correlation matrix that have the largest
+    # maxima, so the whole matrix need not be stored.
     best_rows = np.argsort(-largest_products(first, second), kind="stable")[:count]
     table = np.abs(first[best_rows] @ second.T)
     rows, columns = np.divmod(np.argsort(-table.ravel(), kind="stable")[:count], len(second))
@@ -26,33 +35,50 @@ def screened_starts(views: Sequence[View], count: int) -> list[np.ndarray]:
 
 
 def by_length(views: Sequence[np.ndarray]) -> np.ndarray:
-    """An order of the rows that ignores their given order, and the columns' order and signs."""
+    """Return the indices that sort the rows by their length over all views.
+
+    This order does not depend on the given order of the rows, or on the columns' order and signs.
+    """
     return np.argsort(sum(np.vecdot(rows, rows) for rows in views), kind="stable")
 
 
 def systematic_sample(views: Sequence[View], count: int, phase: float) -> np.ndarray:
-    """A systematic sample, from the shortest rows to the longest. `phase` is from 0 to 1."""
+    """Return the indices of `count` rows, evenly spaced from the shortest rows to the longest.
+
+    `phase`, from 0 to 1, is the sample's offset as a share of the spacing.
+    """
     order = by_length([view.rows for view in views])
     return order[((np.arange(count) + phase) * len(order) / max(count, 1)).astype(int)]
 
 
 def row_starts(view: View, rows: np.ndarray) -> np.ndarray:
-    """Points in the directions of these rows. Unlike noise, they follow a negated column."""
+    """Return starting points in the directions of the rows with these indices.
+
+    Unlike random starts, they change sign with a column, so negating it gives an equivalent fit.
+    """
     points = view.rows[rows]
     if not isinstance(view.domain, Whitened):
         return points * (view.kernel.start_length / lengths(points))
-    white = points @ view.domain.inverse.T  # or the widest directions would dominate
+    # Without whitening, the directions of largest variance would dominate every start.
+    white = points @ view.domain.inverse.T
     return white * (view.kernel.start_length / lengths(white)) @ view.domain.inverse
 
 
 def reshaped_starts(view: View, point: np.ndarray) -> np.ndarray:
-    """Another kernel's point, and its direction at this kernel's own length on either side."""
+    """Return three starts for this view's kernel, from a point fitted with another kernel.
+
+    They are the point itself, and its direction with either sign. The direction is scaled so that
+    the projection on it has the kernel's `start_length` as its standard deviation.
+    """
     unit = point / lengths(point @ view.rows.T) * np.sqrt(len(view.rows))
     return np.vstack([point, view.kernel.start_length * unit, -view.kernel.start_length * unit])
 
 
 def _axis_scores(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """The positions tried on every axis, and the unit scores (n_positions * width, n_rows)."""
+    """Return the positions that are tried on every coordinate axis, and the scores of those points.
+
+    The scores, (n_positions * width, n_rows), are centred and have length 1.
+    """
     kernel, length = view.kernel, min(view.kernel.start_length, ball_radius(view.domain))
     positions = np.array([length] if kernel.is_scale_free else [length, -length])
     products = np.multiply(positions[:, None, None], view.rows.T, order="C")

@@ -1,1 +1,1 @@
-"""The model behind PostNonlinearCCA."""
+"""This package holds the PostNonlinearCCA estimator, the steps of its fit, and its model."""

@@ -1,4 +1,4 @@
-"""PostNonlinearCCA: its parameters, its attributes, and the methods that return columns.
+"""This module defines the PostNonlinearCCA estimator: its parameters, attributes and methods.
 
 Whatever needs torch is imported where it is used, so that a saved model predicts without it.
 """
@@ -31,101 +31,117 @@ if TYPE_CHECKING:
 
 
 class PostNonlinearCCA(BaseMultiviewCCA):
-    r"""Canonical correlation analysis that undoes an unknown bend in every column.
+    r"""Canonical correlation analysis that undoes an unknown distortion of every column.
 
     Each view is taken to be :math:`x = g(A [s; c])`: a shared part :math:`s` and a private part
-    :math:`c` are mixed linearly, and then every column is bent by its own invertible function.
-    The model learns a function :math:`f` per column and a matrix :math:`B` per view so that the
-    whitened :math:`B f(x)` agree across views; they then span :math:`s` [1]_. With three or more
-    views, each component belongs to one set of them, which ``view_shares_`` shows.
+    :math:`c` are mixed linearly, and then every column is distorted by its own invertible function.
+    The model learns a function :math:`f` per column, called its curve, and a matrix :math:`B` per
+    view so that the whitened :math:`B f(x)` agree across views; they then span :math:`s` [1]_. The
+    values :math:`f(x)` are called the undistorted columns. With three or more views, a component
+    may be shared by only some of them; ``view_shares_`` shows which.
 
-    Missing cells and missing views are accepted in every method. Unordered text or categories are
-    read as one indicator per level, which results name ``column=level``, and which counts as a
-    column wherever a shape below says "width".
+    Missing values and missing views are accepted in every method. A text or unordered categorical
+    column is encoded as one indicator per level, named ``column=level`` in the results. In the
+    shapes below, "width" is a view's number of columns, with each indicator counted as one.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The dimension of the shared part, up to the rank of the second widest view. ``"auto"`` takes
-        the components that agree on held-out rows and are no bend of the earlier ones; if there is
-        none, one, with a warning.
+        The dimension of the shared part, up to the rank of the second widest view. ``"auto"`` keeps
+        the components on which the views agree in held-out rows, and which are not nonlinear
+        functions of the earlier components. If there is none, it fits one and warns.
     views : int, list of int, list of column selectors, dict or None, default=None
-        How ``X`` splits into views: a number of equally wide views, their widths, or one
-        selector per view as :class:`~sklearn.compose.ColumnTransformer` takes them. A dict of
-        widths or selectors gives the views names, which work wherever an index does. With
+        How ``X`` splits into views: a number of equally wide views, their widths, or one selector
+        per view as :class:`~sklearn.compose.ColumnTransformer` takes them. A dict of widths or
+        selectors names the views, and a name then works wherever a view's index does. With
         ``None``, ``X`` is the first view and ``y`` the second.
     covariates : column selector, default=None
-        Spline only. Columns of ``X`` to adjust for, after the curves. They belong to no view,
-        and widths split the columns that remain. A number acts through a smooth curve, and text
-        or a category through one effect per level.
+        Spline only. Columns of ``X`` whose effects are removed from the undistorted columns. They
+        belong to no view, so widths in `views` count only the other columns. A numeric covariate
+        has a smooth effect, and a text or categorical one has an effect per level.
     linear_columns : column selector or list of view names, default=None
         Spline only. Columns whose curve stays a straight line, as for a reference instrument.
     n_nonzero : int, list, dict or None, default=None
-        Spline only. The columns that each component may use: one number, or one per view, in order
-        or by name, with None for all. The other weights are exactly 0. Such components are not
-        made uncorrelated.
+        Spline only. How many columns of a view each component may use. Give one number, or one per
+        view as a list or a dict by name, where None means all columns. The other weights are
+        exactly 0. Such components are not made uncorrelated.
     interactions : bool, default=False
-        Spline only. Whether each view's embedding, and each prediction, may gain a smooth function
-        of all the undistorted columns that it reads. That covers U-shapes and products. It is kept
-        only for the views, and the predicted columns, in which held-out rows gain.
+        Spline only. Whether each view's embedding, and each prediction, may include a smooth
+        function of all its undistorted input columns. That covers U-shapes and products. The term
+        is kept only for the views, and the predicted columns, where it improves the fit to held-out
+        rows.
     embedding : {"shared", "joint"}, default="shared"
-        What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components,
-        scaled by their reliability, and then each undistorted view's leading principal
-        components, which hold what that view alone knows. With ``views=None``, only the first
-        view's. No other method's embedding or score changes.
+        What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components, scaled
+        by their reliability, and then each undistorted view's leading principal components, which
+        include the variation that is private to that view. With ``views=None``, only the first
+        view's are included. No other method's embedding or score changes.
     n_private : int or "auto", default="auto"
-        The principal components per view for ``"joint"``, up to its width. ``"auto"`` is 20.
+        The number of principal components per view for ``embedding="joint"``, up to the view's
+        width. ``"auto"`` is 20.
     hidden_size : int or "auto", default="auto"
-        R, the hidden units of each column's network. ``"auto"`` chooses it on held-out rows for
-        the spline network, and is 256 for the ReLU network.
+        The size of each column's curve (R in [1]_): the number of spline basis functions, or of
+        hidden units in the ReLU network. ``"auto"`` chooses it on held-out rows for the spline
+        network, and is 256 for the ReLU network.
     network : {"spline", "relu"}, default="spline"
-        Monotone cubic units with a second-order solver, or the paper's network and algorithm.
+        The form of the curves. ``"spline"`` fits monotone cubic splines with a second-order solver.
+        ``"relu"`` uses the network and the algorithm of [1]_.
     smoothing : float or "auto", default="auto"
-        Spline only. The pull toward the prior; ``numpy.inf`` keeps the curves at the prior. Below
-        3, a curve may also stretch its tails more freely.
+        Spline only. The strength of the penalty that shrinks each curve toward `prior`;
+        ``numpy.inf`` fixes the curves at the prior. Below 3, a curve may also stretch its tails
+        more freely.
     prior : {"auto", "linear", "normal", "rank"}, default="auto"
-        Spline only. The curve to pull toward: the column itself, its normal scores or its ranks. A
-        column in which a rare group of rows lies far from the rest is always pulled toward itself.
+        Spline only. The curve that `smoothing` shrinks toward: the column itself, its normal scores
+        or its ranks. A column in which a rare group of rows lies far from the rest always has the
+        linear prior.
     shrinkage : float or "auto", default="auto"
         Spline only. The ridge added to the correlation matrix of the undistorted columns.
     cv : int, cross-validation generator or iterable, default=None
-        Spline only. The folds behind automatic settings and intervals. A number, or None for up
-        to four, deals out the rows, or whole ``groups`` or blocks, in one fixed way. A splitter or
-        pairs of indices are used as they are. Copies of a row always stay together. An empty list
-        skips the folds for the settings, which is quicker if all are fixed; but a count of the
-        components, or of their views, still makes its own.
+        Spline only. The folds on which automatic settings are chosen and intervals are calibrated.
+        An int is the number of folds, and None means up to four. Rows, or whole ``groups`` or
+        blocks, are then assigned to folds deterministically. A splitter, or pairs of train and test
+        indices, are used as given. Duplicate rows always stay together. An empty list skips the
+        cross-validation of the settings, which is quicker if all are fixed. Rows are still held out
+        to choose the number of components, or the views that take part in each.
     block_size : int or "auto", default="auto"
-        How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1
-        unless neighbours resemble each other, as in a time series. ``groups`` and a splitter as
-        `cv` come first.
+        How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1 unless
+        neighbours resemble each other, as in a time series. The ``groups`` of `fit`, or a splitter
+        given as `cv`, take precedence.
     outliers : {"auto", "keep"}, default="auto"
-        ``"auto"`` believes a far value if the rest of its row bears it out, and reads it as missing
-        if the rest speaks against it. Where the row says nothing, it is missing in `fit`, and
-        followed in new rows. The spline network also gives less weight to rows on which the views
-        disagree grossly. Each comes with a warning. ``"keep"`` takes every value as given.
+        ``"auto"`` checks each value that lies far from the rest of its column, such as -999,
+        against the other values in its row. The value is kept if they support it, and treated as
+        missing if they contradict it. If they do neither, it is treated as missing in `fit`, and
+        used as given in new rows. The spline network also gives less weight to rows on which the
+        views disagree grossly. Warnings report these values and rows. ``"keep"`` uses every value
+        as given.
     n_hidden_layers : int, default=1
-        ReLU only. The depth of each column's network; the decoders keep one hidden layer.
+        ReLU only. The depth of each column's network; the decoders, which map f(x) back to x, keep
+        one hidden layer.
     learning_rate : float, default=1e-3
-        ReLU only. The peak of Adam's rate.
+        ReLU only. The peak learning rate of the Adam optimiser.
     batch_size : int, default=1000
-        ReLU only. Rows per step.
+        ReLU only. The number of rows per gradient step.
     inner_iter : int, default=100
-        ReLU only. Steps between updates of the slack variable.
+        ReLU only. The number of gradient steps between updates of the slack variable, which is the
+        common embedding that every view is fitted to.
     reconstruction_weight : float, default=1e-3
         ReLU only. The weight of the decoders' error, which promotes invertibility.
     max_iter : int, default=None
-        The most solver steps (spline), or updates of the slack variable (ReLU); 100 by default.
+        The largest number of solver steps (spline), or of updates of the slack variable (ReLU); 100
+        by default.
     tol : float, default=None
-        The fit stops when an iteration gains less than this. It is a share of the loss: 1e-3
-        by default for the spline, and 0.02, averaged over three iterations, for the ReLU network.
+        The fit stops when an iteration lowers the loss by less than this share of it. The default
+        is 1e-3 for the spline. For the ReLU network it is 0.02, and the decrease is averaged over
+        three iterations.
     callbacks : list of skorch callbacks, default=None
-        Called once per iteration of the final training. If one monitors ``"valid_loss"``, as
-        ``EarlyStopping()`` does, or scores held-out rows, every fifth row is held out for it.
-        One that cannot act is named in a warning.
+        They are called once per iteration of the final training. If one monitors ``"valid_loss"``,
+        as ``EarlyStopping()`` does, or scores held-out rows, every fifth row is held out for it. A
+        warning names any callback that can have no effect.
     device : str or torch.device, default="cpu"
-        Where training passes over the rows. The fitted model holds NumPy arrays and needs no GPU.
+        The device on which training processes the rows. The fitted model holds NumPy arrays and
+        needs no GPU.
     memory_limit : float, default=4
-        GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
+        The working memory allowed, in GiB. If the estimated need is larger, `fit` raises an error
+        before it reads any value.
     random_state : int, RandomState instance or None, default=None
         The seed of the ReLU network. The spline fit is deterministic without one.
     verbose : int, default=0
@@ -134,70 +150,78 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     Attributes
     ----------
     components_ : list of ndarray of shape (n_components, width)
-        Each view's :math:`B`, which is 0 in a component that it takes no part in. Components are
-        ordered by ``correlations_``, or by their regularised strength if there are no more rows
-        than columns. Each is signed so that its largest loading in the first view that takes part
-        is positive.
+        Each view's matrix :math:`B`. Its row is 0 for a component in which the view takes no part.
+        Components are ordered by ``correlations_``, or by their regularised strength if there are
+        no more rows than columns. Each is signed so that its largest loading in the first view that
+        takes part is positive.
     loadings_ : list of ndarray of shape (n_components, width)
         The correlation of each undistorted column with each component of its view.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
         The share of each undistorted view's variance that each shared factor explains beyond the
         earlier ones, on held-out rows. It is 0 where the view takes no part, and for a component on
-        which those rows do not clearly agree. A fit that holds no rows out uses its training rows.
+        which the views do not clearly agree in those rows. A fit that holds no rows out uses its
+        training rows.
     held_out_correlations_ : ndarray of shape (n_components, n_views)
-        Each view's correlation, on those rows, with the other views that take part. It is NaN where
-        the view takes no part, or if no rows were held out.
+        Each view's correlation, on held-out rows, with the other views that take part. It is NaN
+        where the view takes no part, or if no rows were held out.
     correlations_ : ndarray of shape (n_components,)
-        :meth:`correlations` on the training rows.
+        The result of :meth:`correlations` on the training rows.
     view_shares_ : ndarray of shape (n_components, n_views)
-        Each view's share of each component; a row adds up to 1. It is exactly 0, like its
-        embedding, for a view that takes no part, as held-out rows tell. At least two views do.
+        Each view's share of each component; a row adds up to 1. Held-out rows decide which views
+        take part in a component, and at least two always do. For any other view, both the share and
+        the embedding are exactly 0.
     interaction_share_ : ndarray of shape (n_views, n_components)
-        The variance of each view's interaction term, as a share of that and its linear part's
-        together; 0 where there is none. ``components_`` are the linear part.
+        The variance of each view's interaction term, divided by the sum of that variance and the
+        linear part's. It is 0 where there is no such term. ``components_`` are the linear part.
     block_size_ : int
-        The rows per block; 1 unless the rows were held out as a series.
+        The number of rows per block. It is 1 unless the rows were treated as a time series.
     n_samples_used_ : int
-        The training rows that had a usable value.
+        The number of training rows that had a usable value.
     n_samples_discounted_ : int
-        Those that count for less, because their views disagree grossly.
+        The number of training rows that were given less weight because the views disagree grossly
+        on them.
     discounted_rows_ : ndarray of int
-        Their positions in the training table. A model saved by 0.2.0 or earlier lacks it.
+        The positions of those rows in the training data. A model saved by 0.2.0 or earlier lacks
+        this attribute.
     outlier_bounds_ : ndarray of shape (2, n_used)
-        Low and high, for the views' columns in input order. Every method sets aside the cells
-        beyond them. They are infinite on a side where `fit` met no outlier.
+        The lower and upper bound of each column that is in a view, in input order. Every method
+        treats a value beyond them as missing. A bound is infinite on a side where `fit` found no
+        outlier.
     n_components_ : int
         The number of components.
     views_ : list of list of int
-        Each view's columns. With ``views=None`` those of ``y`` follow those of ``X``.
+        The positions of each view's columns. With ``views=None`` those of ``y`` follow those of
+        ``X``.
     view_names_ : list of str
         The keys of ``views``; or else view0, view1 and so on.
     hidden_size_ : int
-        The R that was used. A spline has fewer units than the columns have distinct values.
+        The `hidden_size` that was used. For the spline it is always below the largest number of
+        distinct values in any column.
     smoothing_, prior_, shrinkage_ : float, str, float
         The settings that were used; ``None`` for the ReLU network.
     cv_results_ : dict
-        The settings tried, where any were chosen: ``params``, ``param_*``, ``mean_test_score``
-        and ``rank_test_score``. A near tie goes to the settings that were tried first. Those that
-        were dropped after the first folds have a score that is estimated from them.
+        The results of the search, present only if a setting was chosen: ``params``, ``param_*``,
+        ``mean_test_score`` and ``rank_test_score``. A near tie goes to the settings that were tried
+        first. Settings that were dropped after the first folds have a score that is estimated from
+        those folds.
     n_iter_ : int
-        The iterations of the final training.
+        The number of iterations of the final training.
     loss_curve_ : list of float
-        Its loss per iteration, which is positive.
+        The loss at each iteration of the final training. It is positive.
     history_ : skorch.history.History
-        Its full record.
+        The full record of the final training.
     module_ : torch.nn.Module
         A copy of the model that maps complete rows to embeddings of shape (n_views, n_samples,
-        n_components). A row has the used columns in view order, and then any covariates, with a
-        level as its number in sorted order.
+        n_components). An input row has the views' columns in view order, and then any covariates. A
+        level is coded by its position in sorted order.
     categories_ : dict of list of str
-        The levels of each column of text or categories in a view, by its name.
+        The levels of each text or categorical column in a view, keyed by the column's name.
     feature_names_by_view_ : list of list of str
         Each view's column names; x0, x1, ... and y0, y1, ... where there were none.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if ``X`` had names that are all strings.
+        The column names of ``X``, if they are all strings.
 
     See Also
     --------
@@ -307,6 +331,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         self.verbose = verbose
 
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> "FitSpec":
+        """Resolve the parameters, and check that the network can handle a table of this size."""
         from .._curves.fit import NETWORKS, FitSpec
 
         spec = FitSpec.of(self.get_params(deep=False), schema, X)
@@ -314,6 +339,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return spec
 
     def _fit(self, spec: "FitSpec", data: TrainingSet) -> None:
+        """Fit the model, and set the fitted attributes from it."""
         from .fit import fit_model
 
         self._model, (_, choice, _, self._history), components = fit_model(spec, data)
@@ -346,16 +372,17 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Returns
         -------
         ndarray of shape (n_samples, n_used)
-            The standardised f(x) of each column that is in a view, in input order, with those
-            of ``y`` last. Missing cells and outliers are NaN, and constant columns give 0.
-            The covariates' effect is still in them; the scale is that of what it leaves.
+            The standardised f(x) of each column that is in a view, in input order, with those of
+            ``y`` last. Missing values and outliers are NaN, and constant columns give 0. The
+            effects of any covariates are not removed, but each column is scaled to have unit
+            variance once they are.
         """
         reader, curves = self._reader_of(X), self._model.projection.curves
         values, names = reader.by_column(lambda block: curves.at(block.cells), X, y)
         return labelled(values, names, X, as_frame)
 
     def inverse_transform(self, Z: Any, *, as_frame: bool = False) -> Any:
-        """Go from an embedding back to the columns of ``X``.
+        """Map an embedding back to the columns of ``X``.
 
         Parameters
         ----------
@@ -367,8 +394,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The columns in their original units, at the covariates' average effect. Those in no
-            view are NaN. An unordered column has its likeliest level; in an array, as its number.
+            The columns in their original units, at the covariates' average effect. Those in no view
+            are NaN. A categorical column has its most likely level, which an array codes by its
+            position in ``categories_``.
         """
         check_is_fitted(self)
         embedding = check_array(Z, dtype=np.float64, input_name="Z")
@@ -383,16 +411,17 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return with_level_names(result, schema) if as_frame else result
 
     def predict_view(self, X: Any, view: int | str, *, as_frame: bool = False) -> Any:
-        """The expected values of one view, from every column of the others and the covariates.
+        """Predict the columns of one view from those of the other views and the covariates.
 
-        They are means, so those of a skewed column lie above most of its values. They keep a
-        column's sign and any bound that its training values show, and otherwise follow the other
-        views past the training range. An unordered column gives each level's probability.
+        The predictions are conditional means, so for a right-skewed column they lie above most of
+        its values. They respect a column's sign, and any floor or cap that its training values
+        show. Otherwise they extrapolate beyond the training range. A categorical column gives each
+        level's probability.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
+            The columns that `fit` saw in ``X``. Those of `view` are ignored and may be NaN.
         view : int or str
             The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
         as_frame : bool, default=False
@@ -410,15 +439,16 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def predict_interval(
         self, X: Any, view: int | str, coverage: float = 0.9, *, as_frame: bool = False
     ) -> tuple[Any, Any]:
-        """Intervals for the values of one view, from the others.
+        """Return prediction intervals for the columns of one view, given the other views.
 
-        They come from the errors on held-out units, so they hold on average for new groups and,
-        in a series, for the next span of rows. Each holds :meth:`predict_view`, and gaps widen it.
+        The intervals come from the errors on held-out rows, groups or blocks. So the coverage holds
+        on average for new groups and, in a time series, for the next span of rows. Each interval
+        contains the result of :meth:`predict_view`, and is wider in a row with missing values.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw in ``X``. The view's own are not read and may be NaN.
+            The columns that `fit` saw in ``X``. Those of `view` are ignored and may be NaN.
         view : int or str
             The view to predict. With ``views=None`` it must be 1, which predicts ``y``.
         coverage : float, default=0.9
@@ -429,7 +459,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Returns
         -------
         low, high : ndarray of shape (n_samples, width)
-            In original units; NaN in a row that has no other view.
+            The ends of the intervals in the original units; NaN in a row that has no other view.
         """
         check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
         view, table = self._reader_of(X).read_for_prediction(X, view)
@@ -439,11 +469,11 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return labelled(low, names, X, as_frame), labelled(high, names, X, as_frame)
 
     def impute(self, X: Any, y: Any = None, *, as_frame: bool = False) -> Any:
-        """Fill each gap with its median given the rest of its row.
+        """Fill each missing value with its conditional median, given the rest of its row.
 
-        In a row that lacks the whole view, that is the median behind :meth:`predict_interval`. Only
-        possible values are filled in: a category's likeliest level, one of a binary column's two
-        values, and whole numbers where `fit` saw no others.
+        In a row that lacks the whole view, that is the median of the distribution that
+        :meth:`predict_interval` uses. Only possible values are filled in: a category's most likely
+        level, one of a binary column's two values, and whole numbers where `fit` saw no others.
 
         Parameters
         ----------
@@ -457,9 +487,10 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The table in original units, followed by any ``y``. Observed cells are unchanged. In a
-            frame, text and categories keep their type. In an array, a level is its number in
-            ``categories_``, and a column in no view is NaN if it holds text or the input is lazy.
+            The table in original units, followed by any ``y``. Observed values are unchanged. In a
+            frame, text and categories keep their type. In an array, a level is coded by its
+            position in ``categories_``, and a column in no view is NaN if it holds text or the
+            input is lazy, as with Dask.
         """
         check_is_fitted(self)
         schema, predictor = self._schema, self._model.all_columns
@@ -479,12 +510,12 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return filled_input(np.asarray(result), schema, tables, as_frame)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns of :meth:`transform`.
+        """Return the names of the columns of :meth:`transform`.
 
         Parameters
         ----------
         input_features : array-like of str, default=None
-            Only checked against the names that `fit` saw.
+            These names are only checked against the names that `fit` saw.
 
         Returns
         -------
@@ -536,6 +567,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the state to save, after fitting the regressions that still need training rows."""
         if hasattr(self, "_model"):
             self._model.settle()
         return {**super().__getstate__(), "callbacks": self._bare_callbacks()}
@@ -547,6 +579,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         return fresh
 
     def _bare_callbacks(self) -> Any:
+        """Return the callbacks without any tensors that they hold, for saving or cloning."""
         if not self.callbacks:
             return self.callbacks
         from .._curves.callbacks import without_tensors

@@ -1,4 +1,7 @@
-"""A fit, step by step. It is imported only to fit, so that a saved model needs no torch."""
+"""This module runs the steps of a PostNonlinearCCA fit.
+
+It is imported only by `fit`, so that a saved model needs no torch.
+"""
 
 from typing import NamedTuple
 
@@ -18,15 +21,18 @@ from .model import JointEmbedding, Model
 
 
 class Fit(NamedTuple):
+    """Hold the fitted model, and the intermediate results that give the estimator's attributes."""
+
     model: Model
     curves: FittedCurves
     components: FittedComponents
 
 
 def fit_model(spec: FitSpec, data: TrainingSet) -> Fit:
+    """Fit the curves and then the components, assemble the model, and warn of a weak fit."""
     fitted = fit_curves(spec, data)
     components = fit_components(fitted, spec, data)
-    projection, joint = components.projection, _joint(spec, data, components)
+    projection, joint = components.projection, _fit_joint(spec, data, components)
     model = Model(data.reader, projection, joint, _columns_sample(spec, data, fitted, projection))
     _warn_of_fit(spec, data, fitted.choice, components)
     return Fit(model, fitted, components)
@@ -35,7 +41,9 @@ def fit_model(spec: FitSpec, data: TrainingSet) -> Fit:
 def _columns_sample(
     spec: FitSpec, data: TrainingSet, fitted: FittedCurves, projection: Projection
 ) -> ColumnsSample:
-    detector = data.reader.cleaning.detector  # whose table a refit need not make anew
+    """Collect the rows and folds from which the regressions of columns are later fitted."""
+    # The outlier detector already has the table of normal scores, so it need not be built again.
+    detector = data.reader.cleaning.detector
     assert detector is not None
     rows = fitted.training.summary.paired
     splitter = fitted.training.splitter
@@ -52,7 +60,10 @@ def _columns_sample(
     )
 
 
-def _joint(spec: FitSpec, data: TrainingSet, components: FittedComponents) -> JointEmbedding | None:
+def _fit_joint(
+    spec: FitSpec, data: TrainingSet, components: FittedComponents
+) -> JointEmbedding | None:
+    """Fit the joint embedding, or return None if only the shared one was asked for."""
     if spec.n_private is None:
         return None
     columns, spans = (
@@ -66,6 +77,7 @@ def _joint(spec: FitSpec, data: TrainingSet, components: FittedComponents) -> Jo
 def _warn_of_fit(
     spec: FitSpec, data: TrainingSet, choice: Choice, components: FittedComponents
 ) -> None:
+    """Warn of no shared component, down-weighted rows, unrelated views, and overfitting."""
     blocks = (
         f" Neighbouring rows resemble each other, so they were held out in blocks of "
         f"{data.splitter.block_size}. If they are independent, and only sorted, set block_size=1."

@@ -1,4 +1,7 @@
-"""The fitted PostNonlinearCCA, in NumPy: its projection, its joint embedding and its predictor."""
+"""This module holds a fitted PostNonlinearCCA in NumPy arrays.
+
+The model consists of the projection, any joint embedding, and the regressions that predict columns.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -18,15 +21,17 @@ from .._math.linalg import leading_axes, sign_of_largest
 from .._utils.persistence import saved
 from .._utils.plan import Plan
 
-SHARED_VARIANCE = 0.5  # beside 1 for the views' own components, which hold the shared part too
+# This is the total variance of the shared components in the joint embedding. The views' principal
+# components have a total of 1, and they contain the shared part too.
+SHARED_VARIANCE = 0.5
 
 
 @saved("JointEmbedding")
 class JointEmbedding:
-    """The shared components by their reliability, then each view's leading principal ones.
+    """Embed rows by the shared components and then each view's leading principal components.
 
-    Taking the former out of the latter first clusters worse, as it leaves noise with as much say as
-    structure.
+    The shared components are scaled by their reliability. They are not regressed out of the views
+    first: that gives worse clusterings, as it leaves noise with as much weight as structure.
     """
 
     shared_scale: np.ndarray  # (n_components,)
@@ -36,7 +41,10 @@ class JointEmbedding:
     def fit(
         cls, views: list[np.ndarray], correlations: np.ndarray, n_private: int, plan: Plan
     ) -> Self:
-        """`views` hold the columns of `Curves.weighted`."""
+        """Find each view's principal axes, and scale the shared components by signal to noise.
+
+        `views` hold the undistorted columns as `Curves.weighted` gives them.
+        """
         signal_to_noise = correlations.clip(min=1e-3) / (1 - correlations).clip(min=1e-3)
         axes = [np.zeros((view.shape[1], min(n_private, view.shape[1]))) for view in views]
         for view, own in zip(views, axes, strict=True) if n_private else ():
@@ -48,9 +56,11 @@ class JointEmbedding:
     def embed(
         self, projection: Projection, shared: Callable[[Rows], np.ndarray], block: Rows
     ) -> np.ndarray:
-        """Gaps are filled from the rest of the row. A whole view that it lacks is drawn given that.
+        """Return the joint embedding of a block of rows.
 
-        Its mean has less spread, so such rows would become each other's neighbours.
+        A missing value is filled with its conditional mean, given the rest of its row. A view that
+        is missing altogether is drawn from its conditional distribution instead. Conditional means
+        vary less than real values, so with them all such rows would become each other's neighbours.
         """
         spans = projection.spans[: len(self.axes)]
         read = slice(spans[-1].stop)
@@ -68,7 +78,10 @@ class JointEmbedding:
 
 
 def _noise_of(cells: np.ndarray) -> np.ndarray:
-    """Standard normal, and set by each row's content, so that it is the same in any batch."""
+    """Return standard normal noise in the shape of `cells`.
+
+    Each row's noise is a hash of its content, so that it is the same in any batch.
+    """
     bits = np.nan_to_num(cells + 0.0).view(np.int32)
     seeds = _hashed(bits ^ _hashed(np.arange(bits.shape[1]))).sum(axis=1, dtype=np.int32)
     return ndtri((_hashed(seeds[:, None] ^ _hashed(np.arange(cells.shape[1]))) + 0.5) / 2**32 + 0.5)
@@ -80,19 +93,24 @@ def _hashed(keys: np.ndarray) -> np.ndarray:
 
 @saved("Model")
 class Model(CurveModel[Projection]):
-    """Many fits never predict, so the regressions wait until they are used or saved."""
+    """Hold the state of a fitted PostNonlinearCCA.
+
+    Many fits never predict a column, so the regressions are fitted only when they are first used or
+    the model is saved. Until then, `regressions` holds a sample of the training rows.
+    """
 
     joint: JointEmbedding | None
     regressions: ViewRegressions | ColumnsSample
 
     @property
     def embedding(self) -> Callable[[Rows], np.ndarray]:
+        """Return the function that `transform` applies to a block of rows."""
         if self.joint is None:
             return self.shared
         return partial(self.joint.embed, self.projection, self.shared)
 
     def predictor_of(self, view: int) -> ViewPredictor:
-        """Return the predictor of one view. The other views' regressions go on waiting."""
+        """Return the predictor of one view, without fitting the other views' regressions."""
         if view not in self._predictors:
             fitted, span = self.regressions.of_view(view), self.projection.spans[view]
             categories = self.reader.schema.categories
@@ -109,6 +127,7 @@ class Model(CurveModel[Projection]):
 
     @cached_property
     def all_columns(self) -> ColumnsHead:
+        """Return the predictor of all columns, which imputes them and inverts an embedding."""
         fitted, spans = self.settle(), self.projection.spans
         predictors = list(map(self.predictor_of, range(len(spans))))
         return ColumnsHead(
@@ -116,7 +135,7 @@ class Model(CurveModel[Projection]):
         )
 
     def settle(self) -> ViewRegressions:
-        """Fit the regressions, and let go of the training rows.
+        """Return the regressions, after fitting any pending ones and releasing the training rows.
 
         Threads that get here together each fit the same regressions, and so need no lock.
         """
@@ -126,13 +145,14 @@ class Model(CurveModel[Projection]):
         return regressions
 
     def embed_apart(self, rows: Rows) -> list[np.ndarray]:
-        """Covariates are adjusted for on these rows alone.
+        """Return each view's embedding of new rows, with covariate effects estimated on them.
 
-        The fit's own effects would miss new levels and later times, and their errors would tie the
-        rows of a level together.
+        The effects from training would miss new levels and later times, and their errors would make
+        the rows of a level dependent.
         """
         return FittedModel(self.reader, self.projection.readjusted(rows)).embed_apart(rows)
 
     def embedding_with(self, column: int) -> Callable[[Rows], np.ndarray]:
+        """Return the function that embeds the view to which a column belongs."""
         view = int(np.cumsum(self.projection.widths).searchsorted(column, side="right"))
         return partial(self.projection.embed_views, [view])

@@ -1,4 +1,4 @@
-"""A fitted PostNonlinearCCA as a torch module."""
+"""This module converts a fitted PostNonlinearCCA to a torch module."""
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from .model import Model
 
 @on_cpu_by_default()
 def to_module(model: Model) -> PostNonlinearModule:
+    """Build a torch module that computes each view's embedding as the fitted model does."""
     projection = model.projection
     network = spline if isinstance(projection.curves, SplineCurves) else relu
     curves, weights = network.to_module(projection.curves), np.hstack(projection.components()).T
@@ -29,7 +30,7 @@ def to_module(model: Model) -> PostNonlinearModule:
 
 
 class InteractionLayer(nn.Module):
-    """An `Interaction`, divided by its view's scale."""
+    """Compute a view's `Interaction` term in torch, divided by that view's scale."""
 
     landmarks: Tensor
 

@@ -1,1 +1,1 @@
-"""The classifier and the regressor: the CCA of all views together with an outcome."""
+"""This package holds the classifier and the regressor, which predict an outcome from the views."""

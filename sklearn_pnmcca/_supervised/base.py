@@ -1,4 +1,7 @@
-"""What the classifier and the regressor share: the fit, the signature and the components."""
+"""This module holds what the classifier and the regressor share.
+
+That is the fit, the selected columns (the signature) and the components.
+"""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -30,10 +33,17 @@ from .._utils.plan import Plan
 from .._utils.runtime import check_memory, progress_bar
 
 AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
-MOST_WAVES = 32  # further waves along a column would be penalised to nothing
+# A column has at most this many cosine basis functions, as the penalty would shrink any more to 0.
+MAX_HIDDEN_SIZE = 32
 
 
 class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
+    """This is the base class of the estimators that predict an outcome from the views.
+
+    A subclass reads the outcome, in `_learn_outcome` and `_weighted`, and adds the prediction
+    methods.
+    """
+
     _parameter_constraints: ClassVar[dict] = {
         **TableEstimator._parameter_constraints,
         "n_components": AUTO_OR_COUNT,
@@ -50,27 +60,29 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
     memory_limit: float
     verbose: int
     _model: OutcomeModel
-    _n_targets: int  # or classes
+    _n_targets: int  # the number of targets, or of classes
     _target_names: list[Any]
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn to predict the outcome from the views.
 
         A fit that fails or is interrupted leaves the estimator as it was. It gives a
-        :class:`~sklearn_pnmcca.exceptions.WeakFitWarning` if held-out rows show no skill.
+        :class:`~sklearn_pnmcca.exceptions.WeakFitWarning` if the model shows no predictive skill on
+        held-out rows.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             The views side by side, and any covariates.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The outcome, every value of which is believed. A regressor's targets may have gaps, and
-            a row with no outcome at all is left out, with a warning. A missing label is refused.
+            The outcome, which is never checked for outliers. A regressor's targets may have missing
+            values, and a row with no outcome at all is left out, with a warning. A missing class
+            label raises an error.
         sample_weight : array-like of shape (n_samples,), default=None
-            Each row's relative weight, as in a survey. A row of weight 0 is absent.
+            Each row's relative weight, as in a survey. A row of weight 0 is left out.
         groups : array-like of shape (n_samples,), default=None
-            For repeated measures, each row's subject. Wherever the fit holds rows out, a group
-            stays on one side.
+            For repeated measures, each row's subject. Wherever the fit holds rows out, it holds out
+            whole groups.
 
         Returns
         -------
@@ -80,25 +92,25 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         return super().fit(X, y, sample_weight, groups)
 
     def transform(self, X: Any) -> Any:
-        """The components: the directions along which the model's predictions vary.
+        """Project the rows onto the components, the directions along which the predictions vary.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
 
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            With zero mean and unit variance on the training rows. The first rises with the first
-            target, or with the last class.
+            The components, which have zero mean and unit variance on the training rows. The first
+            increases with the first target, or with the last class.
         """
         embedding = read_for_prediction(self, X).map(self._model.embedding, self.n_components_)
         return self._for_output(fill_absent_rows(embedding, count_them=True), X)
 
     def get_support(self, indices: bool = False) -> np.ndarray:
-        """The columns of ``X`` that are read: the signature, and any covariates.
+        """Return the columns of ``X`` that the model uses: the selected ones and any covariates.
 
         Parameters
         ----------
@@ -138,12 +150,13 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         """Check y, and remember its targets or classes."""
 
     def _reader_of(self, X: Any) -> Reader:
-        """A frame may lack the columns that are not read."""
+        """Return the reader for X, which as a data frame may omit the columns that are not used."""
         check_is_fitted(self)
         is_narrowed = self._schema.narrowed_to(X) is not self._schema
         return self._model.reader if is_narrowed else super()._reader_of(X)
 
     def _schema_of(self, X: Any, y: Any) -> Schema:
+        """Check X and y, and return the layout of the views. Without `views`, X is one view."""
         validate_data(self, header(X), y, skip_check_array=True)
         self._learn_outcome(y)
         return Schema.of(1 if self.views is None else self.views, X, None, self.covariates, 1)
@@ -152,10 +165,12 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         return super()._read_training_table(X, self._paired(X, y, "y"), sample_weight, groups)
 
     def _with_outcome(self, table: Table, outcome: np.ndarray) -> Table:
+        """Return the table with the outcome attached, after checking that their lengths match."""
         check_lengths_match([table.sources[0].array, outcome], ["X", "y"])
         return replace(table, outcome=outcome)
 
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> OutcomeSpec:
+        """Resolve the parameters, after checking `n_components` and the memory needed."""
         classes, widths = getattr(self, "classes_", None), list(map(len, schema.views))
         if self._fewest_components > (most := self._n_targets - (classes is not None)):
             raise ValueError(
@@ -164,7 +179,9 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
                 f"works is {most}."
             )
         n_components = None if isinstance(self.n_components, str) else self.n_components
-        n_shapes = None if isinstance(self.hidden_size, str) else min(self.hidden_size, MOST_WAVES)
+        n_shapes = (
+            None if isinstance(self.hidden_size, str) else min(self.hidden_size, MAX_HIDDEN_SIZE)
+        )
         per_column = 2 + self.interactions * (n_shapes or shapes_per_column(plan.n_columns))
         check_memory(
             plan.outcome_bytes(per_column * plan.n_columns + plan.n_landmarks(), self._n_targets),
@@ -180,6 +197,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         return OutcomeSpec(classes, counts, self.interactions, n_shapes, n_components)
 
     def _fit(self, spec: OutcomeSpec, data: TrainingSet) -> None:
+        """Fit the model of the outcome, and set the fitted attributes from it."""
         with progress_bar(self.verbose, "Folds") as tick:
             fitted = fit_outcome(spec, data, tick)
         schema, self._model = data.reader.schema, fitted.model
@@ -193,10 +211,11 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
 
 
 def read_for_prediction(estimator: Supervised, X: Any) -> Table:
+    """Check new rows against what the estimator was fitted on, and return them as a table."""
     return estimator._reader_of(X).read(X)
 
 
 def output_names(estimator: Supervised) -> list[Any]:
-    """Return the targets of `predict`, or the classes of `decision_function`."""
+    """Return the target names of `predict`, or the classes that `decision_function` scores."""
     classes = getattr(estimator, "classes_", np.empty(0)).tolist()
     return classes[len(classes) == 2 :] or estimator._target_names

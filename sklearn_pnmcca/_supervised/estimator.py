@@ -1,4 +1,4 @@
-"""PostNonlinearClassifier and PostNonlinearRegressor: their parameters and their predictions."""
+"""This module defines PostNonlinearClassifier and PostNonlinearRegressor."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,43 +25,50 @@ from .base import Supervised, read_for_prediction
 
 
 class PostNonlinearClassifier(ClassifierMixin, Supervised):
-    """Predict a class from one view or several, whose columns are bent in unknown ways.
+    """Predict a class from one view or several, whose columns are distorted in unknown ways.
 
-    It reads each column undistorted and as it comes, with its gaps, U-shapes and interactions. Each
-    view and kind of feature has its own ridge penalty, and the probabilities are calibrated on
-    held-out rows. Rows may have gaps, or lack whole views.
+    The features are each column's raw values, its undistorted (monotonically transformed) values,
+    indicators of missing values, and terms for U-shapes and interactions. Each view and kind of
+    feature has its own ridge penalty, and the probabilities are calibrated on held-out rows. Rows
+    may have missing values, or lack whole views.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The components of :meth:`transform`; they do not change the predictions. ``"auto"`` is one
-        fewer than the classes, up to 20.
+        The number of components that :meth:`transform` returns. It does not change the predictions.
+        ``"auto"`` is the number of classes minus one, up to 20.
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into views, as for :class:`PostNonlinearCCA`. ``None`` is one view.
     n_nonzero : int, list, dict, "auto" or None, default=None
-        The columns to keep from each view: one number, or one per view. ``"auto"`` keeps the fewest
-        that predict about as well as all, and ``None`` keeps all. No method reads the others.
+        How many columns to select from each view: one number, or one per view. ``"auto"`` keeps the
+        fewest that predict about as well as all, and ``None`` keeps all. The selected columns are
+        called the signature, and the fitted model ignores the rest.
     interactions : bool, default=True
         Whether to use U-shapes and products of columns, as far as the rows support them.
     covariates : column selector, default=None
-        Columns of ``X`` for which the others are adjusted, so that a signature is no batch effect.
-        Their effects are estimated beside the outcome's, so a site that goes with ``y`` leaves the
-        signal in the columns. They do not predict ``y`` themselves.
+        Columns of ``X`` for which the others are adjusted, so that no column is selected for a
+        batch effect. Their effects are estimated jointly with the outcome's, so adjusting for a
+        site that is correlated with ``y`` does not remove the signal. They are not used as
+        predictors of ``y``.
     class_weight : dict, "balanced" or None, default=None
-        Each class's weight, which multiplies those of its rows, also in choosing a signature. The
-        probabilities are then those of a population in which it is that much more common.
+        Each class's weight, which multiplies the sample weights of its rows, also when columns are
+        selected. The probabilities are then those of a population in which the class is that much
+        more common.
     hidden_size : int or "auto", default="auto"
-        The number of waves, up to 32, that make up each column's U-shape or peaks. ``"auto"``
-        is 8, and fewer among many columns. It acts only with ``interactions``.
+        The number of cosine basis functions per column, up to 32, that model a U-shape or peaks.
+        ``"auto"`` is 8, or fewer if there are many columns. It is used only with
+        ``interactions=True``.
     cv : int, cross-validation generator or iterable, default=None
-        The folds behind all that is chosen or calibrated, as for :class:`PostNonlinearCCA`.
+        The folds used for all tuning, selection and calibration, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out.
     outliers : {"auto", "keep"}, default="auto"
-        Whether far values in ``X`` are judged by the rest of their rows and by ``y``, as for
-        :class:`PostNonlinearCCA`. The model sees which cells it has set aside.
+        ``"auto"`` checks each extreme value in ``X`` against the rest of its row, as
+        :class:`PostNonlinearCCA` does, and against ``y``. A rejected value is treated as missing,
+        and the indicators of missing values include it. ``"keep"`` uses every value as given.
     memory_limit : float, default=4
-        GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
+        The working memory allowed, in GiB. If the estimated need is larger, `fit` raises an error
+        before it reads any value.
     verbose : int, default=0
         1 shows progress bars.
 
@@ -70,22 +77,23 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
     classes_ : ndarray of shape (n_classes,)
         The labels.
     components_, loadings_ : list of ndarray of shape (n_components, width)
-        Per view, each undistorted column's weight in the linear part of each component, and its
-        correlation with that component. The weight is 0 outside the signature.
+        Each list has one array per view. ``components_`` holds each undistorted column's weight in
+        the linear part of each component, which is 0 for a column that was not selected.
+        ``loadings_`` holds the column's correlation with the component.
     interaction_share_ : ndarray of shape (n_components,)
-        The share of each component that is not that linear part.
+        The share of each component's variance that comes from its nonlinear terms.
     n_nonzero_ : list of int
-        The columns that were kept from each view.
+        The number of columns that were selected from each view.
     n_components_, hidden_size_, block_size_ : int
         The values that were used.
     n_samples_used_ : int
-        The rows that took part in the fit.
+        The number of rows that were used in the fit.
     views_, view_names_, feature_names_by_view_ : list
-        Each view's columns, its name, and its columns' names.
+        Each view's column positions, its name, and its column names.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if ``X`` had names that are all strings.
+        The column names of ``X``, if they are all strings.
 
     Examples
     --------
@@ -132,65 +140,65 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         self.verbose = verbose
 
     def predict_proba(self, X: Any, *, as_frame: bool = False) -> Any:
-        """Each class's probability, given the cells that a row has.
+        """Predict each class's probability, given the observed values of each row.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
         as_frame : bool, default=False
             Whether to return a data frame, with the index of the input and a column per class.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``. A row with no value gets the classes' shares, with a
-            warning. Dask input gives a lazy array.
+            The probabilities, in the order of ``classes_``. A row with no observed value gets the
+            class proportions, with a warning. Dask input gives a lazy array.
         """
         return labelled(np.exp(self.predict_log_proba(X)), self.classes_.tolist(), X, as_frame)
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithms of :meth:`predict_proba`, which stay finite where that rounds to 0.
+        """Predict log probabilities, which stay finite where :meth:`predict_proba` rounds to 0.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
+            The log probabilities, in the order of ``classes_``.
         """
         return read_for_prediction(self, X).map(self._model.log_probabilities, len(self.classes_))
 
     def decision_function(self, X: Any) -> Any:
-        """The scores behind the probabilities, as in logistic regression.
+        """Return the scores from which the probabilities are computed, as in logistic regression.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
 
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_classes)
-            For two classes, the log odds of the second. For more, the log probabilities less
-            their mean over the classes.
+            For two classes, the log odds of the second. For more, the log probabilities minus their
+            mean over the classes.
         """
         return decision_scores(self.predict_log_proba(X))
 
     def predict(self, X: Any, *, as_frame: bool = False) -> Any:
-        """Each row's likeliest class.
+        """Predict each row's most likely class.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
         as_frame : bool, default=False
             Whether to return a data frame, with the index of the input and the name of ``y``.
 
@@ -219,7 +227,10 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
     def _weighted(
         self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
     ) -> tuple[Table, Splitter]:
-        """A class's weight multiplies those of its rows."""
+        """Attach the classes and the weights to the table, and stratify the splitter by class.
+
+        A row's weight is its sample weight times the weight of its class.
+        """
         outcome = read_outcome(y, self.classes_)
         table, numbers = self._with_outcome(table, outcome), outcome[:, 0].astype(int)
         weights = np.ones(len(numbers)) if weights is None else weights
@@ -242,62 +253,71 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
 
 
 class PostNonlinearRegressor(RegressorMixin, Supervised):
-    """Predict numbers from one view or several, whose columns are bent in unknown ways.
+    """Predict numbers from one view or several, whose columns are distorted in unknown ways.
 
-    It reads each column undistorted and as it comes, with its gaps, U-shapes and interactions. Each
-    view and kind of feature has its own ridge penalty. Rows may have gaps, or lack whole views. The
-    outcome is always believed: it may be skewed, pile up at 0 or at a cap, or have gaps.
+    The features are each column's raw values, its undistorted (monotonically transformed) values,
+    indicators of missing values, and terms for U-shapes and interactions. Each view and kind of
+    feature has its own ridge penalty. Rows may have missing values, or lack whole views. The
+    outcome is never checked for outliers. It may be skewed, pile up at 0 or at a cap, or have
+    missing values.
 
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        The components of :meth:`transform`; they do not change the predictions. ``"auto"`` takes
-        the combinations of the targets that held-out rows show to be predicted.
+        The number of components that :meth:`transform` returns. It does not change the predictions.
+        ``"auto"`` keeps the combinations of the targets that are clearly predicted on held-out
+        rows.
     views : int, list of int, list of column selectors, dict or None, default=None
         How ``X`` splits into views, as for :class:`PostNonlinearCCA`. ``None`` is one view.
     n_nonzero : int, list, dict, "auto" or None, default=None
-        The columns to keep from each view: one number, or one per view. ``"auto"`` keeps the fewest
-        that predict about as well as all, and ``None`` keeps all. No method reads the others.
+        How many columns to select from each view: one number, or one per view. ``"auto"`` keeps the
+        fewest that predict about as well as all, and ``None`` keeps all. The selected columns are
+        called the signature, and the fitted model ignores the rest.
     interactions : bool, default=True
         Whether to use U-shapes and products of columns, as far as the rows support them.
     covariates : column selector, default=None
-        Columns of ``X`` for which the others are adjusted, so that a signature is no batch effect.
-        Their effects are estimated beside the outcome's, so a site that goes with ``y`` leaves the
-        signal in the columns. They do not predict ``y`` themselves.
+        Columns of ``X`` for which the others are adjusted, so that no column is selected for a
+        batch effect. Their effects are estimated jointly with the outcome's, so adjusting for a
+        site that is correlated with ``y`` does not remove the signal. They are not used as
+        predictors of ``y``.
     hidden_size : int or "auto", default="auto"
-        The number of waves, up to 32, that make up each column's U-shape or peaks. ``"auto"``
-        is 8, and fewer among many columns. It acts only with ``interactions``.
+        The number of cosine basis functions per column, up to 32, that model a U-shape or peaks.
+        ``"auto"`` is 8, or fewer if there are many columns. It is used only with
+        ``interactions=True``.
     cv : int, cross-validation generator or iterable, default=None
-        The folds behind all that is chosen or calibrated, as for :class:`PostNonlinearCCA`.
+        The folds used for all tuning, selection and calibration, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out.
     outliers : {"auto", "keep"}, default="auto"
-        Whether far values in ``X`` are judged by the rest of their rows and by ``y``, as for
-        :class:`PostNonlinearCCA`. The model sees which cells it has set aside.
+        ``"auto"`` checks each extreme value in ``X`` against the rest of its row, as
+        :class:`PostNonlinearCCA` does, and against ``y``. A rejected value is treated as missing,
+        and the indicators of missing values include it. ``"keep"`` uses every value as given.
     memory_limit : float, default=4
-        GiB of working memory. A fit whose estimate passes it is refused before any cell is read.
+        The working memory allowed, in GiB. If the estimated need is larger, `fit` raises an error
+        before it reads any value.
     verbose : int, default=0
         1 shows progress bars.
 
     Attributes
     ----------
     components_, loadings_ : list of ndarray of shape (n_components, width)
-        Per view, each undistorted column's weight in the linear part of each component, and its
-        correlation with that component. The weight is 0 outside the signature.
+        Each list has one array per view. ``components_`` holds each undistorted column's weight in
+        the linear part of each component, which is 0 for a column that was not selected.
+        ``loadings_`` holds the column's correlation with the component.
     interaction_share_ : ndarray of shape (n_components,)
-        The share of each component that is not that linear part.
+        The share of each component's variance that comes from its nonlinear terms.
     n_nonzero_ : list of int
-        The columns that were kept from each view.
+        The number of columns that were selected from each view.
     n_components_, hidden_size_, block_size_ : int
         The values that were used.
     n_samples_used_ : int
-        The rows that took part in the fit.
+        The number of rows that were used in the fit.
     views_, view_names_, feature_names_by_view_ : list
-        Each view's columns, its name, and its columns' names.
+        Each view's column positions, its name, and its column names.
     n_features_in_ : int
         The number of columns of ``X``.
     feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if ``X`` had names that are all strings.
+        The column names of ``X``, if they are all strings.
 
     Examples
     --------
@@ -338,21 +358,21 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         self.verbose = verbose
 
     def predict(self, X: Any, *, as_frame: bool = False) -> Any:
-        """The expected outcome.
+        """Predict the expected value of the outcome.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
         as_frame : bool, default=False
             Whether to return a data frame, with the index of the input and the names of ``y``.
 
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_targets)
-            As ``y`` was in `fit`. A row with no value gets the mean, with a warning. Dask input
-            gives a lazy array.
+            The predictions, with as many dimensions as ``y`` had in `fit`. A row with no observed
+            value gets the mean, with a warning. Dask input gives a lazy array.
         """
         return self._as_y(
             read_for_prediction(self, X).map(self._model.mean, self._n_targets), X, as_frame
@@ -361,13 +381,16 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, as_frame: bool = False
     ) -> tuple[Any, Any]:
-        """Intervals for the outcome, from the errors on held-out rows, groups or later spans.
+        """Return prediction intervals for the outcome.
+
+        The intervals come from the errors on held-out rows or groups or, in a time series, on later
+        spans of rows.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The columns that `fit` saw. Those outside the signature may be NaN, and a frame may lack
-            them.
+            The columns that `fit` saw. Those that :meth:`get_support` does not select may be NaN,
+            and a data frame may omit them.
         coverage : float, default=0.9
             The share of outcomes that should lie inside.
         as_frame : bool, default=False
@@ -376,7 +399,8 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         Returns
         -------
         low, high : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            They are wider in rows like those that had larger errors, and in rows with gaps.
+            The ends of the intervals. An interval is wider in a row that resembles those with
+            larger held-out errors, and in a row with missing values.
         """
         check_scalar(coverage, "coverage", Real, min_val=0, max_val=1, include_boundaries="neither")
         table, width = read_for_prediction(self, X), self._n_targets
@@ -389,6 +413,7 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         return tags
 
     def _as_y(self, values: Any, X: Any, as_frame: bool) -> Any:
+        """Return predictions in the shape that y had in `fit`, or as a data frame."""
         if self._is_flat and not as_frame:
             return values[:, 0]
         return labelled(values, self._target_names, X, as_frame)
@@ -400,7 +425,7 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
     def _weighted(
         self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
     ) -> tuple[Table, Splitter]:
-        """A row with no outcome gets the weight 0."""
+        """Attach the targets and the weights to the table. A row with no outcome gets weight 0."""
         outcome = read_outcome(y, None)
         table, seen = self._with_outcome(table, outcome), ~np.isnan(outcome)
         weights = np.ones(len(seen)) if weights is None else weights
