@@ -33,7 +33,7 @@ def main():
     rows = [[f"The paper's algorithm, extrapolated from {TIMED_STEPS} steps", baseline, 1, None]]
     for name, params in [("fixed settings", FIXED), ("default", {})]:
         model = PostNonlinearCCA(2, views=2, **params).fit(train.data)
-        seconds = timed(partial(model.fit, train.data), repeats=9)[0]
+        seconds = timed(lambda model=model: model.fit(train.data).transform(test.data), 9)[0]
         distance = -model.score(test.data, test.shared)
         rows.append([f"PostNonlinearCCA, {name}", seconds, round(baseline / seconds), distance])
     gappy = with_gaps(train.data, 0.05, 0)
@@ -45,8 +45,8 @@ def main():
         ("cca-zoo KCCA, RBF", _peers.kernel, 1),
         ("cca-zoo DCCA", _peers.deep, 3),
     ]:
-        seconds, embed = timed(partial(fit, train.data, train.views, 2), repeats)
-        consensus = sum(each / each.std(axis=0) for each in embed(test.data))
+        seconds, views = timed(lambda fit=fit: fit(train.data, train.views, 2)(test.data), repeats)
+        consensus = sum(each / each.std(axis=0) for each in views)
         distance = subspace_distance(test.shared, consensus)
         rows.append([name, seconds, round(baseline / seconds), distance])
 

@@ -25,10 +25,10 @@ centres = [[-1.5, 0], [1.5, 0], [-0.5, 1.2], [0.5, -1.2]]
 shared, classes = make_blobs(800, centers=centres, cluster_std=0.3, random_state=0)
 
 
-def measure(width, bend):
+def measure(width, distortion):
     sources = np.hstack([shared, rng.normal(0, 2, (800, width - 2))])
     mixed = sources @ rng.standard_normal((width, width)) + rng.normal(0, 0.2, (800, width))
-    return bend(mixed / mixed.std(axis=0))
+    return distortion(mixed / mixed.std(axis=0))
 
 
 X, views = stack_views([measure(4, np.exp), measure(5, np.tanh), measure(6, np.sinh)])

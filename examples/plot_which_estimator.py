@@ -14,7 +14,7 @@ from sklearn_pnmcca import GradKCCA, PostNonlinearCCA
 from sklearn_pnmcca.datasets import make_post_nonlinear
 from sklearn_pnmcca.plotting import EmbeddingDisplay, LoadingsDisplay
 
-bent = make_post_nonlinear(1600, mixing="reference", random_state=0).data
+distorted = make_post_nonlinear(1600, mixing="reference", random_state=0).data
 squared = np.random.default_rng(0).standard_normal((1600, 10))
 squared[:, 7] = (squared[:, 0] - squared[:, 1]) ** 2 + 0.3 * squared[:, 7]
 
@@ -22,7 +22,9 @@ squared[:, 7] = (squared[:, 0] - squared[:, 1]) ** 2 + 0.3 * squared[:, 7]
 # ``kernel="auto"`` chooses each view's kernel on held-out rows.
 
 _, axes = plt.subplots(2, 2, figsize=(8.5, 7), layout="constrained")
-for row, (title, X) in zip(axes, {"Bent columns": bent, "A square": squared}.items(), strict=True):
+for row, (title, X) in zip(
+    axes, {"Distorted columns": distorted, "A square": squared}.items(), strict=True
+):
     kernel_model = GradKCCA(views=2, random_state=0)
     for ax, model in zip(row, [PostNonlinearCCA(1, views=2), kernel_model], strict=True):
         name = type(model.fit(X[:800])).__name__

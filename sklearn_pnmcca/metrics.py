@@ -143,7 +143,7 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     if hasattr(model, "transform_views"):
         embeddings = model.transform_views(X, y, fill_value=np.nan)
     else:
-        embeddings = fitted.embed_apart(fitted.load_apart(X, y))
+        embeddings = fitted.embed_readjusted(fitted.load_for_testing(X, y))
     for (i, j), (first, second, _) in paired_rows(embeddings, 2).items():
         if not (both := fitted.takes_part[i] & fitted.takes_part[j]).any():
             continue

@@ -49,7 +49,7 @@ def test_a_code_or_a_dead_sensor_is_a_gap(make_model, columns, reading):
 def test_every_estimator_names_the_cell_unless_told_to_keep_it(make_model):
     X, new = sensors(600), sensors(5)
     new[2, 5] = -999
-    with pytest.warns(UserWarning, match="not bear them out: -999 in row 2, column 5"):
+    with pytest.warns(UserWarning, match="not support them: -999 in row 2, column 5"):
         assert np.abs(make_model(1).fit(X).transform_view(new[:, 4:], 1)).max() < 5
     model = make_model(1, outliers="keep").fit(X)
     with warnings.catch_warnings(action="error"):

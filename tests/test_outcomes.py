@@ -321,6 +321,6 @@ def test_a_constant_outcome_beside_a_constant_column(rng, n_nonzero):
 def test_a_view_that_a_handful_of_rows_have_gets_no_weight(rng, kind):
     X = rng.normal(size=(200, 4))
     X[6:, 2:] = np.nan
-    with pytest.warns(DataWarning, match="2 column.*only a handful"):
+    with pytest.warns(DataWarning, match="2 column.*very few"):
         model = kind(views=2).fit(X, 1 * (X[:, 0] > 0))
     assert np.mean((model.predict(X) > 0.5) == (X[:, 0] > 0)) > 0.95

@@ -74,7 +74,7 @@ def test_residuals_are_the_textbook_conditionals():
     covariance, rows = factors @ factors.T + np.diag(own), rng.normal(size=(2, 6))
     rows[1, 4:] = np.nan
     for imputer in FullGaussian(covariance, 0), FactorGaussian(factors, 0):
-        found = imputer.given_rest(rows)[0]
+        found = imputer.standardised_residuals(rows)[0]
         assert_array_equal(np.isnan(found), np.isnan(rows))
         for row, residual, rest in zip(rows, found[:, 0], [slice(1, 6), slice(1, 4)], strict=True):
             slopes = np.linalg.solve(covariance[rest, rest], covariance[rest, 0])

@@ -121,7 +121,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         summary = summarise_table(table, plan.n_sampled, self.outliers == "keep", self.block_size)
         cleaning = self._learn_cleaning(schema, table, summary, plan, self._fewest_components)
         self.views_, self.n_samples_used_ = schema.views, summary.n_rows_used
-        self.block_size_ = 1 if splitter.is_given else summary.block_size
+        self.block_size_ = 1 if splitter.is_user_defined else summary.block_size
         return spec, TrainingSet(
             Reader(schema, cleaning, table.allow_nan),
             table.cleaned(cleaning.in_training),

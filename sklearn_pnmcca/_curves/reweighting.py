@@ -148,8 +148,10 @@ class Reweighting:
     completion: Completion | None = None  # None if no value is missing
     components: np.ndarray | None = None  # (n_columns, n_components); None changes no weight
     takes_part: np.ndarray | None = None
-    typical: np.ndarray | None = None  # each component's median squared disagreement
-    disagreement: tuple[np.ndarray, ...] = ()  # `_disagreement` of the rows that gave `typical`
+    median_disagreement: np.ndarray | None = None  # each component's median squared disagreement
+    disagreement: tuple[
+        np.ndarray, ...
+    ] = ()  # `_disagreement` of the rows that gave `median_disagreement`
     is_robust: bool = False  # whether rows on which the views disagree grossly are downweighted
 
     @classmethod
@@ -176,9 +178,13 @@ class Reweighting:
         # With missing values, the weighted median and the row weights depend on each other.
         for _ in range(4 if self.completion else 1):
             weights = row_weights[:, None] * (is_compared | ~is_compared.any(axis=0))
-            typical = np.quantile(squares, 0.5, 0, weights=weights, method="inverted_cdf") + 1e-12
-            row_weights = rows.relative_weights * _inverse_variance_weights(gap_variance, typical)
-        return replace(fitted, typical=typical, disagreement=disagreement)
+            median_disagreement = (
+                np.quantile(squares, 0.5, 0, weights=weights, method="inverted_cdf") + 1e-12
+            )
+            row_weights = rows.relative_weights * _inverse_variance_weights(
+                gap_variance, median_disagreement
+            )
+        return replace(fitted, median_disagreement=median_disagreement, disagreement=disagreement)
 
     def prepare(self, rows: Rows) -> PreparedRows:
         """Complete and weight `rows`, which must be the paired rows that this was fitted on."""
@@ -238,19 +244,21 @@ class Reweighting:
         result of `_disagreement` for these rows, if it is at hand.
         """
         given = rows.relative_weights
-        if self.typical is None:
+        if self.median_disagreement is None:
             return given, given, []
         squares, gap_variance, with_absent_views = known or self._disagreement(rows)
         robust_weights = np.ones(len(given))
         if self.is_robust:
-            limits = _limits(self.typical + gap_variance)
+            limits = _limits(self.median_disagreement + gap_variance)
             robust_weights = (squares / limits).max(axis=1).clip(min=1) ** (-EXPONENT / 2)
         weights = (
-            given * robust_weights * _inverse_variance_weights(with_absent_views, self.typical)
+            given
+            * robust_weights
+            * _inverse_variance_weights(with_absent_views, self.median_disagreement)
         )
         return (
             weights,
-            given * _inverse_variance_weights(gap_variance, self.typical),
+            given * _inverse_variance_weights(gap_variance, self.median_disagreement),
             rows.positions[robust_weights < 1].tolist(),
         )
 
@@ -300,10 +308,12 @@ def _limits(expected: np.ndarray) -> np.ndarray:
     return np.maximum(GROSS_RATIO**2 * expected, MIN_DISAGREEMENT**2)
 
 
-def _inverse_variance_weights(gap_variance: np.ndarray, typical: np.ndarray) -> np.ndarray:
+def _inverse_variance_weights(
+    gap_variance: np.ndarray, median_disagreement: np.ndarray
+) -> np.ndarray:
     """Return row weights that fall as the imputation variance outgrows the typical disagreement.
 
     In an exact fit only complete rows get any weight, and in a noisy fit all rows get about the
     same.
     """
-    return 1 / (1 + (gap_variance / typical).mean(axis=1))
+    return 1 / (1 + (gap_variance / median_disagreement).mean(axis=1))

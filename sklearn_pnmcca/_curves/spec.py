@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .._io.schema import Schema
-from .._io.views import resolve_counts
+from .._io.views import resolve_n_nonzero
 from .._math.sharing import Sharing
 from .callbacks import usable_callbacks
 
@@ -70,7 +70,7 @@ class FitSpec:
         for name in SPLINE_ONLY if params["network"] == "relu" else ():
             if params[name] is not None and params[name] is not False:
                 raise ValueError(f"network='relu' takes no {name}. Leave it out, or use 'spline'.")
-        counts = resolve_counts(params["n_nonzero"], schema.widths, schema.view_names)
+        counts = resolve_n_nonzero(params["n_nonzero"], schema.widths, schema.view_names)
         n_private = N_PRIVATE if params["n_private"] == "auto" else params["n_private"]
         is_named = schema.selects(params["linear_columns"], X, "linear_columns")
         resolved: dict[str, Any] = {

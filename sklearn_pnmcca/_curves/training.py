@@ -44,7 +44,7 @@ class MultiviewNet(NeuralNet):
     def has_converged(self) -> bool:
         raise NotImplementedError
 
-    def is_held(self) -> bool:
+    def is_frozen(self) -> bool:
         """Say whether a callback has frozen the curves or set the learning rate to 0.
 
         The callback may release them in a later epoch.
@@ -187,4 +187,4 @@ def _fit_until_stopped(net: MultiviewNet, training: Any, validation: Any) -> boo
         if any(stopper.misses_ >= stopper.patience for stopper in stoppers):
             return True
         raise
-    return net.is_held()
+    return net.is_frozen()

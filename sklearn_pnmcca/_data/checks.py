@@ -10,7 +10,7 @@ from .._io.views import capitalised
 from .._math.linalg import unit_columns, view_slices
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import DataWarning, ExtrapolationWarning
-from .summary import Cells, DataSummary
+from .summary import DataSummary, MarkedCells
 
 COLUMNS_NAMED = 5  # the most columns that a warning lists
 
@@ -39,7 +39,7 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
         # A view that only a few rows have is accepted with weight 0, so that every fold of a search
         # can be scored.
         is_rare = (
-            summary.has_few_values & (summary.census.n_observed > 0) & ~summary.is_constant.all()
+            summary.is_mostly_missing & (summary.census.n_observed > 0) & ~summary.is_constant.all()
         )
         for label, span in zip(labels, view_slices(table.widths), strict=True):
             if summary.is_constant[span].all() and not is_rare[span].any():
@@ -49,7 +49,7 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
                 )
         return
     for view, span in enumerate(view_slices(table.widths)):
-        if summary.has_few_values[span].all():
+        if summary.is_mostly_missing[span].all():
             raise ValueError(
                 f"Nearly every value in {labels[view]} is missing (all NaN in all but "
                 f"{together[view, view]} rows), so it can share nothing. Drop that view."
@@ -109,10 +109,10 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
             f"{len(empty)} row(s) have no value in any view and are left out of the fit: {rows}.",
             DataWarning,
         )
-    if len(nearly_empty := np.flatnonzero(summary.has_few_values)):
+    if len(nearly_empty := np.flatnonzero(summary.is_mostly_missing)):
         listed = "; ".join(table.labels[column] for column in nearly_empty[:COLUMNS_NAMED])
         warn(
-            f"{len(nearly_empty)} column(s) have no value, or only a handful, and get weight 0: "
+            f"{len(nearly_empty)} column(s) have no value, or very few, and get weight 0: "
             f"{listed}.",
             DataWarning,
         )
@@ -135,18 +135,18 @@ def is_wide(n_rows: int, n_columns: int) -> bool:
     return n_columns >= n_rows
 
 
-def warn_of_outliers(cells: Cells, table: Table) -> None:
+def warn_of_outliers(cells: MarkedCells, table: Table) -> None:
     if cells.n_cells:
         fate = "are treated as missing" if table.allow_nan else "count as their column's mean"
         warn(
             f"{cells.n_cells} extreme cell(s) look like outliers or codes for a missing value, "
-            f"since the rest of their rows does not bear them out: {_listed(cells, table)}. They "
+            f"since the rest of their rows does not support them: {_listed(cells, table)}. They "
             f"{fate}. Fit with outliers='keep' to use them as they are.",
             DataWarning,
         )
 
 
-def warn_of_far_cells(cells: Cells, table: Table) -> None:
+def warn_of_far_cells(cells: MarkedCells, table: Table) -> None:
     """Warn of cells that lie far outside the training range, but are used as they are."""
     if cells.n_cells:
         warn(
@@ -176,7 +176,7 @@ def warn_of_unusual_columns(found: dict[int, str], table: Table) -> None:
         )
 
 
-def _listed(cells: Cells, table: Table) -> str:
+def _listed(cells: MarkedCells, table: Table) -> str:
     """Describe the columns with the most marked cells, each by its first cell and its count."""
     ranked = sorted(cells.by_column.items(), key=lambda each: (-each[1][0], each[0]))
     listed = "; ".join(

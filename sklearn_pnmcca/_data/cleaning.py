@@ -14,10 +14,10 @@ from .constants import Constants
 from .covariates import Terms, warn_of_extrapolation, with_basis
 from .detector import OutlierDetector
 from .outliers import is_outlier, mask_outliers
-from .summary import Cells
+from .summary import MarkedCells
 
 # Findings are the cells that are set to missing, and the far cells that are used as they are.
-Findings = tuple[Cells, Cells]
+Findings = tuple[MarkedCells, MarkedCells]
 
 
 @saved("Cleaning")
@@ -68,20 +68,20 @@ class Cleaning:
 
     def set_aside(self, block: Rows) -> tuple[Rows, Findings]:
         """Return the rows with their outliers set to NaN, and the cells to name in warnings."""
-        clean, extrapolated = self.of_cells(block), Cells({})
+        clean, extrapolated = self.of_cells(block), MarkedCells({})
         if self.detector is not None and self.has_detector:
             is_contradicted, is_extrapolated = self.detector.check_cells(clean.cells)
-            extrapolated = Cells.of(is_extrapolated, block)
+            extrapolated = MarkedCells.of(is_extrapolated, block)
             if is_contradicted.any():
                 clean = clean.with_cells(np.where(is_contradicted, np.nan, clean.cells))
         if clean is block:
-            return block, (Cells({}), extrapolated)
+            return block, (MarkedCells({}), extrapolated)
         is_named = np.isnan(clean.cells) & ~np.isnan(block.cells)
         if self.detector is not None:
             # A repeated code close to the training range is not named, because it occurs in
             # ordinary rows and `fit` has already warned of it.
             is_named &= ~is_outlier(block.cells, self.bounds) | self.detector.is_far(block.cells)
-        return clean, (Cells.of(is_named, block), extrapolated)
+        return clean, (MarkedCells.of(is_named, block), extrapolated)
 
     def unusual_columns(self, cells: np.ndarray, n_rows: int) -> dict[int, str]:
         """Return "stuck" or "shifted" for each unusual column of a batch, with the worst first.

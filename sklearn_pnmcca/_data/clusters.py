@@ -31,7 +31,7 @@ def with_clusters(
     """
     if not len(rows.cells):
         return rows, 1
-    original = originals(rows.cells.T)
+    original = first_copies_of(rows.cells.T)
     if rows.clusters is not None:
         block_size = 1
     elif block_size == "auto":
@@ -50,7 +50,9 @@ def with_known_copies(rows: Rows, original: np.ndarray, block_size: int) -> Rows
     `original` gives, for each row, the index among these rows of the first that it copies.
     """
     first = rows.positions[original]
-    clusters = first // block_size if rows.clusters is None else linked(rows.clusters, original)
+    clusters = (
+        first // block_size if rows.clusters is None else merged_by_copies(rows.clusters, original)
+    )
     return rows._replace(clusters=clusters, original=first)
 
 
@@ -61,7 +63,7 @@ def row_hashes(cells: np.ndarray) -> np.ndarray:
     return (((bits ^ bits >> 32) @ (2 * factors + 1)) >> 11).astype(float)
 
 
-def originals(columns: Iterable[Any]) -> np.ndarray:
+def first_copies_of(columns: Iterable[Any]) -> np.ndarray:
     """Return, for each row, the index of the first row that it copies, or else its own index.
 
     Rows made of a few coarse values repeat by chance, so they do not count as copies.
@@ -88,7 +90,7 @@ def by_content(cells: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarr
     return np.lexsort([*ties, np.einsum("ij,ij,ij->i", sizes, sizes, sizes)])
 
 
-def linked(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
+def merged_by_copies(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
     """Return each row's group number, after merging the groups that have copies of the same row."""
     nodes = np.unique(groups, return_inverse=True)[1]
     links = coo_array((np.ones(len(nodes)), (nodes, nodes[original])), shape=(nodes.max() + 1,) * 2)

@@ -32,20 +32,20 @@ class Constants:
     def of(
         cls,
         marginals: Mapping[int, Marginal],
-        has_few_values: np.ndarray,
+        is_mostly_missing: np.ndarray,
         table: Table,
     ) -> Self:
         """Find the columns of a training table that are to be treated as constant."""
         found = cls()
         for column, marginal in marginals.items():
-            if has_few_values[column] or marginal.is_rounding_error:
+            if is_mostly_missing[column] or marginal.is_rounding_error:
                 found.values[column] = float(np.r_[marginal.values, 0.0][0])
         indicated = table.indicated
         # Rare levels are kept if there is an outcome, because a regression shrinks their effects,
         # whereas a CCA would overfit them.
         if indicated is None or table.outcome is not None:
             return found
-        for first in np.flatnonzero((indicated == 0) & ~has_few_values).tolist():
+        for first in np.flatnonzero((indicated == 0) & ~is_mostly_missing).tolist():
             n_levels = np.argmin(np.r_[indicated[first + 1 :] > 0, False]) + 1
             levels = [marginals[first + level] for level in range(n_levels)]
             counts = np.array([each.values @ each.counts for each in levels])

@@ -28,7 +28,7 @@ from .._math.linalg import (
 )
 from .._utils.runtime import listed_rows, warn
 from ..exceptions import ExtrapolationWarning
-from .clusters import originals
+from .clusters import first_copies_of
 
 # A covariate's term is the number of its levels, if it is categorical; an array of knots, if it
 # acts through a spline; or a list of its values, if each of them counts as a level.
@@ -172,7 +172,7 @@ def _choose_numeric_term(values: np.ndarray, rows: Rows) -> Term:
     clusters = rows.cluster_numbers
     distinct, kinds = np.unique(values, return_inverse=True)
     once = np.unique(clusters * len(distinct) + kinds, return_index=True)[1]
-    once = once[np.unique(originals(rows.cells[once].T))]
+    once = once[np.unique(first_copies_of(rows.cells[once].T))]
     reach = ndtri(1 / max(len(once), 2))
     shares = np.r_[0, ndtr(np.linspace(reach, -reach, round(2 * len(once) ** 0.25))[1:-1]), 1]
     knots = np.unique(np.quantile(values, shares, method="nearest"))

@@ -12,7 +12,7 @@ from .._utils.persistence import saved
 from .._utils.plan import Plan
 from .batches import BatchCheck
 from .marginals import MIN_COUNT, TAIL_SCORE, TAIL_SHARE, NormalScores
-from .outliers import CLOSE, MARGIN, ODDS, SHORTEST_STEP, critical_z, is_outlier
+from .outliers import MARGIN, MIN_R_SQUARED, ODDS, SHORTEST_STEP, critical_z, is_outlier
 from .splits import N_FOLDS
 
 
@@ -69,10 +69,10 @@ class OutlierDetector:
             # With this ridge, a cell must be off by at least one standard deviation of its column
             # to be contradicted.
             self.models.append(model.with_unit_variances((MARGIN * critical_z(1)) ** -2))
-            residuals, deviations = self.models[-1].given_rest(own)
+            residuals, deviations = self.models[-1].standardised_residuals(own)
             left, whole = (np.nansum(a[is_held_out] ** 2, 0) for a in (residuals * deviations, own))
             worst = np.nan_to_num(np.abs(residuals)).max(axis=0, initial=critical_z(1))
-            self.limits[span] = np.where(left < (1 - CLOSE) * whole, MARGIN * worst, np.inf)
+            self.limits[span] = np.where(left < (1 - MIN_R_SQUARED) * whole, MARGIN * worst, np.inf)
 
     def learn_batches(self, rows: Rows, block_size: int) -> None:
         """Learn what is usual for a batch of rows. Pass the rows that `learn_views` was given."""
@@ -91,8 +91,8 @@ class OutlierDetector:
         scores = np.where(is_outlier(cells, ends), np.nan, self.table.at(cells.clip(*ends)))
         for model, span in zip(self.models, view_slices(self.widths), strict=True):
             if not np.isnan(own := scores[:, span]).all():
-                residuals, deviations = model.given_rest(own)
-                least = model.given_rest(np.zeros((1, own.shape[1])))[1]
+                residuals, deviations = model.standardised_residuals(own)
+                least = model.standardised_residuals(np.zeros((1, own.shape[1])))[1]
                 scores[:, span] = residuals * least / deviations
         return scores
 
@@ -163,7 +163,7 @@ def _contradicted(
         # A weak relation may not hold outside the training range, so a cell that its tail explains
         # must be predicted more closely before it can be contradicted.
         padded_deviations = deviations * np.where(np.abs(beyond[rows]) > critical_z(1), 1, MARGIN)
-        is_open = is_past[rows] & ~found[rows] & (padded_deviations**2 < 1 - CLOSE)
+        is_open = is_past[rows] & ~found[rows] & (padded_deviations**2 < 1 - MIN_R_SQUARED)
         sizes = np.where(is_open, distances / (deviations * limits), 0)
         is_wrong = sizes > np.maximum(sizes.max(axis=1, keepdims=True) / MARGIN, 1)
         # If all usable cells of a row contradict each other, nothing shows which of them is wrong.
@@ -178,7 +178,7 @@ def _given_rest(model: Gaussian, scores: np.ndarray, is_wanted: np.ndarray) -> n
 
     For a missing cell, they are computed only if `is_wanted` marks it.
     """
-    residuals, deviations = model.given_rest(scores)
+    residuals, deviations = model.standardised_residuals(scores)
     found = np.array(np.broadcast_arrays(scores - residuals * deviations, deviations))
     if (rows := is_wanted.any(axis=1)).any():
         in_gaps = model.fill(scores[rows]), np.sqrt(model.variances(np.isnan(scores[rows])))

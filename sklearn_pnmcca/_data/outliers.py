@@ -29,7 +29,9 @@ from .marginals import MIN_COUNT, TAIL_SHARE, Marginal, NormalScores, marginals_
 SHORTEST_STEP = 4.0  # a far value lies at least this many times as far out as the next one
 ODDS = 1000.0  # the odds against chance that a step, a support or a contradiction must reach
 LEAST_SHIFT = 0.5  # the least shift in another column that supports far values, in its deviations
-CLOSE = 0.5  # the share of a column's variance that others must explain to predict it closely
+MIN_R_SQUARED = (
+    0.5  # the share of a column's variance that others must explain to predict it closely
+)
 MARGIN = 2.0  # a safety factor: a contradiction must hold even if an estimate is off by this much
 
 
@@ -209,7 +211,7 @@ def _test_far_values(
     least = critical_z(1) * np.where(weights, errors, np.inf).min(axis=1)
     supported |= observed > np.maximum(least, LEAST_SHIFT)
     # A pile with a short step can only be contradicted by columns that predict its column closely.
-    can_contradict = (closeness**2 > CLOSE) | [each.step > SHORTEST_STEP for each in found]
+    can_contradict = (closeness**2 > MIN_R_SQUARED) | [each.step > SHORTEST_STEP for each in found]
     expected = closeness * np.abs(distances)
     return supported, can_contradict & (observed < expected - np.maximum(least, expected / MARGIN))
 

@@ -52,7 +52,7 @@ class Reader:
             )
         return view, self.cleaning.of(self.as_given(X, skip=view))
 
-    def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
+    def load_for_testing(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
         """Return new rows as one cleaned block, with a covariate basis chosen on those rows alone.
 
         The knots and levels of the training rows are not used, so that the covariates' effects can

@@ -84,14 +84,14 @@ class Splitter:
         return isinstance(self.cv, list) and not self.cv
 
     @property
-    def is_given(self) -> bool:
+    def is_user_defined(self) -> bool:
         """Say whether the user gave a splitter or explicit folds, which then decide the splits."""
         return not (self.cv is None or isinstance(self.cv, Integral) or self.holds_nothing_out)
 
     @property
     def goes_forward(self) -> bool:
         """Say whether errors are to be measured by predicting later rows from earlier ones."""
-        return self.is_series and not self.is_given and self.strata is None
+        return self.is_series and not self.is_user_defined and self.strata is None
 
     def with_folds(self) -> "Splitter":
         """Return a splitter that holds rows out even if the user's `cv` is empty.
@@ -107,17 +107,17 @@ class Splitter:
         rng = np.random.default_rng(seed)
         masks = (
             self._user_masks_for(rows, min_rows)
-            if self.is_given
+            if self.is_user_defined
             else self._draw_masks(rows, min_rows, rng)
         )
         return [Split(np.flatnonzero(a), rng.permutation(np.flatnonzero(b))) for a, b in masks]
 
-    def other_folds(self, rows: Rows, min_rows: int) -> list[list[Split]]:
+    def repeated_folds(self, rows: Rows, min_rows: int) -> list[list[Split]]:
         """Return further random sets of folds, for repeated cross-validation of a small table.
 
         There are none for a series or for the user's own splitter, whose folds are fixed.
         """
-        if self.is_given or self.is_series:
+        if self.is_user_defined or self.is_series:
             return []
         affordable = (
             CLUSTER_BUDGET // (rows.cluster_numbers.max() + 1),
@@ -126,9 +126,9 @@ class Splitter:
         seeds = range(1, min(MOST_SPLITTINGS, *affordable))
         return [folds for seed in seeds if (folds := self.folds(rows, min_rows, seed))]
 
-    def for_errors(self, rows: Rows) -> list[Split]:
+    def regression_folds(self, rows: Rows) -> list[Split]:
         """Return the folds that estimate a regression's errors. It can afford more on few rows."""
-        if self.is_given:
+        if self.is_user_defined:
             return self.folds(rows, 1)
         if not rows.cluster_numbers.any():
             return []
@@ -151,11 +151,11 @@ class Splitter:
             (seen[split.test].sum(axis=0) * a for split, a in found), np.zeros(seen.shape[1])
         )
         is_covered = (n_validated >= np.minimum(seen.sum(axis=0) / 2, ENOUGH_VALIDATED)) | (
-            self.is_given & (n_validated > 0)
+            self.is_user_defined & (n_validated > 0)
         )
         found = [(split, is_validated & is_covered) for split, is_validated in found]
         if not is_covered.all():
-            single = replace(self, cv=None, block_size=1).for_errors(
+            single = replace(self, cv=None, block_size=1).regression_folds(
                 rows._replace(clusters=rows.first_copies)
             )
             found += [
@@ -170,7 +170,7 @@ class Splitter:
     def outcome_splits(self, rows: Rows) -> list[tuple[Split, np.ndarray]]:
         """Return `validation_splits` for the rows' outcome."""
         assert rows.outcome is not None
-        return self.validation_splits(self.for_errors(rows), rows, ~np.isnan(rows.outcome))
+        return self.validation_splits(self.regression_folds(rows), rows, ~np.isnan(rows.outcome))
 
     def later_spans(self, rows: Rows) -> list[Split]:
         """Return forward splits of a series, each of which tests one span on all earlier rows.

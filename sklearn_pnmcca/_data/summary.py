@@ -23,13 +23,13 @@ from .outliers import find_outlier_bounds, is_outlier, mask_outliers, no_bounds
 EXTREMES = 256  # the number of values that are kept exactly at each end of a long table's column
 
 
-class Cells(NamedTuple):
+class MarkedCells(NamedTuple):
     """Record some marked cells of a table, so that a warning can name them."""
 
     by_column: dict[int, tuple[int, int, float]]  # the count, and the first cell's row and value
 
     @classmethod
-    def of(cls, marked: np.ndarray, rows: Rows) -> "Cells":
+    def of(cls, marked: np.ndarray, rows: Rows) -> "MarkedCells":
         found = {}
         for column in np.unique(np.flatnonzero(marked) % marked.shape[1]).tolist():
             own = np.flatnonzero(marked[:, column])
@@ -40,16 +40,16 @@ class Cells(NamedTuple):
     def n_cells(self) -> int:
         return sum(each[0] for each in self.by_column.values())
 
-    def plus(self, later: "Cells") -> "Cells":
+    def plus(self, later: "MarkedCells") -> "MarkedCells":
         """Return these cells together with those of a later block."""
         found = dict(self.by_column)
         for column, (count, row, value) in later.by_column.items():
             before, row, value = found.get(column, (0, row, value))
             found[column] = before + count, row, value
-        return Cells(found)
+        return MarkedCells(found)
 
 
-class Census(NamedTuple):
+class ObservedCounts(NamedTuple):
     """Count the observed cells of a table, and record the rows that lack views."""
 
     n_observed: np.ndarray  # the number of observed cells in each column
@@ -58,7 +58,7 @@ class Census(NamedTuple):
     unpaired: list[np.ndarray]  # the positions of the rows that are not `is_paired`
 
     @classmethod
-    def of(cls, widths: Sequence[int], rows: Rows) -> "Census":
+    def of(cls, widths: Sequence[int], rows: Rows) -> "ObservedCounts":
         block = rows.cells
         if not np.isnan(block).any():
             n_rows = len(block)
@@ -72,24 +72,24 @@ class Census(NamedTuple):
             [rows.positions[~is_paired(rows, widths)]],
         )
 
-    def has_few_values(self, n_rows: int) -> np.ndarray:
+    def is_mostly_missing(self, n_rows: int) -> np.ndarray:
         """Mark the columns observed in under `MIN_COUNT` rows and in under half the rows used."""
         return self.n_observed < min(MIN_COUNT, (n_rows - len(self.empty)) / 2)
 
 
-def take_census(table: Table) -> Census:
-    return table.reduce(partial(Census.of, table.widths), add_fields)
+def count_observed(table: Table) -> ObservedCounts:
+    return table.reduce(partial(ObservedCounts.of, table.widths), add_fields)
 
 
-def count_outliers(table: Table, bounds: np.ndarray) -> Cells:
+def count_outliers(table: Table, bounds: np.ndarray) -> MarkedCells:
     """Return a record of the table's cells that lie beyond the bounds."""
     if np.isinf(bounds).all():
-        return Cells({})
-    return table.reduce(partial(_outliers, bounds), Cells.plus)
+        return MarkedCells({})
+    return table.reduce(partial(_outliers, bounds), MarkedCells.plus)
 
 
-def _outliers(bounds: np.ndarray, rows: Rows) -> Cells:
-    return Cells.of(is_outlier(rows.cells, bounds), rows)
+def _outliers(bounds: np.ndarray, rows: Rows) -> MarkedCells:
+    return MarkedCells.of(is_outlier(rows.cells, bounds), rows)
 
 
 def views_present(block: np.ndarray, widths: Sequence[int]) -> np.ndarray:
@@ -110,10 +110,10 @@ class DataSummary:
     rows: Rows  # every row of a short table; else paired rows drawn evenly from all of it
     marginals: list[Marginal]
     bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
-    outliers: Cells
+    outliers: MarkedCells
     # This marks the columns with a rare group: varied far values that their rows support.
     has_rare_group: np.ndarray
-    census: Census
+    census: ObservedCounts
     n_rows: int
     widths: Sequence[int]
     block_size: int  # the length of the blocks in a series, and else 1
@@ -178,9 +178,9 @@ class DataSummary:
         return self.n_rows - sum(map(len, self.census.unpaired))
 
     @property
-    def has_few_values(self) -> np.ndarray:
+    def is_mostly_missing(self) -> np.ndarray:
         """Mark the columns with too few observed values to learn from. They count as constant."""
-        return self.census.has_few_values(self.n_rows)
+        return self.census.is_mostly_missing(self.n_rows)
 
     @property
     def has_gaps(self) -> bool:
@@ -193,7 +193,7 @@ class _PartialSummary(NamedTuple):
     rows: list[Rows]
     lowest: np.ndarray  # (n_columns, EXTREMES), padded with NaN
     negated_highest: np.ndarray
-    census: Census
+    census: ObservedCounts
 
 
 def summarise_table(
@@ -206,7 +206,7 @@ def summarise_table(
     size = min(n_sampled, table.n_rows)
     if size == table.n_rows:
         rows = table.load()
-        sample, census = rows.cells, Census.of(table.widths, rows)
+        sample, census = rows.cells, ObservedCounts.of(table.widths, rows)
         marginals = dict(enumerate(marginals_of(sample)))
     else:
         positions = _draw(table.n_rows, size)
@@ -223,7 +223,7 @@ def summarise_table(
         bounds, has_rare_group = find_outlier_bounds(seen, table, rows)
     outliers = count_outliers(table, bounds)
     if outliers.n_cells:
-        census = take_census(table.cleaned(partial(mask_outliers, bounds)))
+        census = count_observed(table.cleaned(partial(mask_outliers, bounds)))
         marginals = {i: marginal.within(*bounds[:, i]) for i, marginal in marginals.items()}
     if size < table.n_rows and any(map(len, census.unpaired)):
         paired = np.delete(np.arange(table.n_rows), np.concatenate(census.unpaired))
@@ -231,7 +231,7 @@ def summarise_table(
         rows = Rows.join(table.reduce(partial(_rows_at, positions), operator.add))
     if size < table.n_rows and table.outcome is None:
         rows = _with_rare_views(rows, table, census)
-    constants = Constants.of(marginals, census.has_few_values(table.n_rows), table)
+    constants = Constants.of(marginals, census.is_mostly_missing(table.n_rows), table)
     for column, value in constants.values.items():
         marginals[column] = Marginal(np.array([value]), census.n_observed[[column]].clip(1.0))
     rows, size = with_clusters(
@@ -252,7 +252,7 @@ def summarise_table(
     )
 
 
-def _with_rare_views(sample: Rows, table: Table, census: Census) -> Rows:
+def _with_rare_views(sample: Rows, table: Table, census: ObservedCounts) -> Rows:
     """Return the sample with more rows for each view of which it has too few to learn from."""
     quota = len(sample.cells) // (2 * len(table.widths))
     counts = views_present(sample.cells, table.widths).sum(axis=0)
@@ -295,7 +295,9 @@ def _lowest(columns: np.ndarray) -> np.ndarray:
 
 def _summarise_block(widths: Sequence[int], positions: np.ndarray, block: Rows) -> _PartialSummary:
     columns, rows = np.ascontiguousarray(block.cells.T), _rows_at(positions, block)
-    return _PartialSummary(rows, _lowest(columns), _lowest(-columns), Census.of(widths, block))
+    return _PartialSummary(
+        rows, _lowest(columns), _lowest(-columns), ObservedCounts.of(widths, block)
+    )
 
 
 def _merge(first: _PartialSummary, second: _PartialSummary) -> _PartialSummary:

@@ -175,7 +175,7 @@ class _Climbers:
         for (domain, span), gradient in zip(self.blocks, gradients, strict=True):
             here = position[:, span]
             gradient = domain.pull_back(here, gradient)
-            if domain.has_edges:
+            if domain.is_constrained:
                 nudge = NUDGE * _per_gradient(here, gradient)
                 gradient = (domain.project(here + nudge * gradient) - here) / nudge
             allowed[:, span] = gradient

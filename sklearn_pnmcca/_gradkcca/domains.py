@@ -61,7 +61,7 @@ class Domain(ABC):
     n_nonzero: int | None
 
     @property
-    def has_edges(self) -> bool:
+    def is_constrained(self) -> bool:
         """Return whether sparsity or a ball constrains u, so that a gradient can leave the set."""
         return bool(self.n_nonzero) or ball_radius(self) < np.inf
 
@@ -183,7 +183,7 @@ def whiten(domain: Domain, rows: np.ndarray, shrinkage: float = 0.0) -> Domain:
     original coordinates. So is one with more columns than rows, or than `MAX_WHITENED_WIDTH`.
     """
     n_rows, width = rows.shape
-    if domain.has_edges or width > min(n_rows, MAX_WHITENED_WIDTH):
+    if domain.is_constrained or width > min(n_rows, MAX_WHITENED_WIDTH):
         return domain
     # With fewer rows per column the small eigenvalues are noisier, so the ridge is larger.
     ridge = max((width / n_rows) ** 3, shrinkage, 1e-8)

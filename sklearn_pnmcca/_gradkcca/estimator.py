@@ -265,7 +265,7 @@ class GradKCCA(BaseMultiviewCCA):
             solver = Solver(
                 self.init, self.n_init, self.max_iter, self.tol, self._phase(settings), tick
             )
-            if any(each.leave_a_choice for each in settings):
+            if any(each.has_automatic_setting for each in settings):
                 search = Search(settings, rows, summary, data.splitter, solver, self.n_components)
                 settings = search.guess
                 if best := search.run():

@@ -7,13 +7,12 @@ kernel is rescaled. `order`, `mean` and `gain` turn the kernel scores into the e
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from .._io.rows import Rows
 from .._math.linalg import sign_of_largest, view_slices
-from .._utils.persistence import saved
+from .._utils.persistence import State, saved
 from .ascent import AscentResult
 from .domains import lengths
 from .kernels import RadialBasis, make_kernel
@@ -24,7 +23,6 @@ from .settings import Pair
 # weight in the consensus.
 FREE_MARGIN = 1.0
 
-State = dict[str, Any]
 FARTHEST = 1e50  # the limit on a standardised value, which keeps every later product finite
 
 

@@ -37,7 +37,7 @@ class Settings(NamedTuple):
     n_nonzero: int | None
 
     @property
-    def leave_a_choice(self) -> bool:
+    def has_automatic_setting(self) -> bool:
         """Return whether the kernel or the shrinkage is left to cross-validation."""
         return "auto" in (self.kernel, self.shrinkage)
 

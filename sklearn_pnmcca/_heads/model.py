@@ -57,15 +57,15 @@ class FittedModel(Generic[E]):
 
     @property
     def takes_part(self) -> np.ndarray:
-        """Return the mask of which embeddings from `embed_apart` take part in each component."""
+        """Mark the embeddings from `embed_readjusted` that take part in each component."""
         return self.projection.takes_part
 
-    def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
+    def load_for_testing(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
         """Load new rows as one block, and choose the covariates' knots and levels from them."""
-        return self.reader.load_apart(X, y, clusters)
+        return self.reader.load_for_testing(X, y, clusters)
 
-    def embed_apart(self, rows: Rows) -> list[np.ndarray]:
-        """Return each view's embedding of the rows that `load_apart` gives."""
+    def embed_readjusted(self, rows: Rows) -> list[np.ndarray]:
+        """Return each view's embedding of the rows that `load_for_testing` gives."""
         n_views = len(self.reader.schema.views)
         return np.hsplit(self.projection.embed_views(range(n_views), rows), n_views)
 
@@ -92,7 +92,7 @@ class CurveModel(FittedModel[P], ABC):
         """
         columns = self.projection.curves.adjusted(block).clip(-LARGEST, LARGEST)
         gaussian = self.projection.gaussian
-        residuals = gaussian.given_rest(columns)[0]
+        residuals = gaussian.standardised_residuals(columns)[0]
         for span in self.reader.schema.categories:
             others = columns.copy()
             others[:, span] = np.nan
@@ -100,7 +100,7 @@ class CurveModel(FittedModel[P], ABC):
             residuals[:, span] = errors / np.sqrt(gaussian.variances(np.isnan(others))[:, span])
         return residuals
 
-    def whole_effect(self, rows: Rows, column: int, values: np.ndarray) -> np.ndarray:
+    def partial_dependence(self, rows: Rows, column: int, values: np.ndarray) -> np.ndarray:
         """Return the rows' embedding with one column set to each of the values in turn.
 
         The embedding is the one that the column takes part in. The result has the shape (n_rows,

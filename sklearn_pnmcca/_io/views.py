@@ -151,7 +151,7 @@ def view_index(view: Any, names: Sequence[str]) -> int:
     return int(view)
 
 
-def resolve_counts(n_nonzero: Any, widths: Sequence[int], names: Sequence[str]) -> list[int]:
+def resolve_n_nonzero(n_nonzero: Any, widths: Sequence[int], names: Sequence[str]) -> list[int]:
     """Return, per view, how many columns a component may use under the `n_nonzero` parameter."""
     if isinstance(n_nonzero, dict):
         by_index = {view_index(view, names): count for view, count in n_nonzero.items()}

@@ -90,7 +90,7 @@ class FullGaussian:
         zeros = np.where(np.delete(missing, span, axis=1), np.nan, 0.0)
         return own.diagonal() + FullGaussian(others.T @ others, 0).project(zeros, slopes)[1]
 
-    def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def standardised_residuals(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's standardised residual, and the standard deviation that scales it.
 
         Both are conditional on the other observed cells of its row, and are NaN in a gap.
@@ -221,7 +221,7 @@ class FactorGaussian:
         missing[:, span] = True
         return self.variances(missing)[:, span]
 
-    def given_rest(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def standardised_residuals(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (pulls, deviations), filled = np.empty((2, *columns.shape)), np.nan_to_num(columns)
         whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
         complete = whole_rows, None, self._conditional

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import euclidean_distances
 
 from .._utils.persistence import saved
-from .linalg import range_of
+from .linalg import positive_eigenpairs
 
 GAMMA = 1 / 3  # the broad kernel's gamma, times the columns' total variance
 NARROWNESS = (1, 4)  # the two kernels' multiples of gamma; `Kernel.at` gets 4 by squaring twice
@@ -53,7 +53,7 @@ class Kernel:
         landmarks = np.einsum("ml,mlc->lc", mixture, rows[nearest])
         gamma = GAMMA * np.square(scales) / ((rows * scales).var(axis=0).sum() or 1)
         kernel = cls(landmarks, gamma, np.empty(0))
-        values, vectors = range_of(kernel.at(landmarks))
+        values, vectors = positive_eigenpairs(kernel.at(landmarks))
         kept = values > 1e-7 * values[0]
         return replace(kernel, whitener=vectors[:, kept] / np.sqrt(values[kept]))
 

@@ -85,7 +85,7 @@ def sign_of_largest(rows: np.ndarray) -> np.ndarray:
     return np.where(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)] < 0, -1.0, 1.0)
 
 
-def range_of(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def positive_eigenpairs(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a Gram matrix's eigenvalues above rounding error, falling, and their eigenvectors."""
     values, vectors = np.linalg.eigh(gram)
     kept = np.flatnonzero(values > max(1e-13 * values[-1], 0))[::-1]
@@ -100,7 +100,7 @@ def principal_axes(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     """
     is_wide = columns.shape[1] > len(columns)
     tall = columns.T if is_wide else columns
-    squares, right = range_of(tall.T @ tall)
+    squares, right = positive_eigenpairs(tall.T @ tall)
     left = tall @ (right / np.sqrt(squares))
     return (right, squares, left) if is_wide else (left, squares, right)
 

@@ -19,14 +19,14 @@ from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 from scipy.sparse.linalg import LinearOperator, cg
 
 from .._utils.persistence import saved
-from .linalg import observed_means, principal_axes, range_of
+from .linalg import observed_means, positive_eigenpairs, principal_axes
 
 # The first of MacKay's updates move only the blocks' variances; the rest move the columns' too.
 BLOCK_UPDATES, COLUMN_UPDATES = 2, 2
 POOLING = 2  # the degrees of freedom with which a column's variance is shrunk to its block's
 # A block is dropped if its squared slopes, each over its prior variance, add up to no more than
 # this. At convergence that sum is the block's degrees of freedom.
-LEAST_FREEDOM = 0.05
+LEAST_SIGNAL = 0.05
 CLEAR_DEVIANCE = 9  # the least clear difference in deviance: three standard errors, squared
 FILLING_STEPS = 8  # the conjugate gradient steps that fill the targets' gaps, per update
 # The primal form is used up to this many features per row. It is more than 1 because the dual form
@@ -209,7 +209,7 @@ class RidgePath:
         for step in range(BLOCK_UPDATES + COLUMN_UPDATES):
             signal, freedom = path._signal_and_freedom()
             gain = _totals(signal, block) / _totals(freedom, block).clip(min=1e-300)
-            variances = path.variances * gain * (_totals(signal, block) > LEAST_FREEDOM)
+            variances = path.variances * gain * (_totals(signal, block) > LEAST_SIGNAL)
             if step >= BLOCK_UPDATES:
                 own = n_targets * _totals(signal, column) * relevance / gain.clip(min=1e-300)
                 updated = (own + POOLING) / (n_targets * _totals(freedom, column) + POOLING)
@@ -396,7 +396,9 @@ def _best_ratio(problem: LeastSquares, variances: np.ndarray) -> tuple[float, fl
     used = np.flatnonzero(variances)
     deviations = np.sqrt(variances[used])
     if problem.gram is not None:
-        values, axes = range_of(problem.gram[np.ix_(used, used)] * np.outer(deviations, deviations))
+        values, axes = positive_eigenpairs(
+            problem.gram[np.ix_(used, used)] * np.outer(deviations, deviations)
+        )
         explained = (axes.T @ (problem.cross[used] * deviations[:, None])) ** 2 / values[:, None]
     else:
         assert problem.rows is not None

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from .cca import LinearCCA, Ridges, top_eigenvectors, whiten
-from .linalg import distinct_rows, range_of
+from .linalg import distinct_rows, positive_eigenpairs
 
 MAX_STEPS = 100  # the most sweeps of coordinate ascent, or of Jacobi rotations
 TOLERANCE = 1e-3  # the share of the views' disagreement that one more step must remove
@@ -32,7 +32,7 @@ class Sharing:
     """
 
     mask: np.ndarray  # (n_views, max(n_real, n_components))
-    n_real: int  # the number of components that held-out rows confirm
+    n_confirmed: int  # the number of components that held-out rows confirm
     n_components: int
     start: np.ndarray | None = None  # a start for `shared_weights`, in a fit of all rows
 
@@ -61,7 +61,7 @@ class Sharing:
 
     @property
     def real(self) -> np.ndarray:
-        return self.mask[:, : self.n_real]
+        return self.mask[:, : self.n_confirmed]
 
     @property
     def n_solved(self) -> int:
@@ -97,7 +97,7 @@ def shared_weights(
         return cca.solve(sharing.n_components, ridge).on_axes
     problem = MaskedCCA(cca, ridge)
     vectors = problem.solve(sharing.real, start, tol)
-    for views, run in groupby(sharing.mask.T[sharing.n_real :].tolist()):
+    for views, run in groupby(sharing.mask.T[sharing.n_confirmed :].tolist()):
         vectors = problem.extended(vectors, len(list(run)), np.outer(views, views))
     return cca.unwhitened(problem.whiteners, vectors)
 
@@ -211,7 +211,7 @@ def nearest_orthonormal(columns: np.ndarray) -> np.ndarray:
 
     Any direction in which the columns vanish is left out.
     """
-    squares, axes = range_of(columns.T @ columns)
+    squares, axes = positive_eigenpairs(columns.T @ columns)
     return columns @ (axes / np.sqrt(squares) @ axes.T)
 
 

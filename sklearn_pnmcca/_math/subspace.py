@@ -10,7 +10,7 @@ from scipy.linalg import block_diag, orth
 
 from .cca import LinearCCA
 from .gaussian import FactorGaussian
-from .linalg import range_of, view_slices
+from .linalg import positive_eigenpairs, view_slices
 from .sharing import Sharing, shared_weights
 
 # The subspace grows at most `MAX_PASSES` times, and only while that lowers the sum of the log
@@ -55,7 +55,7 @@ class Subspace:
         """
         kept = self._bases_including(weights)
         images = np.hstack(self._images_of(kept))
-        variances, axes = range_of(block_diag(*kept).T @ images)
+        variances, axes = positive_eigenpairs(block_diag(*kept).T @ images)
         return FactorGaussian.of(images @ (axes / np.sqrt(variances)), n_rows)
 
     def _bases_including(self, weights: np.ndarray) -> list[np.ndarray]:

@@ -136,7 +136,9 @@ def _drawn_sample(projection: Projection) -> ColumnsSample:
     views = np.arange(len(projection.widths)).repeat(projection.widths)
     model = ColumnModel(curves, NormalScores.of(marginals), projection.gaussian)
     layout, splitter = Layout(views, np.full(len(views), -1), views < 0, views >= 0), Splitter()
-    return ColumnsSample(rows, marginals, model, layout, splitter, splitter.for_errors(rows), [], 0)
+    return ColumnsSample(
+        rows, marginals, model, layout, splitter, splitter.regression_folds(rows), [], 0
+    )
 
 
 def _converted_regressions(

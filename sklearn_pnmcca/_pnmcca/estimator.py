@@ -67,9 +67,9 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         exactly 0. Such components are not made uncorrelated.
     interactions : bool, default=False
         Spline only. Whether each view's embedding, and each prediction, may include a smooth
-        function of all its undistorted input columns. That covers U-shapes and products. The term
-        is kept only for the views, and the predicted columns, where it improves the fit to held-out
-        rows.
+        function of all its undistorted input columns. That covers U-shapes and products. A view
+        keeps the term only if it improves the fit to held-out rows. In a prediction, a ridge
+        penalty shrinks it as far as the rows do not support it.
     embedding : {"shared", "joint"}, default="shared"
         What :meth:`transform` returns. ``"joint"`` is for clustering: the shared components, scaled
         by their reliability, and then each undistorted view's leading principal components, which
@@ -101,7 +101,8 @@ class PostNonlinearCCA(BaseMultiviewCCA):
         blocks, are then assigned to folds deterministically. A splitter, or pairs of train and test
         indices, are used as given. Duplicate rows always stay together. An empty list skips the
         cross-validation of the settings, which is quicker if all are fixed. Rows are still held out
-        to choose the number of components, or the views that take part in each.
+        to choose the number of components, or the views that take part in each. With under 100
+        independent rows, a regression may use up to ten folds whatever the int.
     block_size : int or "auto", default="auto"
         How many neighbouring rows stay together wherever rows are held out. ``"auto"`` is 1 unless
         neighbours resemble each other, as in a time series. The ``groups`` of `fit`, or a splitter
@@ -569,7 +570,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     def __getstate__(self) -> dict[str, Any]:
         """Return the state to save, after fitting the regressions that still need training rows."""
         if hasattr(self, "_model"):
-            self._model.settle()
+            self._model.fit_regressions()
         return {**super().__getstate__(), "callbacks": self._bare_callbacks()}
 
     def __sklearn_clone__(self) -> Self:

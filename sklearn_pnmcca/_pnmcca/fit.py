@@ -54,7 +54,7 @@ def _columns_sample(
         ColumnModel(projection.curves, detector.table, projection.gaussian),
         Layout.of(data.reader.schema, data.summary),
         splitter,
-        [each.split for each in trained] or splitter.for_errors(rows),
+        [each.split for each in trained] or splitter.regression_folds(rows),
         trained,
         data.plan.n_landmarks() * spec.interactions,
     )
@@ -82,7 +82,7 @@ def _warn_of_fit(
         f" Neighbouring rows resemble each other, so they were held out in blocks of "
         f"{data.splitter.block_size}. If they are independent, and only sorted, set block_size=1."
     )
-    if not (spec.n_components or choice.sharing.n_real or components.projection.interactions):
+    if not (spec.n_components or choice.sharing.n_confirmed or components.projection.interactions):
         warn(
             "With n_components='auto', no component agrees on held-out rows, so the views may "
             "share nothing. One component is fitted all the same."

@@ -128,13 +128,13 @@ class Model(CurveModel[Projection]):
     @cached_property
     def all_columns(self) -> ColumnsHead:
         """Return the predictor of all columns, which imputes them and inverts an embedding."""
-        fitted, spans = self.settle(), self.projection.spans
+        fitted, spans = self.fit_regressions(), self.projection.spans
         predictors = list(map(self.predictor_of, range(len(spans))))
         return ColumnsHead(
             fitted, self._column_model, spans, predictors, self.reader.schema.categories
         )
 
-    def settle(self) -> ViewRegressions:
+    def fit_regressions(self) -> ViewRegressions:
         """Return the regressions, after fitting any pending ones and releasing the training rows.
 
         Threads that get here together each fit the same regressions, and so need no lock.
@@ -144,13 +144,13 @@ class Model(CurveModel[Projection]):
             self.regressions = regressions
         return regressions
 
-    def embed_apart(self, rows: Rows) -> list[np.ndarray]:
+    def embed_readjusted(self, rows: Rows) -> list[np.ndarray]:
         """Return each view's embedding of new rows, with covariate effects estimated on them.
 
         The effects from training would miss new levels and later times, and their errors would make
         the rows of a level dependent.
         """
-        return FittedModel(self.reader, self.projection.readjusted(rows)).embed_apart(rows)
+        return FittedModel(self.reader, self.projection.readjusted(rows)).embed_readjusted(rows)
 
     def embedding_with(self, column: int) -> Callable[[Rows], np.ndarray]:
         """Return the function that embeds the view to which a column belongs."""

@@ -29,7 +29,10 @@ def warn_of_overfitting(
     )
     if held_out is None or sum(map(len, held_out.tests)) < MIN_COUNT:
         if is_wide(*shape):
-            warn(f"{subject} here. Judge the fit on held-out rows, as {TEST} does.", WeakFitWarning)
+            warn(
+                f"{subject} here. Evaluate the fit on held-out rows, as {TEST} does.",
+                WeakFitWarning,
+            )
         return
     found = np.sort(held_out.correlations())[::-1]
     if (np.sort(training)[::-1] - found).max() > FAR_BELOW:

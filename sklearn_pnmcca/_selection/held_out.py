@@ -17,7 +17,7 @@ from .._math.linalg import centred, cross_correlations, mid_ranks, view_slices
 from .rank import CRITICAL_Z, EMBEDDING_LIMIT, agreement, standardised_views
 
 
-class Report(NamedTuple):
+class ComponentReport(NamedTuple):
     """Hold each view's explained variance and correlation, both (n_views, n_components)."""
 
     explained: np.ndarray  # the share of the view's variance; 0 where it takes no part
@@ -32,7 +32,7 @@ class HeldOut:
     tests: Sequence[np.ndarray]  # the indices of each fold's held-out rows
     weights: np.ndarray  # the user's sample weights, which `tests` index
     takes_part: np.ndarray
-    n_real: int = 0  # the number of components that the test of rank has confirmed
+    n_confirmed: int = 0  # the number of components that the test of rank has confirmed
 
     def correlations(self) -> np.ndarray:
         """Return each component's held-out correlation, averaged over the pairs of views.
@@ -49,7 +49,7 @@ class HeldOut:
             found.append(max(_mean_correlation(each, weights) for each in (values, ranks)))
         return np.array(found)
 
-    def turned_onto(self, final: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
+    def rotated_onto(self, final: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
         """Return the held-out embeddings of all folds, rotated to match the `final` embeddings.
 
         A Procrustes rotation is fitted for each fold, among the components that have the same
@@ -74,7 +74,7 @@ def report(
     takes_part: np.ndarray,
     rows: Rows,
     widths: Sequence[int],
-) -> Report:
+) -> ComponentReport:
     """Return the share of each view that the components explain, and how well the views agree.
 
     `final` holds the views' fitted embeddings of the `rows`, side by side. The cells of those rows
@@ -84,10 +84,10 @@ def report(
     with the highest z statistics. If no rows were held out, the explained variance is computed on
     the training rows, and the correlations are NaN.
     """
-    scores, n_folds, n_real = np.array(np.hsplit(final, len(widths))).mT, 1, 0
+    scores, n_folds, n_confirmed = np.array(np.hsplit(final, len(widths))).mT, 1, 0
     if held_out is not None:
-        scores, n_folds = held_out.turned_onto(scores, takes_part), len(held_out.folds)
-        rows, n_real = rows.take(np.concatenate(held_out.tests)), held_out.n_real
+        scores, n_folds = held_out.rotated_onto(scores, takes_part), len(held_out.folds)
+        rows, n_confirmed = rows.take(np.concatenate(held_out.tests)), held_out.n_confirmed
     scores = np.where(takes_part[..., None], scores.clip(-EMBEDDING_LIMIT, EMBEDDING_LIMIT), np.nan)
     weights, clusters = rows.relative_weights, rows.cluster_numbers
     explained, correlations = np.zeros(takes_part.shape), np.full(takes_part.shape, np.nan)
@@ -98,9 +98,11 @@ def report(
             explained[view, own], correlations[view, own] = found
     values = (standardised_views(each, weights) for each in scores.swapaxes(0, 1))
     z = np.array([agreement(each, weights, clusters, n_folds).z for each in values])
-    explained *= (z > CRITICAL_Z) | (np.argsort(np.argsort(-z)) < n_real)
+    explained *= (z > CRITICAL_Z) | (np.argsort(np.argsort(-z)) < n_confirmed)
     explained /= explained.sum(axis=1, keepdims=True).clip(min=1)
-    return Report(explained, correlations if held_out else np.full(takes_part.shape, np.nan))
+    return ComponentReport(
+        explained, correlations if held_out else np.full(takes_part.shape, np.nan)
+    )
 
 
 def _explained(

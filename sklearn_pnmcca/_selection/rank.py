@@ -50,7 +50,7 @@ class Embedded(NamedTuple):
     loadings: Sequence[np.ndarray] | None = None
 
 
-class NewPart(NamedTuple):
+class ResidualComponent(NamedTuple):
     """Hold one component's held-out scores, before and after it is residualised on earlier ones."""
 
     values: np.ndarray  # (n_views, n_rows), the standardised scores' residuals; 0 in an absent view
@@ -59,7 +59,7 @@ class NewPart(NamedTuple):
     ceiling: float  # the highest correlation that a function of the earlier components could have
 
 
-def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
+def residual_component(folds: Sequence[Embedded], component: int) -> ResidualComponent:
     """Return the part of a component that the earlier ones do not explain, over all folds' rows.
 
     If its correlation is above the ceiling, it cannot be a mere nonlinear function of the earlier
@@ -77,7 +77,7 @@ def new_part(folds: Sequence[Embedded], component: int) -> NewPart:
         else whole
     )
     is_redundant = 0 < LEAST_NEW * products > _pair_sums(left, weights)[0] @ weights
-    return NewPart(left, whole, is_redundant, ceiling)
+    return ResidualComponent(left, whole, is_redundant, ceiling)
 
 
 class Count(NamedTuple):
@@ -89,7 +89,7 @@ class Count(NamedTuple):
     retest_next: bool
 
 
-def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
+def count_components(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
     """Count the leading components whose new parts agree significantly between the views.
 
     Each splitting divides the rows into folds in another way. The mean z statistic over all of them
@@ -99,7 +99,7 @@ def count_new(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
         total = 0.0
         for count, folds in enumerate(map(call, splittings), 1):
             if component < min(len(each.embeddings[0]) for each in folds):
-                total += _z_of_new_part(folds, new_part(folds, component))
+                total += _z_of_new_part(folds, residual_component(folds, component))
             margin = SPLIT_MARGIN * np.sqrt(1 / count - 1 / len(splittings))
             if abs(total / count - CRITICAL_Z) > margin:
                 break
@@ -117,7 +117,7 @@ def count_further(folds: Sequence[Embedded], known: int, least: float = CRITICAL
     """
     count = Count(known, False)
     for component in range(known, min(len(each.embeddings[0]) for each in folds)):
-        if _z_of_new_part(folds, part := new_part(folds, component)) > least:
+        if _z_of_new_part(folds, part := residual_component(folds, component)) > least:
             count = Count(component + 1, False)
         elif agreement_on(folds, part.whole).z <= least:
             break
@@ -126,7 +126,7 @@ def count_further(folds: Sequence[Embedded], known: int, least: float = CRITICAL
     return count
 
 
-def _z_of_new_part(folds: Sequence[Embedded], part: NewPart) -> float:
+def _z_of_new_part(folds: Sequence[Embedded], part: ResidualComponent) -> float:
     """Return the z statistic of the views' agreement on a new part, or 0 if it is redundant."""
     return 0.0 if part.is_redundant else agreement_on(folds, part.values).z
 

@@ -15,16 +15,16 @@ from .._data.covariates import Adjustment
 from .._data.splits import Split
 from .._io.rows import Rows
 from .._math.cca import LinearCCA, Ridges, top_of_two_views, whiten
-from .._math.linalg import range_of, unit_columns, view_slices
+from .._math.linalg import positive_eigenpairs, unit_columns, view_slices
 from .._math.sharing import MaskedCCA, Sharing, joint_diagonaliser
 from .._utils.plan import Plan
 from .rank import (
     CRITICAL_Z,
     Embedded,
     agreement_on,
+    count_components,
     count_further,
-    count_new,
-    new_part,
+    residual_component,
     standardised_views,
 )
 
@@ -35,7 +35,7 @@ RETEST_MARGIN = 1.5  # added to the critical z for a component that has failed t
 COMPARABLE_PART = 0.5
 
 
-class Found(NamedTuple):
+class FoundComponents(NamedTuple):
     """Hold the result of a `SharingTest`."""
 
     mask: np.ndarray  # (n_views, n_real), the views that take part in each confirmed component
@@ -62,7 +62,7 @@ class SharingTest:
 
     def run(
         self, splittings: Sequence[Sequence[Split]], columns: Callable[[int], np.ndarray]
-    ) -> Found:
+    ) -> FoundComponents:
         """Run the test, and return the masks of the confirmed and of the next best components.
 
         Each splitting divides the rows into folds in another way. `columns(fold)` returns the
@@ -83,14 +83,16 @@ class SharingTest:
         if n_known := self.known.shape[1]:
             count, retest_next = count_further(embedded(0), n_known, CRITICAL_Z + RETEST_MARGIN)
         else:
-            count = count_new([partial(embedded, each) for each in range(len(splittings))])
+            count = count_components([partial(embedded, each) for each in range(len(splittings))])
             retest_next = False
         n_further = max(self.n_wanted - count, 1)
         if len(self.widths) == 2 or not count:
             real, further = (np.ones((len(self.widths), n), dtype=bool) for n in (count, n_further))
-            return Found(real, further, retest_next)
+            return FoundComponents(real, further, retest_next)
         real, starts = _rotated_apart(fits(0), count, links)
-        return Found(real, fits(0)[0].further(real, starts[0], n_further), retest_next, starts)
+        return FoundComponents(
+            real, fits(0)[0].further(real, starts[0], n_further), retest_next, starts
+        )
 
 
 class _FoldFit:
@@ -184,7 +186,7 @@ def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
     if len(pairs := list(combinations(range(len(links)), 2))) == 1:
         return links
     by_pair = ([fit.of_pair(*pair) for fit in fits] for pair in pairs)
-    z = np.array([agreement_on(a, new_part(a, 0).values).z for a in by_pair])
+    z = np.array([agreement_on(a, residual_component(a, 0).values).z for a in by_pair])
     if ndtr(-z.max()) * len(pairs) < ndtr(-CRITICAL_Z):
         first, second = np.transpose(pairs)
         links[first, second] = links[second, first] = z > WEAK_Z
@@ -205,7 +207,7 @@ def _rotated_apart(
     slopes, total, first = [], np.zeros((len(links), count, count)), None
     for fit, own in zip(fits, vectors, strict=True):
         linked = fit.problem.agreement_of(links) @ own + own
-        squares, axes = range_of(own.T @ linked)
+        squares, axes = positive_eigenpairs(own.T @ linked)
         whitener = axes / np.sqrt(squares) @ axes.T
         consensus = rows @ fit.weights(own @ whitener)
         first = consensus if first is None else first

@@ -27,7 +27,7 @@ from .._io.alignment import check_lengths_match
 from .._io.containers import header
 from .._io.schema import Schema
 from .._io.table import Table
-from .._io.views import resolve_counts
+from .._io.views import resolve_n_nonzero
 from .._math.linalg import view_slices
 from .._utils.plan import Plan
 from .._utils.runtime import check_memory, progress_bar
@@ -192,7 +192,7 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         counts = (
             None
             if isinstance(self.n_nonzero, str)
-            else resolve_counts(self.n_nonzero, widths, schema.view_names)
+            else resolve_n_nonzero(self.n_nonzero, widths, schema.view_names)
         )
         return OutcomeSpec(classes, counts, self.interactions, n_shapes, n_components)
 

@@ -27,7 +27,7 @@ from ..exceptions import WeakFitWarning
 from ._access import is_used
 from ._resampling import (
     ROUNDING_ERROR,
-    are_own_rows,
+    are_training_rows,
     check_rows,
     chosen_settings,
     find_clusters,
@@ -166,7 +166,7 @@ def bootstrap_components(
     y = y if is_supervised or model.views is None else None
     weights = np.ones(X.shape[0]) if weights is None else weights
     tolerance = PIPELINE_ERROR if X is not given else ROUNDING_ERROR
-    if is_given_fitted and not are_own_rows(model, X, y, weights, tolerance):
+    if is_given_fitted and not are_training_rows(model, X, y, weights, tolerance):
         raise ValueError(
             "bootstrap_components needs the training rows of a fitted model, with their weights, "
             "but these are others. Pass those, or an estimator that is not fitted. To test a "
@@ -234,7 +234,7 @@ class _Refitter:
             settled["sharing"] = Sharing.given(fitted_model(model).takes_part)
         self.weights = weights
         with silenced():  # the full fit has already given the warnings
-            self.rows = fitted_model(model).load_apart(X, y, clusters).with_weights(weights)
+            self.rows = fitted_model(model).load_for_testing(X, y, clusters).with_weights(weights)
             if hasattr(model, "undistort"):
                 cells, undistorted = fitted_model(model).curves_at(X, y)
                 cells = np.where(np.isnan(undistorted), np.nan, cells)[weights > 0]
@@ -260,7 +260,10 @@ class _Refitter:
         likeness = unit_columns(own, self.weights).T @ unit_columns(self.embedding, self.weights)
         correlations, left_out_likeness = np.full(len(likeness), np.nan), np.nan * likeness
         if len(kept := np.flatnonzero(left_out * self.weights)) > 2:
-            views, weights = fitted_model(model).embed_apart(rows.take(kept)), self.weights[kept]
+            views, weights = (
+                fitted_model(model).embed_readjusted(rows.take(kept)),
+                self.weights[kept],
+            )
             with suppress(ValueError):  # no pair of views has enough rows
                 pairs = pair_correlations(
                     paired_rows(views, 3, weights), fitted_model(model).takes_part
@@ -294,7 +297,7 @@ class _Refitter:
 
     def _embedding(self, model: Any, rows: Rows) -> np.ndarray:
         """Return the sum of the views' embeddings, by which components are matched."""
-        views = fitted_model(model).embed_apart(rows)
+        views = fitted_model(model).embed_readjusted(rows)
         return np.nansum(views, axis=0)
 
     def _curves(self, model: Any) -> np.ndarray | None:
@@ -332,11 +335,13 @@ class _SupervisedRefitter(_Refitter):
 
         The outcome's embedding is left out, because it would agree with itself in every refit.
         """
-        return np.nan_to_num(fitted_model(model).embed_apart(rows)[0])
+        return np.nan_to_num(fitted_model(model).embed_readjusted(rows)[0])
 
     def _rows_for(self, model: Any) -> Rows:
         return (
-            fitted_model(model).load_apart(self.X, self.y, self.clusters).with_weights(self.weights)
+            fitted_model(model)
+            .load_for_testing(self.X, self.y, self.clusters)
+            .with_weights(self.weights)
         )
 
 

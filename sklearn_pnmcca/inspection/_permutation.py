@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from .._data.covariates import Adjustment
-from .._selection.rank import CRITICAL_Z, Embedded, new_part
+from .._selection.rank import CRITICAL_Z, Embedded, residual_component
 from .._utils.runtime import Tick
 
 TIE = 1e-9  # the difference below which two statistics count as equal
@@ -36,7 +36,7 @@ class HeldOutAgreement:
             np.arange(len(cluster_sizes)),
         )
         fold = Embedded(np.array(embeddings).mT, weights, clusters.repeat(cluster_sizes), loadings)
-        parts = [new_part([fold], each) for each in range(embeddings[0].shape[1])]
+        parts = [residual_component([fold], each) for each in range(embeddings[0].shape[1])]
         self.is_redundant = np.array([part.is_redundant for part in parts])
         values = np.stack([part.values for part in parts], axis=2)
         present = ~np.isnan(np.array(embeddings)[..., :1])
@@ -79,7 +79,7 @@ class HeldOutAgreement:
         return (total / (errors + 1e-300))[:, :-1], correlations.clip(-1, 1)
 
 
-def beyond_doubt(null: np.ndarray) -> np.ndarray:
+def decisive_statistic(null: np.ndarray) -> np.ndarray:
     """Return a value of the statistic that chance almost never reaches, given its null draws."""
     return null.max(axis=0).clip(min=CRITICAL_Z) + 1
 
@@ -94,7 +94,7 @@ def pooled_pvalues(
     most splits find it to be a function of the earlier ones. The statistics are capped, so that a
     few large ones cannot outweigh splits that show nothing.
     """
-    capped = np.minimum(statistics, beyond_doubt(null))
+    capped = np.minimum(statistics, decisive_statistic(null))
     n_as_large = (null >= capped.mean(axis=0) - TIE).sum(axis=0)
     return np.where(is_redundant.mean(axis=0) > 1 / 2, 1.0, (1 + n_as_large) / (1 + len(null)))
 

@@ -16,7 +16,7 @@ from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 
 from .._base.refits import Refits
-from .._data.clusters import linked, originals
+from .._data.clusters import first_copies_of, merged_by_copies
 from .._data.series import ENOUGH_COLUMNS, block_size_of
 from .._io.alignment import check_lengths_match
 from .._io.containers import as_columns, is_lazy, n_columns
@@ -88,7 +88,7 @@ def _with_known_rows(table: Any) -> Any:
     return with_known_rows(table)
 
 
-def are_own_rows(
+def are_training_rows(
     model: Any, X: Any, y: Any, weights: Any, tolerance: float = ROUNDING_ERROR
 ) -> bool:
     """Say whether these are the rows on which the model was fitted.
@@ -218,9 +218,9 @@ def find_clusters(
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     views = _views(estimator, X, y)
     columns = (each[rows] for table, own in views for each in read_numbers(table, own, True))
-    original = originals(chain([0 * rows], columns))
+    original = first_copies_of(chain([0 * rows], columns))
     if (given := read_groups(groups, X.shape[0])) is not None:
-        return Clusters(rows, linked(given[rows], original), 1)
+        return Clusters(rows, merged_by_copies(given[rows], original), 1)
     first, numbers = np.unique(original, return_inverse=True)
     size = innermost(estimator).block_size if block_size == "auto" else block_size
     if size == "auto":

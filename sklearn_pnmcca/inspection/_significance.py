@@ -22,11 +22,11 @@ from .._supervised.base import Supervised
 from .._utils.runtime import own_generator, progress_bar, silenced, warn
 from .._utils.wrappers import fitted_model, is_frozen, unwrap
 from ..exceptions import DataWarning, WeakFitWarning
-from ._permutation import HeldOutAgreement, beyond_doubt, pooled_pvalues
+from ._permutation import HeldOutAgreement, decisive_statistic, pooled_pvalues
 from ._resampling import (
     Clusters,
     Part,
-    are_own_rows,
+    are_training_rows,
     check_rows,
     chosen_settings,
     find_clusters,
@@ -215,7 +215,7 @@ def component_significance(
 
 def _test_frozen(estimator: Any, sample: _Sample, parts: Iterator[Part]) -> _Tested:
     """Test a frozen model on all the rows, which must not be those that fitted it."""
-    if are_own_rows(*unwrap(estimator, sample.X), sample.y, sample.weights):
+    if are_training_rows(*unwrap(estimator, sample.X), sample.y, sample.weights):
         raise ValueError(
             "These are the rows that fitted the frozen model, and on those any model agrees. "
             "Pass a new cohort, or the model without FrozenEstimator, which is then refitted."
@@ -249,7 +249,7 @@ def _fit_and_test(
 
 def _automatic_splits(first: _Tested, null: np.ndarray, n_rows: int) -> int:
     """Return the number of splits that is affordable, or 1 if the first split is decisive."""
-    if (first.agreement.statistics[0] > beyond_doubt(null[:, 0])).all():
+    if (first.agreement.statistics[0] > decisive_statistic(null[:, 0])).all():
         return 1
     most = MANY_SPLITS if _refits_quickly(unwrap(first.estimator, None)[0]) else FEW_SPLITS
     return int(np.clip(ROWS_SPLIT // n_rows, 1, most))
@@ -286,8 +286,8 @@ def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
         embeddings = list(map(np.asarray, estimator.transform_views(X, y, fill_value=np.nan)))
     else:
         clusters = np.arange(len(part.cluster_sizes)).repeat(part.cluster_sizes)
-        rows = model.load_apart(X, y, clusters).with_weights(weights)
-        embeddings, basis = model.embed_apart(rows), rows.basis
+        rows = model.load_for_testing(X, y, clusters).with_weights(weights)
+        embeddings, basis = model.embed_readjusted(rows), rows.basis
     if sample.clusters.block_size > 1:
         basis = _with_trend(basis or CovariateBasis.constant(len(weights)), part)
     adjustment = basis and Adjustment(Rows(embeddings[0], part.test, weights, basis=basis))
@@ -330,10 +330,8 @@ def _with_trend(basis: CovariateBasis, part: Part) -> CovariateBasis:
 
 def _refits_quickly(model: Any) -> bool:
     """Say whether most of the model's fit was a search for settings, which a refit skips."""
-    has_other_folds = len(model.views_) > 2 or getattr(model, "interactions", False)
-    return (
-        hasattr(model, "cv_results_") and not has_other_folds and not isinstance(model, Supervised)
-    )
+    needs_folds = len(model.views_) > 2 or getattr(model, "interactions", False)
+    return hasattr(model, "cv_results_") and not needs_folds and not isinstance(model, Supervised)
 
 
 def _as_many_as_the_first(values: Sequence[np.ndarray]) -> np.ndarray:

@@ -116,8 +116,8 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
     Parameters
     ----------
     estimator : estimator
-        A fitted :class:`~sklearn_pnmcca.PostNonlinearCCA`, a search over one, or a Pipeline that
-        ends in one.
+        A fitted :class:`~sklearn_pnmcca.PostNonlinearCCA`, classifier or regressor, a search over
+        one, or a Pipeline that ends in one.
     X : array-like of shape (n_samples, n_features)
         The columns that ``fit`` saw in ``X``.
     y : array-like of shape (n_samples, n_targets), default=None

@@ -150,7 +150,7 @@ class DistortionDisplay:
             check_scalar(
                 component, "component", Integral, min_val=0, max_val=model.n_components_ - 1
             )
-            effect = partial(_whole_effect, model, _some_rows(model, X, y), component)
+            effect = partial(_partial_dependence, model, _some_rows(model, X, y), component)
             if columns is None and cells.shape[1] <= MOST_VARIED_COLUMNS:
                 sizes = [[effect(i, _deciles(each))[1].std() for i, each in enumerate(cells.T)]]
                 shown, labels = _choose_columns(model, n_views, None, max_columns, np.array(sizes))
@@ -319,7 +319,7 @@ def _deciles(cells: np.ndarray) -> np.ndarray:
     return np.quantile(seen, [0.1, 0.5, 0.9]) if len(seen) else np.zeros(1)
 
 
-def _whole_effect(
+def _partial_dependence(
     model: Any, rows: Rows, component: int, column: int, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a component's partial dependence on a column, and the curve of each row.
@@ -327,7 +327,7 @@ def _whole_effect(
     The column is set to each of the `values` while the others stay as they are. Each row's curve is
     centred on its own mean. The shapes are (n_values,) and (n_rows, n_values).
     """
-    by_row = fitted_model(model).whole_effect(rows, column, values)[..., component]
+    by_row = fitted_model(model).partial_dependence(rows, column, values)[..., component]
     by_row = by_row - by_row.mean(axis=1, keepdims=True)
     return by_row.mean(axis=0), by_row
 

@@ -136,7 +136,9 @@ class EmbeddingDisplay:
         if has_views:
             by_view = model.transform_views(X, y, fill_value=np.nan)
         else:
-            by_view = fitted_model(model).embed_apart(fitted_model(model).load_apart(X, y))
+            by_view = fitted_model(model).embed_readjusted(
+                fitted_model(model).load_for_testing(X, y)
+            )
         embeddings = np.column_stack(
             [np.asarray(by_view[view])[:, component] for view in (first, second)]
         )

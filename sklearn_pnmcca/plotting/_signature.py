@@ -118,8 +118,8 @@ class SignatureDisplay:
             raise TypeError(
                 f"{type(model).__name__} has no undistorted columns. Use LoadingsDisplay."
             )
-        second, labels = (y, None) if y_is_view(model) or np.shape(y)[1:] > (1,) else (None, y)
-        fitted, second = fitted_model(model), second if y_is_view(model) else None
+        labels = None if y_is_view(model) or np.shape(y)[1:] > (1,) else y
+        fitted, second = fitted_model(model), y if y_is_view(model) else None
         rows = fitted.reader.cleaning.without_detector.of(
             fitted.reader.as_given(reached, second)
         ).load()

@@ -61,7 +61,7 @@ def test_copies_and_groups_stay_on_one_side():
         rng.integers(200, size=100),
     )
     rows = with_clusters(Rows.of(cells)._replace(clusters=groups), "auto")[0]
-    for train, test in [*Splitter().folds(rows, 3), *Splitter().for_errors(rows)]:
+    for train, test in [*Splitter().folds(rows, 3), *Splitter().regression_folds(rows)]:
         assert not set(groups[train]) & set(groups[test])
         assert not set(cells[train, 0]) & set(cells[test, 0])
     for train, test in Splitter(KFold(3), 100).folds(rows, 3):

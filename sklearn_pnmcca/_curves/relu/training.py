@@ -220,7 +220,7 @@ class ReluNet(MultiviewNet):
         super().__init__(*args, **kwargs)
         self.alternation, self.inner_iter, self.tol = alternation, inner_iter, tol
         self.starting_loss = starting_loss
-        self.n_held = 0  # the last epoch in which a callback kept the curves frozen
+        self.n_frozen = 0  # the last epoch in which a callback kept the curves frozen
 
     @torch.enable_grad()
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
@@ -229,7 +229,7 @@ class ReluNet(MultiviewNet):
         weights = self.module_.weights.detach()
         limit = DIVERGED_MISMATCH * len(self.module_.widths) * weights.shape[1]
         limit += float((TOLERATED_CHANGE * weights).square().sum())
-        mismatch = 0.0 if self.is_held() else self._run_adam()
+        mismatch = 0.0 if self.is_frozen() else self._run_adam()
         if not mismatch <= limit:
             raise ValueError(
                 f"The loss became non-finite or diverged (to {mismatch:.3g}) in iteration "
@@ -265,9 +265,9 @@ class ReluNet(MultiviewNet):
 
         Raise a ValueError if the loss has stayed far above its starting value.
         """
-        if self.is_held():
-            self.n_held = len(self.history)
-        losses = self.history[:, "train_loss"][self.n_held :]
+        if self.is_frozen():
+            self.n_frozen = len(self.history)
+        losses = self.history[:, "train_loss"][self.n_frozen :]
         if len(losses) <= PATIENCE:
             return False
         if min(losses) > 2 * self.starting_loss + DIVERGED_MARGIN * self.module_.weights.shape[1]:

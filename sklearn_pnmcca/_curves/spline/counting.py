@@ -14,22 +14,24 @@ from ..._data.splits import Split
 from ..._data.summary import views_present
 from ..._data.training_set import TrainingSet
 from ..._math.sharing import Sharing
-from ..._selection.sharing import Found, SharingTest
+from ..._selection.sharing import FoundComponents, SharingTest
 from ..spec import FitSpec
 from .cross_validation import Candidate, Folds
 from .prior import SIZE
 
 
 @dataclass
-class Counter:
+class ComponentCounter:
     """Count the components on held-out rows, and keep the latest result."""
 
     n_components: int | None  # the number that the user has asked for, if any
     ranks: list[int]  # each view's rank
     most: int  # the most components to test
     ridges: np.ndarray  # one per view, and independent of the settings, so that tests compare alike
-    other_folds: list[list[Split]]  # further splittings of the rows, for tests on untrained curves
-    found: Found  # the result of the latest test
+    repeated_folds: list[
+        list[Split]
+    ]  # further splittings of the rows, for tests on untrained curves
+    found: FoundComponents  # the result of the latest test
 
     @classmethod
     def of(cls, spec: FitSpec, data: TrainingSet) -> Self | None:
@@ -46,9 +48,16 @@ class Counter:
         rows = summary.paired
         shares = views_present(rows.cells, data.table.widths).mean(axis=0).clip(min=1e-6)
         ridges = spec.n_views * np.array(data.table.widths) / (shares * summary.n_independent)
-        others = data.splitter.with_folds().other_folds(rows, (wanted or 1) + 2)
+        others = data.splitter.with_folds().repeated_folds(rows, (wanted or 1) + 2)
         everywhere = np.ones((len(ranks), wanted or 1), bool)
-        return cls(wanted, ranks, most, ridges, others, Found(everywhere[:, :0], everywhere, False))
+        return cls(
+            wanted,
+            ranks,
+            most,
+            ridges,
+            others,
+            FoundComponents(everywhere[:, :0], everywhere, False),
+        )
 
     def sharing(self, n_more: int = 0) -> Sharing:
         """Return the components that have been found, or as many as the user has asked for."""
@@ -65,7 +74,9 @@ class Counter:
 
         If so, better curves could add nothing to the count.
         """
-        return sharing.n_real >= (self.n_components or self.most) and bool(sharing.takes_part.all())
+        return sharing.n_confirmed >= (self.n_components or self.most) and bool(
+            sharing.takes_part.all()
+        )
 
     def count_on_trained(self, folds: Folds, fitted: Candidate) -> bool:
         """Count the components on a candidate's curves, and pass the result to the folds.
@@ -98,7 +109,7 @@ class Counter:
         )
         stays_at_prior = len(log_heights) < len(folds.splits)
         self.found = test.run(
-            [folds.splits, *self.other_folds * stays_at_prior],
+            [folds.splits, *self.repeated_folds * stays_at_prior],
             lambda fold: columns(fold % len(log_heights)),
         )
-        folds.ask_for(self.sharing(), self.found.starts)
+        folds.set_components(self.sharing(), self.found.starts)

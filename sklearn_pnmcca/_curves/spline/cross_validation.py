@@ -36,8 +36,10 @@ class Candidate:
     settings: Settings
     log_heights: list[np.ndarray]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
-    confounding: float  # the heteroscedasticity that covariates leave in the held-out columns
-    first_confounding: float  # the confounding on the first folds alone
+    heteroscedastic_loss: (
+        float  # the heteroscedasticity that covariates leave in the held-out columns
+    )
+    first_heteroscedastic_loss: float  # the confounding on the first folds alone
     validation: Validation
     takes_part: np.ndarray
 
@@ -104,7 +106,7 @@ class Folds:
         self._drawn_earlier = earlier._drawn if earlier else {}
         self.starts: dict[int, np.ndarray] = dict(earlier.starts if earlier else {})
 
-    def ask_for(self, sharing: Sharing, starts: Sequence[np.ndarray] = ()) -> None:
+    def set_components(self, sharing: Sharing, starts: Sequence[np.ndarray] = ()) -> None:
         """Set the components that are fitted from now on, and the views that take part in each.
 
         `starts` holds each fold's starting weights, which must come from its own training rows.
@@ -123,10 +125,10 @@ class Folds:
     def validate(
         self,
         embeddings: Sequence[np.ndarray],
-        confounding: float,
+        heteroscedastic_loss: float,
         takes_part: np.ndarray | None = None,
     ) -> Validation:
-        """Compute the held-out criterion from the folds' embeddings, and add `confounding`.
+        """Compute the criterion from held-out embeddings, and add `heteroscedastic_loss`.
 
         If the embeddings of only some folds are given, those must be the first folds.
         """
@@ -135,7 +137,7 @@ class Folds:
         validation = validate(
             embeddings, takes_part, self._weights[:n_rows], self._clusters[:n_rows]
         )
-        return Validation(validation.loss + confounding, validation.influence)
+        return Validation(validation.loss + heteroscedastic_loss, validation.influence)
 
     def train_first_folds(
         self, settings: Settings, start: Candidate | None, n_steps: int
@@ -145,12 +147,14 @@ class Folds:
         iterates = [each.iterate for each in solvers]
         columns = self._columns(iterates)
         embeddings = self._embed(iterates, columns, settings.shrinkage)
-        return FirstFolds(solvers, self.validate(embeddings, self._confounding(iterates, columns)))
+        return FirstFolds(
+            solvers, self.validate(embeddings, self._heteroscedastic_loss(iterates, columns))
+        )
 
     def on_first_folds(self, fitted: Candidate) -> Validation:
         """Return a trained candidate's criterion on the first folds alone."""
         return self.validate(
-            fitted.embeddings[: self._n_first], fitted.first_confounding, fitted.takes_part
+            fitted.embeddings[: self._n_first], fitted.first_heteroscedastic_loss, fitted.takes_part
         )
 
     def train(
@@ -164,19 +168,19 @@ class Folds:
         solvers = self._descend(settings, start, n_steps, range(len(self.splits)), begun)
         iterates = [each.iterate for each in solvers]
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
-        confounding, first = (
-            self._confounding(iterates[:n], columns[:n]) for n in (None, self._n_first)
+        heteroscedastic_loss, first = (
+            self._heteroscedastic_loss(iterates[:n], columns[:n]) for n in (None, self._n_first)
         )
 
         def with_shrinkage(shrinkage: float) -> Candidate:
             embeddings = self._embed(iterates, columns, shrinkage)
             chosen, validation = (
                 settings.but(shrinkage=shrinkage),
-                self.validate(embeddings, confounding),
+                self.validate(embeddings, heteroscedastic_loss),
             )
             takes_part = self.problem.sharing.takes_part
             return Candidate(
-                chosen, log_heights, embeddings, confounding, first, validation, takes_part
+                chosen, log_heights, embeddings, heteroscedastic_loss, first, validation, takes_part
             )
 
         return with_shrinkage
@@ -206,8 +210,8 @@ class Folds:
         embeddings, tests = fitted.embeddings, [test for _, test in self.splits]
         if self.problem.n_nonzero is not None:
             embeddings = [self._embed_sparsely(fitted, fold) for fold in range(len(tests))]
-        weights, n_real = self.given.relative_weights, self.problem.sharing.n_real
-        return HeldOut(embeddings, tests, weights, fitted.takes_part, n_real)
+        weights, n_confirmed = self.given.relative_weights, self.problem.sharing.n_confirmed
+        return HeldOut(embeddings, tests, weights, fitted.takes_part, n_confirmed)
 
     def _embed_sparsely(self, fitted: Candidate, fold: int) -> np.ndarray:
         """Fit sparse weights on a fold's training rows, and embed its held-out rows with them."""
@@ -269,7 +273,9 @@ class Folds:
             embeddings.append(np.array([weights[:, span] @ columns[span] for span in spans]))
         return embeddings
 
-    def _confounding(self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]) -> float:
+    def _heteroscedastic_loss(
+        self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]
+    ) -> float:
         """Measure how well covariates predict the size of the adjusted held-out columns."""
         if self.given.basis is None:
             return 0.0

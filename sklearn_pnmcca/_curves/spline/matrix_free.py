@@ -18,7 +18,7 @@ from .design import Design
 from .loss import BasisCovariance, Iterate
 
 # A step takes at most this many iterations of conjugate gradients, and a rough step a fifth.
-MAX_CONJUGATE_STEPS, ROUGH_SHARE = 60, 5
+MAX_CONJUGATE_STEPS, ROUGH_DIVISOR = 60, 5
 RESIDUAL_REDUCTION = 0.15  # the share of the first residual's norm at which the iterations stop
 
 
@@ -96,7 +96,7 @@ class MatrixFreeCovariance(BasisCovariance):
                 lambda direction: curvature_times(direction) + damping * direction,
                 lambda residual: (inverses @ residual[..., None])[..., 0],
                 gradient,
-                MAX_CONJUGATE_STEPS // (ROUGH_SHARE if is_rough else 1),
+                MAX_CONJUGATE_STEPS // (ROUGH_DIVISOR if is_rough else 1),
             )
 
         return solve

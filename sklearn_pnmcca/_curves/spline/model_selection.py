@@ -16,7 +16,7 @@ from ..._selection.comparison import NEGLIGIBLE, cv_results, walk
 from ..._selection.rank import CRITICAL_Z
 from ..._utils.runtime import GIB, Tick
 from ..spec import FitSpec
-from .counting import Counter
+from .counting import ComponentCounter
 from .cross_validation import FIRST_STEPS, STEPS, Candidate, Folds
 from .knots import KnotGrid
 from .problem import Settings
@@ -63,7 +63,7 @@ class Options:
         )
 
     @property
-    def leave_a_choice(self) -> bool:
+    def has_automatic_setting(self) -> bool:
         """Say whether any setting has more than one value."""
         return max(map(len, (self.size, self.prior, self.smoothing, self.shrinkage))) > 1
 
@@ -77,7 +77,7 @@ class Options:
             min(self.shrinkage, key=lambda value: abs(value - self.likely_shrinkage)),
         )
 
-    def held_at(self, guess: Settings) -> "Options":
+    def fixed_at(self, guess: Settings) -> "Options":
         """Return options that allow only the first size, and the other settings of `guess`."""
         held = [self.size[0]], [guess.prior], [guess.smoothing], [guess.shrinkage]
         return Options(*held, self.likely_shrinkage)
@@ -95,7 +95,7 @@ class Search:
         self.folds, self.options, self.tick = folds, options, tick
         self.losses: dict[Settings, float] = {}
 
-    def run(self, guess: Settings, counter: Counter | None) -> Candidate:
+    def run(self, guess: Settings, counter: ComponentCounter | None) -> Candidate:
         """Choose the settings, and the number of components if there is a `counter`.
 
         Components are counted on untrained curves, because curves that are trained for too many
@@ -111,16 +111,16 @@ class Search:
         retest_next = counter.count_on_trained(folds, best)
         if not np.array_equal(folds.problem.sharing.takes_part, best.takes_part):
             return self._refitted(best)
-        while folds.problem.sharing.n_real < counter.most and not counter.n_components:
+        while folds.problem.sharing.n_confirmed < counter.most and not counter.n_components:
             before, found = folds.problem.sharing, counter.found
-            folds.ask_for(counter.sharing(n_more=1))
+            folds.set_components(counter.sharing(n_more=1))
             trial = self._least_squares(best)
             if trial is best and retest_next and best.settings.smoothing < np.inf:
                 trial = folds.train(best.settings, best, COLD_START_STEPS)(best.settings.shrinkage)
             retest_next = trial is not best and counter.count_on_trained(folds, trial)
-            if folds.problem.sharing.n_real == before.n_real:
+            if folds.problem.sharing.n_confirmed == before.n_confirmed:
                 counter.found = found
-                folds.ask_for(before, found.starts)
+                folds.set_components(before, found.starts)
                 break
             best = self._refitted(trial)
         return best
@@ -144,13 +144,13 @@ class Search:
                 return self.train(settings, None)
         return best
 
-    def unless_chance(self, best: Candidate, guess: Settings) -> Candidate:
+    def best_or_first_guess(self, best: Candidate, guess: Settings) -> Candidate:
         """Return `best`, unless the views agree on no component in held-out rows.
 
         In that case return the first guess with the most smoothing, since the best of many noisy
         scores is misleading.
         """
-        if not self.options.leave_a_choice or self.folds.agree(best):
+        if not self.options.has_automatic_setting or self.folds.agree(best):
             return best
         first = guess.but(smoothing=max(self.options.smoothing))
         best = self.folds.train(first, None)(first.shrinkage)
@@ -167,7 +167,7 @@ class Search:
 
     def _choose_settings(self, guess: Settings) -> Candidate:
         """Choose the prior on untrained curves, which are cheap, and then the other settings."""
-        if not self.options.leave_a_choice:
+        if not self.options.has_automatic_setting:
             return self.train(guess, None)
         best = self.train(guess.but(smoothing=np.inf), None)
         for prior in self.options.prior[1:]:

@@ -13,7 +13,7 @@ from ..curves import standardised
 from ..network import Choice
 from ..reweighting import Reweighting
 from ..spec import FitSpec
-from .counting import Counter
+from .counting import ComponentCounter
 from .cross_validation import Candidate, Folds
 from .knots import KnotGrid
 from .model_selection import Options, Search
@@ -48,13 +48,17 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     has_every_row = len(rows.cells) == summary.n_paired_rows
     if has_every_row and (len(rows.cells) < summary.n_rows or rows.weights is not None):
         grid = grid.over(rows)
-    widths, guess, counter = data.table.widths, options.first_guess(), Counter.of(spec, data)
+    widths, guess, counter = (
+        data.table.widths,
+        options.first_guess(),
+        ComponentCounter.of(spec, data),
+    )
     sharing = counter.sharing() if counter else spec.untested_sharing
     problem = SplineProblem(
         grid, widths, sharing, spec.device, data.plan, spec.is_linear, spec.n_nonzero
     )
     if splitter.holds_nothing_out and (counter or spec.interactions):  # a count needs folds
-        splitter, options = splitter.with_folds(), options.held_at(guess)
+        splitter, options = splitter.with_folds(), options.fixed_at(guess)
     reweighting = Reweighting(widths)
     if summary.has_gaps:
         scores = standardised(problem.curves(problem.prior(guess.but(prior="normal"))), rows)
@@ -71,17 +75,17 @@ def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
         if best is reweighted:
             break
 
-    best = search.unless_chance(best, guess)
-    folds, settings = search.folds, best.settings if options.leave_a_choice else guess
+    best = search.best_or_first_guess(best, guess)
+    folds, settings = search.folds, best.settings if options.has_automatic_setting else guess
     problem, start = folds.problem, best.mean_log_heights
-    if has_every_row and folds.reweighting.typical is not None:
+    if has_every_row and folds.reweighting.median_disagreement is not None:
         grid = problem.grid.over(rows.with_weights(folds.rows.training.weights))
         problem, start = problem.with_grid(grid, start)
-    if not options.leave_a_choice and options.size[0] == guess.size:
+    if not options.has_automatic_setting and options.size[0] == guess.size:
         start = problem.prior(guess)  # steps are cheap, so callbacks govern the whole descent
     return replace(
         _choice(problem, settings, start, folds.reweighting, options, data),
-        cv_results=search.results(spec.hidden_size) if options.leave_a_choice else None,
+        cv_results=search.results(spec.hidden_size) if options.has_automatic_setting else None,
         held_out=folds.held_out(best),
         folds=folds.with_curves(best),
     )
@@ -136,7 +140,7 @@ def _reweight(
             trial = Search(reweighted, search.options, search.tick)
             needed = least if is_update else max(least, MIN_ROBUST_GAIN)
             latest = trial.race(best.settings, best, best, needed / 2)
-            before = reweighted.validate(best.embeddings, best.confounding)
+            before = reweighted.validate(best.embeddings, best.heteroscedastic_loss)
             margin = 1 if is_update else critical_t(int((before.influence != 0).sum()))
             if latest and latest.validation.is_better_than(before, margin, needed):
                 search, best = trial, latest

@@ -28,7 +28,7 @@ from ..._math.linalg import leading_axes, sign_of_largest, unit_columns, view_sl
 from ..._math.sharing import FINAL_TOLERANCE, shared_weights
 from ..._math.sparse import sparse_weights
 from ..._math.subspace import Subspace
-from ..._selection.held_out import HeldOut, Report, report
+from ..._selection.held_out import ComponentReport, HeldOut, report
 from ..._utils.runtime import single_threaded
 from .interactions import with_interactions
 from .projection import Projection, view_shares
@@ -42,7 +42,7 @@ class FittedComponents(NamedTuple):
     projection: Projection
     correlations: np.ndarray  # the views' mean correlation in each component, on the training rows
     loadings: list[np.ndarray]
-    report: Report
+    report: ComponentReport
     sample: Rows  # the completed and weighted sample on which B was fitted
     discounted: np.ndarray  # the rows on which the views disagree grossly
     held_out: HeldOut | None
@@ -204,8 +204,8 @@ def _loadings(projection: Projection, sample: Rows) -> list[np.ndarray]:
     return found
 
 
-def _report(projection: Projection, held_out: HeldOut | None, rows: Rows) -> Report:
-    """Return the `Report` on the components, from held-out embeddings if there are any."""
+def _report(projection: Projection, held_out: HeldOut | None, rows: Rows) -> ComponentReport:
+    """Return the `ComponentReport` on the components, from held-out embeddings if there are any."""
     final = projection.embed_views(range(len(projection.spans)), rows)
     undistorted = rows.with_cells(projection.curves.adjusted(rows))
     return report(held_out, final, projection.takes_part, undistorted, projection.widths)

@@ -321,7 +321,11 @@ def with_interactions(
     spans = view_slices([view.axes.shape[1] + view.kernel.whitener.shape[1] for view in views])
     # If no linear component is confirmed, the search has chosen its ridge on noise alone.
     ridge = (
-        0.0 if is_sparse else choice.ridge if choice.sharing.n_real else sum(n_linear) / len(roots)
+        0.0
+        if is_sparse
+        else choice.ridge
+        if choice.sharing.n_confirmed
+        else sum(n_linear) / len(roots)
     )
     features = _Features(values * roots[:, None], roots, n_linear, spans, ridge, is_sparse)
     in_folds = features
@@ -344,8 +348,8 @@ def with_interactions(
     for own in recipe.refined.T[recipe.n_linear :]:
         start = whole.masked(whole.with_proposal(start), np.c_[start.takes_part, own])
     weights, takes_part = recipe.completed(whole, linear, start), recipe.takes_part
-    tests, n_real = [test for _, test in splits], recipe.refined.shape[1]
-    held_out = HeldOut(embeddings, tests, rows.relative_weights, takes_part, n_real)
+    tests, n_confirmed = [test for _, test in splits], recipe.refined.shape[1]
+    held_out = HeldOut(embeddings, tests, rows.relative_weights, takes_part, n_confirmed)
     return _assembled(projection, views, whole, weights, takes_part, training), held_out
 
 
@@ -357,7 +361,7 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
     """
     problems, n_views = folds.problems, len(folds.spans)
     linear = [problem.linear(sharing) for problem in problems]
-    real, further = np.hsplit(sharing.takes_part, [sharing.n_real])
+    real, further = np.hsplit(sharing.takes_part, [sharing.n_confirmed])
     starts = [_Start(each[:, : real.shape[1]], real, {}) for each in linear]
     while starts[0].takes_part.shape[1] < most:
         if not folds.has_one_more(proposed := list(map(_Problem.with_proposal, problems, starts))):

@@ -21,7 +21,9 @@ from .targets import Outcome, undistorted
 NOISE_MARGIN = 2
 
 
-def with_effects_beside(curves: Curves, kind: Outcome, rows: Rows, table: Table | None) -> Curves:
+def with_covariate_effects(
+    curves: Curves, kind: Outcome, rows: Rows, table: Table | None
+) -> Curves:
     """Return the curves with the covariates' effects estimated, controlling for the outcome.
 
     The effects are estimated on `rows`, or on all of `table` if the rows are a sample of it.

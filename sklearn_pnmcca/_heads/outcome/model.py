@@ -75,16 +75,16 @@ class OutcomeModel(CurveModel[OutcomeComponents]):
     def takes_part(self) -> np.ndarray:
         return np.ones((2, len(self.projection.ridge.intercept)), dtype=bool)
 
-    def load_apart(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
+    def load_for_testing(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
         """Load new rows and their outcome as one block, with a covariate basis of their own."""
         if y is None:
             raise ValueError("The components are compared with the outcome, so y is needed too.")
-        rows = self.reader.load_apart(X, None, clusters)
+        rows = self.reader.load_for_testing(X, None, clusters)
         outcome = read_outcome(y, getattr(self.outcome, "labels", None))
         check_lengths_match([rows.cells, outcome], ["X", "y"])
         return rows._replace(outcome=outcome)
 
-    def embed_apart(self, rows: Rows) -> list[np.ndarray]:
+    def embed_readjusted(self, rows: Rows) -> list[np.ndarray]:
         """Return the embedding of the columns, and that of the outcome.
 
         Covariates are adjusted for on these rows alone, and in the outcome too.
@@ -113,8 +113,8 @@ def _predict_or_marginal(
     predicted = predict(block)
     if len(empty := np.flatnonzero(np.isnan(block.cells).all(axis=1))):
         warn(
-            f"{len(empty)} row(s) have no value in any column that is read, and get what the "
-            f"outcome alone tells: {listed_rows(block.positions[empty])}.",
+            f"{len(empty)} row(s) have no value in any column that is read, and get the "
+            f"marginal distribution of y: {listed_rows(block.positions[empty])}.",
             DataWarning,
         )
         predicted[empty] = marginal

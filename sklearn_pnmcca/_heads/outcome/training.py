@@ -18,7 +18,7 @@ from ..._math.gaussian import fit_gaussian
 from ..._math.linalg import standard_scores
 from ..regression.column_model import ColumnModel
 from ..regression.design import Design, Layout, shapes_per_column
-from .covariates import with_effects_beside
+from .covariates import with_covariate_effects
 from .folds import Folds
 from .long_tables import LongTable, Reading
 from .signature import Candidates, fewest_columns
@@ -127,7 +127,7 @@ class Training:
         )
         if (key := train.tobytes()) not in self._curves_by_rows:
             rows = self.rows.take(train)
-            self._curves_by_rows[key] = with_effects_beside(self._curves, self.kind, rows, table)
+            self._curves_by_rows[key] = with_covariate_effects(self._curves, self.kind, rows, table)
         return self._curves_by_rows[key]
 
     @cached_property

@@ -60,7 +60,7 @@ class Conditional:
         rows, table = means.rows, NormalScores.of(marginals)
         # A short tail alone does not show a bound. Uniform values, as in a calibration experiment,
         # have short tails and no bound, and a tail of a few rows is often short by chance.
-        is_short = short_tails(table) & ~means.lines[0].keeps_up
+        is_short = short_tails(table) & ~means.lines[0].keeps_rising
         has_tails = np.array([TAIL_SHARE * each.counts.sum() >= MIN_COUNT for each in marginals])
         is_bound = is_short & has_tails | crowded_ends(marginals)
         is_binary = np.array([len(each.values) == 2 for each in marginals])

@@ -25,7 +25,9 @@ class Recalibration(NamedTuple):
 
     knots: np.ndarray  # (n_columns, n_knots)
     values: np.ndarray
-    keeps_up: np.ndarray  # (2, n_columns): the ends at which a column clearly does not level off
+    keeps_rising: (
+        np.ndarray
+    )  # (2, n_columns): the ends at which a column clearly does not level off
     leverage: np.ndarray  # per column, the mean weight of a row's value in its own result
 
     @classmethod
