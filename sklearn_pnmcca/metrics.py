@@ -125,7 +125,8 @@ def match_score(estimator: Any, X: Any, y: Any = None) -> float:
     -------
     float
         0.5 is chance and 1 is best. It is the mean over the pairs of views that share a component,
-        each scored on the rows that have both views.
+        each scored on the components that both take part in and the rows that have both views. It
+        is 0.5 if there is no such pair.
 
     Examples
     --------
@@ -209,7 +210,10 @@ def private_leakage(embedding: ArrayLike, shared: ArrayLike, private: ArrayLike)
 
 
 def nonlinearity_residual(undistorted: ArrayLike, mixed: ArrayLike) -> np.ndarray:
-    r"""Measure how far each undistorted column is from an affine function of the true one.
+    r"""Measure how far each learned column is from an affine function of the true one.
+
+    A model sees :math:`g(z)`, a distortion of each true column :math:`z`, and learns a function
+    :math:`f` to undo it. The result is called the undistorted column.
 
     Parameters
     ----------

@@ -1,6 +1,9 @@
 """This module upgrades a saved estimator from format 2 to format 3.
 
-Parts that did not change in format 4 are built directly as objects of the current classes.
+Objects whose layout did not change in format 4 are built directly with the current classes.
+
+A column's "curve" is its fitted transformation, and its "undistorted" values are those after that
+transformation. "Knots" are the points of a piecewise linear function.
 """
 
 from dataclasses import replace
@@ -63,9 +66,9 @@ def upgrade(state: State) -> None:
 
 
 def _curve_model(reader: Reader, state: State) -> State:
-    """Build the format 3 model of a PostNonlinearCCA, removing its old parts from `state`."""
+    """Build the format 3 model of a PostNonlinearCCA, and remove its old entries from `state`."""
     widths, linear = reader.schema.widths, dict(state.pop("_projection_state"))
-    order = _todays_order(reader.cleaning.terms)
+    order = _current_order(reader.cleaning.terms)
     curves = _curves(state.pop("_network"), state.pop("_curves_state"), order, sum(widths))
     ridge = float(linear.pop("ridge"))
     gaussian: Gaussian = (
@@ -88,17 +91,22 @@ def _curve_model(reader: Reader, state: State) -> State:
     return {"kind": "Model", "reader": to_state(reader), **parts}
 
 
-def _todays_order(terms: Terms) -> np.ndarray:
-    """Return the permutation from format 2's order of the covariates' basis to the current one.
+def _current_order(terms: Terms) -> np.ndarray:
+    """Return the permutation that puts format 2's covariate basis functions in the current order.
 
-    In format 2, the indicators of levels stood among the smooth terms. They now come last.
+    The basis is the covariates' design matrix. In format 2, the indicators of a categorical
+    covariate stood among the smooth terms. They now come last. In `terms`, an int stands for that
+    many indicators.
     """
     parts = [[True] * a if isinstance(a, int) else [False] * (len(a) - 1) for a in terms]
     return np.argsort(np.concatenate([[False], *parts]), stable=True)
 
 
 def _curves(network: str, saved: State, order: np.ndarray, n_columns: int) -> Curves:
-    """Rebuild the saved spline or ReLU curves, with the covariates' effects put in `order`."""
+    """Rebuild the saved spline or ReLU curves, with the covariates' effects put in `order`.
+
+    `order` is the permutation from `_current_order`. Without covariates, the effects are 0.
+    """
     effects = saved["effects"][order] if len(order) > 1 else np.zeros((1, n_columns))
     if network == "spline":
         return SplineCurves(**saved | {"effects": effects})
@@ -112,7 +120,8 @@ def _curves(network: str, saved: State, order: np.ndarray, n_columns: int) -> Cu
 def _stand_in_scores(curves: Curves) -> NormalScores:
     """Approximate the columns' normal scores, which format 2 did not save, from their curves.
 
-    Each curve is stretched to run from -3 to 3, which is about the scale of normal scores.
+    Each curve is stretched to run from -3 to 3, which is about the scale of normal scores. A
+    constant column gets scores of 0.
     """
     ends = curves.ends
     low, high = curves.at(ends)
@@ -126,7 +135,8 @@ def _drawn_sample(projection: Projection) -> ColumnsSample:
     """Simulate rows from the fitted model, on which to fit the regressions between the views.
 
     Format 1 had no such regressions, and predicted through the components. Regressions fitted to
-    simulated rows predict better.
+    simulated rows predict better. The rows are clipped to the training range, and two more rows
+    hold that range's ends.
     """
     curves = projection.curves
     noise = np.random.default_rng(0).standard_normal((N_DRAWN, curves.ends.shape[1]))
@@ -147,6 +157,8 @@ def _converted_regressions(
     """Convert format 2's regressions between the views to format 3.
 
     They are a special case of the later regressions, so complete rows are predicted as before.
+    `order` is the permutation from `_current_order`. `is_ordered` marks the columns that hold
+    category codes, whose values lie 1 apart.
     """
     table = _stand_in_scores(projection.curves)
     table = replace(table, values=_within(table.values, saved))
@@ -155,7 +167,7 @@ def _converted_regressions(
     for span, state in zip(projection.spans, saved["by_view"], strict=True):
         if factors is None or len(factors) - (span.stop - span.start) <= 500:
             means.append(_mean_regressions(state, ("straight", "curved", "known"), []))
-        else:  # format 2 read more than 500 predictor columns through their factors
+        else:  # format 2 read more than 500 predictor columns through their latent factors
             n_known = len(state["centre"]) - factors.shape[1]
             mixing = block_diag(np.delete(factors, span, axis=0), np.eye(n_known))
             means.append(_mean_regressions(state, ("curved", "known"), [mixing]))
@@ -181,9 +193,10 @@ def _converted_regressions(
 
 
 def _within(values: np.ndarray, saved: State) -> np.ndarray:
-    """Clip each column's knots to its saved range, and make that range their ends.
+    """Return the knots `values`, (n_columns, n_knots), fitted into the saved training range.
 
-    The curves' own knots need not span the range.
+    The inner knots are clipped to that range, and the outer two become its ends. The curves' own
+    knots need not span it.
     """
     low, high = saved["range"][..., None]
     return np.hstack([low, values[:, 1:-1].clip(low, high), high])
@@ -195,7 +208,12 @@ def _mean_regressions(
     """Split one view's saved regression into the two whose predictions format 3 adds up.
 
     The first predicts the raw targets. The second predicts the undistorted targets, and maps them
-    back through their binned means. `reads` names the kinds of feature that both use.
+    back through their binned means. They are weighted by the saved `direct_share` and its
+    complement.
+
+    `reads` names the kinds of feature that both use: "straight" (raw columns), "curved"
+    (undistorted columns) and "known" (covariates). `mixing` is empty, or holds one matrix that
+    first reduces those features to the inputs of the saved slopes: latent factors and covariates.
     """
     state = {name: each.astype(float) for name, each in state.items()}
     share, levels = state["direct_share"][:, None], state["levels"]
@@ -226,8 +244,9 @@ def _mean_regressions(
 def _residual_quantiles(state: State, scales: Scales) -> ResidualQuantiles:
     """Convert one view's saved residual quantiles to `ResidualQuantiles`.
 
-    The saved errors were centred on the undistorted prediction. They are shifted, because errors
-    are now centred on the predicted mean.
+    The saved errors were centred on the undistorted prediction, and errors are now centred on the
+    predicted mean. They are therefore shifted by the median difference between the two. `scales`
+    converts the view's columns between their raw and undistorted values.
     """
     knots, _, levels = scales.lines
     shift = np.median(state["levels"] - interpolate(state["means"].T, knots, levels).T, axis=1)

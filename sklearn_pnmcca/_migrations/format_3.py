@@ -2,6 +2,10 @@
 
 In format 4, all the regressions of a target read one list of terms. A format 3 regression is a
 special case of that, so complete rows within the training range are predicted as before.
+
+A "term" is one family of features of some columns, such as their raw values, their normal scores,
+their "undistorted" values (after each column's fitted transformation) or RBF kernel features. A
+`Ridge` is any fitted linear function of such features.
 """
 
 from collections.abc import Sequence
@@ -78,7 +82,10 @@ def _view_regressions(model: State) -> ViewRegressions:
 
 
 def _conditional(saved: State, n_read: int, known: list[Term], limits: np.ndarray) -> Conditional:
-    """Convert one view's regressions on `n_read` other columns and the covariate terms `known`."""
+    """Convert one view's regressions on `n_read` other columns and the covariate terms `known`.
+
+    `limits` holds the lowest and the highest value that a prediction of each column may take.
+    """
     terms = [Term(kind, np.arange(n_read)) for kind in ("raw", "scores", "undistorted")] + known
     if saved["kernel"] is not None:
         terms.append(Term("kernel", np.arange(n_read), from_state(saved["kernel"])))
@@ -100,6 +107,7 @@ def _conditional(saved: State, n_read: int, known: list[Term], limits: np.ndarra
 
 
 def _regression(saved: State, ridge: Ridge) -> Regression:
+    """Combine a converted linear function with its saved scale and piecewise linear calibration."""
     return Regression(ridge, saved["is_curved"], saved["knots"], saved["values"])
 
 
@@ -180,7 +188,11 @@ def _reader(reader: Reader, views: list[list[int]], names: list[str]) -> Reader:
 
 
 def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], Ridge]:
-    """Return the first view's embedding as a list of terms, and a linear function of them."""
+    """Return the first view's embedding as a list of terms, and a linear function of them.
+
+    That view holds the selected columns of X. Any interaction is included, and the effects of any
+    covariates are subtracted.
+    """
     read, identity = np.r_[projection.spans[0]], np.eye(projection.weights.shape[1])
     terms, slopes = [Term("undistorted", read)], [projection.weights[read]]
     effects, mean = projection.curves.effects[:, read] @ slopes[0], projection.view_mean[0]
@@ -196,10 +208,11 @@ def _embedding(projection: Any, reader: Reader) -> tuple[list[Term], Ridge]:
     return terms, Ridge(np.zeros(len(stacked)), [stacked / scale], -mean / scale)
 
 
-def _view_classifiers(saved: State, priors: np.ndarray) -> ViewClassifiers | None:
+def _view_classifiers(saved: State, log_priors: np.ndarray) -> ViewClassifiers | None:
     """Build the classifiers that each read one view, or return None if there are under two.
 
-    The correlation between the views' log likelihood ratios was not saved, so it is taken as 0.5.
+    `log_priors` are the logarithms of the class proportions. The correlation between the views' log
+    likelihood ratios was not saved, so it is taken as 0.5.
     """
     views = np.arange(len(saved["widths"])).repeat(saved["widths"])
     alone = {a["views"][0]: a for a in saved["softmaxes"] if len(a["views"]) == 1}
@@ -208,21 +221,23 @@ def _view_classifiers(saved: State, priors: np.ndarray) -> ViewClassifiers | Non
     return ViewClassifiers(
         [np.flatnonzero(views == view) for view in alone],
         [_probabilities(saved, each, np.array([view])) for view, each in alone.items()],
-        priors,
+        log_priors,
         (np.eye(count) + 1) / 2,
-        np.zeros((count, len(priors))),
+        np.zeros((count, len(log_priors))),
     )
 
 
-def _probabilities(saved: State, first: State, read: np.ndarray) -> Probabilities:
-    """Convert the saved softmax `first` to one linear classifier on the views in `read`.
+def _probabilities(saved: State, classifier: State, read: np.ndarray) -> Probabilities:
+    """Convert one saved softmax, `classifier`, to a linear classifier on the views in `read`.
 
-    Its logits were a linear function of each scorer's features, so the two steps merge into one.
+    Format 3 had two steps: "scorers" ran ridge regressions on the features of some views, and a
+    softmax combined their outputs. Both steps are linear, so they merge into one. The logarithms of
+    the class weights are added to the intercept.
     """
     views = read.repeat(np.take(saved["widths"], read))
     terms = [Term(kind, np.arange(len(views))) for kind in ("raw", "scores", "undistorted")]
     parts = []
-    for scorer in (each for each in saved["scorers"] if {*each["views"]} <= {*first["views"]}):
+    for scorer in (each for each in saved["scorers"] if {*each["views"]} <= {*classifier["views"]}):
         columns = np.flatnonzero(np.isin(views, scorer["views"]))
         places = {kind: own[columns] for kind, own in zip(KINDS, _places(terms[:3]), strict=False)}
         if scorer["kernel"] is not None:
@@ -235,9 +250,11 @@ def _probabilities(saved: State, first: State, read: np.ndarray) -> Probabilitie
     size = sum(len(term.sources) for term in terms)
     ridges = [
         _on_all_features(*part, size).then(a)
-        for part, a in zip(parts, first["slopes"], strict=True)
+        for part, a in zip(parts, classifier["slopes"], strict=True)
     ]
     centre = reduce(lambda found, each: np.where(found, found, each.centre), ridges, np.zeros(size))
-    slopes = sum((each.slopes[0] for each in ridges), np.zeros((size, len(first["intercept"]))))
-    intercept = first["intercept"] + np.log(saved["class_weights"] + 1e-300)
+    slopes = sum(
+        (each.slopes[0] for each in ridges), np.zeros((size, len(classifier["intercept"])))
+    )
+    intercept = classifier["intercept"] + np.log(saved["class_weights"] + 1e-300)
     return Probabilities(terms, Ridge(centre, [slopes], intercept + sum(a(centre) for a in ridges)))

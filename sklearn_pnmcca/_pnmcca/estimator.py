@@ -158,19 +158,19 @@ class PostNonlinearCCA(BaseMultiviewCCA):
     loadings_ : list of ndarray of shape (n_components, width)
         The correlation of each undistorted column with each component of its view.
     explained_variance_ratio_ : list of ndarray of shape (n_components,)
-        The share of each undistorted view's variance that each shared factor explains beyond the
-        earlier ones, on held-out rows. It is 0 where the view takes no part, and for a component on
-        which the views do not clearly agree in those rows. A fit that holds no rows out uses its
-        training rows.
+        The share of each undistorted view's variance that the latent factor behind each component
+        explains beyond the earlier factors, on held-out rows. It is 0 where the view takes no part,
+        and for a component on which the views do not clearly agree in those rows. A fit that holds
+        no rows out uses its training rows.
     held_out_correlations_ : ndarray of shape (n_components, n_views)
         Each view's correlation, on held-out rows, with the other views that take part. It is NaN
         where the view takes no part, or if no rows were held out.
     correlations_ : ndarray of shape (n_components,)
         The result of :meth:`correlations` on the training rows.
     view_shares_ : ndarray of shape (n_components, n_views)
-        Each view's share of each component; a row adds up to 1. Held-out rows decide which views
-        take part in a component, and at least two always do. For any other view, both the share and
-        the embedding are exactly 0.
+        Each view's weight in the mean of the views' embeddings, per component; a row adds up to 1.
+        Held-out rows decide which views take part in a component, and at least two always do. For
+        any other view, both the weight and the embedding are exactly 0.
     interaction_share_ : ndarray of shape (n_views, n_components)
         The variance of each view's interaction term, divided by the sum of that variance and the
         linear part's. It is 0 where there is no such term. ``components_`` are the linear part.
@@ -535,6 +535,7 @@ class PostNonlinearCCA(BaseMultiviewCCA):
 
     @property
     def _n_features_out(self) -> int:
+        """Return the number of columns of `transform`: shared and any private components."""
         n_shared, joint = self.n_components_, self._model.joint
         return n_shared + sum(axes.shape[1] for axes in (joint.axes if joint else ()))
 

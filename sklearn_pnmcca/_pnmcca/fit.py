@@ -1,6 +1,7 @@
 """This module runs the steps of a PostNonlinearCCA fit.
 
-It is imported only by `fit`, so that a saved model needs no torch.
+It is imported only by `fit`, so that a saved model needs no torch. A "curve" is one column's fitted
+transformation, and `spec` holds the estimator's parameters, resolved against the table.
 """
 
 from typing import NamedTuple
@@ -41,7 +42,11 @@ def fit_model(spec: FitSpec, data: TrainingSet) -> Fit:
 def _columns_sample(
     spec: FitSpec, data: TrainingSet, fitted: FittedCurves, projection: Projection
 ) -> ColumnsSample:
-    """Collect the rows and folds from which the regressions of columns are later fitted."""
+    """Collect the rows and folds from which the regressions of columns are later fitted.
+
+    Only rows that have at least two views are kept. The folds are those on which the curves were
+    cross-validated, or new ones if they were not.
+    """
     # The outlier detector already has the table of normal scores, so it need not be built again.
     detector = data.reader.cleaning.detector
     assert detector is not None
@@ -63,7 +68,11 @@ def _columns_sample(
 def _fit_joint(
     spec: FitSpec, data: TrainingSet, components: FittedComponents
 ) -> JointEmbedding | None:
-    """Fit the joint embedding, or return None if only the shared one was asked for."""
+    """Fit the joint embedding, or return None if only the shared embedding was asked for.
+
+    The joint embedding adds each view's principal components to the shared components. If y is the
+    second view it gets none, because `transform` sees only X.
+    """
     if spec.n_private is None:
         return None
     columns, spans = (

@@ -1,6 +1,9 @@
 """This module holds a fitted PostNonlinearCCA in NumPy arrays.
 
 The model consists of the projection, any joint embedding, and the regressions that predict columns.
+The projection passes each column through its fitted transformation, which gives the "undistorted"
+columns, and maps those to the shared components. A "block" is a chunk of rows that is processed at
+once.
 """
 
 from collections.abc import Callable
@@ -22,7 +25,7 @@ from .._utils.persistence import saved
 from .._utils.plan import Plan
 
 # This is the total variance of the shared components in the joint embedding. The views' principal
-# components have a total of 1, and they contain the shared part too.
+# components have a total variance of 1, and they contain the shared variation too.
 SHARED_VARIANCE = 0.5
 
 
@@ -43,7 +46,10 @@ class JointEmbedding:
     ) -> Self:
         """Find each view's principal axes, and scale the shared components by signal to noise.
 
-        `views` hold the undistorted columns as `Curves.weighted` gives them.
+        `views` hold the undistorted columns less any covariate effects, with each row scaled so
+        that their cross-products are the weighted covariance. Each view gets `n_private` axes, or
+        one per column if that is fewer. A component's signal-to-noise ratio is r / (1 - r) for its
+        correlation r, with r and 1 - r each at least 0.001.
         """
         signal_to_noise = correlations.clip(min=1e-3) / (1 - correlations).clip(min=1e-3)
         axes = [np.zeros((view.shape[1], min(n_private, view.shape[1]))) for view in views]
@@ -56,11 +62,12 @@ class JointEmbedding:
     def embed(
         self, projection: Projection, shared: Callable[[Rows], np.ndarray], block: Rows
     ) -> np.ndarray:
-        """Return the joint embedding of a block of rows.
+        """Return the joint embedding of a block of rows. `shared` computes the shared components.
 
         A missing value is filled with its conditional mean, given the rest of its row. A view that
-        is missing altogether is drawn from its conditional distribution instead. Conditional means
-        vary less than real values, so with them all such rows would become each other's neighbours.
+        is missing altogether, in a row that has another view, is drawn from its conditional
+        distribution instead. Conditional means vary less than real values, so with them all such
+        rows would become each other's neighbours.
         """
         spans = projection.spans[: len(self.axes)]
         read = slice(spans[-1].stop)
@@ -80,7 +87,7 @@ class JointEmbedding:
 def _noise_of(cells: np.ndarray) -> np.ndarray:
     """Return standard normal noise in the shape of `cells`.
 
-    Each row's noise is a hash of its content, so that it is the same in any batch.
+    Each row's noise is a hash of its values, so that it is the same in any block of rows.
     """
     bits = np.nan_to_num(cells + 0.0).view(np.int32)
     seeds = _hashed(bits ^ _hashed(np.arange(bits.shape[1]))).sum(axis=1, dtype=np.int32)
@@ -88,6 +95,7 @@ def _noise_of(cells: np.ndarray) -> np.ndarray:
 
 
 def _hashed(keys: np.ndarray) -> np.ndarray:
+    """Return a pseudo-random signed 32-bit integer for each integer key."""
     return murmurhash3_32(keys.astype(np.int32).ravel()).reshape(keys.shape)
 
 
@@ -96,7 +104,7 @@ class Model(CurveModel[Projection]):
     """Hold the state of a fitted PostNonlinearCCA.
 
     Many fits never predict a column, so the regressions are fitted only when they are first used or
-    the model is saved. Until then, `regressions` holds a sample of the training rows.
+    the model is saved. Until then, `regressions` holds the training rows kept to fit them.
     """
 
     joint: JointEmbedding | None
@@ -119,10 +127,12 @@ class Model(CurveModel[Projection]):
 
     @cached_property
     def _predictors(self) -> dict[int, ViewPredictor]:
+        """Return the cache of the predictors that have been built so far, keyed by view."""
         return {}
 
     @cached_property
     def _column_model(self) -> ColumnModel:
+        """Return the columns' transformations, normal scores and joint Gaussian distribution."""
         return ColumnModel(self.projection.curves, self.regressions.table, self.projection.gaussian)
 
     @cached_property
@@ -147,8 +157,8 @@ class Model(CurveModel[Projection]):
     def embed_readjusted(self, rows: Rows) -> list[np.ndarray]:
         """Return each view's embedding of new rows, with covariate effects estimated on them.
 
-        The effects from training would miss new levels and later times, and their errors would make
-        the rows of a level dependent.
+        The effects from training would not cover a covariate's new categories or later times, and
+        their errors would make the rows of a category dependent.
         """
         return FittedModel(self.reader, self.projection.readjusted(rows)).embed_readjusted(rows)
 

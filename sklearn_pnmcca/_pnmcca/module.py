@@ -30,7 +30,11 @@ def to_module(model: Model) -> PostNonlinearModule:
 
 
 class InteractionLayer(nn.Module):
-    """Compute a view's `Interaction` term in torch, divided by that view's scale."""
+    """Compute in torch the nonlinear term that is added to one view's linear embedding.
+
+    The term is a weighted sum of kernel functions centred on fixed points, the landmarks. It is
+    divided by `scale`, which standardises the view's embedding.
+    """
 
     landmarks: Tensor
 
@@ -42,6 +46,11 @@ class InteractionLayer(nn.Module):
         self.weights = nn.Parameter(torch.tensor(term.kernel.whitener / scale))
 
     def forward(self, view: Tensor, rows: Rows) -> Tensor:
+        """Return the term for a view's transformed columns, less its mean and covariate effects.
+
+        The kernel is the sum of two Gaussian kernels, with coefficients `gamma` and 4 * `gamma`.
+        `rows` supplies only the covariates' design matrix.
+        """
         columns, landmarks = view[:, self.columns], self.landmarks
         squares = columns.square().sum(1, keepdim=True) + landmarks.square().sum(1)
         broad = (self.gamma * (2 * columns @ landmarks.T - squares)).exp()

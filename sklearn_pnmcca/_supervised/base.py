@@ -1,6 +1,7 @@
-"""This module holds what the classifier and the regressor share.
+"""This module holds what the classifier and the regressor have in common.
 
-That is the fit, the selected columns (the signature) and the components.
+That is the fit, the selection of columns, and the components, which are the directions along which
+the predictions vary.
 """
 
 from abc import abstractmethod
@@ -156,12 +157,13 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         return self._model.reader if is_narrowed else super()._reader_of(X)
 
     def _schema_of(self, X: Any, y: Any) -> Schema:
-        """Check X and y, and return the layout of the views. Without `views`, X is one view."""
+        """Check X and y, and return which columns form each view. By default, X is one view."""
         validate_data(self, header(X), y, skip_check_array=True)
         self._learn_outcome(y)
         return Schema.of(1 if self.views is None else self.views, X, None, self.covariates, 1)
 
     def _read_training_table(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
+        """Read the training table as the base class does, after checking y's index against X's."""
         return super()._read_training_table(X, self._paired(X, y, "y"), sample_weight, groups)
 
     def _with_outcome(self, table: Table, outcome: np.ndarray) -> Table:
@@ -170,7 +172,11 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
         return replace(table, outcome=outcome)
 
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> OutcomeSpec:
-        """Resolve the parameters, after checking `n_components` and the memory needed."""
+        """Resolve the parameters, after checking `n_components` and the memory needed.
+
+        None stands for "auto" in the result. `hidden_size`, the number of cosine basis functions
+        per column, is capped at `MAX_HIDDEN_SIZE`.
+        """
         classes, widths = getattr(self, "classes_", None), list(map(len, schema.views))
         if self._fewest_components > (most := self._n_targets - (classes is not None)):
             raise ValueError(
@@ -179,22 +185,22 @@ class Supervised(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimat
                 f"works is {most}."
             )
         n_components = None if isinstance(self.n_components, str) else self.n_components
-        n_shapes = (
+        n_cosines = (
             None if isinstance(self.hidden_size, str) else min(self.hidden_size, MAX_HIDDEN_SIZE)
         )
-        per_column = 2 + self.interactions * (n_shapes or shapes_per_column(plan.n_columns))
+        per_column = 2 + self.interactions * (n_cosines or shapes_per_column(plan.n_columns))
         check_memory(
             plan.outcome_bytes(per_column * plan.n_columns + plan.n_landmarks(), self._n_targets),
             self.memory_limit,
             f"A fit of {plan.n_rows:,} rows and {plan.n_columns:,} columns",
-            f"Select fewer columns{', or lower hidden_size' * bool(n_shapes)}.",
+            f"Select fewer columns{', or lower hidden_size' * bool(n_cosines)}.",
         )
         counts = (
             None
             if isinstance(self.n_nonzero, str)
             else resolve_n_nonzero(self.n_nonzero, widths, schema.view_names)
         )
-        return OutcomeSpec(classes, counts, self.interactions, n_shapes, n_components)
+        return OutcomeSpec(classes, counts, self.interactions, n_cosines, n_components)
 
     def _fit(self, spec: OutcomeSpec, data: TrainingSet) -> None:
         """Fit the model of the outcome, and set the fitted attributes from it."""
@@ -216,6 +222,9 @@ def read_for_prediction(estimator: Supervised, X: Any) -> Table:
 
 
 def output_names(estimator: Supervised) -> list[Any]:
-    """Return the target names of `predict`, or the classes that `decision_function` scores."""
+    """Return the target names of `predict`, or the classes that `decision_function` scores.
+
+    Of two classes, only the second is scored.
+    """
     classes = getattr(estimator, "classes_", np.empty(0)).tolist()
     return classes[len(classes) == 2 :] or estimator._target_names

@@ -55,9 +55,9 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
         selected. The probabilities are then those of a population in which the class is that much
         more common.
     hidden_size : int or "auto", default="auto"
-        The number of cosine basis functions per column, up to 32, that model a U-shape or peaks.
-        ``"auto"`` is 8, or fewer if there are many columns. It is used only with
-        ``interactions=True``.
+        The number of cosine basis functions per column that model a U-shape or peaks. A number
+        above 32 is reduced to 32. ``"auto"`` is 8, or fewer if there are many columns. It is used
+        only with ``interactions=True``.
     cv : int, cross-validation generator or iterable, default=None
         The folds used for all tuning, selection and calibration, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
@@ -227,7 +227,7 @@ class PostNonlinearClassifier(ClassifierMixin, Supervised):
     def _weighted(
         self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
     ) -> tuple[Table, Splitter]:
-        """Attach the classes and the weights to the table, and stratify the splitter by class.
+        """Attach the classes and row weights to the table, and stratify the splitter by class.
 
         A row's weight is its sample weight times the weight of its class.
         """
@@ -281,9 +281,9 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
         site that is correlated with ``y`` does not remove the signal. They are not used as
         predictors of ``y``.
     hidden_size : int or "auto", default="auto"
-        The number of cosine basis functions per column, up to 32, that model a U-shape or peaks.
-        ``"auto"`` is 8, or fewer if there are many columns. It is used only with
-        ``interactions=True``.
+        The number of cosine basis functions per column that model a U-shape or peaks. A number
+        above 32 is reduced to 32. ``"auto"`` is 8, or fewer if there are many columns. It is used
+        only with ``interactions=True``.
     cv : int, cross-validation generator or iterable, default=None
         The folds used for all tuning, selection and calibration, as for :class:`PostNonlinearCCA`.
     block_size : int or "auto", default="auto"
@@ -425,7 +425,7 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
     def _weighted(
         self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
     ) -> tuple[Table, Splitter]:
-        """Attach the targets and the weights to the table. A row with no outcome gets weight 0."""
+        """Attach the targets and row weights to the table, and leave out rows with no outcome."""
         outcome = read_outcome(y, None)
         table, seen = self._with_outcome(table, outcome), ~np.isnan(outcome)
         weights = np.ones(len(seen)) if weights is None else weights
@@ -445,6 +445,9 @@ class PostNonlinearRegressor(RegressorMixin, Supervised):
 
 
 def _names_of(y: Any, n_targets: int) -> list[Any]:
-    """Return the names of y's columns, or of y itself; or else y0, y1 and so on."""
+    """Return the names of the targets in y.
+
+    A 1-D y gives its own name, or "y". A 2-D y gives its column names, or y0, y1 and so on.
+    """
     names = column_names(y) if np.asarray(y).ndim == 2 else [getattr(y, "name", None) or "y"]
     return list(names or (f"y{each}" for each in range(n_targets)))

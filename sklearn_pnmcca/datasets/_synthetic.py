@@ -43,7 +43,9 @@ def make_post_nonlinear(
 ) -> Bunch:
     """Generate views ``x = g(A [s; c] + noise)``; by default, the task of Lyu and Fu.
 
-    For test rows with the same mixing, generate more rows and split them.
+    The latent variables ``s`` are shared by all views, and ``c`` are private to one. The matrix
+    ``A`` mixes them, and ``g`` distorts each column. For test rows with the same mixing, generate
+    more rows and split them.
 
     Parameters
     ----------
@@ -126,6 +128,7 @@ def _per_view(value: Any, n_views: int, name: str, lowest: int) -> list[int]:
 def _mixing_matrices(
     mixing: str | Sequence[np.ndarray], shapes: list[tuple[int, int]], rng: np.random.RandomState
 ) -> list[np.ndarray]:
+    """Return each view's matrix A as `mixing` asks, and check that they have these `shapes`."""
     if not isinstance(mixing, str):
         matrices = [np.array(matrix, dtype=float) for matrix in mixing]
     elif mixing == "random":
@@ -141,6 +144,7 @@ def _mixing_matrices(
 
 
 def _shared_part(kind: str, n_samples: int, size: int, rng: np.random.RandomState) -> np.ndarray:
+    """Draw the latent variables that all views share, with shape (n_samples, size)."""
     if kind == "polynomial":
         return rng.uniform(-1, 1, (n_samples, 1)) ** np.arange(1, size + 1)
     if kind == "uniform":
@@ -151,6 +155,7 @@ def _shared_part(kind: str, n_samples: int, size: int, rng: np.random.RandomStat
 
 
 def _distortions(distortions: str | Sequence[Distortion]) -> Sequence[Distortion]:
+    """Return the functions that the `distortions` parameter names or lists."""
     if not isinstance(distortions, str) and len(distortions):
         return distortions
     if distortions == "paper":

@@ -15,14 +15,14 @@ def y_is_view(model: Any) -> bool:
 
 
 def has_curves(model: Any) -> bool:
-    """Say whether the fitted model has a curve per column, as every model but GradKCCA has."""
+    """Say whether the model fits a transformation per column, as all but GradKCCA do."""
     return isinstance(fitted_model(model), CurveModel)
 
 
 def columns_read(model: Any) -> np.ndarray:
-    """Mark the columns that the model reads, among those that have loadings.
+    """Return a mask of the columns that the model reads, among those that have loadings.
 
-    It reads all of them, unless it has selected a signature, which is a short list of columns.
+    A classifier or a regressor reads only the columns that it selected. A CCA reads all.
     """
     if isinstance(model, Supervised):
         return fitted_model(model).is_read
@@ -30,12 +30,16 @@ def columns_read(model: Any) -> np.ndarray:
 
 
 def weights_by_view(model: Any) -> list[np.ndarray]:
-    """Return each view's weights, with shape (n_components, width)."""
+    """Return each view's column weights in the components, with shape (n_components, width)."""
     return getattr(model, "components_", None) or [model.x_weights_.T, model.y_weights_.T]
 
 
 def is_used(model: Any) -> np.ndarray:
-    """Mark the columns that each component may use, with shape (n_components, n_columns)."""
+    """Return a mask of the columns that each component uses, with shape (n_components, n_columns).
+
+    For a CCA these are the columns with a nonzero weight. For a classifier or a regressor they are
+    the selected columns, the same in every component.
+    """
     if isinstance(model, Supervised):
         return np.tile(columns_read(model), (model.n_components_, 1))
     return np.hstack(weights_by_view(model)) != 0

@@ -1,4 +1,8 @@
-"""This module bootstraps a fit, to show how much of it would recur in another sample."""
+"""This module bootstraps a fit, to show how much of it would recur in another sample.
+
+A "cluster" is a set of dependent rows that is drawn whole: a group, or the copies of a row. A
+"curve" is the transformation that PostNonlinearCCA fits to one column.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -42,7 +46,8 @@ MOSTLY_CHANCE = 0.5
 # Training rows are recognised within this looser tolerance after a Pipeline, because a step's
 # `transform` need not repeat its `fit_transform`.
 PIPELINE_ERROR = 0.05
-# Two components are reported as too close if refits give this share of one's variance to the other.
+# Two components are reported as too close if the mean squared correlation between one in the refits
+# and the other in the full fit exceeds this.
 MIXED = 0.1
 
 
@@ -50,8 +55,8 @@ class _Refit(NamedTuple):
     """Hold one refit's results, with its components matched to the full fit's in order and sign."""
 
     loadings: np.ndarray  # (n_components, n_columns)
-    is_selected: np.ndarray
-    left_out_correlations: np.ndarray
+    is_selected: np.ndarray  # (n_components, n_columns): whether the component uses the column
+    left_out_correlations: np.ndarray  # per component, the views' correlation on left-out rows
     likeness: np.ndarray  # (n_components, n_components): correlations with the full fit's
     stability: np.ndarray  # each component's correlation with the full fit's, on left-out rows
     curves: np.ndarray | None  # (n_columns, N_POINTS)
@@ -90,8 +95,10 @@ def bootstrap_components(
     Each resample is fitted with the settings that the full fit chose, so the intervals leave out
     the uncertainty about those settings. Its components are matched to the full fit's in order and
     sign. Its loadings are then signed by how its views agree on the rows that it left out, so that
-    an interval contains 0 unless the factor is really shared. Warnings name components that are too
-    close to be told apart, and selections of columns that are mostly due to chance.
+    an interval contains 0 unless the views really share the component. A resample that cannot be
+    fitted is left out with a warning, and an error is raised if most cannot. Warnings name
+    components that are too close to be told apart, and selections of columns that are mostly due to
+    chance.
 
     Parameters
     ----------
@@ -126,8 +133,8 @@ def bootstrap_components(
     Bunch
         table : dict of ndarray
             The table of :func:`loadings_table`, with ``low`` and ``high`` for the loading, and
-            ``selection_frequency``, the share of refits in which the weight is not 0. A
-            signature is selected anew in each refit.
+            ``selection_frequency``, the share of refits in which the weight is not 0. The columns
+            that ``n_nonzero`` keeps are selected anew in each refit.
         correlation_intervals : ndarray of shape (n_components, 2)
             The intervals of the correlations, on the rows that each resample left out.
         curve_bands : Bunch or None
@@ -215,14 +222,22 @@ def _successful_refits(refits: list[_Refit | ValueError]) -> list[_Refit]:
 
 
 def _draw(n_clusters: int, block_size: int, rng: np.random.Generator) -> np.ndarray:
-    """Return how often each cluster of dependent rows is drawn, in a circular block bootstrap."""
+    """Return how often each cluster of dependent rows is drawn, in a circular block bootstrap.
+
+    Blocks of `block_size` consecutive clusters are drawn, and a size of 1 is the ordinary
+    bootstrap.
+    """
     starts = rng.integers(n_clusters, size=-(-n_clusters // block_size))
     drawn = (starts[:, None] + np.arange(block_size)).ravel()[:n_clusters] % n_clusters
     return np.bincount(drawn, minlength=n_clusters)
 
 
 class _Refitter:
-    """Refit a CCA to resamples with the full fit's settings, and compare each with the full fit."""
+    """Refit a CCA to resamples with the full fit's settings, and compare each with the full fit.
+
+    `weights` are those of the rows. `clusters` numbers each row's cluster or, in a time series, its
+    block of consecutive rows.
+    """
 
     points: np.ndarray | None = None  # (N_POINTS, n_columns): each column's quantiles
 
@@ -248,7 +263,10 @@ class _Refitter:
     def refit(self, counts: np.ndarray, seed: int) -> _Refit | ValueError:
         """Fit the resample that has these row counts, and match its components to the full fit's.
 
-        If the fit refuses the resample, its error is returned and not raised.
+        If the fit refuses the resample, its error is returned and not raised. A component's
+        loadings change sign if its views correlate negatively on the left-out rows. A component
+        that the refit lacks gets zeros. With under three left-out rows, the results on them are
+        NaN.
         """
         with silenced():
             try:
@@ -326,6 +344,10 @@ class _SupervisedRefitter(_Refitter):
             self.embedding = self._embedding(model, self._rows_for(model))
 
     def _fit(self, counts: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
+        """Return the model fitted to a resample, and a mask of the rows that it left out.
+
+        If a class was not drawn at all, each of its rows is added once to `counts`, in place.
+        """
         for rows in self.classes:  # a component may need the one class that was not drawn
             counts[rows] += not (self.weights * counts)[rows].any()
         return self.refits.fit(counts), counts == 0
@@ -345,17 +367,22 @@ class _SupervisedRefitter(_Refitter):
         )
 
 
-def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np.ndarray) -> Bunch:
-    """Build the result of `bootstrap_components`, and warn of unstable components or selections."""
+def _summarise(
+    refits: list[_Refit], full: _Refitter, estimator: Any, quantiles: np.ndarray
+) -> Bunch:
+    """Build the result of `bootstrap_components`, and warn of unstable components or selections.
+
+    `quantiles` are the probabilities at the two ends of an interval, such as 0.025 and 0.975.
+    """
     loadings, is_selected, correlations, likeness, stability, curves = zip(*refits, strict=True)
-    low, high = np.quantile(loadings, levels, axis=0).mT.reshape(2, -1)
+    low, high = np.quantile(loadings, quantiles, axis=0).mT.reshape(2, -1)
     frequency, bands = np.mean(is_selected, axis=0).T.ravel(), None
     if full.points is not None:
-        lowest, highest = np.quantile(curves, levels, axis=0)
+        lowest, highest = np.quantile(curves, quantiles, axis=0)
         bands = Bunch(values=full.points.T, curves=full.curves, low=lowest, high=highest)
-    mixing = np.mean(np.square(likeness), axis=0)
-    pairs = combinations(range(len(mixing)), 2)
-    if close := [f"{i} and {j}" for i, j in pairs if mixing[i, j] + mixing[j, i] > 2 * MIXED]:
+    overlap = np.mean(np.square(likeness), axis=0)
+    pairs = combinations(range(len(overlap)), 2)
+    if close := [f"{i} and {j}" for i, j in pairs if overlap[i, j] + overlap[j, i] > 2 * MIXED]:
         warn(
             f"Components {'; '.join(close)} are too close to be told apart: they rotate into each "
             "other from one resample to the next. Interpret them together.",
@@ -365,7 +392,7 @@ def _summarise(refits: list[_Refit], full: _Refitter, estimator: Any, levels: np
     return Bunch(
         table=loadings_table(estimator)
         | {"low": low, "high": high, "selection_frequency": frequency},
-        correlation_intervals=_over_refits(partial(np.quantile, q=levels), correlations),
+        correlation_intervals=_over_refits(partial(np.quantile, q=quantiles), correlations),
         curve_bands=bands,
         stability=_over_refits(np.mean, stability),
         estimator=estimator,
@@ -379,7 +406,10 @@ def _over_refits(summary: Callable, values: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _warn_of_unstable_selection(model: Any, frequencies: np.ndarray) -> None:
-    """Warn of views whose selected columns are seldom selected again in the refits."""
+    """Warn of views whose selected columns are seldom selected again in the refits.
+
+    `frequencies`, (n_components, n_columns), holds the share of refits that used each column.
+    """
     used, spans = is_used(model), view_slices([each.shape[1] for each in model.loadings_])
     found = {
         name: frequencies[:, span][used[:, span]].mean()

@@ -15,11 +15,16 @@ TIE = 1e-9  # the difference below which two statistics count as equal
 class HeldOutAgreement:
     """Measure how well the views agree on one split's held-out rows, as given and when shuffled.
 
-    Each component is first cleared of any function of the earlier ones. The embeddings are NaN
-    where their view is absent. Their rows form consecutive clusters of dependent rows, of the given
-    sizes, which are shuffled whole. If the embeddings are adjusted for covariates on these very
-    rows, each shuffle is adjusted too, so that it loses as many degrees of freedom (Freedman and
-    Lane).
+    Each component is capped at 5 standard deviations, and the earlier components and nonlinear
+    functions of them are regressed out of it. If that removes nearly all of its agreement, it is
+    marked in `is_redundant` and its statistics are 0.
+
+    The embeddings are NaN where their view is absent, and `weights` are those of the rows. The rows
+    form consecutive clusters of dependent rows, such as one subject's, which are shuffled whole.
+    `adjustment` regresses out any covariates on these very rows. It is applied to each shuffle too,
+    so that a shuffle loses as many degrees of freedom (Freedman and Lane). `loadings` are given if
+    each embedding is additive in its columns. Without them, functions of a view's own earlier
+    components are regressed out as well.
     """
 
     def __init__(
@@ -52,7 +57,11 @@ class HeldOutAgreement:
     def shuffled(
         self, n_permutations: int, rng: np.random.Generator, tick: Tick
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the statistics and the correlations of `n_permutations` random shuffles."""
+        """Return the statistics and the correlations of `n_permutations` random shuffles.
+
+        The first view stays in place, and each other view is shuffled on its own. `tick` advances
+        the progress bar.
+        """
         found = []
         for _ in range(n_permutations):
             orders = (_shuffle(self.starts, self.cluster_sizes, rng) for _ in self.views[1:])
@@ -65,9 +74,11 @@ class HeldOutAgreement:
     def _agreement(self, views: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return the studentised sums of products, and the mean correlation of each component.
 
-        That mean is over the pairs that take part. Views can be uncorrelated while their variances
-        rise and fall together, as when they have missing cells in the same rows. Shuffling destroys
-        that dependence too, and studentising makes the statistic insensitive to it.
+        Each sum is divided by the root of its clusters' sum of squares. The mean is over the pairs
+        of views that both take part in the component. Views can be uncorrelated while their
+        variances rise and fall together, as when they have missing cells in the same rows.
+        Shuffling destroys that dependence too, and studentising makes the statistic insensitive to
+        it.
         """
         pairs = np.array([a * b for a, b in combinations(views, 2)]) * self.weights[:, None]
         if len(self.starts) < len(self.weights):
@@ -80,7 +91,10 @@ class HeldOutAgreement:
 
 
 def decisive_statistic(null: np.ndarray) -> np.ndarray:
-    """Return a value of the statistic that chance almost never reaches, given its null draws."""
+    """Return a value of the statistic that chance almost never reaches, given its null draws.
+
+    It is 1 more than the largest draw, and at least `CRITICAL_Z` + 1.
+    """
     return null.max(axis=0).clip(min=CRITICAL_Z) + 1
 
 
@@ -91,8 +105,8 @@ def pooled_pvalues(
 
     Splits share their rows, so at worst they repeat each other, and their mean varies no more than
     one does. The first axis runs over splits, or over shuffles in `null`. A component gets 1 if
-    most splits find it to be a function of the earlier ones. The statistics are capped, so that a
-    few large ones cannot outweigh splits that show nothing.
+    most splits find it to be a function of the earlier ones. The statistics are capped at
+    `decisive_statistic`, so that a few large values cannot outweigh splits that show nothing.
     """
     capped = np.minimum(statistics, decisive_statistic(null))
     n_as_large = (null >= capped.mean(axis=0) - TIE).sum(axis=0)

@@ -1,7 +1,8 @@
 """This module prepares the user's rows for the permutation test and the bootstrap.
 
-It finds the clusters of dependent rows, splits them into training and held-out parts, and fits a
-clone of the estimator.
+It finds the clusters, splits them into training and held-out rows, and fits a clone of the
+estimator. A "cluster" is a set of dependent rows that must stay together: one of the user's groups,
+or the copies of one row. In a time series, a "block" is a run of consecutive clusters.
 """
 
 from collections.abc import Collection, Iterator
@@ -42,14 +43,14 @@ CHOSEN = (
     "gamma",
 )
 ROUNDING_ERROR = 1e-7  # the tolerance within which rows are recognised as a model's training rows
-MIN_TEST_CLUSTERS = 4  # fewer have under 20 orders, so that no p-value can reach 0.05
-ROWS_READ = 20_000  # the most rows in each sample that is read to detect a series
+MIN_TEST_CLUSTERS = 4  # fewer have under 20 permutations, so that no p-value can reach 0.05
+ROWS_READ = 20_000  # the most rows that are read at once to detect a time series
 
 
 def check_rows(
     estimator: Any, X: Any, y: Any, groups: Any, sample_weight: Any, block_size: int | str
 ) -> list[Any]:
-    """Return X, y, the groups and the weights in a form from which rows can be taken.
+    """Return X, y, the groups and the row weights in a form from which rows can be taken.
 
     Their lengths are compared here, because taking rows would hide a mismatch.
     """
@@ -94,7 +95,9 @@ def are_training_rows(
     """Say whether these are the rows on which the model was fitted.
 
     A model does not store its rows. A CCA is therefore compared by its training correlations, and a
-    classifier or regressor by the marginal distributions of its columns.
+    classifier or regressor by the marginal distributions of its columns. There, the number of rows
+    must match, and so must the distributions of at least half of the columns, within `tolerance`
+    times a column's range.
     """
     try:
         with silenced():
@@ -123,7 +126,10 @@ def are_training_rows(
 
 
 def chosen_settings(model: Any) -> dict[str, Any]:
-    """Return the parameters with which a refit skips this fit's search."""
+    """Return the parameters with which a refit reuses the settings that this fit chose.
+
+    For a classifier or a regressor, that is only the block size.
+    """
     if isinstance(model, Supervised):
         return {"block_size": model.block_size_}
     chosen = {
@@ -150,7 +156,8 @@ def fit_clone(
 ) -> Any:
     """Return a fitted clone of the estimator, with the settings in `chosen` fixed.
 
-    The clone gets a seed from `rng` if it has none.
+    The clone gets a seed from `rng` if it has none. `block_size` applies only if the estimator's
+    own is "auto", and `chosen` overrides both.
     """
     fresh = clone(estimator)
     model, seed = innermost(fresh), int(rng.integers(2**31 - 1))
@@ -201,7 +208,7 @@ def _weighted_scorers(scoring: Any) -> Any:
 
 
 class Clusters(NamedTuple):
-    """Hold the clusters of the rows that have a positive weight.
+    """Hold the cluster number of each row that has a positive weight.
 
     `rows` are the positions of those rows. Without groups, `numbers` rise with time.
     """
@@ -214,7 +221,11 @@ class Clusters(NamedTuple):
 def find_clusters(
     estimator: Any, X: Any, y: Any, groups: Any, weights: np.ndarray | None, block_size: int | str
 ) -> Clusters:
-    """Find the clusters as `fit` does, but in the columns before any Pipeline transforms them."""
+    """Find the clusters as `fit` does, but in the columns before any Pipeline transforms them.
+
+    With `groups` there are no blocks. Otherwise the block size is `block_size`, or the estimator's
+    if that is "auto". If both are "auto", it is estimated from the autocorrelation.
+    """
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     views = _views(estimator, X, y)
     columns = (each[rows] for table, own in views for each in read_numbers(table, own, True))
@@ -252,8 +263,9 @@ def _with_all_columns(y: Any) -> tuple[Any, list[int]]:
 def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) -> int:
     """Return the block length that the rows' autocorrelation calls for, or 1 if there is none.
 
-    In a long table, the first rows show the quick changes, and an evenly spaced sample the slow
-    ones.
+    Of more than `ROWS_READ` rows, the first show the quick changes and evenly spaced ones show the
+    slow changes. The longer of the two lengths is returned. Wide views are thinned to evenly spaced
+    columns. `y` is the outcome of a classifier or a regressor, or else None.
     """
     step, tables = -(-len(rows) // ROWS_READ), []
     places = np.r_[rows[:ROWS_READ], rows[::step]]
@@ -271,7 +283,10 @@ def _block_size(views: list[tuple[Any, list[int]]], y: Any, rows: np.ndarray) ->
 
 
 class Part(NamedTuple):
-    """Hold the row positions of one split, and the sizes of its held-out clusters."""
+    """Hold one split: its training rows, its held-out rows, and the held-out clusters' sizes.
+
+    In a time series, each held-out block counts as one cluster.
+    """
 
     train: np.ndarray
     test: np.ndarray  # ordered so that each cluster's rows are consecutive
@@ -281,7 +296,9 @@ class Part(NamedTuple):
 def hold_out(clusters: Clusters, test_size: float, rng: np.random.Generator) -> Iterator[Part]:
     """Yield splits that hold out different clusters in turn, without end.
 
-    A series has only two splits, one from each end. A `test_size` of 1 holds out every row.
+    A time series has only two splits, one from each end. They leave a gap of one block beside the
+    training rows, and skip the first quarter of each held-out block. A `test_size` of 1 holds out
+    all the clusters or blocks.
     """
     rows, numbers, size = clusters
     n_numbers = numbers.max() + 1

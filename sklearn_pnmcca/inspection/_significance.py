@@ -1,4 +1,9 @@
-"""This module tests which of a model's components are shared between the views beyond chance."""
+"""This module tests which of a model's components are shared between the views beyond chance.
+
+A "cluster" is a set of dependent rows that is held out and shuffled whole: a group, the copies of a
+row, or a block of consecutive rows in a time series. A `Part` is one split into training and
+held-out rows.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -39,10 +44,12 @@ FEW_SPLITS, MANY_SPLITS = 3, 8
 # The polynomial trend that is removed from a series gets one degree per `BLOCKS_PER_DEGREE`
 # held-out blocks, up to `MOST_DEGREE`.
 BLOCKS_PER_DEGREE, MOST_DEGREE = 4, 2
-ROWS_SPLIT = 8000  # the limit on the number of rows times the automatic number of splits
+# The number of rows times the automatic number of splits stays within this limit. It also caps the
+# rows on which components are matched.
+ROWS_SPLIT = 8000
 
 
-class _Sample(NamedTuple):
+class _Inputs(NamedTuple):
     """Hold the user's arguments that describe the rows, and their clusters of dependent rows."""
 
     X: Any
@@ -120,18 +127,20 @@ def component_significance(
         The number of shuffles. The smallest p-value is ``1 / (n_permutations + 1)``.
     n_splits : int or "auto", default="auto"
         The splits to pool. Each has a fit of its own, with the settings that the first one chose.
-        ``"auto"`` is 8 where that makes the later fits quick, and else 3. It is 1 past 4000 rows,
-        or if the first leaves no doubt about any component. A series has two at most, one from each
-        end.
+        ``"auto"`` is at most 8 where that makes the later fits quick, and else at most 3. It is
+        also at most 8000 divided by the number of rows, and so 1 past 4000 rows. It is 1 if the
+        first split leaves no doubt about any component. A later split that cannot be fitted is
+        skipped. A series has two at most, one from each end.
     test_size : float, default=0.5
         The share of the rows, or of the groups, that is held out.
     groups : array-like of shape (n_samples,), default=None
         For repeated measures, each row's subject. A group is held out, and shuffled, whole, as
         are exact copies of a row. The groups are also handed to the estimator, or to its search.
     block_size : int or "auto", default="auto"
-        Above 1, the last rows are held out, after a gap of one block, and are shuffled in blocks of
-        this many; the first quarter of each is skipped, to keep them apart. ``"auto"`` takes the
-        estimator's, which by default is 1 unless neighbouring rows resemble each other.
+        The number of consecutive rows in a block of a time series. Above 1, the last rows are held
+        out, after a gap of one block, and are shuffled in whole blocks; the first quarter of each
+        is skipped, to keep them apart. ``"auto"`` takes the estimator's, which by default is 1
+        unless neighbouring rows resemble each other.
     sample_weight : array-like of shape (n_samples,), default=None
         Each row's relative weight, in the fit and in the test. A row of weight 0 is absent.
     random_state : int, RandomState instance or None, default=None
@@ -183,13 +192,13 @@ def component_significance(
     X, y, groups, sample_weight = check_rows(estimator, X, y, groups, sample_weight, block_size)
     weights, rng = read_weights(sample_weight, X.shape[0]), own_generator(random_state)
     clusters = find_clusters(estimator, X, y, groups, weights, block_size)
-    sample = _Sample(X, y, groups, weights, block_size, clusters)
+    inputs = _Inputs(X, y, groups, weights, block_size, clusters)
     if is_frozen(estimator):
         parts, n_splits = hold_out(clusters, 1.0, rng), 1
-        first = _test_frozen(estimator, sample, parts)
+        first = _test_frozen(estimator, inputs, parts)
     else:
         parts = hold_out(clusters, test_size, rng)
-        first = _fit_and_test(estimator, sample, next(parts), {}, rng, verbose)
+        first = _fit_and_test(estimator, inputs, next(parts), {}, rng, verbose)
     with progress_bar(verbose, "Permutations", n_permutations) as tick:
         null, null_correlations = first.agreement.shuffled(n_permutations, rng, tick)
     if isinstance(n_splits, str):
@@ -198,7 +207,7 @@ def component_significance(
     with silenced():  # the first split has given the warnings
         for part in islice(parts, n_splits - 1):
             with suppress(ValueError):  # it may lack most rows of a rare view
-                splits.append(_fit_and_test(estimator, sample, part, chosen, rng, verbose))
+                splits.append(_fit_and_test(estimator, inputs, part, chosen, rng, verbose))
         matched, likeness = _match(estimator, first, X, clusters.rows)
     return Bunch(
         **_pooled(splits, null),
@@ -213,19 +222,19 @@ def component_significance(
     )
 
 
-def _test_frozen(estimator: Any, sample: _Sample, parts: Iterator[Part]) -> _Tested:
+def _test_frozen(estimator: Any, inputs: _Inputs, parts: Iterator[Part]) -> _Tested:
     """Test a frozen model on all the rows, which must not be those that fitted it."""
-    if are_training_rows(*unwrap(estimator, sample.X), sample.y, sample.weights):
+    if are_training_rows(*unwrap(estimator, inputs.X), inputs.y, inputs.weights):
         raise ValueError(
             "These are the rows that fitted the frozen model, and on those any model agrees. "
             "Pass a new cohort, or the model without FrozenEstimator, which is then refitted."
         )
-    return _test(estimator, sample, next(parts))
+    return _test(estimator, inputs, next(parts))
 
 
 def _fit_and_test(
     estimator: Any,
-    sample: _Sample,
+    inputs: _Inputs,
     part: Part,
     chosen: dict[str, Any],
     rng: np.random.Generator,
@@ -234,11 +243,11 @@ def _fit_and_test(
     """Fit a clone on a split's training rows, with any `chosen` settings, and test on the rest."""
     try:
         with silenced(WeakFitWarning):  # the test itself says how weak the fit is
-            X, y, groups, weights = sample.take(part.train)
+            X, y, groups, weights = inputs.take(part.train)
             fitted = fit_clone(
-                estimator, X, y, groups, weights, sample.block_size, rng, verbose, chosen
+                estimator, X, y, groups, weights, inputs.block_size, rng, verbose, chosen
             )
-        return _test(fitted, sample, part)
+        return _test(fitted, inputs, part)
     except ValueError as error:
         error.add_note(
             f"component_significance fits on {len(part.train)} rows and tests on {len(part.test)}. "
@@ -248,7 +257,11 @@ def _fit_and_test(
 
 
 def _automatic_splits(first: _Tested, null: np.ndarray, n_rows: int) -> int:
-    """Return the number of splits that is affordable, or 1 if the first split is decisive."""
+    """Return the number of splits that is affordable, or 1 if the first split is decisive.
+
+    That number is `ROWS_SPLIT // n_rows`, but at least 1, and at most `FEW_SPLITS` or, if refits
+    are quick, `MANY_SPLITS`.
+    """
     if (first.agreement.statistics[0] > decisive_statistic(null[:, 0])).all():
         return 1
     most = MANY_SPLITS if _refits_quickly(unwrap(first.estimator, None)[0]) else FEW_SPLITS
@@ -256,7 +269,11 @@ def _automatic_splits(first: _Tested, null: np.ndarray, n_rows: int) -> int:
 
 
 def _pooled(splits: Sequence[_Tested], null: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the correlations and the p-values of all splits together, by their public names."""
+    """Return the correlations and the p-values of all splits together, by their public names.
+
+    `null` holds the first split's statistics under shuffling. With three or more views, the
+    pairwise p-values come from the first split alone.
+    """
     first, n_views = splits[0], len(splits[0].agreement.views)
     statistics = _as_many_as_the_first([each.agreement.statistics[0] for each in splits])
     is_redundant = _as_many_as_the_first([each.agreement.is_redundant for each in splits])
@@ -276,9 +293,13 @@ def _pooled(splits: Sequence[_Tested], null: np.ndarray) -> dict[str, np.ndarray
     }
 
 
-def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
-    """Embed a split's held-out rows, and measure how well the views agree on them."""
-    X, y, _, weights = sample.take(part.test)
+def _test(fitted: Any, inputs: _Inputs, part: Part) -> _Tested:
+    """Embed a split's held-out rows, and measure how well the views agree on them.
+
+    The effects of any covariates are estimated on those rows, and the permutation test of a time
+    series also removes a trend. The correlations are of embeddings capped at `EMBEDDING_LIMIT`.
+    """
+    X, y, _, weights = inputs.take(part.test)
     estimator, X = unwrap(fitted, X)
     weights = np.ones(len(part.test)) if weights is None else weights
     model, basis = fitted_model(estimator), None
@@ -288,7 +309,7 @@ def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
         clusters = np.arange(len(part.cluster_sizes)).repeat(part.cluster_sizes)
         rows = model.load_for_testing(X, y, clusters).with_weights(weights)
         embeddings, basis = model.embed_readjusted(rows), rows.basis
-    if sample.clusters.block_size > 1:
+    if inputs.clusters.block_size > 1:
         basis = _with_trend(basis or CovariateBasis.constant(len(weights)), part)
     adjustment = basis and Adjustment(Rows(embeddings[0], part.test, weights, basis=basis))
     pairs = paired_rows(
@@ -306,7 +327,11 @@ def _test(fitted: Any, sample: _Sample, part: Part) -> _Tested:
 
 
 def _untested(model: Any, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
-    """Return NaN for each component of which no two views were seen together, and else 0."""
+    """Return NaN for each component that cannot be tested, with a warning, and 0 for the rest.
+
+    A component can be tested if two of its views are among `pairs`, the pairs of views that have
+    enough held-out rows in common.
+    """
     takes_part = fitted_model(model).takes_part
     is_tested = np.any([takes_part[first] & takes_part[second] for first, second in pairs], axis=0)
     if len(untested := np.flatnonzero(~np.asarray(is_tested))):
@@ -319,9 +344,10 @@ def _untested(model: Any, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
 
 
 def _with_trend(basis: CovariateBasis, part: Part) -> CovariateBasis:
-    """Add a polynomial in time to the covariates' design.
+    """Add a polynomial in time to `basis`, the design matrix of the covariates.
 
     Shuffled blocks cannot reproduce a drift that lasts longer than a block, so it is regressed out.
+    The polynomial has one degree per `BLOCKS_PER_DEGREE` held-out blocks, up to `MOST_DEGREE`.
     """
     times = (part.test - part.test.mean()) / np.ptp(part.test)
     degree = min(len(part.cluster_sizes) // BLOCKS_PER_DEGREE, MOST_DEGREE)
@@ -345,7 +371,8 @@ def _as_many_as_the_first(values: Sequence[np.ndarray]) -> np.ndarray:
 def _match(estimator: Any, tested: _Tested, X: Any, rows: np.ndarray) -> tuple[Any, Any]:
     """Return the estimator's best match for each tested component, and their absolute correlation.
 
-    Both are None if the estimator is not fitted, or cannot transform X.
+    Both are None if the estimator is not fitted, or cannot transform X. The matching is one to one,
+    on at most `ROWS_SPLIT` evenly spaced rows. A component left without a match gets -1 and 0.
     """
     embeddings = []
     try:

@@ -17,6 +17,8 @@ from ._access import has_curves, weights_by_view
 def loadings_table(estimator: Any) -> dict[str, np.ndarray]:
     """Return a table of each column's loading and weight in each component, by name.
 
+    A loading is the column's correlation with the component, and a weight is its coefficient.
+
     Parameters
     ----------
     estimator : estimator
@@ -128,7 +130,8 @@ def column_residuals(estimator: Any, X: Any, y: Any = None, *, as_frame: bool = 
     Returns
     -------
     ndarray of shape (n_samples, n_used)
-        The columns are those of ``undistort``. Missing cells and outliers are NaN.
+        There is a column for each one that the model reads in a view, in input order, with those of
+        ``y`` last. Missing cells and outliers are NaN.
 
     Examples
     --------
@@ -156,9 +159,9 @@ def column_contributions(model: Any, X: Any, as_frame: bool = False) -> Any:
 
     The terms add up to a regressor's ``predict``, or to a classifier's ``decision_function``. A
     column's term is its own effect, U-shapes included, relative to an average training row. A
-    missing cell's term is that of the value with which it is filled. Covariates, and columns
-    outside the signature, get 0. The terms describe the model: correlated columns share an effect
-    in a way that is partly chance.
+    missing cell's term is that of the value with which it is filled. Covariates, and columns that
+    ``n_nonzero`` did not select, get 0. The terms describe the model: correlated columns share an
+    effect in a way that is partly chance.
 
     Parameters
     ----------

@@ -18,8 +18,9 @@ MISSING, OTHERS, GREY = "missing", "all others", (0.8, 0.8, 0.8)
 def classes_of(labels: Any, model: Any = None) -> list[str] | None:
     """Return the classes' names in order, or None if the labels are absent or continuous.
 
-    Declared categories, or else a classifier's classes, are listed even if these rows lack them, so
-    that a class has the same colour in every plot.
+    Declared categories are listed even if these rows lack them, so that a class has the same colour
+    in every plot. So are a classifier's classes, if they include all the labels. Other numeric
+    labels are continuous if they have more than `MOST_NUMBERS` distinct values.
     """
     if labels is None:
         return None
@@ -70,7 +71,11 @@ def scatter(
 
 
 def _with_legend(ax: Any, places: np.ndarray, names: list[str], cmap: Any) -> np.ndarray:
-    """Return each row's colour, and draw a legend of the classes that occur."""
+    """Return each row's colour, and draw a legend of the classes that occur.
+
+    `places` and `names` are as `places_among` returns them. Missing labels are grey. With more than
+    `MOST_COLOURS` classes, so are all but the `N_NAMED` commonest.
+    """
     plt, counts = pyplot(), np.bincount(places, minlength=len(names))
     named = np.arange(len(names) - 1)
     if len(named) > MOST_COLOURS:

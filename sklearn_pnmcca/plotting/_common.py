@@ -41,6 +41,7 @@ def shorten(name: Any) -> str:
 
 
 def view_title(view: int, names: Sequence[str] | None) -> str:
+    """Return a view's name, shortened if it is long, or "view 0" and so on without names."""
     return shorten(names[view]) if names else f"view {view}"
 
 
@@ -82,13 +83,19 @@ def selected_columns(model: Any) -> list[np.ndarray] | None:
 
 
 def grouped(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Sort columns by the component on which they load most, and then by descending loading."""
+    """Sort columns by the component on which they load most, and then by descending loading.
+
+    `values`, (n_components, width), holds the loadings, and `columns` the indices to sort.
+    """
     best = np.abs(values[:, columns]).argmax(axis=0)
     return columns[np.lexsort([-values[best, columns], best])]
 
 
 def mark_views(ax: Any, counts: np.ndarray, titles: Sequence[str]) -> None:
-    """Draw lines between the views' rows of a heat map, and write their titles on the right."""
+    """Draw lines between the views' rows of a heat map, and write their titles on the right.
+
+    `counts` holds the number of the heat map's rows that each view has.
+    """
     ends = np.cumsum(counts) - 0.5
     for end in ends[:-1]:
         ax.axhline(end, color="black", linewidth=1.5)

@@ -1,4 +1,8 @@
-"""This module plots each column's learned curve over a rug of its data."""
+"""This module plots each column's learned curve over a rug of its data.
+
+A "curve" is the transformation that the model fits to a column, and its results are the column's
+"undistorted" values. The "prior" is the default curve toward which the fit shrinks it.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -123,14 +127,15 @@ class DistortionDisplay:
             The second view if ``views=None``; without it only the first is drawn.
         component : int, default=None
             Draw each column's whole effect on this component of its view, in place of its curve.
-            With ``interactions=True`` that need not be monotone. The line is the mean over the
-            rows, and the band holds 80% of them: it is wide where the effect depends on other
-            columns, as in a product.
+            With ``interactions=True`` that need not be monotone. The line is the mean over up to
+            100 evenly spaced rows, and the band holds 80% of them: it is wide where the effect
+            depends on other columns, as in a product.
         columns : list of int or str, default=None
             The columns to draw, by name or by position in ``X``; those of ``y`` follow.
         max_columns : int, default=10
-            Without `columns`, the most to draw per view: those with the largest loadings, or
-            effects on the `component`.
+            Without `columns`, the most to draw per view: those with the largest loadings. With a
+            `component` and up to 500 columns, they are those with the largest effects on it.
+            Categorical columns are skipped.
         ax, n_cols, **line_kw
             As for :meth:`plot`.
 
@@ -152,7 +157,9 @@ class DistortionDisplay:
             )
             effect = partial(_partial_dependence, model, _some_rows(model, X, y), component)
             if columns is None and cells.shape[1] <= MOST_VARIED_COLUMNS:
-                sizes = [[effect(i, _deciles(each))[1].std() for i, each in enumerate(cells.T)]]
+                sizes = [
+                    [effect(i, _low_middle_high(each))[1].std() for i, each in enumerate(cells.T)]
+                ]
                 shown, labels = _choose_columns(model, n_views, None, max_columns, np.array(sizes))
         curves, rugs = map(
             list, zip(*(_curve_and_rug(cells[:, i], undistorted[:, i]) for i in shown), strict=True)
@@ -265,8 +272,9 @@ def _choose_columns(
 ) -> tuple[list[int], dict[str, Any]]:
     """Return the indices in view order of the columns to draw, and the arguments that label them.
 
-    Unless `columns` names them, each view gets those with the largest loadings, or with the largest
-    `sizes` of effect if these are given.
+    Unless `columns` names them, each of the first `n_views` views gets up to `max_columns`: those
+    with the largest loadings, or with the largest `sizes` of effect if these are given. The
+    indicators of a categorical column have no curve, and are then skipped.
     """
     check_scalar(max_columns, "max_columns", Integral, min_val=1)
     if not has_curves(model):
@@ -313,7 +321,7 @@ def _some_rows(model: Any, X: Any, y: Any) -> Rows:
     return table.take(np.arange(0, table.n_rows, table.n_rows // N_VARIED_ROWS + 1)).load()
 
 
-def _deciles(cells: np.ndarray) -> np.ndarray:
+def _low_middle_high(cells: np.ndarray) -> np.ndarray:
     """Return the 10%, 50% and 90% quantiles of a column's observed cells, or [0] if it has none."""
     seen = cells[~np.isnan(cells)]
     return np.quantile(seen, [0.1, 0.5, 0.9]) if len(seen) else np.zeros(1)

@@ -98,7 +98,8 @@ class EmbeddingDisplay:
         X : array-like of shape (n_samples, n_features)
             The columns that ``fit`` saw in ``X``.
         y : array-like of shape (n_samples, n_targets), default=None
-            The second view if ``views=None``; otherwise ignored.
+            The second view if ``views=None``, or the outcome of a classifier or a regressor, whose
+            two views here are ``X`` and ``y``. It is otherwise ignored.
         component : int, default=0
             The component to draw.
         views : pair of int or str, default=None

@@ -46,7 +46,8 @@ class LoadingsDisplay:
     view_names : list of str, default=None
         The views' names, if they have any.
     selected : list of ndarray of shape (width,), default=None
-        Per view, the columns that ``n_nonzero`` has kept. They are shown first, and in bold.
+        Per view, a mask of the columns that ``n_nonzero`` has kept. They are in bold, and take
+        priority if not all columns are shown.
 
     Attributes
     ----------
@@ -103,9 +104,10 @@ class LoadingsDisplay:
         X, y : ignored
             The model holds all that is drawn; they are accepted as in the other Displays.
         kind : {"loadings", "weights"}, default="loadings"
-            Each column's correlation with the component, or its weight in it. Use the weights
-            for :class:`~sklearn_pnmcca.GradKCCA`, where a column can affect a component without
-            being correlated with it.
+            Each column's correlation with the component, or its weight in it, divided by the
+            largest absolute weight in that view and component. Use the weights for
+            :class:`~sklearn_pnmcca.GradKCCA`, where a column can affect a component without being
+            correlated with it.
         max_columns, ax, **image_kw
             As for :meth:`plot`.
 
@@ -174,7 +176,8 @@ class LoadingsDisplay:
         ax : matplotlib Axes, default=None
             Where to draw; by default, a new figure.
         max_columns : int, default=12
-            The most columns to show per view: those with the largest values.
+            The most columns to show per view. Any that ``n_nonzero`` has kept are chosen first, and
+            then those with the largest absolute values, for each component in turn.
         **image_kw
             Passed to :meth:`matplotlib.axes.Axes.imshow`.
 
@@ -220,6 +223,7 @@ class LoadingsDisplay:
         """Write each value, with any interval, in its cell.
 
         Cells stay empty where a view takes no part in a component, so that all its values are 0.
+        `shown` holds the indices of each view's columns that are in the table.
         """
         views = zip(self.intervals or [], shown, strict=False)
         intervals = [each.T[row] for each, rows in views for row in rows]
@@ -240,6 +244,7 @@ class LoadingsDisplay:
             self.ax_.text(component, row, text, ha="center", va="center", size=8, **style)
 
     def _mark_views(self, counts: np.ndarray) -> None:
+        """Separate and name the views, and say how many columns are shown if some are not."""
         labels = [
             view_title(view, self.view_names)
             + f"\n{count} of {len(names)}" * int(count < len(names))

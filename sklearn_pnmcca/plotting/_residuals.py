@@ -40,7 +40,8 @@ class ResidualDisplay:
     Attributes
     ----------
     smoothed_ : ndarray of shape (n_samples, n_columns)
-        The moving means.
+        The moving means over the observed cells, or NaN where a window has none. Any row with a
+        residual beyond 30 standard deviations is first scaled down as a whole to that limit.
     mesh_ : matplotlib QuadMesh
         The strips.
     ax_ : matplotlib Axes
@@ -136,7 +137,8 @@ class ResidualDisplay:
             The number of rows in the moving mean; by default, the square root of the number of
             rows.
         max_columns : int, default=20
-            The most columns to show: those whose moving mean gets furthest from 0.
+            The most columns to show. Those found to be stuck or shifted are chosen first, and then
+            those whose moving mean gets furthest from 0. They are drawn in table order.
         **mesh_kw
             Passed to :meth:`matplotlib.axes.Axes.pcolormesh`.
 
@@ -153,8 +155,8 @@ class ResidualDisplay:
         # scaled down, so that the outlier's column stays the darkest.
         capped = np.nan_to_num(self.residuals)
         capped = capped / (np.abs(capped).max(axis=1, keepdims=True) / CAP).clip(1)
-        total, share = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))
-        self.smoothed_ = total / np.where(share > 0.5 / window, share, np.nan)
+        total, coverage = (uniform_filter1d(1.0 * each, window, 0) for each in (capped, seen))
+        self.smoothed_ = total / np.where(coverage > 0.5 / window, coverage, np.nan)
         peaks = np.abs(np.nan_to_num(self.smoothed_)).max(axis=0, keepdims=True)
         findings = self.findings or [""] * len(self.names)
         shown = strongest(peaks + peaks.max() * np.array(list(map(bool, findings))), max_columns)
@@ -187,7 +189,8 @@ def _at_even_steps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Resample rows at evenly spaced times, and return those times and the nearest rows' values.
 
-    The values are NaN during an outage, where no row lies within half a window.
+    There are at most `MAX_STEPS` times. Of rows with the same time, the first is used. The values
+    are NaN during an outage, where no row lies within half a window, at the rows' median spacing.
     """
     distinct, first = np.unique(times, return_index=True)
     if len(distinct) < 2:

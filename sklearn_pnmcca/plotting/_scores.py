@@ -104,7 +104,7 @@ class ScoresDisplay:
             Classes or numbers that colour the rows in place of `y`.
         n_arrows : int, default=0
             How many columns to draw as arrows: those that load most, among any that ``n_nonzero``
-            has kept.
+            has kept. A model with one component gets no arrows.
         ax, **scatter_kw
             As for :meth:`plot`.
 

@@ -1,4 +1,8 @@
-"""This module draws the selected columns of the rows as a heat map."""
+"""This module draws the selected columns of the rows as a heat map.
+
+The "signature" is the set of columns that ``n_nonzero`` selects. A column is "undistorted" once it
+has passed through the monotone transformation that the model fitted to it.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -27,12 +31,13 @@ from ._common import (
 )
 
 FULL_COLOUR = 2.5  # the limit of the colour scale, in standard deviations
-MOST_ROWS = 1500  # the most rows that are drawn; longer tables are thinned evenly
+MOST_ROWS = 1500  # the most rows that are drawn; more are thinned evenly
 
 
 class SignatureDisplay:
-    """Show a heat map of the selected columns, undistorted, with a strip per column.
+    """Show a heat map of the selected columns, with a strip per column.
 
+    The columns are shown undistorted, that is, after the transformations that the model learned.
     Make a display with :meth:`from_estimator`.
 
     Parameters
@@ -90,7 +95,10 @@ class SignatureDisplay:
         ax: Any = None,
         **image_kw: Any,
     ) -> Self:
-        """Draw the columns that ``n_nonzero`` has kept, adjusted for any covariates.
+        """Draw the columns that ``n_nonzero`` has kept, less the effects of any covariates.
+
+        Without ``n_nonzero``, any column with a nonzero loading may be drawn. More than 1500 rows
+        are thinned evenly after they are sorted.
 
         Parameters
         ----------
@@ -209,7 +217,7 @@ class SignatureDisplay:
 
 
 def _strongest_kept(model: Any, n_views: int | None, max_columns: int) -> np.ndarray:
-    """Return the indices, among all views' columns, of the selected ones that load most.
+    """Return the indices, among all views' columns, of the selected columns that load most.
 
     Up to `max_columns` are taken from each of the first `n_views` views, or from all if it is None.
     """

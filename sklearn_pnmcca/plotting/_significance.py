@@ -159,4 +159,5 @@ class SignificanceDisplay:
 
 
 def _check_alpha(alpha: float) -> None:
+    """Raise an error unless the significance level lies strictly between 0 and 0.5."""
     check_scalar(alpha, "alpha", Real, min_val=0, max_val=0.5, include_boundaries="neither")

@@ -131,6 +131,7 @@ class VarianceDisplay:
         return self
 
     def _write_numbers(self, percent: np.ma.MaskedArray, size: float) -> None:
+        """Write each unmasked percentage in its cell, in a font of `size` points."""
         for (view, component), value in np.ma.ndenumerate(percent):
             colour = "white" if np.mean(self.image_.to_rgba(value)[:3]) < 0.5 else "black"
             text = f"{value:.{int(value < 9.95)}f}"
