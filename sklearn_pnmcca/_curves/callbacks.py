@@ -38,6 +38,7 @@ def usable_callbacks(given: Sequence[Any]) -> list[Any]:
 
 
 def warn_cannot_act(callback: Any, reason: str) -> None:
+    """Warn that a callback will have no effect on the fit, and give the reason."""
     warn(f"The callback {type(callback).__name__} cannot act: {reason}.", WeakFitWarning)
 
 
@@ -51,11 +52,12 @@ def needs_validation_rows(callbacks: Sequence[Any]) -> bool:
 
 
 def without_tensors(entries: Sequence[Any]) -> Sequence[Any]:
-    """Return copies of the callbacks, without any optimiser or weights that a fit left in them."""
+    """Return copies of the callbacks, without any optimiser or tensors that a fit left in them."""
     return type(entries)(map(_without_tensors, entries))  # type: ignore[call-arg]
 
 
 def _without_tensors(entry: Any) -> Any:
+    """Return a copy of one callback entry that can be saved. A class is returned as it is."""
     name, callback = _split(entry)
     if isinstance(callback, type):
         return entry

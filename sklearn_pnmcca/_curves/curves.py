@@ -1,4 +1,8 @@
-"""This module defines the interface of fitted curves, and standardises curves of any kind."""
+"""This module defines the interface of fitted curves, and standardises curves of any kind.
+
+A column's curve f maps its values x to the undistorted values f(x). To adjust those is to subtract
+their regression on the covariates' design matrix, which the code calls the covariates' basis.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -37,7 +41,7 @@ class Curves(ABC):
 
     @abstractmethod
     def take(self, columns: np.ndarray) -> Self:
-        """Return the curves of some columns."""
+        """Return the curves of the given columns only."""
 
     def effect(self, rows: Rows) -> np.ndarray | float:
         """Return the part of f(x) that the rows' covariates predict, or 0 without covariates."""
@@ -49,14 +53,19 @@ class Curves(ABC):
         return undistorted if rows.basis is None else undistorted - self.effect(rows)
 
     def weighted(self, rows: Rows) -> np.ndarray:
-        """Return the adjusted columns of complete rows, each row times the root of its share.
+        """Return `adjusted` for rows without missing values, each times the root of its weight.
 
-        For centred curves, the cross-products of the result are the weighted covariance.
+        The row weights are scaled to add up to 1. For centred curves, the cross-products of the
+        result are thus the weighted covariance.
         """
         return self.adjusted(rows) * np.sqrt(rows.shares)[:, None]
 
     def beyond(self, cells: np.ndarray, undistorted: np.ndarray) -> np.ndarray:
-        """Return the part of f(x) that comes from extrapolation. It is 0 in a missing cell."""
+        """Return how far f(x) lies past f at the nearer end of the range that was fitted.
+
+        `undistorted` is f(x) for these cells. The result is 0 within the range, and in a missing
+        cell.
+        """
         ends, beyond = self.ends, np.zeros_like(undistorted)
         if (outside := (cells < ends[0]) | (cells > ends[1])).any():
             rows, columns = np.divmod(np.flatnonzero(outside), cells.shape[1])
@@ -65,9 +74,10 @@ class Curves(ABC):
         return beyond
 
     def readjusted(self, rows: Rows) -> Self:
-        """Return these curves with the effects of any covariates estimated anew on these rows.
+        """Return these curves with the effects of the covariates estimated anew on these rows.
 
-        The new effects refer to the covariate basis that the rows carry.
+        The new effects refer to the covariate basis that the rows carry. If they carry none, the
+        curves are returned as they are.
         """
         if rows.basis is None:
             return self
@@ -75,7 +85,10 @@ class Curves(ABC):
 
 
 class Fold(NamedTuple):
-    """Hold a split of the summary's paired rows, and the curves fitted on its training rows."""
+    """Hold a split into training and test rows, and the curves fitted on its training rows.
+
+    The split indexes `DataSummary.paired`, the rows in memory that have at least two views.
+    """
 
     split: Split
     curves: Curves
@@ -87,14 +100,14 @@ C = TypeVar("C", bound=Curves)
 class CurveSums(NamedTuple):
     """Hold the weighted sums over rows that are needed to standardise curves.
 
-    The sums of several blocks of rows add up to those of the whole table.
+    The sums over several chunks of rows add up to those over the whole table.
     """
 
     gram: Any  # the Gram matrix of the covariates' basis, which is a constant if there are none
     with_basis: np.ndarray  # the products of that basis with each curve
     products: np.ndarray  # the products of every pair of curves, or only each curve's squares
     seen: np.ndarray  # the total weight of each column's observed cells
-    squared_weight: float
+    squared_weight: float  # the sum of the squared row weights
 
     @classmethod
     def of(cls, curves: Curves, rows: Rows, in_pairs: bool = False) -> Self:
@@ -112,14 +125,14 @@ class CurveSums(NamedTuple):
 
     @property
     def n_rows(self) -> float:
-        """Return Kish's effective sample size, which the scale of the weights does not change."""
+        """Return Kish's effective sample size, which rescaling the row weights does not change."""
         return self.seen.max() ** 2 / self.squared_weight
 
     def standardise(self, curves: C) -> tuple[C, np.ndarray | None]:
         """Return the standardised curves, and their covariance if all pairs were summed.
 
-        The curves are centred, and have unit variance once they are adjusted for any covariates. If
-        only squares were summed, the covariance is None.
+        The curves are centred, and have unit variance once they are adjusted for any covariates. A
+        curve with no variance left becomes 0. If only squares were summed, the covariance is None.
         """
         effects, in_pairs = least_squares(self.gram)(self.with_basis), self.products.ndim == 2
         squares = self.products.diagonal() if in_pairs else self.products

@@ -22,7 +22,7 @@ VALIDATION_STRIDE = 5  # one cluster of dependent rows in this many is held out 
 
 
 class FittedCurves(NamedTuple):
-    """Hold the fitted curves and all else that the later stages of a fit build on."""
+    """Hold the fitted curves, with the choices, training set and history that led to them."""
 
     curves: Curves
     choice: Choice  # the settings, the row weights, and the folds with the curves of each

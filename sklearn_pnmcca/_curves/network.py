@@ -1,4 +1,8 @@
-"""This module defines what both networks share: the choice of settings, and the torch module."""
+"""This module defines what both networks share: the choice of settings, and the torch module.
+
+The two networks are the spline and the ReLU network. Each fits one curve f per column, and f(x) is
+called the undistorted column.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -30,9 +34,12 @@ def on_cpu_by_default() -> Iterator[None]:
 
 @dataclass(kw_only=True)
 class Choice:
-    """Hold what is chosen before the final training, and the held-out results behind it."""
+    """Hold the settings, components and row weights that are chosen before the final training.
 
-    sharing: Sharing
+    If they were cross-validated, it also holds the scores, held-out embeddings and folds.
+    """
+
+    sharing: Sharing  # the components, and the views that take part in each
     ridge: float  # the ridge penalty on the views' linear maps B
     reweighting: Reweighting
     reported: dict[str, Any]  # the chosen settings, under the names of the estimator's parameters
@@ -49,13 +56,18 @@ class PostNonlinearModule(nn.Module):
     the number of its level.
     """
 
-    effects: Tensor
-    offsets: Tensor
+    effects: Tensor  # the coefficients of the undistorted columns on the covariates' design matrix
+    offsets: Tensor  # the constants that are subtracted from the embeddings
     takes_part: Tensor  # (n_views, 1, n_components)
 
     def __init__(
         self, curves: nn.Module, widths: Sequence[int], weights: Tensor, terms: Terms
     ) -> None:
+        """Build the module from a layer that applies the curves, and the views' linear maps.
+
+        `widths` gives each view's number of columns, `weights` stacks the maps as
+        (n_columns, n_components), and `terms` describes the covariates.
+        """
         super().__init__()
         self.curves, self.widths, self.terms = curves, list(widths), terms
         self.weights = nn.Parameter(weights)
@@ -65,7 +77,7 @@ class PostNonlinearModule(nn.Module):
         self.register_buffer("takes_part", weights.new_ones(len(widths), 1, 1), persistent=False)
 
     def split(self, X: Tensor) -> tuple[Tensor, Rows]:
-        """Return the undistorted columns of X, and rows that carry the basis of its covariates."""
+        """Return the undistorted columns of X, and rows with its covariates' design matrix."""
         if X.shape[1] != len(self.weights) + len(self.terms):
             raise ValueError(
                 f"The module takes the views' {len(self.weights)} columns and then "
@@ -83,6 +95,7 @@ class PostNonlinearModule(nn.Module):
         return torch.stack([columns @ weights for columns, weights in views]) - self.offsets
 
     def forward(self, X: Tensor) -> Tensor:
+        """Return the views' embeddings of X, with any interactions, less covariate effects."""
         undistorted, rows = self.split(X)
         if len(self.effects) and self.terms:
             effect = rows.basis @ self.effects.cpu().numpy()

@@ -1,6 +1,8 @@
 """This module imputes missing values and weights the rows that the curves are trained on.
 
-A row gets less weight if missing values make it uncertain, or if its views disagree grossly.
+A row gets less weight if missing values make it uncertain, or if its views disagree grossly. The
+undistorted value of a cell x is f(x), where f is its column's curve, and a paired row is one that
+has at least two views.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,8 +22,8 @@ from .curves import Curves
 
 # A disagreement is gross beyond this many times the median: four standard deviations of a normal.
 GROSS_RATIO = 6.0
-# A disagreement of fewer standard deviations than this is never gross. Tail rows of an exact fit
-# disagree by less.
+# A disagreement of fewer standard deviations than this is never gross. In a fit without noise, the
+# rows in the tails disagree by less.
 MIN_DISAGREEMENT = 0.05
 # Beyond the limit, a row's weight falls as this power of its disagreement. The power is above 2, so
 # that the worse a row is, the less it adds to the loss.
@@ -41,8 +43,9 @@ class Completion:
     ) -> None:
         """Fit a Gaussian model to the undistorted columns of `rows`.
 
-        The order of `rows` must depend on their content alone, since it decides each row's noise.
-        `earlier` is an earlier completion of the same rows, from which EM starts.
+        `rows` must be sorted by their values, not by their place in the table, since their order
+        decides each row's random draw. `earlier` holds the same rows as an earlier model imputed
+        them, and EM starts from those values.
         """
         self.curves, self.widths, self.plan, self._rows = curves, widths, plan, rows
         self.spans, self.mean = view_slices(widths), np.zeros(sum(widths))
@@ -76,24 +79,28 @@ class Completion:
         ]
 
     def drawn_among(self, train: np.ndarray, earlier: Rows | None) -> Rows:
-        """Return the `train` rows, with missing values drawn by a model fitted to them alone."""
+        """Return the rows at the indices `train`, imputed by a model that is fitted to them alone.
+
+        `earlier` is an earlier result for the same indices, from which EM starts.
+        """
         rows = self._rows.take(train)
         return Completion(self.curves, self.widths, rows, self.plan, earlier).drawn(rows)
 
     @cached_property
     def of_own_rows(self) -> tuple[Rows, Rows]:
-        """Return the model's own rows completed in two ways: by `drawn`, and by `expected`."""
+        """Return the rows that the model was fitted to, imputed by `drawn` and by `expected`."""
         return self.drawn(self._rows), self.expected(self._rows)
 
     def centred(self, rows: Rows) -> np.ndarray:
-        """Return the rows' undistorted columns, adjusted for covariates and less their mean."""
+        """Return the rows' undistorted columns, less the effect of any covariates and the mean."""
         low, high = self.curves.ends
         return np.where(low < high, self.curves.adjusted(rows), 0.0) - self.mean
 
     def drawn(self, rows: Rows) -> Rows:
         """Return the rows with their missing values drawn from the conditional distribution.
 
-        A row always gets the same noise, in any block and in any order.
+        A row always gets the same noise, whichever rows come with it and in any order. All cells
+        are clipped to the range on which the curves were fitted.
         """
         noise = self.noise[self.positions[:-1].searchsorted(rows.positions)]
         return self._in_original_units(rows, self.whole.draw(self.centred(rows), noise))
@@ -101,7 +108,8 @@ class Completion:
     def expected(self, rows: Rows) -> Rows:
         """Return the rows with each missing value at its mean given the rest of its view.
 
-        A view that is absent from a row stays NaN.
+        The mean is taken on the undistorted scale, and all cells are clipped to the range on which
+        the curves were fitted. A view that is absent from a row stays NaN.
         """
         centred = self.centred(rows)
         for model, span in zip(self.by_view, self.spans, strict=True):
@@ -112,7 +120,11 @@ class Completion:
         return filled
 
     def embed(self, rows: Rows, components: np.ndarray) -> np.ndarray:
-        """Return each view's embedding from its own cells, and its imputation variance."""
+        """Return each view's embedding from its own cells, and its imputation variance.
+
+        `components` holds the weights on the undistorted columns, (n_columns, n_components). The
+        result has shape (2, n_views, n_rows, n_components).
+        """
         centred, views = self.centred(rows), zip(self.by_view, self.spans, strict=True)
         parts = [model.project(centred[:, span], components[span]) for model, span in views]
         return np.swapaxes(parts, 0, 1)
@@ -134,24 +146,23 @@ class Completion:
 class PreparedRows(NamedTuple):
     """Hold the same rows in two forms, with their weights: for training, and for validation."""
 
-    training: Rows  # the completed rows, as the solver takes them
+    training: Rows  # the rows with every missing value drawn, as the solver takes them
     seen: Rows  # the rows to validate on: no view is imputed from another; an absent one is NaN
     discounted: Sequence[int] = ()  # the positions of rows downweighted as their views disagree
 
 
 @dataclass(frozen=True)
 class Reweighting:
-    """Complete and weight a table's rows for the solver, by means of a preliminary fit."""
+    """Impute a table's missing values and weight its rows, by means of a preliminary fit."""
 
     widths: Sequence[int]
     curves: Curves | None = None  # the preliminary curves; None leaves the rows as they are
     completion: Completion | None = None  # None if no value is missing
-    components: np.ndarray | None = None  # (n_columns, n_components); None changes no weight
-    takes_part: np.ndarray | None = None
+    components: np.ndarray | None = None  # weights on the columns; if None, no row is reweighted
+    takes_part: np.ndarray | None = None  # (n_views, n_components): each component's views
     median_disagreement: np.ndarray | None = None  # each component's median squared disagreement
-    disagreement: tuple[
-        np.ndarray, ...
-    ] = ()  # `_disagreement` of the rows that gave `median_disagreement`
+    # This is the result of `_disagreement` for the rows that gave `median_disagreement`.
+    disagreement: tuple[np.ndarray, ...] = ()
     is_robust: bool = False  # whether rows on which the views disagree grossly are downweighted
 
     @classmethod
@@ -167,9 +178,11 @@ class Reweighting:
         return cls(widths, curves, Completion(curves, widths, rows, plan, earlier))
 
     def with_components(self, components: np.ndarray, takes_part: np.ndarray, rows: Rows) -> Self:
-        """Return a copy that weights rows by these components.
+        """Return a copy that weights each row by how the views agree on these components.
 
-        The typical disagreement between the views on each component is estimated on `rows`.
+        `components` holds the weights on the undistorted columns, and `takes_part`,
+        (n_views, n_components), marks each component's views. The median disagreement between the
+        views on each component is estimated on `rows`.
         """
         fitted = replace(self, components=components, takes_part=takes_part)
         squares, gap_variance, _ = disagreement = fitted._disagreement(rows)
@@ -187,7 +200,10 @@ class Reweighting:
         return replace(fitted, median_disagreement=median_disagreement, disagreement=disagreement)
 
     def prepare(self, rows: Rows) -> PreparedRows:
-        """Complete and weight `rows`, which must be the paired rows that this was fitted on."""
+        """Impute and weight `rows`, which must be the paired rows that this was fitted on.
+
+        Without preliminary curves, the rows are returned as they are.
+        """
         if self.curves is None:
             return PreparedRows(rows, rows)
         training, seen = self.completion.of_own_rows if self.completion else (rows, rows)
@@ -197,10 +213,10 @@ class Reweighting:
         )
 
     def sample(self, ends: np.ndarray, summary: DataSummary) -> tuple[Rows, list[int]]:
-        """Return the summary's sample ready for training, and its downweighted rows' positions.
+        """Return the rows that `summary` holds, ready for training, and the downweighted positions.
 
-        This is `_for_training` for the sample, but it reuses the draws and disagreements that are
-        known already.
+        This does the work of `_for_training`, but reuses the draws and disagreements that are known
+        already for those rows.
         """
         if self.curves is None:
             return summary.rows, []
@@ -209,10 +225,10 @@ class Reweighting:
         return training.with_cells(training.cells.clip(*ends)), sorted(discounted)
 
     def _for_training(self, ends: np.ndarray, block: Rows) -> tuple[Rows, list[int]]:
-        """Return any block's paired rows ready for training, and the downweighted ones' positions.
+        """Return a chunk's paired rows ready for training, and the positions of those downweighted.
 
-        The rows are completed, weighted and clipped to the curves' `ends`. Without preliminary
-        curves, the block is returned as it is.
+        The rows are imputed, weighted and clipped to `ends`, which is each column's range. Without
+        preliminary curves, the chunk of rows is returned as it is.
         """
         if self.curves is None:
             return block, []
@@ -224,9 +240,10 @@ class Reweighting:
     def sum_over(
         self, table: Table, ends: np.ndarray, function: Callable[[Rows], Any]
     ) -> tuple[Any, list[int]]:
-        """Add up `function`, which returns a tuple of sums, over the table's training rows.
+        """Add up `function`, which returns a tuple of sums, over the table's chunks of rows.
 
-        Return the total, and the positions of the rows on which the views disagree grossly.
+        Each chunk first passes through `_for_training`. Return the total, and the positions of the
+        rows that are downweighted because the views disagree grossly.
         """
 
         def summarise(block: Rows) -> tuple[Any, list[int]]:
@@ -238,10 +255,12 @@ class Reweighting:
     def _weights(
         self, rows: Rows, known: tuple[np.ndarray, ...] = ()
     ) -> tuple[np.ndarray, np.ndarray, list[int]]:
-        """Return the training weights, the validation weights and the downweighted positions.
+        """Return the rows' weights for training and for validation, and the downweighted positions.
 
-        The positions are those of the rows on which the views disagree grossly. `known` is the
-        result of `_disagreement` for these rows, if it is at hand.
+        Both kinds of weight fall with a row's imputation variance. Only the training weights also
+        fall for absent views and, if `is_robust`, for a gross disagreement; the positions are those
+        of the rows with such a disagreement. `known` is the result of `_disagreement` for these
+        rows, if it is at hand.
         """
         given = rows.relative_weights
         if self.median_disagreement is None:
@@ -304,7 +323,11 @@ def _variance_between(embeddings: np.ndarray, counted: np.ndarray) -> np.ndarray
 
 
 def _limits(expected: np.ndarray) -> np.ndarray:
-    """Return the squared disagreement beyond which a row is downweighted."""
+    """Return the squared disagreement beyond which a row is downweighted.
+
+    `expected` is the typical squared disagreement. The limit is never below the square of
+    `MIN_DISAGREEMENT`.
+    """
     return np.maximum(GROSS_RATIO**2 * expected, MIN_DISAGREEMENT**2)
 
 
@@ -313,7 +336,7 @@ def _inverse_variance_weights(
 ) -> np.ndarray:
     """Return row weights that fall as the imputation variance outgrows the typical disagreement.
 
-    In an exact fit only complete rows get any weight, and in a noisy fit all rows get about the
-    same.
+    Where the views agree exactly, only rows with no missing value get any weight. In a noisy fit,
+    all rows get about the same.
     """
     return 1 / (1 + (gap_variance / median_disagreement).mean(axis=1))

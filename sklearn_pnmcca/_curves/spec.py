@@ -18,7 +18,7 @@ SPLINE_ONLY = ("cv", "covariates", "linear_columns", "n_nonzero", "interactions"
 
 @dataclass(frozen=True)
 class FitSpec:
-    """Hold the resolved parameters of one fit.
+    """Hold the estimator's parameters for one fit, checked and with their defaults filled in.
 
     A field that is None stands for "auto", unless its comment says otherwise.
     """
@@ -26,7 +26,7 @@ class FitSpec:
     network: str
     n_views: int
     n_components: int | None
-    hidden_size: int | None
+    hidden_size: int | None  # basis functions per spline, or hidden units per ReLU layer
     prior: str | None
     smoothing: float | None
     shrinkage: float | None
@@ -51,7 +51,11 @@ class FitSpec:
 
     @property
     def needs_a_count(self) -> bool:
-        """Say whether held-out rows must test which components are real, and for which views."""
+        """Say whether held-out rows must test which components are real, and for which views.
+
+        They must if `n_components` is "auto", if there are over two views, or if there are
+        interactions. A refit that keeps an earlier fit's components never tests them.
+        """
         is_open = self.n_components is None or self.n_views > 2 or self.interactions
         return is_open and self.sharing is None
 
@@ -59,7 +63,8 @@ class FitSpec:
     def untested_sharing(self) -> Sharing:
         """Return the components and their views for a fit that does not test them.
 
-        They are those of the earlier fit if there is one, and otherwise both views share them all.
+        They are those of the earlier fit if there is one. Otherwise there are two views, and both
+        take part in every component.
         """
         count = self.n_components or 1
         return self.sharing or Sharing(np.ones((2, count), dtype=bool), 0, count)

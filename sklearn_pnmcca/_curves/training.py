@@ -1,4 +1,8 @@
-"""This module provides the skorch loop that trains both networks."""
+"""This module provides the skorch loop that trains both networks.
+
+A network is a `PostNonlinearModule`: one curve f per column, and then one linear map per view. The
+coefficients of those maps are the module's `weights`.
+"""
 
 from typing import Any
 
@@ -42,6 +46,7 @@ class MultiviewNet(NeuralNet):
     tick: Tick
 
     def has_converged(self) -> bool:
+        """Say whether training can stop after the epoch that has just ended."""
         raise NotImplementedError
 
     def is_frozen(self) -> bool:
@@ -75,7 +80,7 @@ class MultiviewNet(NeuralNet):
                 raise _Converged
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        """Warn of any callback that would set or freeze the weights, as those are solved for."""
+        """Warn of any callback that would set or freeze the linear maps, which are solved for."""
         weights = [("weights", self.module_.weights)]
         for _, each in self.callbacks_:
             is_mapper = isinstance(each, ParamMapper) and not isinstance(each, Unfreezer)
@@ -104,9 +109,9 @@ class MultiviewNet(NeuralNet):
         return [(dataset, None)]
 
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
-        """Return the views' embeddings, centred and adjusted for any covariates on these rows.
+        """Return the views' embeddings, less their mean and any covariates' effect in these rows.
 
-        A missing value counts as its column's mean.
+        A missing value counts as its column's mean, given any covariates.
         """
         undistorted, rows = self.module_.split(x)
         fitted = Adjustment(rows).fitted(undistorted.detach().cpu().numpy())
@@ -114,7 +119,10 @@ class MultiviewNet(NeuralNet):
 
     @torch.no_grad()
     def validation_step(self, batch: tuple[Tensor, None], **fit_params: Any) -> dict[str, Any]:
-        """Score a batch by the share of the embeddings' variance on which the views disagree."""
+        """Score a batch by the fraction of the embeddings' variance that lies between the views.
+
+        The fraction is averaged over the components.
+        """
         embeddings, takes_part = self.infer(batch[0]), self.module_.takes_part
         mean = embeddings.sum(0) / takes_part.sum(0)
         disagreement = ((embeddings - mean) * takes_part).square().sum((0, 1))
@@ -123,6 +131,7 @@ class MultiviewNet(NeuralNet):
 
 
 def _without_tensors(record: Any) -> Any:
+    """Return a copy of nested dicts and lists in which each tensor is a list or a number."""
     if isinstance(record, dict):
         return {key: _without_tensors(value) for key, value in record.items()}
     if isinstance(record, list):
@@ -138,9 +147,10 @@ def train(
     validation: Rows | None,
     **net_params: Any,
 ) -> Any:
-    """Train the module in place, and return the net.
+    """Train the module in place, and return the net. Warn if it has not converged by `max_iter`.
 
-    `shown` is a sample of the training rows, for callbacks to score.
+    `shown` holds the training rows that callbacks may score, which may be a subset of them. The net
+    gets the data that it learns from through `net_params`.
     """
     X, held_out = (
         None if rows is None else torch.tensor(_with_covariates(rows), device=spec.device)
@@ -172,11 +182,15 @@ def train(
 
 
 def _with_covariates(rows: Rows) -> np.ndarray:
+    """Return the rows as the module takes them: the views' columns, and then any covariates."""
     return rows.cells if rows.covariates is None else np.hstack([rows.cells, rows.covariates])
 
 
 def _fit_until_stopped(net: MultiviewNet, training: Any, validation: Any) -> bool:
-    """Run the epochs, and return False if they ran out while the fit was still improving."""
+    """Run the epochs, and return False if they ran out while the fit was still improving.
+
+    A fit whose curves are frozen at the end does not count as improving.
+    """
     try:
         net.fit_loop(training, validation)  # NeuralNet.fit would swallow Ctrl-C
     except _Converged:

@@ -19,19 +19,19 @@ from ..curves import Curves
 # if any, are (n_layers - 1, n_columns, R, R or 1).
 Layers = dict[str, np.ndarray]
 
-BLOCK_CELLS = 2**21  # the size of the temporary arrays for one block of rows
+BLOCK_CELLS = 2**21  # the size of the temporary arrays for one chunk of rows
 
 
 @saved("ReluCurves")
 class ReluCurves(Curves):
-    """Hold two ReLU networks per column: an encoder that is f, and a decoder that inverts it.
+    """Hold two ReLU networks per column: an encoder that is its curve f, and a decoder to invert f.
 
     The encoders take, and the decoders return, ``(x - centre) / scale``.
     """
 
     centre: np.ndarray
     scale: np.ndarray
-    range: np.ndarray
+    range: np.ndarray  # (2, n_columns): each column's lowest and highest training value
     encoders: Layers
     decoders: Layers
 
@@ -71,7 +71,10 @@ class ReluCurves(Curves):
 
 
 def evaluate(layers: Layers, x: np.ndarray) -> np.ndarray:
-    """Return each column's network evaluated at x, which has shape (n_columns, n_rows)."""
+    """Return each column's network evaluated at x, which has shape (n_columns, n_rows).
+
+    The inputs are first clipped to within `LARGEST` of 0.
+    """
     x = np.array(x.clip(-LARGEST, LARGEST), order="C")
     w, b, v = (np.array(layers[a]) for a in ("first_weight", "first_bias", "output_weight"))
     if "deep_weight" not in layers:
@@ -99,7 +102,8 @@ def look_up(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the value, the slope and the index of the linear piece at each cell of x.
 
-    This is the compiled CPU version of `modules.evaluate`.
+    Row m of each array belongs to one network, ``sum_j v_j relu(w_j x + b_j)``. `breakpoints` is
+    ``-b / w``, and `order` sorts it. This is the compiled CPU version of `modules.evaluate`.
     """
     size = w.shape[1]
     values, slope, piece = np.empty(x.shape), np.empty(x.shape), np.zeros(x.shape, np.uint32)
@@ -145,7 +149,8 @@ def sum_where_on(
 ) -> np.ndarray:
     """Sum ``gradient * x`` and ``gradient`` over the rows where each hidden unit is active.
 
-    This is the compiled CPU version of `modules.sum_where_on`.
+    `w` and `order` are as in `look_up`, and `piece` is the index that it returns. This is the
+    compiled CPU version of `modules.sum_where_on`.
     """
     size = w.shape[1]
     sums, running = np.empty((2, len(w), size)), np.empty((size + 1, 2))

@@ -77,7 +77,7 @@ def choose(spec: FitSpec, data: TrainingSet) -> Choice:
 def train(
     spec: FitSpec, data: TrainingSet, choice: Choice, validation: Rows | None
 ) -> tuple[ReluCurves, training.History]:
-    """Train the encoders, fit decoders to them, and return the curves and the history."""
+    """Train the encoders f, fit decoders that invert them, and return the curves and history."""
     rows, widths, rng = _usable_rows(data), data.table.widths, own_generator(spec.random_state)
     offsets = draw_offsets(choice.reported["hidden_size"], rng)
     solver = SlackSolver(widths, choice.sharing.n_components, rows.shares)
@@ -125,7 +125,8 @@ def _starting_curves(
 
     Each column gets median 0 and standard deviation 1. Its sign is chosen so that its mean is not
     below its median, which makes the fit the same for a negated column. Each curve starts at the
-    column's smoothed normal scores, since a linear mixture of sources is roughly normal.
+    column's smoothed normal scores, since a linear mixture of sources is roughly normal. `offsets`,
+    from `draw_offsets`, places the hidden units' breakpoints.
     """
     centre = np.nanmedian(cells, axis=0)
     extremes = np.array([np.nanmin(cells, axis=0), np.nanmax(cells, axis=0)])
@@ -146,7 +147,7 @@ def _starting_curves(
 
 
 def _rising(curves: ReluCurves, columns: np.ndarray) -> ReluCurves:
-    """Return the curves with signs that make them rise with x. A constant column's becomes 0."""
+    """Return the curves, each signed to correlate positively with x. A constant column's is 0."""
     centred = columns - np.nanmean(columns, axis=1, keepdims=True)
     with_x = np.nansum(evaluate(curves.encoders, columns) * centred, axis=1)
     signs = np.where(with_x * np.sign(curves.scale) < 0, -1.0, 1.0)

@@ -1,7 +1,8 @@
 """This module fits ReLU layers without gradient steps.
 
-It gives the weights from which training starts, and the final decoders. R is the number of hidden
-units per column.
+It gives the layers from which training starts, and the final decoders, which invert each column's
+curve f. R is the number of hidden units per column, and a hidden unit's breakpoint is the input at
+which it switches on.
 """
 
 from math import ceil
@@ -24,8 +25,9 @@ DEEP_NOISE = 0.01  # R times the standard deviation of the noise with which furt
 def draw_offsets(hidden_size: int, rng: np.random.Generator) -> np.ndarray:
     """Draw the relative positions of the breakpoints, between -1 and 1.
 
-    They are evenly spaced with some jitter, and two lie at 0. All columns share them, so that the
-    order of the columns does not matter.
+    They are evenly spaced with some jitter, and two lie at 0, which stands for a column's median.
+    All columns share them, so that the order of the columns does not matter. A lone hidden unit
+    gets -inf, which stands for the minimum.
     """
     if hidden_size == 1:
         return np.array([-np.inf])  # a lone hidden unit must be on for every row
@@ -44,8 +46,9 @@ def fit_layers(
 ) -> Layers:
     """Fit a network with one hidden layer per column, which maps `inputs` to `targets`.
 
-    The breakpoints lie at quantiles of the inputs, and the output layer is a ridge regression.
-    `inputs` and `targets` are (n_columns, n_rows), with NaN in the same cells.
+    The breakpoints lie at quantiles of the inputs, whose normal scores are proportional to
+    `offsets`. The output layer is a ridge regression. `inputs` and `targets` are
+    (n_columns, n_rows), with NaN in the same cells.
     """
     fits = [_fit_column(x, y, offsets, ridge) for x, y in zip(inputs, targets, strict=True)]
     names = ("first_weight", "first_bias", "output_weight", "output_bias")
@@ -55,7 +58,11 @@ def fit_layers(
 def _fit_column(
     x: np.ndarray, y: np.ndarray, offsets: np.ndarray, ridge: float
 ) -> tuple[np.ndarray, ...]:
-    """Return the hidden layer's weights and biases, and the output layer's, for one column."""
+    """Return the hidden layer's weights and biases, and the output layer's, for one column.
+
+    The regression uses at most `MAX_ROWS` rows, which favour the tails. If x is constant, all
+    weights and biases are 0.
+    """
     size = len(offsets)
     order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
     if len(order) > MAX_ROWS:

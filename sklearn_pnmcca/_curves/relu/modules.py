@@ -40,6 +40,7 @@ class ColumnNetworks(nn.Module):
         return torch.cat([self._forward_block(block) for block in x.split(n_rows, dim=1)], dim=1)
 
     def _forward_block(self, x: Tensor) -> Tensor:
+        """Apply the networks to a chunk of rows that is small enough to process at once."""
         if not self.is_deep:
             total = sorted_lookup(x, self.first_weight, self.first_bias, self.output_weight)
             return total + self.output_bias
@@ -52,7 +53,8 @@ class ColumnNetworks(nn.Module):
 class ColumnAutoencoders(nn.Module):
     """Hold each column's encoder f, and the decoder that inverts it.
 
-    The forward pass maps rows in their original units to f(x). A NaN stays NaN.
+    The forward pass maps rows in their original units to f(x). A NaN stays NaN, and a value so
+    large that it could overflow is clipped.
     """
 
     centre: Tensor
@@ -76,6 +78,8 @@ def sorted_lookup(x: Tensor, w: Tensor, b: Tensor, v: Tensor) -> Tensor:
 
 
 class _SortedLookup(torch.autograd.Function):
+    """This autograd function evaluates one-layer networks by a look-up of their linear pieces."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, b: Tensor, v: Tensor) -> Tensor:
         # With w = 0 the breakpoint is infinite, on the side that keeps the unit always on or off.
@@ -124,7 +128,11 @@ def evaluate(
 
 
 def sum_where_on(gradient: Tensor, x: Tensor, w: Tensor, order: Tensor, piece: Tensor) -> Tensor:
-    """Sum ``gradient * x`` and ``gradient`` over the rows where each hidden unit is active."""
+    """Sum ``gradient * x`` and ``gradient`` over the rows where each hidden unit is active.
+
+    `order` is as in `evaluate`, and `piece` is the index that it returns. The result is
+    (2, n_networks, R).
+    """
     terms = torch.stack([gradient * x, gradient])
     running = terms.new_zeros(2, len(w), w.shape[1] + 1)
     running.scatter_add_(2, piece.expand_as(terms), terms).cumsum_(dim=2)

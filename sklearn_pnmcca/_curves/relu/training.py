@@ -2,6 +2,9 @@
 
 Gradient steps move the curves f so that each view's embedding B f(x) approaches a common target,
 the slack variable U. Then U and every B are solved for. One skorch epoch makes one such update.
+
+The values f(x) are called the undistorted columns, and the mismatch is the mean over the rows of
+``|U - B f(x)|²``, summed over the views.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,7 +25,7 @@ EM_STEPS = 10  # steps of EM for the missing values, per update of the slack var
 PATIENCE = 3  # the epochs over which the gain is measured to test convergence
 MAX_MOMENTUM = 0.9  # the cap on the slack variable's momentum
 NEGLIGIBLE_LOSS = 1e-5  # added to the loss in the test of convergence, for a loss near 0
-WARM_UP_SHARE = 0.2  # the share of an epoch's steps in which the learning rate rises
+WARM_UP_SHARE = 0.2  # the fraction of an epoch's steps in which the learning rate rises
 # A fit has diverged if its mismatch with the slack variable exceeds this per view and component.
 # An embedding of zeros has a mismatch of 1.
 DIVERGED_MISMATCH = 10.0
@@ -50,6 +53,7 @@ class SlackSolver:
     """Minimise the sum over views of ``|U - B f(x)|²`` over U and every B at once."""
 
     def __init__(self, widths: Sequence[int], n_components: int, shares: np.ndarray) -> None:
+        """Take each view's number of columns as `widths`, and row weights of sum 1 as `shares`."""
         self.widths, self.spans, self.n_components = widths, view_slices(widths), n_components
         self.shares, self.n_rows = shares, 1 / (shares @ shares)  # Kish's effective sample size
         self.columns_per_row = sum(widths) / self.n_rows
@@ -93,7 +97,10 @@ class SlackSolver:
         return cca.least_squares_weights(self.n_components, self.ridge)
 
     def solve(self, undistorted: np.ndarray, previous_weights: np.ndarray) -> Slack:
-        """Return the best U and B for these columns, rotated to match the previous weights."""
+        """Return the best U and B for these columns, rotated to match the previous B.
+
+        Missing values are first filled with their Gaussian conditional means.
+        """
         mean, scale, correlation = self.moments(undistorted)
         standardised = (undistorted - mean) / scale
         if np.isnan(standardised).any():
@@ -133,7 +140,10 @@ class Alternation:
             self.membership[view, 0, span] = 1
 
     def batches(self, batch_size: int) -> Iterator[Tensor | slice]:
-        """Yield batches of one size without end. Leftover rows wait for a later shuffle."""
+        """Yield batches of row indices without end, or all rows each time if one batch holds them.
+
+        The batches have one size, so leftover rows wait for a later shuffle.
+        """
         n_rows = self.rows.shape[1]
         while batch_size >= n_rows:
             yield slice(None)
@@ -185,8 +195,9 @@ class Alternation:
     def _apply_momentum(self, loss: float) -> None:
         """Extrapolate the slack variable and the imputed values with Nesterov's momentum.
 
-        The slack variable is an average of the present embeddings, so without momentum it slows
-        them down. The momentum starts again from 0 whenever the loss rises.
+        The slack variable is an average of the current embeddings, so without momentum it slows
+        them down. The momentum grows up to `MAX_MOMENTUM`, and starts again from 0 whenever the
+        loss rises.
         """
         previous, self._previous = self._previous, (loss, self.target, self.filled)
         if previous is None or loss > previous[0]:
@@ -224,6 +235,10 @@ class ReluNet(MultiviewNet):
 
     @torch.enable_grad()
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        """Take one epoch's Adam steps, unless the curves are frozen, and update the slack variable.
+
+        Raise a ValueError if the mismatch has diverged.
+        """
         # The slack update rescales whatever it is given, so it would hide a finite divergence.
         # Nearly redundant columns have a large B, which magnifies even sound steps.
         weights = self.module_.weights.detach()
@@ -263,6 +278,7 @@ class ReluNet(MultiviewNet):
     def has_converged(self) -> bool:
         """Say whether the last `PATIENCE` epochs gained less than `tol` of the loss, on average.
 
+        Only the epochs since the curves were last frozen count, and a `tol` of 0 never converges.
         Raise a ValueError if the loss has stayed far above its starting value.
         """
         if self.is_frozen():
@@ -280,7 +296,7 @@ class ReluNet(MultiviewNet):
 
 
 def rate_shares(n_steps: int) -> list[float]:
-    """Return each step's learning rate within an epoch, as a share of the peak rate.
+    """Return each step's learning rate within an epoch, as a fraction of the peak rate.
 
     The rate rises and then falls, so that f has settled by each update of the slack variable.
     """

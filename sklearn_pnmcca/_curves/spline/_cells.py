@@ -1,8 +1,11 @@
-"""This module holds the compiled loops of a matrix-free step.
+"""This module holds the compiled loops of a solver step that never forms the design matrix.
 
-A cell's position in its interval between two knots is called t, and runs from 0 to 1.
-`weights` is (n_columns, n_components), and `views` gives each column's view. Embeddings and
-residuals are (n_views, n_components, n_rows).
+A cell's position in its interval between two knots is called t, and runs from 0 to 1. `pieces`
+holds the B-splines' cubics in t (see `Basis.pieces`), and `heights` are the curves' coefficients on
+the `size` I-splines of each column.
+
+`weights`, (n_columns, n_components), are the views' linear maps, and `views` gives each column's
+view. Embeddings and residuals are (n_views, n_components, n_rows).
 """
 
 import numpy as np
@@ -12,7 +15,10 @@ from ..._utils.runtime import vectorised
 
 @vectorised
 def to_cubics(pieces: np.ndarray, heights: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Return the cubics, (n_columns, n_intervals, 4), of the centred curves with these heights."""
+    """Return the cubics, (n_columns, n_intervals, 4), of the centred curves with these heights.
+
+    `means` holds the means of the I-splines, by which the curves are centred.
+    """
     n_columns, n_intervals = pieces.shape[:2]
     cubics, splines = np.empty((n_columns, n_intervals, 4)), np.zeros(n_intervals + 3)
     for m in range(n_columns):
@@ -99,7 +105,11 @@ def power_sums(
     weights: np.ndarray,
     views: np.ndarray,
 ) -> np.ndarray:
-    """Sum each column's weighted residuals times 1, t, t² and t³ within each of its intervals."""
+    """Sum each column's residual times 1, t, t² and t³ within each of its intervals.
+
+    A column's residual is its view's residuals times its `weights`, summed over the components.
+    `order` and `starts` come from `by_interval`, and `positions` holds each cell's t.
+    """
     (n_columns, n_rows), n_intervals = positions.shape, starts.shape[1] - 2
     sums, column = np.empty((n_columns, n_intervals, 4)), np.empty(n_rows)
     for m in range(n_columns):
@@ -153,5 +163,6 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 
 @vectorised
 def _add(total: np.ndarray, factor: float, values: np.ndarray) -> None:
+    """Add ``factor * values`` to `total`, in place."""
     for i in range(len(total)):
         total[i] += factor * values[i]

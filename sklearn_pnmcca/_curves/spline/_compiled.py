@@ -1,6 +1,7 @@
 """This module holds the compiled loops that evaluate and invert splines.
 
-Each releases the GIL, so that blocks of rows can run in threads.
+Each releases the GIL, so that chunks of rows can run in threads. A `block` is such a chunk, with
+shape (n_rows, n_columns).
 
 `knots` is (n_columns, n_intervals + 1). A piece is a cubic in t, the position within its interval
 from 0 to 1, stored as coefficients of 1, t, t², t³. Outside the knots it continues as a line.
@@ -19,7 +20,10 @@ inlined = njit(inline="always", error_model="numpy")
 
 @compiled
 def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's interval and its position t in it, both (n_columns, n_rows)."""
+    """Return each cell's interval and its position t in it, both (n_columns, n_rows).
+
+    A cell beyond the knots gets the outermost interval, and a t below 0 or above 1.
+    """
     n_rows, n_columns = block.shape
     intervals, positions = np.zeros((n_columns, n_rows), np.int32), np.empty((n_columns, n_rows))
     for start in range(0, n_rows, TILE_ROWS):
@@ -44,7 +48,10 @@ def locate(block: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 @inlined
 def _powers(t: float) -> tuple[float, float, float]:
-    """Return t, t² and t³ inside the interval, and their tangent lines outside it."""
+    """Return t, t² and t³ inside the interval, and their tangent lines outside it.
+
+    The position t is first clipped to within `FARTHEST` of 0.
+    """
     if t < 0:
         return max(t, -FARTHEST), 0.0, 0.0
     if t > 1:
@@ -55,7 +62,11 @@ def _powers(t: float) -> tuple[float, float, float]:
 
 @compiled
 def basis_values(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """Return the four B-splines that are not 0 at each located cell, (n_columns, n_rows, 4)."""
+    """Return the four B-splines that are not 0 at each cell, (n_columns, n_rows, 4).
+
+    `intervals` and `positions` come from `locate`, and `pieces` holds the B-splines' cubics,
+    (n_columns, n_intervals, 4, 4).
+    """
     values = np.empty((*positions.shape, 4))
     for column in range(positions.shape[0]):
         own = pieces[column]
@@ -70,7 +81,13 @@ def basis_values(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarra
 
 @compiled
 def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) -> None:
-    """Add the B-splines' products to `products[a, b]`, for the pairs of columns with a <= b."""
+    """Add some rows to the Gram matrix of the B-splines, from which their covariance follows.
+
+    Only four consecutive B-splines are not 0 at a cell. `first`, (n_columns, n_rows), holds the
+    index of the first of them, and `values`, (n_columns, n_rows, 4), holds their values. For each
+    pair of columns a <= b, every row's outer product is added in place to `products[a, b]`, which
+    is (n_splines, n_splines).
+    """
     n_columns, n_rows = first.shape
     for start in range(0, n_rows, TILE_ROWS):
         stop = min(start + TILE_ROWS, n_rows)
@@ -93,7 +110,10 @@ def add_products(first: np.ndarray, values: np.ndarray, products: np.ndarray) ->
 
 @compiled
 def cubics(intervals: np.ndarray, positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """Evaluate each column's curve at located cells, with shape (n_columns, n_rows)."""
+    """Evaluate each column's curve at the cells that `locate` has placed, (n_columns, n_rows).
+
+    `pieces` holds the curves' cubics, (n_columns, n_intervals, 4).
+    """
     result = np.empty(positions.shape)
     for column in range(positions.shape[0]):
         own = pieces[column]
@@ -112,9 +132,10 @@ def evaluate(block: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np.nda
 def invert(
     targets: np.ndarray, knots: np.ndarray, pieces: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
-    """Return the x at which each rising curve meets its target.
+    """Return the x at which each rising curve meets its target, (n_rows, n_columns).
 
-    `levels` holds the values of the curves at their knots.
+    `levels` holds the values of the curves at their knots. A target beyond those is found on the
+    curve's linear continuation, and a NaN stays NaN.
     """
     result, (intervals, positions) = np.empty(targets.shape), locate(targets, levels)
     for row in range(targets.shape[0]):

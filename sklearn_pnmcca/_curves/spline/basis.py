@@ -13,7 +13,8 @@ class Basis:
     """Hold `size` I-splines per column, each of which rises from 0 to 1.
 
     I-spline j is the sum of the B-splines after the j-th. A curve is the sum of its I-splines times
-    positive coefficients, its heights, so it rises strictly.
+    positive coefficients, its heights, so it rises strictly. The splines are cubic, or of degree
+    `size` if that is less than 3, and continue as lines beyond the knots.
     """
 
     def __init__(self, knots: np.ndarray, size: int) -> None:
@@ -21,10 +22,10 @@ class Basis:
 
     @cached_property
     def pieces(self) -> np.ndarray:
-        """Return the cubic of each B-spline that is not 0 in each interval.
+        """Return, for each interval between knots, the cubics of the four B-splines not 0 in it.
 
         The shape is (n_columns, n_intervals, 4, 4). The last axis holds the coefficients of 1, t,
-        t² and t³, where t is the position in the interval.
+        t² and t³, where t runs from 0 to 1 across the interval.
         """
         degree, knots = self.degree, self._padded(self.knots, self.degree)
         n_intervals, left, width = self.knots.shape[1] - 1, self.knots[:, :-1], np.diff(self.knots)
@@ -43,7 +44,8 @@ class Basis:
     def values(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the index of the first of the four non-zero B-splines at each cell, and all four.
 
-        The indices are (n_columns, n_rows), and the values are (n_columns, n_rows, 4).
+        `block` is (n_rows, n_columns). The indices are (n_columns, n_rows), and the values are
+        (n_columns, n_rows, 4).
         """
         first, positions = _compiled.locate(frozen(block), self.knots)
         return first, _compiled.basis_values(first, positions, self.pieces)
@@ -53,7 +55,7 @@ class Basis:
         n_columns, n_intervals = self.pieces.shape[:2]
         steps = np.zeros((n_columns, n_intervals + 2))
         steps[:, : self.size] = heights
-        # Summing from each interval's own level keeps small steps from drowning in a large one.
+        # Summing from each interval's own start keeps small heights from drowning in a large one.
         local = np.lib.stride_tricks.sliding_window_view(steps, 3, axis=1).cumsum(axis=2)
         pieces = np.einsum("mkj,mkjp->mkp", local, self.pieces[:, :, 1:])
         pieces[:, 1:, 0] += steps[:, : n_intervals - 1].cumsum(axis=1)
@@ -67,11 +69,15 @@ class Basis:
         return _normalised(np.log(self._spans(at_knots)))
 
     def evaluate(self, heights: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """Evaluate the curves with these heights at the cells of a block."""
+        """Evaluate the curves with these heights at the cells of `block`, (n_rows, n_columns)."""
         return _compiled.evaluate(block, self.knots, self.curve_pieces(heights))
 
     def refit(self, other: "Basis", log_heights: np.ndarray) -> np.ndarray:
-        """Return the log heights of rising curves that interpolate those of another basis."""
+        """Return log heights in this basis for the curves that have `log_heights` in `other`.
+
+        The new curves interpolate the old, up to a shift and a scale. So that they rise, each
+        height is clipped to within a factor of 20 of the old curve's rise at that place.
+        """
         if other is self:
             return log_heights
         steps = np.pad(self._spans(self.knots), ((0, 0), (1, 0))) / self.degree

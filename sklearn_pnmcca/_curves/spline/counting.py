@@ -1,6 +1,7 @@
 """This module tests how many components are real, and which views take part in each.
 
-The test runs first on the untrained prior curves, and then on the curves of the chosen settings.
+A component is real if the views agree on it in held-out rows. The test runs first on untrained
+curves, which are the columns' normal scores, and then on the curves of the chosen settings.
 """
 
 from dataclasses import dataclass
@@ -28,9 +29,7 @@ class ComponentCounter:
     ranks: list[int]  # each view's rank
     most: int  # the most components to test
     ridges: np.ndarray  # one per view, and independent of the settings, so that tests compare alike
-    repeated_folds: list[
-        list[Split]
-    ]  # further splittings of the rows, for tests on untrained curves
+    repeated_folds: list[list[Split]]  # further sets of folds, for tests on untrained curves
     found: FoundComponents  # the result of the latest test
 
     @classmethod
@@ -60,7 +59,11 @@ class ComponentCounter:
         )
 
     def sharing(self, n_more: int = 0) -> Sharing:
-        """Return the components that have been found, or as many as the user has asked for."""
+        """Return the components to fit, with the views that take part in each.
+
+        They are as many as the user has asked for. Otherwise they are those that have been found
+        and the next `n_more`, and at least one.
+        """
         count = self.n_components or max(self.found.mask.shape[1] + n_more, 1)
         return Sharing.of(self.found.mask, self.found.further, self.ranks, count)
 
@@ -92,8 +95,9 @@ class ComponentCounter:
     def _test(self, folds: Folds, log_heights: list[np.ndarray], ridges: np.ndarray) -> None:
         """Test the components on these curves, and have the folds fit those that are found.
 
-        `log_heights` has one set of curves per fold, or a single untrained set. Untrained curves
-        have seen no other view, so they can be tested on the other splittings too.
+        `log_heights` holds the curves' log coefficients: one set per fold, or a single untrained
+        set. Untrained curves have seen no other view, so they can be tested on `repeated_folds`
+        too. `ridges` has one ridge penalty per view.
         """
         problem, rows = folds.problem, folds.rows.seen
         columns = cache(lambda number: problem.curves(log_heights[number]).at(rows.cells))

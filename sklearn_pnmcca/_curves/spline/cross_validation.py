@@ -1,4 +1,9 @@
-"""This module cross-validates spline settings: it trains and scores curves on each fold."""
+"""This module cross-validates spline settings: it trains and scores curves on each fold.
+
+The score, or criterion, is the loss of `_selection/criterion.py`, which is low if held-out rows
+match across views. A curve's heights are its coefficients on the `size` basis functions of its
+column, and the first folds are the few on which a setting is tried before it is trained on all.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,15 +41,14 @@ class Candidate:
     settings: Settings
     log_heights: list[np.ndarray]  # per fold
     embeddings: list[np.ndarray]  # per fold, of its held-out rows: (n_views, n_components, n_rows)
-    heteroscedastic_loss: (
-        float  # the heteroscedasticity that covariates leave in the held-out columns
-    )
-    first_heteroscedastic_loss: float  # the confounding on the first folds alone
+    heteroscedastic_loss: float  # how much the held-out columns' variance depends on covariates
+    first_heteroscedastic_loss: float  # that loss on the first folds alone
     validation: Validation
-    takes_part: np.ndarray
+    takes_part: np.ndarray  # (n_views, n_components): each component's views
 
     @property
     def mean_log_heights(self) -> np.ndarray:
+        """Return the curves' log heights, averaged over the folds."""
         return np.mean(self.log_heights, axis=0)
 
     @property
@@ -56,10 +60,14 @@ class Candidate:
 
     @property
     def has_outlying_rows(self) -> bool:
-        """Say whether the views disagree grossly on any held-out row."""
+        """Say whether the views disagree grossly on any held-out row.
+
+        A component is not checked in a fold in which some row lacks one of its views.
+        """
         return any(has_outlying_rows(each, self.takes_part) for each in self.embeddings)
 
     def is_better_than(self, other: "Candidate") -> bool:
+        """Say whether this held-out loss is lower than the other's by over one standard error."""
         return self.validation.is_better_than(other.validation)
 
 
@@ -71,7 +79,7 @@ class FirstFolds(NamedTuple):
 
 
 class _Measured(NamedTuple):
-    """Cache the covariances and designs that all candidates of one size share."""
+    """Cache the covariances and the design matrices that all candidates of one size share."""
 
     covariance: Callable[[int], BasisCovariance]  # the covariance of a fold's training rows
     designs: dict[int | None, Design]  # each fold's held-out rows, or all rows under the key None
@@ -88,10 +96,10 @@ class Folds:
         splits: Sequence[Split],
         earlier: "Folds | None" = None,
     ) -> None:
-        """Complete and weight the rows, and set up the folds.
+        """Impute and weight the rows, and set up the folds.
 
-        `earlier` are the same folds under other row weights. Their imputed values and their
-        components' weights serve as starting points.
+        `earlier` are the same folds under other row weights. Their imputed values and their views'
+        linear maps serve as starting points.
         """
         self.problem, self.splits = problem, splits
         self.given, self.reweighting, self.rows = rows, reweighting, reweighting.prepare(rows)
@@ -109,7 +117,8 @@ class Folds:
     def set_components(self, sharing: Sharing, starts: Sequence[np.ndarray] = ()) -> None:
         """Set the components that are fitted from now on, and the views that take part in each.
 
-        `starts` holds each fold's starting weights, which must come from its own training rows.
+        `starts` holds each fold's starting weights on the standardised columns, which must come
+        from its own training rows.
         """
         sharing = replace(sharing, start=starts[0] if starts else None)
         self.problem, self.starts = replace(self.problem, sharing=sharing), dict(enumerate(starts))
@@ -164,7 +173,11 @@ class Folds:
         n_steps: int = STEPS,
         begun: Sequence[LevenbergMarquardt] = (),
     ) -> Callable[[float], Candidate]:
-        """Fit each fold's curves, and return a function that scores them with any shrinkage."""
+        """Fit each fold's curves, and return a function that scores them with any shrinkage.
+
+        The curves begin at those of `start`, or at the prior if that is None. `begun` holds the
+        solvers of the first folds, if those have taken some of the `n_steps` steps already.
+        """
         solvers = self._descend(settings, start, n_steps, range(len(self.splits)), begun)
         iterates = [each.iterate for each in solvers]
         log_heights, columns = [each.log_heights for each in iterates], self._columns(iterates)
@@ -186,7 +199,7 @@ class Folds:
         return with_shrinkage
 
     def agree(self, fitted: Candidate) -> bool:
-        """Say whether the views clearly agree on any component."""
+        """Say whether the views clearly agree on any component, in a candidate's held-out rows."""
         folds = list(zip(fitted.embeddings, self.splits, strict=True))
         weights = self.rows.seen.relative_weights
         return any(
@@ -204,8 +217,8 @@ class Folds:
     def held_out(self, fitted: Candidate) -> HeldOut:
         """Return a candidate's held-out embeddings on every fold, for the later stages of a fit.
 
-        Settings are scored with dense weights. If sparse weights are wanted, they are fitted here
-        on each fold.
+        Settings are scored with weights on all columns. If `n_nonzero` asks for sparse weights,
+        they are fitted here on each fold.
         """
         embeddings, tests = fitted.embeddings, [test for _, test in self.splits]
         if self.problem.n_nonzero is not None:
@@ -214,7 +227,7 @@ class Folds:
         return HeldOut(embeddings, tests, weights, fitted.takes_part, n_confirmed)
 
     def _embed_sparsely(self, fitted: Candidate, fold: int) -> np.ndarray:
-        """Fit sparse weights on a fold's training rows, and embed its held-out rows with them."""
+        """Fit sparse column weights on a fold's training rows, and embed its held-out rows."""
         problem, settings, rows = self.problem, fitted.settings, self._training(fold)
         assert problem.n_nonzero is not None
         objective = problem.objective(self._covariance_of(settings.size, fold), settings)
@@ -247,7 +260,7 @@ class Folds:
         return list(map(Fold, self.splits, map(self.problem.curves, fitted.log_heights)))
 
     def _training(self, fold: int) -> Rows:
-        """Return a fold's training rows, completed and weighted.
+        """Return a fold's training rows, with their missing values imputed and their row weights.
 
         Missing values are drawn without the fold's held-out rows, which would otherwise leak into
         the draws.
@@ -262,7 +275,10 @@ class Folds:
     def _embed(
         self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray], shrinkage: float
     ) -> list[np.ndarray]:
-        """Solve for each fold's weights with this shrinkage, and embed its held-out columns."""
+        """Solve for each fold's linear maps with this shrinkage, and embed its held-out columns.
+
+        Each view's embedding is white on the fold's training rows.
+        """
         embeddings, spans, sharing = [], view_slices(self.problem.widths), self.problem.sharing
         for fold, (iterate, columns) in enumerate(zip(iterates, held_out, strict=True)):
             cca = iterate.cca
@@ -276,7 +292,10 @@ class Folds:
     def _heteroscedastic_loss(
         self, iterates: Sequence[Iterate], held_out: Sequence[np.ndarray]
     ) -> float:
-        """Measure how well covariates predict the size of the adjusted held-out columns."""
+        """Measure how well covariates predict the absolute residuals of the held-out columns.
+
+        The residuals are those from the regression on the covariates. Without covariates, it is 0.
+        """
         if self.given.basis is None:
             return 0.0
         standardised = [
@@ -287,14 +306,15 @@ class Folds:
         return heteroscedasticity(columns, self.rows.seen.take(self._held_out[: len(columns)]))
 
     def _columns(self, iterates: Sequence[Iterate]) -> list[np.ndarray]:
+        """Return `_held_out_columns` for each iterate, where iterate i belongs to fold i."""
         return list(map(self._held_out_columns, iterates, range(len(iterates))))
 
     def _held_out_columns(self, iterate: Iterate, fold: int) -> np.ndarray:
         """Return a fold's curves at its held-out rows, (n_columns, n_rows).
 
-        They are centred by the fold's training rows. Covariates are adjusted for on all rows, since
-        a level or a span of time may lie among the held-out ones alone. The held-out residuals are
-        still orthogonal to the training residuals.
+        They are centred by the fold's training rows. Covariates are regressed out on all rows,
+        since a category or a span of time may occur in the held-out rows alone. The held-out
+        residuals are still orthogonal to the training residuals.
         """
         size, test = iterate.heights.shape[1], self.splits[fold].test
         is_adjusted, cells = self.given.basis is not None, self.rows.seen.cells
@@ -305,10 +325,11 @@ class Folds:
         return self._adjustment.residuals(columns.T)[test].T if is_adjusted else columns
 
     def _covariance_of(self, size: int, fold: int) -> BasisCovariance:
+        """Return the covariance of the basis functions over a fold's training rows."""
         return self._of_size(size).covariance(fold)
 
     def _of_size(self, size: int) -> _Measured:
-        """Return the cached covariances and designs for a basis of this size."""
+        """Return the cached covariances and design matrices for a basis of this size."""
         if size not in self._measured:
             # Only the latest other size, usually the best so far, is kept beside the new one.
             self._measured = dict(list(self._measured.items())[-1:])
@@ -330,7 +351,8 @@ class Folds:
     ) -> list[LevenbergMarquardt]:
         """Run the solver on each of these folds, from the curves of `start` or from the prior.
 
-        The solvers in `begun` belong to the first folds, and go on from where they stopped.
+        The solvers in `begun` belong to the first folds, and go on from where they stopped, up to
+        `n_steps` steps in all.
         """
         problem, size = self.problem, settings.size
         starts = start.log_heights if start else [problem.prior(settings)] * len(self.splits)

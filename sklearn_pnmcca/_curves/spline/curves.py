@@ -28,7 +28,7 @@ class SplineCurves(Curves):
 
     @classmethod
     def of(cls, basis: Basis, log_heights: np.ndarray) -> Self:
-        """Build the curves that have these log heights in a basis, without standardising them."""
+        """Build the curves with these log coefficients on the I-splines, not yet standardised."""
         pieces, zeros = basis.curve_pieces(np.exp(log_heights)), np.zeros(len(log_heights))
         return cls(zeros[None], np.array(basis.knots), log_heights, zeros, zeros + 1, pieces)
 

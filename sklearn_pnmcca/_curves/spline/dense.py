@@ -1,6 +1,7 @@
-"""This module stores the covariance of the basis functions as one matrix.
+"""This module stores the covariance of the spline basis functions as one matrix.
 
 The cost of a step then does not depend on the rows, but is cubic in the number of basis functions.
+A curve's heights are its coefficients on the `size` basis functions of its column.
 """
 
 from collections.abc import Callable, Sequence
@@ -83,9 +84,10 @@ class DenseCovariance(BasisCovariance):
         return matrix
 
     def _patterns(self, solution: LinearSolution, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the factors of each pair of columns' covariance in the matrices C_d and L.
+        """Return the multipliers of each pair of columns' covariance in the matrices C_d and L.
 
-        `loss.py` defines those matrices, and calls the factors E and F.
+        C_d is the within-view covariance, and L is Q C_d - C for Q views with joint covariance C.
+        `loss.py` calls the multipliers E and F.
         """
         own = ridge * np.eye(len(self._same_view))
         within = self._same_view + own

@@ -1,4 +1,8 @@
-"""This module applies the design matrix of the basis functions without ever forming it."""
+"""This module applies the design matrix of the spline basis functions without ever forming it.
+
+A curve's `heights` are its coefficients on the basis functions. `weights`,
+(n_columns, n_components), are the views' linear maps, and `views` gives each column's view.
+"""
 
 from functools import cached_property
 
@@ -12,8 +16,8 @@ from .basis import Basis
 class Design:
     """Represent the basis functions at every cell of some rows, as a linear operator.
 
-    It stores each cell's interval and its position t in that interval. Only `curves` allows for
-    cells beyond the knots. `_cells.py` gives the shapes of the methods' arguments.
+    It stores each cell's interval between knots, and its position t in that interval. Only `curves`
+    allows for cells beyond the knots. Embeddings and residuals are (n_views, n_components, n_rows).
     """
 
     def __init__(self, basis: Basis, rows: np.ndarray) -> None:
@@ -35,9 +39,10 @@ class Design:
     def pull_back(
         self, residuals: np.ndarray, weights: np.ndarray, views: np.ndarray
     ) -> np.ndarray:
-        """Sum each basis function times its column's weighted residuals over the rows.
+        """Apply the transpose of `embed`, without its centring, to the views' residuals.
 
-        The result is (n_columns, size).
+        A column's residual is its view's residuals times its `weights`, summed over the components.
+        The result, (n_columns, size), sums that times each basis function over the rows.
         """
         sums = self._power_sums(residuals, weights, views)
         return _cells.to_ispline_sums(self.basis.pieces, sums, self.basis.size)
@@ -52,7 +57,7 @@ class Design:
     def own_products(self, shares: np.ndarray) -> np.ndarray:
         """Return the weighted Gram matrix of each column's own basis functions.
 
-        The result is (n_columns, size, size).
+        `shares` holds the row weights. The result is (n_columns, size, size).
         """
         higher = np.square(np.square(self.located[1])) * shares
         sums = np.dstack([self._own_sums(shares[None]), self._own_sums(higher)])
@@ -66,19 +71,22 @@ class Design:
 
     @cached_property
     def _by_interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return, per column, the rows sorted by interval, and where each interval starts."""
         return _cells.by_interval(self.located[0], self.basis.pieces.shape[1])
 
     def _embed(self, cubics: np.ndarray, weights: np.ndarray, views: np.ndarray) -> np.ndarray:
+        """Return each view's embedding of the curves that have these cubics in their intervals."""
         return _cells.embed_cubics(*self.located, cubics, weights, views)
 
     def _power_sums(
         self, residuals: np.ndarray, weights: np.ndarray, views: np.ndarray
     ) -> np.ndarray:
+        """Sum each column's residual times 1, t, t² and t³ within each of its intervals."""
         return _cells.power_sums(*self._by_interval, self.located[1], residuals, weights, views)
 
 
 class TorchDesign(Design):
-    """This design runs on a GPU the two passes that every step of conjugate gradients repeats."""
+    """This design runs `_embed` and `_power_sums` on a GPU, as conjugate gradients repeat them."""
 
     def __init__(self, basis: Basis, rows: np.ndarray, device: torch.device) -> None:
         super().__init__(basis, rows)

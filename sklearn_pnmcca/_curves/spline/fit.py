@@ -1,7 +1,8 @@
 """This module fits the spline network.
 
-The settings are chosen on a sample of rows. The covariance of the basis functions is then measured
-in one pass, and the solver trains the curves on it.
+The settings are chosen on the sample, which is the whole table or, if that is large, a random
+subset of its rows. The covariance of the spline basis functions is then measured in one pass, and
+the solver trains the curves on it.
 """
 
 from dataclasses import replace
@@ -44,7 +45,7 @@ def check_size(spec: FitSpec, plan: Plan) -> None:
 
 
 def choose(spec: FitSpec, data: TrainingSet) -> SplineChoice:
-    """Choose the spline network's settings, components and row weights on a sample."""
+    """Choose the spline network's settings, components and row weights on the sample."""
     with single_threaded(), progress_bar(spec.verbose, "Choosing settings") as tick:
         return tune(spec, data, tick)
 
@@ -79,7 +80,12 @@ def to_module(curves: SplineCurves) -> SplineLayer:
 
 
 def _final_covariance(data: TrainingSet, choice: SplineChoice) -> BasisCovariance:
-    """Return the covariance of the basis functions over as many rows as the plan affords."""
+    """Return the covariance of the basis functions, on which the final curves are trained.
+
+    It is summed over the table, or over a fraction of its rows if it is wide, when
+    `Plan.streams_moments` allows. Otherwise, and if the curves are not to be trained, it is that of
+    the sample.
+    """
     problem, size = choice.problem, choice.settings.size
     basis = problem.grid.basis(size)
     ends = basis.knots[:, [0, -1]].T

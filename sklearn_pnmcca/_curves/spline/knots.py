@@ -1,7 +1,7 @@
 """This module places each column's knots, and builds the prior curves on them.
 
 A prior is the curve toward which the penalty pulls: the column itself, its normal scores or its
-ranks.
+ranks. A basis has `size` I-splines per column, and a curve's heights are its coefficients on them.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from .basis import Basis
 
 PRIORS = ("normal", "linear", "rank")
 # The prior's log slopes are smoothed with this bandwidth, in normal scores. An unsmoothed prior
-# nearly doubles an exact fit's error.
+# nearly doubles the error on data without noise.
 PRIOR_BANDWIDTH = 0.15
 
 
@@ -43,7 +43,8 @@ class KnotGrid:
     def _outermost_score(self) -> np.ndarray:
         """Return, per column, the largest absolute normal score that an inner knot may have.
 
-        It leaves at least two rows in each outer interval.
+        It leaves at least two rows in each outer interval, or a quarter of the rows if there are
+        fewer than eight.
         """
         n_observed = np.array([each.counts.sum() for each in self._marginals])
         return ndtri(1 - 2 / n_observed.clip(min=8))
@@ -58,7 +59,8 @@ class KnotGrid:
         """Return a grid for the weighted distribution of these rows.
 
         Knots beyond the rows that have weight would make an extrapolated part of a curve look
-        fitted. A column that is constant in either distribution keeps its present one.
+        fitted. A column that is constant in these rows, or in this grid, keeps the distribution
+        that it has in this grid.
         """
         weights = rows.relative_weights
         typical = np.quantile(weights, 0.5, weights=weights, method="inverted_cdf")
@@ -70,21 +72,23 @@ class KnotGrid:
         return KnotGrid(marginals, self._is_linear)
 
     def basis(self, size: int) -> Basis:
+        """Return the basis with `size` I-splines per column, which is built once and cached."""
         if size not in self._bases:
             self._bases[size] = Basis(self._knots(self._knot_scores(size)), size)
         return self._bases[size]
 
     def prior(self, size: int, name: str) -> np.ndarray:
-        """Return the log heights of the named prior.
+        """Return the log heights of the named prior, (n_columns, size).
 
-        The "linear" prior gives each column itself, "normal" its normal scores, and "rank" its
-        ranks.
+        The "linear" prior gives each column itself, "normal" its smoothed normal scores, and "rank"
+        its smoothed ranks. A column marked `is_linear` always gets the linear prior.
         """
         if (size, name) not in self._priors:
             self._priors[size, name] = frozen(self._prior(size, name))
         return self._priors[size, name]
 
     def _prior(self, size: int, name: str) -> np.ndarray:
+        """Compute the log heights that `prior` caches."""
         basis, scores = self.basis(size), self._knot_scores(size)
         linear = basis.follow(basis.knots)
         if name == "linear":

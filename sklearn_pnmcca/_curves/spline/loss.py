@@ -1,8 +1,9 @@
 """This module defines the spline network's loss, as a function of the log heights a alone.
 
-Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x), where the basis functions I are I-splines. The
-views' linear maps B are solved for. Let C be the covariance of the curves, with its diagonal times
-1 + shrinkage; C_d its within-view blocks; and L = Q C_d - C for Q views. Then, for D components,
+Column m's curve is f_m(x) = Σ_j exp(a_mj) I_mj(x), where the basis functions I are I-splines, and
+the coefficients exp(a_mj) are called heights. The views' linear maps B, or weights w, are solved
+for. Let C be the covariance of the curves, with its diagonal times 1 + shrinkage; C_d its
+within-view blocks; and L = Q C_d - C for Q views. Then, for D components,
 
     L w_k = λ_k C_d w_k,   w_k' C_d w_k = 1,   for the D smallest λ_k,
 
@@ -10,7 +11,7 @@ views' linear maps B are solved for. Let C be the covariance of the curves, with
 
 With two views, λ_k is 1 minus a canonical correlation. The logarithm has the same exact solution as
 the sum of Lyu and Fu, and gets there in far fewer steps. `penalty.py` writes out the second term.
-As w_k is stationary, its own change drops out of the gradient. With E_mn the factor of
+As w_k is stationary, its own change drops out of the gradient. With E_mn the multiplier of
 cov(f_m, f_n) in C_d, and F_mn that in L,
 
     ∂ log λ_k / ∂ a_mj = 2 exp(a_mj) w_km / λ_k · Σ_n (F_mn - λ_k E_mn) w_kn cov(I_mj, f_n).
@@ -18,7 +19,8 @@ cov(f_m, f_n) in C_d, and F_mn that in L,
 So the rows enter only through the covariance of the basis functions. The gradients and curvatures
 in the code are half those of the loss.
 
-If the components belong to different sets of views, the first term is summed over the largest sets.
+If the components belong to different sets of views, the first term is summed over those sets that
+lie within no other.
 """
 
 from abc import ABC, abstractmethod
@@ -37,7 +39,7 @@ FIXED_DAMPING = 1e20  # a damping so large that a fixed column's curve takes no 
 
 @dataclass
 class Iterate:
-    """Hold the objective's state at some log heights.
+    """Hold the curves, their linear CCA and their penalty at one value of the log heights.
 
     The loss is computed only when it is asked for, since untrained curves never need it.
     """
@@ -45,27 +47,35 @@ class Iterate:
     objective: "Objective"
     log_heights: np.ndarray
     heights: np.ndarray
-    columns: np.ndarray  # the undistorted columns, in the form that their BasisCovariance keeps
+    columns: np.ndarray  # the curves' values f(x), in the form that their BasisCovariance keeps
     cca: LinearCCA
     penalty: LocalPenalty
 
     @cached_property
     def solutions(self) -> list[LinearSolution]:
-        """Return the linear CCA solution for each set of views that lies within no other."""
+        """Return one linear CCA solution for each set of views that shares a component.
+
+        A set that lies within another such set is left out.
+        """
         sets, ridge = self.objective.sharing.largest_sets, self.objective.shrinkage
         return [self.cca.solve(count, ridge, views) for views, count in sets]
 
     @cached_property
     def eigenvalues(self) -> np.ndarray:
+        """Return the eigenvalues λ of all the `solutions`, in one array."""
         return np.concatenate([each.eigenvalues for each in self.solutions])
 
     @cached_property
     def loss(self) -> float:
+        """Return the sum of the log eigenvalues, plus the penalty."""
         return float(np.log(self.eigenvalues).sum()) + self.penalty.value
 
     @cached_property
     def on_axes(self) -> np.ndarray:
-        """Return the components' weights on the axes of `cca`."""
+        """Return the components' weights in the coordinates that `cca` uses for each view.
+
+        Those are the standardised columns, or fewer orthonormal axes if the view is wide.
+        """
         sharing = self.objective.sharing
         return shared_weights(self.cca, sharing, self.objective.shrinkage, sharing.start)
 
@@ -94,7 +104,7 @@ class BasisCovariance(ABC):
     def linear_cca(
         self, columns: np.ndarray, heights: np.ndarray, n_components: int, ridge: float
     ) -> LinearCCA:
-        """Set up the linear CCA of the curves that `columns` has returned."""
+        """Set up the linear CCA of the curves, from the result of `columns` for these heights."""
 
     @abstractmethod
     def gradient(self, iterate: Iterate, ridge: float) -> np.ndarray:
@@ -117,7 +127,7 @@ class Objective:
 
     basis_covariance: BasisCovariance
     sharing: Sharing
-    prior: np.ndarray
+    prior: np.ndarray  # the log heights toward which the penalty pulls
     smoothing: float
     shrinkage: float
     is_fixed: np.ndarray  # (n_columns, 1): the curves that stay at the prior
@@ -131,6 +141,7 @@ class Objective:
 
     @cached_property
     def penalty(self) -> Penalty:
+        """Return the penalty, which is 0 if no curve can move from the prior."""
         smoothing = 0.0 if self.stays_at_prior else self.smoothing
         return Penalty(
             self.prior, smoothing, self.basis_covariance.means, self.basis_covariance.n_rows

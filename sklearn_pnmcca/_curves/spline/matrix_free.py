@@ -1,6 +1,7 @@
-"""This module applies the covariance of the basis functions without forming the matrix.
+"""This module applies the covariance of the spline basis functions without forming the matrix.
 
-Each product passes through the rows, and steps are found by conjugate gradients.
+Each product passes through the rows, and steps are found by conjugate gradients. A curve's heights
+are its coefficients on the basis functions, and `weights` are the views' linear maps B.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,14 +20,14 @@ from .loss import BasisCovariance, Iterate
 
 # A step takes at most this many iterations of conjugate gradients, and a rough step a fifth.
 MAX_CONJUGATE_STEPS, ROUGH_DIVISOR = 60, 5
-RESIDUAL_REDUCTION = 0.15  # the share of the first residual's norm at which the iterations stop
+RESIDUAL_REDUCTION = 0.15  # the fraction of the first residual's norm at which the iterations stop
 
 
 class MatrixFreeCovariance(BasisCovariance):
     """Compute gradients and Gauss-Newton steps by passes over the rows.
 
-    Its `columns` are the centred curves at the rows, times the root of each row's share of the
-    weight.
+    Its `columns`, (n_columns, n_rows), are the centred curves at the rows, with any covariates
+    regressed out. Each row is multiplied by the root of its fraction of the total row weight.
     """
 
     def __init__(self, design: Design, rows: Rows, widths: Sequence[int], plan: Plan) -> None:
@@ -102,12 +103,13 @@ class MatrixFreeCovariance(BasisCovariance):
         return solve
 
     def _embed(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return each view's embedding of the columns, (n_views, n_components, n_rows)."""
         return np.array([weights[span].T @ columns[span] for span in self._spans])
 
     def _as_columns(self, values: np.ndarray) -> np.ndarray:
-        """Adjust centred values for any covariates and weight them, in place.
+        """Regress any covariates out of centred values, and scale each row as in `columns`.
 
-        The last axis of `values` runs over the rows.
+        The last axis of `values` runs over the rows. The array is changed in place.
         """
         if self._adjustment is not None:
             flat = values.reshape(-1, values.shape[-1])
@@ -131,7 +133,10 @@ class MatrixFreeCovariance(BasisCovariance):
 
 
 def _side_by_side(iterate: Iterate) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights of all sets of views side by side, and which views take part in each."""
+    """Return the weights of all the iterate's components side by side, and the views of each.
+
+    The weights are (n_columns, n_components), and the mask of views is (n_views, n_components).
+    """
     takes_part = [each.takes_part for each in iterate.solutions for _ in each.eigenvalues]
     return np.hstack([each.weights for each in iterate.solutions]), np.transpose(takes_part)
 

@@ -1,7 +1,11 @@
-"""This module searches for the spline network's hidden size, prior, smoothing and shrinkage.
+"""This module searches for the spline network's size, prior, smoothing and shrinkage.
 
-It decides which settings are tried and which are accepted. `cross_validation.py` trains and scores
-them. An infinite smoothing keeps the curves at the prior, untrained.
+The size (`hidden_size`) is the number of basis functions per column, the prior is the curve toward
+which the smoothing pulls, and the shrinkage is a ridge penalty on the views' linear maps. An
+infinite smoothing keeps the curves at the prior, untrained.
+
+This module decides which settings are tried and which are accepted. `cross_validation.py` trains
+and scores them, at first on only a few folds, which are called the first folds.
 """
 
 from collections.abc import Sequence
@@ -26,7 +30,7 @@ ROBUST_FIRST = ("rank", "normal", "linear")  # the priors, from the most robust 
 # The sizes, smoothings and shrinkages each run from the least flexible value to the most.
 SIZES = (8, 16, 32, 48)
 SMOOTHINGS = (np.inf, 15.0, 3.0)
-FOR_HEAVY_TAILS = 1.0  # the smoothing of the cold start
+FOR_HEAVY_TAILS = 1.0  # the smoothing of the trial in `Search._cold_start`
 SHRINKAGES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 0.0)
 # The cold start has about this size, takes this many steps, and must gain this on the first folds.
 EXACT_SIZE, COLD_START_STEPS, COLD_START_GAIN = 32, 24, 0.05
@@ -44,7 +48,11 @@ class Options:
 
     @classmethod
     def of(cls, spec: FitSpec, grid: KnotGrid, data: TrainingSet) -> "Options":
-        """List the values to try, without the sizes that the data or the memory cannot support."""
+        """List the values to try for each setting, within what the data and the memory support.
+
+        Every size, even the user's, is capped at one less than the most distinct values in any
+        column. Sizes that exceed `memory_limit` are dropped, but the smallest always stays.
+        """
 
         def values(given: Any, automatic: Sequence[Any]) -> Sequence[Any]:
             return automatic if given is None else (given,)
@@ -68,7 +76,11 @@ class Options:
         return max(map(len, (self.size, self.prior, self.smoothing, self.shrinkage))) > 1
 
     def first_guess(self) -> Settings:
-        """Return the settings from which the search starts."""
+        """Return the settings from which the search starts.
+
+        They are the smallest size (at most the last of `SIZES`), the first prior, the largest
+        finite smoothing if there is one, and the shrinkage nearest to `likely_shrinkage`.
+        """
         # If the user's size exceeds those in SIZES, the rest is chosen with fewer basis functions.
         return Settings(
             min(self.size[0], SIZES[-1]),
@@ -126,10 +138,11 @@ class Search:
         return best
 
     def _least_squares(self, best: Candidate) -> Candidate:
-        """Try linear CCA with no ridge on the raw columns, if the rows are enough for that.
+        """Try linear CCA with no ridge on the raw columns, if the options and the rows allow it.
 
-        Return it if it clearly wins on the first folds, and otherwise `best`. Any ridge or
-        nonlinear curve loses a relation that lies along a view's directions of least variance.
+        Every view must have fewer columns than a fold has training rows. Return that candidate if
+        it clearly wins on the first folds, and otherwise `best`. Any ridge or nonlinear curve loses
+        a relation that lies along a view's directions of least variance.
         """
         options, folds = self.options, self.folds
         settings = Settings(options.size[0], "linear", np.inf, 0.0)
@@ -145,7 +158,7 @@ class Search:
         return best
 
     def best_or_first_guess(self, best: Candidate, guess: Settings) -> Candidate:
-        """Return `best`, unless the views agree on no component in held-out rows.
+        """Return `best`, unless a search chose it and the held-out views agree on no component.
 
         In that case return the first guess with the most smoothing, since the best of many noisy
         scores is misleading.
@@ -158,7 +171,7 @@ class Search:
         return best
 
     def _refitted(self, fitted: Candidate) -> Candidate:
-        """Refit a candidate for the present components, and shift the recorded losses to match."""
+        """Refit a candidate for the latest components, and shift the recorded losses to match."""
         settings = fitted.settings
         best = self.folds.train(settings, fitted)(settings.shrinkage)
         shift = best.validation.loss - self.losses.get(settings, best.validation.loss)
@@ -186,11 +199,12 @@ class Search:
         return self._cold_start(best)
 
     def _cold_start(self, best: Candidate) -> Candidate:
-        """Try the settings of an exact fit all at once, starting from the prior, if that is cheap.
+        """Try the settings that suit noise-free data, from the prior, and keep them if far better.
 
-        A nearly singular mixing needs many basis functions and no ridge, and neither gains without
-        the other. Heavy tails need a low smoothing too, or their rows look like gross
-        disagreements.
+        A nearly singular mixing of the sources needs many basis functions and no ridge, and neither
+        gains without the other. Heavy tails need a low smoothing too, or their rows look like gross
+        disagreements. The trial is skipped if it would be costly, or if the views of `best` agree
+        almost exactly already, with no outlying row.
         """
         options = self.options
         is_solved = best.is_exact and not best.has_outlying_rows
@@ -206,7 +220,11 @@ class Search:
         return best
 
     def improve(self, best: Candidate, may_stay_at_prior: bool = True) -> Candidate:
-        """Move the smoothing and the size toward more flexible values or, failing that, less."""
+        """Return the best candidate of a greedy search over the smoothing, and then over the size.
+
+        Each moves toward more flexible curves or, if the first such move fails, toward less
+        flexible curves. An infinite smoothing is tried only if `may_stay_at_prior` is set.
+        """
         smoothings = [each for each in self.options.smoothing if may_stay_at_prior or each < np.inf]
         for name, values in ("smoothing", smoothings), ("size", self.options.size):
             if len(values) > 1 and getattr(best.settings, name) in values:
@@ -233,7 +251,9 @@ class Search:
     ) -> Candidate | None:
         """Train on the first folds, and on the rest only if those gain `least` over the rival.
 
-        Return the candidate, or None if it is dropped after the first folds.
+        The gain must also exceed its noise, unless trained curves race an untrained rival. Training
+        begins at the curves of `start`, or at the prior if that is None. Return the candidate, or
+        None if it is dropped after the first folds.
         """
         early = self.folds.train_first_folds(settings, start, FIRST_STEPS if start else n_steps)
         before = self.folds.on_first_folds(rival)
@@ -255,10 +275,11 @@ class Search:
         n_steps: int = STEPS,
         begun: Sequence[LevenbergMarquardt] = (),
     ) -> Candidate:
-        """Train a candidate on all folds, and return it with its best shrinkage.
+        """Train a candidate on all folds, and return it with the shrinkage of a greedy search.
 
-        The shrinkage is chosen anew for any curves, since trying another needs no training. `begun`
-        holds the solvers of the first folds, if those have taken steps already.
+        The shrinkage is chosen anew for any curves, since trying another needs no training.
+        Training begins at the curves of `start`, or at the prior if that is None. `begun` holds the
+        solvers of the first folds, if those have taken steps already.
         """
         with_shrinkage = self.folds.train(settings, start, n_steps, begun)
 
@@ -284,7 +305,11 @@ class Search:
         return _better(validate(moved.settings.shrinkage), trained)
 
     def results(self, asked_size: int | None) -> dict[str, Any]:
-        """Return the settings that were tried and their scores, in the form of `cv_results_`."""
+        """Return the settings that were tried and their scores, in the form of `cv_results_`.
+
+        A setting that was dropped after the first folds has its rival's score, less any shortfall
+        on those folds. `asked_size`, the user's `hidden_size`, replaces the size that was tried.
+        """
         asked = {} if asked_size is None else {"hidden_size": asked_size}
         params = [each.as_parameters() | asked for each in self.losses]
         return cv_results(params, -np.array(list(self.losses.values())))

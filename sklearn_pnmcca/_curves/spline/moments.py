@@ -1,4 +1,8 @@
-"""This module sums the products of all pairs of B-splines, in one pass over the rows."""
+"""This module sums the products of all pairs of B-splines, in one pass over the rows.
+
+The basis functions of a column's curve are `size` I-splines, which are cumulative sums of its
+B-splines. The covariates' basis is their design matrix, which has n_basis columns.
+"""
 
 from typing import Any, NamedTuple
 
@@ -24,14 +28,14 @@ class Moments(NamedTuple):
     """
 
     products: np.ndarray  # (n_columns, n_columns, n_splines, n_splines); 0 where a > b
-    weight: float  # summed over the rows
-    squared_weight: float
+    weight: float  # the sum of the row weights
+    squared_weight: float  # the sum of their squares
     with_covariates: np.ndarray  # (n_basis, n_columns, n_splines); n_basis may be 0
-    covariate_gram: Any
+    covariate_gram: Any  # the weighted Gram matrix of the covariates' basis
 
     @property
     def n_rows(self) -> float:
-        """Return Kish's effective sample size, which the scale of the weights does not change."""
+        """Return Kish's effective sample size, which rescaling the row weights does not change."""
         return self.weight**2 / self.squared_weight
 
     def mean_and_covariance(self, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +71,10 @@ def to_isplines(splines: np.ndarray, size: int) -> np.ndarray:
 
 
 def measure(basis: Basis, rows: Rows, device: torch.device) -> Moments:
-    """Return the moments of the basis functions over these rows."""
+    """Return the weighted sums over these rows of the B-splines' products.
+
+    The products are with each other, and with the covariates' basis if the rows carry one.
+    """
     cells, weights = rows.cells, rows.relative_weights
     roots = None if rows.weights is None else np.sqrt(weights)
     n_columns, n_splines = len(basis.knots), basis.knots.shape[1] + 2
@@ -102,7 +109,7 @@ def torch_products(
 ) -> np.ndarray:
     """Compute `Moments.products` on a GPU.
 
-    There, a dense product over a block of rows is cheaper than scattered sums. `roots` are the
+    There, a dense product over a chunk of rows is cheaper than scattered sums. `roots` are the
     square roots of the row weights.
     """
     knots, pieces = (torch.tensor(array, device=device) for array in (basis.knots, basis.pieces))
@@ -124,7 +131,8 @@ def torch_products(
 def basis_values(X: Tensor, knots: Tensor, pieces: Tensor) -> tuple[Tensor, Tensor]:
     """Return the indices and the values of the non-zero B-splines at each cell, on any device.
 
-    Both have shape (n_columns, n_rows, 4).
+    `pieces` is `Basis.pieces`. Both results have shape (n_columns, n_rows, 4). Beyond the knots,
+    the splines continue as lines.
     """
     cells = X.T.to(knots.dtype).contiguous()
     first = torch.searchsorted(knots[:, 1:-1].contiguous(), cells, right=True)

@@ -1,14 +1,15 @@
 """This module defines the penalty that regularises the spline curves.
 
-The gradients and curvatures here are half those of the penalty's value.
+A curve's heights are its coefficients on the I-spline basis functions, and the prior is the curve
+toward which it is pulled. The gradients and curvatures here are half those of the penalty's value.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-# The roughness is scaled by the hidden size over this one, so that a smoothing gives the same curve
-# at any hidden size.
+# The roughness is scaled by the number of basis functions per column over this number, so that a
+# smoothing gives the same curve in a basis of any size.
 REFERENCE_SIZE = 48
 # The weight of the entropy penalty is interpolated between these values at these smoothings.
 # Without that penalty, curves jump at one row and components collapse. But it also mistakes a heavy
@@ -27,12 +28,17 @@ class Penalty:
     def __init__(
         self, prior: np.ndarray, smoothing: float, basis_means: np.ndarray, n_rows: float
     ) -> None:
+        """Set up the penalty around the log heights `prior`, (n_columns, size).
+
+        `basis_means` holds the basis functions' means over the rows, and `n_rows` is the effective
+        sample size. A `smoothing` of 0 turns off both terms.
+        """
         self.prior = prior
         self.roughness = smoothing / n_rows * prior.shape[1] / REFERENCE_SIZE
         weight = float(np.interp(smoothing, AT_SMOOTHINGS, ENTROPY_WEIGHTS))
         self._root_weight = weight**0.5 if smoothing else 0.0
-        # A basis function is nearly a step, so its mean p is the share of rows above it, and its
-        # variance is about p (1 - p).
+        # A basis function is nearly a step, so its mean p is the fraction of rows above it, and
+        # its variance is about p (1 - p).
         self._deviations = np.sqrt(np.maximum(basis_means * (1 - basis_means), 1e-12))
         ones = np.ones((len(prior), 1))
         above = np.concatenate([ones, basis_means, 0 * ones], axis=1)
@@ -71,6 +77,7 @@ class LocalPenalty:
         return float(self.roughness * rough + np.vdot(self.excess, self.excess))
 
     def gradient(self) -> np.ndarray:
+        """Return half the gradient of the penalty in the log heights, (n_columns, size)."""
         total, pulls = self.slope * self.excess, self.roughness * self.differences
         total[:, 1:] += pulls
         total[:, :-1] -= pulls

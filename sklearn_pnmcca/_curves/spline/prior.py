@@ -1,6 +1,6 @@
 """This module builds untrained curves, which are each column's smoothed normal scores.
 
-They need no torch.
+Building and evaluating them needs no torch.
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""This module holds what stays fixed during a spline fit, and builds solvers from it."""
+"""This module holds what stays fixed during a spline fit, and builds solvers from it.
+
+A curve's heights are its coefficients on the `size` spline basis functions of its column. The prior
+is the curve toward which the roughness penalty pulls.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +35,7 @@ class Settings:
     size: int  # basis functions per column
     prior: str
     smoothing: float  # the weight of the roughness penalty; infinite to stay at the prior
-    shrinkage: float  # the ridge penalty on the views' weights
+    shrinkage: float  # the ridge penalty on the views' linear maps
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
@@ -56,9 +60,11 @@ class SplineProblem:
     n_nonzero: Sequence[int] | None = None  # per view, the columns that a component may use
 
     def prior(self, settings: Settings) -> np.ndarray:
+        """Return the log heights of the prior that these settings name, at their size."""
         return self.grid.prior(settings.size, settings.prior)
 
     def objective(self, basis_covariance: BasisCovariance, settings: Settings) -> Objective:
+        """Return the penalised loss for these settings, on the rows behind `basis_covariance`."""
         prior, is_fixed = self.prior(settings), self.is_fixed[:, None]
         penalties = settings.smoothing, settings.shrinkage
         return Objective(basis_covariance, self.sharing, prior, *penalties, is_fixed)
@@ -71,9 +77,10 @@ class SplineProblem:
         tol: float,
         n_restarts: int = 0,
     ) -> LevenbergMarquardt:
-        """Return a solver that starts near the curves of `start`, which may have another size.
+        """Return a solver that starts near the log heights `start`, which may have another size.
 
-        If a descent is cheap, the solver may restart from the first `n_restarts` priors.
+        If a descent is cheap, a solver that gets stuck may restart from the first `n_restarts` of
+        `PRIORS`.
         """
         is_cheap = settings.size <= self.plan.largest_cheap_size
         restarts = (
@@ -96,7 +103,8 @@ class SplineProblem:
     ) -> BasisCovariance:
         """Return the covariance of the basis functions over these rows, dense or matrix-free.
 
-        It is dense if that is affordable, and if the curves will take steps that repay its cost.
+        It is dense if that is affordable, unless `stays_at_prior` says that the curves will take no
+        steps to repay its cost.
         """
         basis = self.grid.basis(size)
         if self.plan.is_dense(len(rows.cells), size) and not stays_at_prior:
@@ -108,9 +116,10 @@ class SplineProblem:
     def covariances_of(
         self, rows: Rows, size: int, parts: Sequence[np.ndarray]
     ) -> Callable[[int], BasisCovariance]:
-        """Return a function that gives the basis covariance over the rows of any of the `parts`.
+        """Return a function that maps i to the basis covariance over the rows `parts[i]`.
 
-        Each covariance is computed when it is first asked for, and is then cached.
+        Each of `parts` is an array of row indices, such as a fold's training rows. Each covariance
+        is computed when it is first asked for, and is then cached.
         """
         membership = np.zeros((len(rows.cells), len(parts)), dtype=bool)
         for number, part in enumerate(parts):
@@ -131,6 +140,7 @@ class SplineProblem:
         return covariance
 
     def dense_covariance(self, moments: Moments, size: int) -> BasisCovariance:
+        """Return the covariance of the basis functions as one matrix, from their moments."""
         return DenseCovariance(moments, size, self.widths)
 
     def curves(self, log_heights: np.ndarray) -> SplineCurves:

@@ -1,6 +1,7 @@
 """This module minimises the spline network's loss by Levenberg-Marquardt steps.
 
-A component's error is its eigenvalue in `loss.py`: for two views, 1 minus its correlation.
+The unknowns are the log heights, the logarithms of the curves' coefficients. A component's error is
+its eigenvalue in `loss.py` (for two views, 1 minus its correlation), and a gain is a fall in loss.
 """
 
 from collections.abc import Iterable
@@ -25,7 +26,9 @@ RESTART_STEPS, RESTART_TOL = 40, 1e-4
 class LevenbergMarquardt:
     """Minimise an objective by damped Gauss-Newton steps, none of which raises the loss.
 
-    `restarts` are other starting points, each tried once if the descent is stuck.
+    The descent has converged once a step gains at most about `tol` per component. `restarts` are
+    other starting points, each tried once if the descent `is_stuck`. If the objective lets no curve
+    move, the solver stays at the prior and ignores the given `log_heights`.
     """
 
     def __init__(
@@ -58,7 +61,8 @@ class LevenbergMarquardt:
     def step(self, gradient: np.ndarray | None = None, rate: float = 1.0) -> None:
         """Take one damped step, scaled by `rate`, and test for convergence.
 
-        The step follows the objective's gradient, unless another `gradient` is given.
+        The step follows the objective's gradient, unless another `gradient` is given. A step that
+        gains little is followed by `restart_if_stuck`.
         """
         if self.objective.stays_at_prior:
             return
@@ -72,7 +76,10 @@ class LevenbergMarquardt:
         self.has_converged = loss - self.iterate.loss <= least_gain * (1 + NEGLIGIBLE_ERROR / worst)
 
     def restart_if_stuck(self) -> None:
-        """Try the other starting points while one component is nearly exact and another is poor."""
+        """Try the other starting points while one component is nearly exact and another is poor.
+
+        The result of a restart is kept only if its loss is lower.
+        """
         if self.objective.stays_at_prior:
             return
         while is_stuck(self.iterate) and (start := next(self.restarts, None)) is not None:
@@ -81,7 +88,10 @@ class LevenbergMarquardt:
                 self.iterate, self.damping = other, INITIAL_DAMPING
 
     def _descend(self, gradient: np.ndarray, rate: float) -> None:
-        """Raise the damping until a step lowers the loss, and take that step if one is found."""
+        """Raise the damping until a step lowers the loss, and take that step if one is found.
+
+        A step is scaled down so that no log height changes by more than `rate`.
+        """
         start, objective = self.iterate, self.objective
         is_noisy = start.eigenvalues.min() > 10 * EXACT
         solve = objective.step_solver(start, self.tol >= ROUGH_TOL or is_noisy)

@@ -1,6 +1,7 @@
 """This module wraps the spline curves as a torch layer, and the solver as a torch optimiser.
 
-That lets skorch's loop, and the user's callbacks, run the training.
+That lets skorch's loop, and the user's callbacks, run the training. A curve's heights are its
+coefficients on the I-spline basis functions.
 """
 
 from collections.abc import Callable, Iterable
@@ -70,7 +71,7 @@ class SolverOptimizer(torch.optim.Optimizer):
 class SplineNet(MultiviewNet):
     """This net trains the spline network, with one step of the solver per epoch.
 
-    Each step starts from the module's present log heights, which a callback may have changed. The
+    Each step starts from the module's current log heights, which a callback may have changed. The
     solver works on the covariance of all its rows, so the batch only shows rows to callbacks.
     """
 
@@ -81,6 +82,7 @@ class SplineNet(MultiviewNet):
         return self.optimizer_.solver
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        """Record the knots, bring the module up to date, and warn of callbacks that cannot act."""
         super().on_train_begin(net, **kwargs)
         layer = self.module_.curves
         self._basis = {name: getattr(layer, name).clone() for name in ("knots", "pieces")}
@@ -92,6 +94,10 @@ class SplineNet(MultiviewNet):
                 warn_cannot_act(callback, "the curves stay at the prior, so no step is taken")
 
     def train_step(self, batch: Any, **fit_params: Any) -> dict[str, Any]:
+        """Take one step of the solver, and report ``exp(loss / n_eigenvalues)`` as the loss.
+
+        Apart from the penalty, that is the geometric mean of the components' eigenvalues.
+        """
         self.read_module()
         log_heights, solver = self.module_.curves.log_heights, self.solver
         log_heights.grad = None
@@ -108,7 +114,7 @@ class SplineNet(MultiviewNet):
     def read_module(self) -> None:
         """Move the solver to any log heights that a callback has set in the module.
 
-        This table's knots are restored, in case the callback has loaded those of another fit.
+        The knots of this fit are restored, in case the callback has loaded those of another.
         """
         layer = self.module_.curves
         layer.load_state_dict(self._basis, strict=False)
@@ -117,7 +123,7 @@ class SplineNet(MultiviewNet):
             self.solver.move_to(log_heights)
 
     def _update_module(self) -> None:
-        """Standardise the module's curves and set its weights, so that it is the model so far."""
+        """Standardise the module's curves and set its linear maps, to match the solver's state."""
         layer, iterate = self.module_.curves, self.solver.iterate
         layer.mean.copy_(
             torch.tensor((self.solver.objective.basis_covariance.means * iterate.heights).sum(1))

@@ -1,4 +1,9 @@
-"""This module chooses the spline's settings and row weights on a sample, before final training."""
+"""This module chooses the spline's settings and row weights, before the final training.
+
+It works on the sample, which is the whole table or, if that is large, a random subset of its rows,
+and uses the paired rows, which have at least two views. The size, or hidden size, is the number of
+basis functions per column, and a curve's heights are its coefficients on them.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,15 +26,18 @@ from .problem import Settings, SplineProblem
 
 # Up to this many updates of the row weights precede each of up to this many further searches.
 MAX_REWEIGHTINGS, MAX_SEARCHES = 8, 3
-# Robust row weights must remove this share of the held-out mismatch, and wrong rows cost a fit
-# more than that. Downweighting a valid subgroup gains a little too, and then reinforces itself.
+# Robust row weights must lower the held-out loss, a logarithm, by this much, and wrong rows cost a
+# fit more than that. Downweighting a valid subgroup gains a little too, and then reinforces itself.
 MIN_ROBUST_GAIN = 0.03
-SIZE_GROWTH = 0.15  # the hidden size grows as this power of the table's rows over the sample's
+SIZE_GROWTH = 0.15  # the size grows as this power of the table's paired rows over the sample's rows
 
 
 @dataclass(kw_only=True)
 class SplineChoice(Choice):
-    """Hold a `Choice`, with the problem, settings and start of the final spline training."""
+    """Hold the chosen settings, components and row weights, and where the final training starts.
+
+    To the fields that both networks share, it adds those from which the spline's solver is built.
+    """
 
     problem: SplineProblem
     settings: Settings
@@ -39,10 +47,13 @@ class SplineChoice(Choice):
 def tune(spec: FitSpec, data: TrainingSet, tick: Tick) -> SplineChoice:
     """Choose the settings, the components and the row weights by cross-validation on the sample.
 
-    If nothing can be held out, the first guess is returned.
+    The settings and the components are chosen first. If values are missing, or if the views
+    disagree grossly on some rows and `spec` lets those be downweighted, updates of the row weights
+    then alternate with further searches. If no rows can be held out, the settings are those of
+    `Options.first_guess`.
     """
     summary, splitter, rows = data.summary, data.splitter, data.summary.paired
-    # A column with a rare group gets the linear prior, as ranks would close the gap around it.
+    # A column with a rare group of far values gets the linear prior, as ranks would close the gap.
     grid = KnotGrid(summary.marginals, spec.is_linear | summary.has_rare_group)
     options = Options.of(spec, grid, data)
     has_every_row = len(rows.cells) == summary.n_paired_rows
@@ -99,10 +110,12 @@ def _choice(
     options: Options,
     data: TrainingSet,
 ) -> SplineChoice:
-    """Build the final choice, with a larger hidden size if the table is longer than the sample.
+    """Build the final choice, with a larger size if the table has more rows than the sample.
 
-    More rows reach further into the tails, and can support finer curves. A size that the user has
-    fixed is kept.
+    More rows reach further into the tails, and can support finer curves. The size grows as a small
+    power of the table's paired rows over the sample's rows, but not beyond what is cheap to solve
+    or what the columns' distinct values support. It does not grow if `options` allows only one
+    size, as when the user has fixed it, or if the smoothing is infinite.
     """
     size = options.size[0] if len(options.size) == 1 else settings.size
     if len(options.size) > 1 and settings.smoothing < np.inf:
@@ -124,11 +137,13 @@ def _choice(
 def _reweight(
     search: Search, best: Candidate, may_discount: bool
 ) -> tuple[Search, Candidate, bool]:
-    """Update the row weights from the fit, for as long as the held-out loss improves.
+    """Update the row weights from the fit, for as long as the held-out loss clearly improves.
 
-    Return the search, its best candidate, and whether the loss has improved. An update of the
-    present kind of weights is accepted unless it is clearly worse. A change to robust weights must
-    be clearly better.
+    Return the search under the accepted weights, its best candidate, and whether the loss has
+    improved. Each of at most `MAX_REWEIGHTINGS` rounds tries the weights from `_proposals`. A new
+    estimate of the weights in use is accepted unless it is clearly worse. A switch to robust
+    weights, which downweight the rows on which the views disagree grossly, needs `may_discount`,
+    and must gain `MIN_ROBUST_GAIN` at least, beyond the critical number of standard errors.
     """
     for n_gains in range(MAX_REWEIGHTINGS):
         folds, least = search.folds, search.folds.least_gain
@@ -154,10 +169,11 @@ def _reweight(
 
 
 def _proposals(folds: Folds, best: Candidate, may_discount: bool) -> Iterator[Reweighting]:
-    """Yield the row weights to try next, all estimated from the best candidate.
+    """Yield the row weights to try next, all estimated from the best candidate's mean curves.
 
-    First comes an update of the present kind of weights, if any are in use. Robust weights follow,
-    if they are allowed and not yet in use.
+    If the rows are imputed or weighted already, a new estimate of those weights comes first. Robust
+    weights, which also downweight the rows on which the views disagree grossly, follow if
+    `may_discount` is set and they are not yet in use.
     """
     problem, present, completed = folds.problem, folds.reweighting, folds.rows.training
     basis_covariance = problem.basis_covariance(completed, best.settings.size, stays_at_prior=True)
