@@ -1,4 +1,8 @@
-"""This module holds the methods that both kinds of CCA share, for embedding and scoring rows."""
+"""This module holds the methods that `PostNonlinearCCA` and `GradKCCA` share.
+
+They embed and score rows. A view's embedding is its canonical variates, one per component, and the
+consensus combines the views' embeddings into one.
+"""
 
 from functools import partial
 from typing import Any, ClassVar
@@ -128,7 +132,7 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         ndarray of shape (n_components,) or (n_components, n_views, n_views)
             The mean over the pairs of views that take part, or a matrix of them. Each pair is taken
             on the rows that have both views. A pair is NaN if it has fewer than three such rows, or
-            if either view takes no part in the component.
+            if either view takes no part in the component. The mean is 0 if every pair is NaN.
         """
         pairs = self._embedding_pairs(X, y, sample_weight, min_rows=3)
         found = pair_correlations(pairs, self._model.takes_part)
@@ -152,7 +156,8 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
         float
             Minus the distance from the consensus to the true shared part if that is given;
             else between the views' embeddings, as a mean over pairs. Each pair is scored on the
-            components in which both views take part.
+            components in which both views take part. A pair is left out if fewer than
+            ``n_components_ + 2`` rows have both views.
         """
         check_is_fitted(self)
         if y is not None and not self._schema.y_is_view:
@@ -178,14 +183,19 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
 
     @property
     def _n_features_out(self) -> int:
+        """Return the number of columns that `transform` gives."""
         return self.n_components_
 
     @property
     def _component_names(self) -> list[str]:
+        """Return the output names of the shared components, without any view's own components."""
         return list(self.get_feature_names_out()[: self.n_components_])
 
     def _embed(self, X: Any, y: Any) -> Any:
-        """Return the views' embeddings side by side, from one pass that keeps their rows paired."""
+        """Return the views' embeddings side by side, from one pass that keeps their rows aligned.
+
+        If y is the second view and is not given, only the first view is embedded.
+        """
         table, projection = self._reader_of(X).read(X, y), self._model.projection
         n_views = 1 if self._schema.y_is_view and y is None else len(self.views_)
         return table.map(
@@ -200,7 +210,10 @@ class BaseMultiviewCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
     def _embedding_pairs(
         self, X: Any, y: Any, sample_weight: Any, min_rows: int
     ) -> dict[tuple[int, int], Pair]:
-        """Return each pair of views' embeddings on their common rows, and warn of extreme rows."""
+        """Return each pair of views' embeddings on their common rows, and warn of extreme rows.
+
+        A pair with fewer than `min_rows` common rows is left out.
+        """
         check_is_fitted(self)
         check_indexes_match([X, sample_weight], ["X", "sample_weight"], together=False)
         embeddings = np.asarray(self._embed(X, y))

@@ -48,7 +48,8 @@ BOTH_FORMS = (
 class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     """Read, check and clean the training table, and then hand it to a subclass to fit.
 
-    A subclass supplies `_specify` and `_fit`.
+    The table is the views side by side, and its `Schema` records which input columns form each
+    view. A subclass supplies `_specify` and `_fit`.
     """
 
     _parameter_constraints: ClassVar[dict] = {
@@ -73,9 +74,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     @abstractmethod
     def _specify(self, schema: Schema, X: Any, plan: Plan) -> Any:
-        """Resolve the parameters into the specification that `_fit` takes.
+        """Resolve the parameters into the record of settings that `_fit` takes as `spec`.
 
-        Whatever the parameters or the size of the table rule out is refused here.
+        Whatever the parameters or the size of the table rule out is refused here. `plan` holds that
+        size, and estimates the memory needed.
         """
 
     @abstractmethod
@@ -111,9 +113,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return self
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Any, TrainingSet]:
-        """Return the specification and the training set.
+        """Return the arguments of `_fit`: the settings from `_specify`, and the training set.
 
-        The specification comes first, so that bad parameters are refused before any cell is read.
+        The settings come first, so that bad parameters are refused before the table is summarised.
+        This also sets `views_`, `n_samples_used_` and `block_size_`.
         """
         schema, table, splitter = self._read_training_table(X, y, sample_weight, groups)
         plan = Plan(table.n_rows, table.n_columns, tuple(filter(None, schema.n_levels)))
@@ -147,7 +150,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _read_training_table(
         self, X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> tuple[Schema, Table, Splitter]:
-        """Return the schema, the weighted table and the splitter for the arguments of `fit`."""
+        """Return the schema, the table and the fold splitter for the arguments of `fit`.
+
+        The table carries the row weights and groups, and lacks the rows of weight 0.
+        """
         columns = as_columns(X, "X", min_rows=2)
         schema = self._schema_of(columns, y)
         table = read_table(schema, columns, y, allow_nan=get_tags(self).input_tags.allow_nan)
@@ -160,7 +166,11 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         return schema, table, replace(splitter, row_numbers=table.row_numbers)
 
     def _paired(self, X: Any, other: Any, name: str) -> Any:
-        """Return `other`, such as groups or weights, after checking that its index matches X's."""
+        """Return `other`, such as groups or weights, after checking that its index matches X's.
+
+        The check is skipped if X looks renumbered, as by a step of a Pipeline. The rows are then
+        matched by position.
+        """
         if not is_renumbered(X, other):
             check_indexes_match([X, other], ["X", name], together=False)
         return other
@@ -168,7 +178,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _weighted(
         self, table: Table, splitter: Splitter, y: Any, weights: np.ndarray | None
     ) -> tuple[Table, Splitter]:
-        """Return the table with its weights, and the splitter.
+        """Return the table with its row weights, and the splitter.
 
         A classifier or a regressor overrides this to add its outcome.
         """
@@ -177,10 +187,10 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
     def _learn_cleaning(
         self, schema: Schema, table: Table, summary: DataSummary, plan: Plan, n_components: int
     ) -> Cleaning:
-        """Fit the outlier detector, choose the covariates' terms, and return the `Cleaning`.
+        """Learn how rows are to be cleaned of outliers, and how the covariates are to be modelled.
 
-        This also checks the summary, gives its warnings, and attaches the covariate basis to its
-        rows.
+        The outlier detector's models are fitted only if `outliers` is "auto". This also checks the
+        summary, gives its warnings, and attaches the covariates' design matrix to its rows.
         """
         check_summary(table, summary, n_components)
         warn_of_summary(table, summary)
@@ -189,7 +199,8 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         )
         if self.outliers == "auto":
             detector.learn_views(rows := summary.by_content, plan)
-            # With an outcome, the batch check is learnt later, once the columns are selected.
+            # With an outcome, the check for stuck or shifted columns is learnt later, once the
+            # columns are selected.
             if table.outcome is None:
                 detector.learn_batches(rows, summary.block_size)
         terms = choose_terms(summary.rows, schema.n_levels)
@@ -198,6 +209,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
         check_something_is_left(summary.rows, ~summary.is_constant, table)
         return Cleaning(summary.bounds, detector, terms, summary.constants)
 
+    # The public estimators describe these fitted attributes in their own docstrings.
     @property
     def view_names_(self) -> list[str]:
         check_is_fitted(self)
@@ -227,6 +239,7 @@ class TableEstimator(BaseEstimator, metaclass=ABCMeta):
 
     @property
     def _schema(self) -> Schema:
+        """Return the fitted model's record of which input columns form each view."""
         return self._model.reader.schema
 
     def _draft(self) -> Self:

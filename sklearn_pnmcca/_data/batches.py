@@ -1,8 +1,8 @@
 """This module compares a batch of new rows with the training rows, for faults that no row shows.
 
-A column is stuck if it repeats one value for far longer than it did in training. It has shifted if
-its residuals, given the rest of its view, have a mean that neither chance nor the differences
-between groups or time spans would explain.
+A batch is the set of rows passed to one call. A column is stuck if it repeats one value for far
+longer than it did in training. It has shifted if its residuals, given the rest of its view, have a
+mean that neither chance nor the differences between groups or time spans would explain.
 """
 
 from typing import Self
@@ -41,20 +41,22 @@ class BatchCheck:
     n_rows: int  # the number of training rows
     n_held_out: int  # the number of held-out clusters, or of held-out rows in a series
     longest_run: np.ndarray  # the longest run of equal values in training
-    commonest: np.ndarray  # the share of the commonest value
+    commonest: np.ndarray  # the fraction of training values that equal the commonest value
 
     @classmethod
     def of(cls, rows: Rows, residuals: np.ndarray, held_out: np.ndarray, block_size: int) -> Self:
         """Estimate the statistics from the training rows and their residuals.
 
         The residuals come from a model that was fitted without the rows that `held_out` marks.
+        `block_size` is above 1 if the rows are a time series, whose clusters are then blocks of
+        that many rows.
         """
         centre = observed_means(residuals)
         squares = (
             observed_means((each - centre) ** 2) for each in (residuals, residuals[held_out])
         )
         scale, clusters = np.sqrt(np.maximum(*squares)) + 1e-6, rows.cluster_numbers
-        spacing = (np.ptp(rows.positions) + 1) / len(clusters)  # above 1 in a long table's sample
+        spacing = (np.ptp(rows.positions) + 1) / len(clusters)  # above 1 if the rows are a subset
         groupings = [(clusters, spacing * np.bincount(clusters).max())]
         if block_size > 1:
             groupings.append(
@@ -103,25 +105,29 @@ class BatchCheck:
         """Return each column's mean scaled residual where it is significant, and else 0.
 
         The residuals may be a sample of the batch's `n_rows` rows. Each column's worst residual is
-        left out.
+        left out. The result is also 0 for a mean within `LEAST_SHIFT` of 0, and for a column with
+        fewer than `FEWEST_ROWS` residuals.
         """
         scores = np.nan_to_num((residuals - self.centre) / self.scale)
         counts = (~np.isnan(residuals)).sum(axis=0)
         worst = np.take_along_axis(scores, np.abs(scores).argmax(axis=0)[None], axis=0)[0]
         means = (scores.sum(axis=0) - worst) / (counts - 1).clip(min=1)
-        level = FALSE_ALARMS / len(counts)
-        of_rows = stdtrit(max(self.n_held_out - 1, 1), level) ** 2 * (
+        alpha = FALSE_ALARMS / len(counts)
+        of_rows = stdtrit(max(self.n_held_out - 1, 1), alpha) ** 2 * (
             1 / counts.clip(min=1) + 1 / self.n_rows
         )
         of_groups = (
             self.between * (self.sizes / n_rows + self.sizes / self.n_rows).clip(max=1)[:, None]
         )
-        least = np.sqrt(of_rows + ndtri(level) ** 2 * of_groups.max(axis=0)).clip(min=LEAST_SHIFT)
+        least = np.sqrt(of_rows + ndtri(alpha) ** 2 * of_groups.max(axis=0)).clip(min=LEAST_SHIFT)
         return means * ((np.abs(means) > least) & (counts >= FEWEST_ROWS))
 
 
 def _variance_between(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Estimate each column's between-group variance, from products of scores within a group."""
+    """Estimate each column's between-group variance, from products of scores within a group.
+
+    A negative estimate is set to 0.
+    """
     members = csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     filled, counts = np.nan_to_num(scores), members @ (1.0 * ~np.isnan(scores))
     products = ((members @ filled) ** 2).sum(axis=0) - (filled**2).sum(axis=0)

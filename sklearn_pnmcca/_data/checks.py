@@ -1,4 +1,8 @@
-"""This module raises errors if a table cannot support a fit, and warns of doubtful data."""
+"""This module raises errors if a table cannot support a fit, and warns of doubtful data.
+
+A row links two views if it has values in both. A summary's sample is the rows that it keeps in
+memory, which are a random subset if the table is large.
+"""
 
 from collections.abc import Sequence
 
@@ -16,7 +20,11 @@ COLUMNS_NAMED = 5  # the most columns that a warning lists
 
 
 def check_shape(table: Table, n_components: int) -> None:
-    """Raise a ValueError if the table has too few rows or columns. No cell is read."""
+    """Raise a ValueError if the table has too few rows or columns. No cell is read.
+
+    It needs `n_components` + 2 rows, and two views of at least `n_components` columns. With an
+    outcome, it needs only three rows.
+    """
     if table.outcome is not None:
         return _check_row_count(table.n_rows, 1, "The table has")
     second = int(np.argsort(table.widths, stable=True)[-2])
@@ -87,15 +95,18 @@ def check_summary(table: Table, summary: DataSummary, n_components: int) -> None
 
 
 def view_ranks(table: Table, summary: DataSummary) -> list[int]:
-    """Return the matrix rank of each view's varying columns, in the summary's sample."""
+    """Return the matrix rank of each view's varying columns, in the summary's sample.
+
+    A column that varies only outside the sample adds 1 to the rank.
+    """
     return list(map(_rank, _varying_views(table, summary)))
 
 
 def most_components(ranks: Sequence[int], summary: DataSummary) -> int:
     """Return the most components that the table can support, which is at least 1.
 
-    One limit is the second highest rank of a view. The other is what half of the rows that link two
-    views can fit.
+    One limit is the second highest of the views' `ranks`. The other is n / 2 - 2, where n is the
+    most rows that link any two views, because k components need k + 2 rows.
     """
     links = np.where(np.eye(len(ranks)), 0, summary.census.n_together).max(axis=1)
     return int(max(min(np.sort(links)[-2] // 2 - 2, sorted(ranks)[-2]), 1))
@@ -132,10 +143,12 @@ def warn_of_summary(table: Table, summary: DataSummary) -> None:
 
 
 def is_wide(n_rows: int, n_columns: int) -> bool:
+    """Say whether a table has at least as many columns as rows."""
     return n_columns >= n_rows
 
 
 def warn_of_outliers(cells: MarkedCells, table: Table) -> None:
+    """Warn of the cells that were found to be outliers, if any, and say how they are treated."""
     if cells.n_cells:
         fate = "are treated as missing" if table.allow_nan else "count as their column's mean"
         warn(
@@ -177,7 +190,10 @@ def warn_of_unusual_columns(found: dict[int, str], table: Table) -> None:
 
 
 def _listed(cells: MarkedCells, table: Table) -> str:
-    """Describe the columns with the most marked cells, each by its first cell and its count."""
+    """Describe the columns with the most marked cells, each by its first cell and its count.
+
+    Columns after the first `COLUMNS_NAMED` are only counted.
+    """
     ranked = sorted(cells.by_column.items(), key=lambda each: (-each[1][0], each[0]))
     listed = "; ".join(
         f"{value:.4g} in row {table.row_number(row)}, {table.labels[column]}"
@@ -189,6 +205,7 @@ def _listed(cells: MarkedCells, table: Table) -> str:
 
 
 def _varying_views(table: Table, summary: DataSummary) -> list[np.ndarray]:
+    """Return each view's cells in the summary's sample, without the constant columns."""
     return [summary.sample[:, s][:, ~summary.is_constant[s]] for s in view_slices(table.widths)]
 
 
@@ -198,6 +215,7 @@ def _second(table: Table, view: int) -> str:
 
 
 def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:
+    """Raise a ValueError, which starts with `subject`, if `n_rows` is under `n_components` + 2."""
     if n_rows < n_components + 2:
         largest = f" The largest n_components that works is {n_rows - 2}." if n_rows > 2 else ""
         raise ValueError(
@@ -207,7 +225,10 @@ def _check_row_count(n_rows: int, n_components: int, subject: str) -> None:
 
 
 def _rank(columns: np.ndarray) -> int:
-    """Return the matrix rank of the columns, after filling missing cells with column means."""
+    """Return the matrix rank of the columns, after filling missing cells with column means.
+
+    Each column that is constant in these rows adds 1.
+    """
     observed = ~np.isnan(columns)
     means = np.where(observed, columns, 0).sum(axis=0) / observed.sum(axis=0).clip(min=1)
     scaled = unit_columns(np.where(observed, columns, means))

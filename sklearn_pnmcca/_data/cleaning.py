@@ -1,4 +1,8 @@
-"""This module cleans new rows before a fitted model uses them, and warns of what it finds."""
+"""This module cleans new rows before a fitted model uses them, and warns of what it finds.
+
+A batch is the set of rows passed to one call, and a block is as many of them as a `Table` reads at
+once. A lazy table is one that is held in Dask.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -26,11 +30,12 @@ class Cleaning:
 
     bounds: np.ndarray  # (2, n_columns): cells below the first or above the second are outliers
     detector: OutlierDetector | None
-    terms: Terms
+    terms: Terms  # each covariate's levels or spline knots
     constants: Constants = field(default_factory=Constants)
 
     @property
     def without_detector(self) -> "Cleaning":
+        """Return a copy that still applies the bounds, but checks no cell against its row."""
         return replace(self, detector=None)
 
     @property
@@ -44,11 +49,11 @@ class Cleaning:
         return Cleaning(self.bounds[:, is_kept], detector, self.terms, self.constants.take(is_kept))
 
     def of_cells(self, block: Rows) -> Rows:
-        """Return the rows with NaN beyond the bounds, and with the constant columns set."""
+        """Return the rows with NaN beyond the bounds, and each constant column set to its value."""
         return self.constants.applied(mask_outliers(self.bounds, block))
 
     def in_training(self, block: Rows) -> Rows:
-        """Return training rows with their cells cleaned and their covariate basis attached."""
+        """Return training rows cleaned by `of_cells`, with their covariates' design matrix."""
         return with_basis(self.terms, self.of_cells(block))
 
     def of(self, table: Table) -> Table:
@@ -67,7 +72,11 @@ class Cleaning:
         return table.cleaned(clean)
 
     def set_aside(self, block: Rows) -> tuple[Rows, Findings]:
-        """Return the rows with their outliers set to NaN, and the cells to name in warnings."""
+        """Return the rows with their outliers set to NaN, and the cells to name in warnings.
+
+        An outlier lies beyond the bounds, or the detector finds that the rest of its row
+        contradicts it. The constant columns are also set to their values.
+        """
         clean, extrapolated = self.of_cells(block), MarkedCells({})
         if self.detector is not None and self.has_detector:
             is_contradicted, is_extrapolated = self.detector.check_cells(clean.cells)
@@ -78,15 +87,18 @@ class Cleaning:
             return block, (MarkedCells({}), extrapolated)
         is_named = np.isnan(clean.cells) & ~np.isnan(block.cells)
         if self.detector is not None:
-            # A repeated code close to the training range is not named, because it occurs in
+            # A missing-value code close to the training range is not named, because it occurs in
             # ordinary rows and `fit` has already warned of it.
             is_named &= ~is_outlier(block.cells, self.bounds) | self.detector.is_far(block.cells)
         return clean, (MarkedCells.of(is_named, block), extrapolated)
 
     def unusual_columns(self, cells: np.ndarray, n_rows: int) -> dict[int, str]:
-        """Return "stuck" or "shifted" for each unusual column of a batch, with the worst first.
+        """Return "stuck" or "shifted" for each unusual column of a batch.
 
-        `cells` holds the batch's `n_rows` rows, or an evenly spaced sample of them.
+        A stuck column repeats one value, and a shifted column has moved against the rest of its
+        view. Stuck columns come first, and then shifted columns from the worst down. `cells` holds
+        the batch's `n_rows` rows, or an evenly spaced sample of them. Nothing is found in fewer
+        than `FEWEST_ROWS` rows, and no shift in fewer distinct rows than that.
         """
         if (
             self.detector is None
@@ -112,20 +124,21 @@ class Cleaning:
         return found
 
     def unusual_columns_of(self, table: Table) -> dict[int, str]:
-        """Return `unusual_columns` for an evenly spaced sample of the table's rows."""
+        """Return `unusual_columns` for at most `MOST_ROWS` evenly spaced rows of the table."""
         if self.detector is None or self.detector.batches is None or table.n_rows < FEWEST_ROWS:
             return {}
         sample = table.take(np.arange(0, table.n_rows, -(-table.n_rows // MOST_ROWS)))
         return self.unusual_columns(sample.load().cells, table.n_rows)
 
     def warn(self, findings: Findings, table: Table) -> None:
+        """Warn of the cells that were set to missing, and of far cells that are used as given."""
         warn_of_outliers(findings[0], table)
         warn_of_far_cells(findings[1], table)
 
 
 @dataclass
 class _BlockCleaner:
-    """Clean a block of new rows as a table reads it, and attach its covariate basis."""
+    """Clean a block of new rows as a table reads it, and attach its covariates' design matrix."""
 
     cleaning: Cleaning
     table: Table  # a copy without cells, for the labels in warnings
@@ -141,4 +154,5 @@ class _BlockCleaner:
 
 
 def _merge(first: Findings, second: Findings) -> Findings:
+    """Combine the findings of two consecutive blocks of rows."""
     return first[0].plus(second[0]), first[1].plus(second[1])

@@ -27,7 +27,9 @@ def with_clusters(
     """Return the rows with each one's cluster, and the block size, which is 1 outside a series.
 
     The rows must be in table order. Clusters that they already have are the user's groups, which
-    take precedence over blocks. Without `widths`, the columns are taken as one view.
+    take precedence over time blocks. `block_size` is the number of consecutive rows in a time
+    block, or "auto" to estimate it. `widths` gives each view's number of columns; without it, the
+    columns are taken as one view.
     """
     if not len(rows.cells):
         return rows, 1
@@ -47,7 +49,9 @@ def with_clusters(
 def with_known_copies(rows: Rows, original: np.ndarray, block_size: int) -> Rows:
     """Return the rows with each one's cluster, when the copies are already known.
 
-    `original` gives, for each row, the index among these rows of the first that it copies.
+    `original` gives, for each row, the index among these rows of the first that it copies. A copy
+    joins the time block of that first row. If the rows have groups, `block_size` is ignored, and
+    groups that have copies of the same row are merged.
     """
     first = rows.positions[original]
     clusters = (
@@ -59,14 +63,16 @@ def with_known_copies(rows: Rows, original: np.ndarray, block_size: int) -> Rows
 def row_hashes(cells: np.ndarray) -> np.ndarray:
     """Return a whole-number hash of each row, as a float, that only copies are likely to share."""
     bits = np.where(np.isnan(cells), np.inf, cells + 0.0).view(np.uint64)
-    factors = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64)
-    return (((bits ^ bits >> 32) @ (2 * factors + 1)) >> 11).astype(float)
+    multipliers = np.random.default_rng(0).integers(2**63, size=cells.shape[1], dtype=np.uint64)
+    return (((bits ^ bits >> 32) @ (2 * multipliers + 1)) >> 11).astype(float)
 
 
 def first_copies_of(columns: Iterable[Any]) -> np.ndarray:
     """Return, for each row, the index of the first row that it copies, or else its own index.
 
-    Rows made of a few coarse values repeat by chance, so they do not count as copies.
+    `columns` yields the table's columns one by one. Rows made of a few coarse values repeat by
+    chance, so they do not count as copies. Nor does any row of a table that has fewer than
+    `MIN_COUNT` distinct rows.
     """
     kind, log_share = np.zeros(1, dtype=int), np.zeros(1)
     for cells in columns:
@@ -80,9 +86,11 @@ def first_copies_of(columns: Iterable[Any]) -> np.ndarray:
 
 
 def by_content(cells: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarray:
-    """Return an order of the rows that depends on their ranks, and not on their positions.
+    """Return an order of the rows that depends on their values' ranks, and not their positions.
 
-    Folds that are drawn in this order depend neither on the order of the table nor on the columns'
+    The sort key is the sum of a row's cubed absolute centred ranks. With an outcome, the first
+    column and then the outcome break ties; rows that are still tied keep their order. Folds that
+    are drawn in this order otherwise depend neither on the order of the table nor on the columns'
     units of measurement.
     """
     sizes = np.abs(centred_ranks(cells))
@@ -91,7 +99,10 @@ def by_content(cells: np.ndarray, outcome: np.ndarray | None = None) -> np.ndarr
 
 
 def merged_by_copies(groups: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """Return each row's group number, after merging the groups that have copies of the same row."""
+    """Return each row's group number, after merging the groups that have copies of the same row.
+
+    `original` gives, for each row, the index of the first row that it copies.
+    """
     nodes = np.unique(groups, return_inverse=True)[1]
     links = coo_array((np.ones(len(nodes)), (nodes, nodes[original])), shape=(nodes.max() + 1,) * 2)
     return connected_components(links, directed=False)[1][nodes]

@@ -25,7 +25,8 @@ class Constants:
     """
 
     values: dict[int, float] = field(default_factory=dict)  # each constant column's value
-    # Each categorical column with a rare level has its indicators' means, keyed by the first one.
+    # For each categorical column with a rare level, this holds its indicators' means over the rows
+    # at other levels. The key is the index of its first indicator column.
     means: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -35,7 +36,12 @@ class Constants:
         is_mostly_missing: np.ndarray,
         table: Table,
     ) -> Self:
-        """Find the columns of a training table that are to be treated as constant."""
+        """Find the columns of a training table that are to be treated as constant.
+
+        `marginals` holds each column's distribution. A level of a categorical column is rare if it
+        has fewer than `FEW_ROWS` rows and under `RARE_SHARE` of them. If the table has an outcome,
+        no level counts as rare.
+        """
         found = cls()
         for column, marginal in marginals.items():
             if is_mostly_missing[column] or marginal.is_rounding_error:
@@ -65,7 +71,11 @@ class Constants:
         )
 
     def applied(self, rows: Rows) -> Rows:
-        """Return the rows with the constant columns set to their values. Missing cells stay NaN."""
+        """Return the rows with the constant columns set to their values. Missing cells stay NaN.
+
+        In a row with a rare level, that categorical column's indicators are replaced by their
+        means.
+        """
         if not self.values:
             return rows
         cells, columns = rows.cells.copy(), list(self.values)

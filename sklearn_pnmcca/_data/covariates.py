@@ -1,7 +1,8 @@
 """This module builds the design matrix of the covariates, and regresses columns on it.
 
 A numeric covariate acts through a natural cubic spline, and a categorical one through an effect per
-level. Time and memory are linear in the number of levels.
+level; its "term" records which, with the knots or levels. Effects are regression coefficients, and
+`n_basis` is their number. Time and memory are linear in the number of levels.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,11 +37,11 @@ Term = int | np.ndarray | list[float]
 Terms = list[Term]
 
 # The lack-of-fit test uses this many principal components, and this significance level.
-N_AXES, LEVEL = 30, 0.02
+N_AXES, SIGNIFICANCE = 30, 0.02
 # Its number of bins is this multiple of the square root of the number of clusters of dependent
 # rows.
 BINS_PER_ROOT = 3
-# A warning is given if more than this share of new rows lie beyond a covariate's training range.
+# A warning is given if more than this fraction of new rows lie beyond a covariate's training range.
 # Chance alone puts far fewer there.
 MANY_OUTSIDE = 0.2
 # This ridge makes the effects unique where the design is collinear, as the intercept and levels
@@ -64,7 +65,7 @@ class CovariateBasis:
 
     @classmethod
     def constant(cls, n_rows: int) -> Self:
-        """Return the design that has only an intercept."""
+        """Return the design matrix that has only an intercept."""
         return cls(np.ones((n_rows, 1)), csr_array((n_rows, 0)))
 
     def __getitem__(self, rows: np.ndarray | slice) -> "CovariateBasis":
@@ -80,7 +81,7 @@ class CovariateBasis:
         return total
 
     def sums(self, columns: Any) -> np.ndarray:
-        """Return the design's transpose times `columns`, with shape (n_basis, n_columns).
+        """Return the transposed design matrix times `columns`, with shape (n_basis, n_columns).
 
         The columns may be sparse.
         """
@@ -89,7 +90,7 @@ class CovariateBasis:
         return np.vstack([self.smooth.T @ columns, densified(self.levels.T @ columns)])
 
     def gram(self, weights: np.ndarray) -> csr_array:
-        """Return the design's weighted Gram matrix, with shape (n_basis, n_basis)."""
+        """Return D' W D, with shape (n_basis, n_basis), for design matrix D and row weights W."""
         strip = self.sums(self.smooth * weights[:, None])
         if not self.levels.shape[1]:
             return csr_array(strip)
@@ -99,9 +100,11 @@ class CovariateBasis:
 
 
 def least_squares(gram: csr_array) -> Callable[[np.ndarray], np.ndarray]:
-    """Factorise a design's `gram`, and return a function that solves the normal equations.
+    """Factorise `gram`, and return a function that solves the normal equations.
 
-    That function takes the design's `sums` with some columns, and returns their coefficients.
+    `gram` comes from `CovariateBasis.gram`. The function takes `CovariateBasis.sums` of some
+    columns, and returns their coefficients. A column of the design matrix that is all zero gets the
+    coefficient 0.
     """
     sizes = gram.diagonal()
     if len(sizes) == 1:  # the constant alone
@@ -150,11 +153,15 @@ class Adjustment:
         return observed_means(columns, self.weights)
 
     def residuals(self, columns: np.ndarray) -> np.ndarray:
+        """Return the columns minus their fitted values. Without covariates, that centres them."""
         return columns - self.fitted(columns)
 
 
 def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
-    """Return each covariate's term. `n_levels` has None for a numeric covariate."""
+    """Return each covariate's term: its number of levels, its spline's knots, or its values.
+
+    `n_levels` gives each covariate's number of levels, with None for a numeric covariate.
+    """
     if rows.covariates is None:
         return []
     covariates = zip(rows.covariates.T, n_levels, strict=True)
@@ -162,12 +169,14 @@ def choose_terms(rows: Rows, n_levels: Sequence[int | None]) -> Terms:
 
 
 def _choose_numeric_term(values: np.ndarray, rows: Rows) -> Term:
-    """Choose a numeric covariate's term, as flexible as the columns need and the clusters allow.
+    """Return a numeric covariate's spline knots, or a list of its values if they act as levels.
 
+    The term is as flexible as the views' columns need and the clusters of dependent rows allow.
     Rows of one cluster that have the same value count once, or else the cluster's own mean would be
     mistaken for that value's effect. The first knots are evenly spaced in normal scores. Whole
     numbers become levels if they are few, or if the spline shows a lack of fit, which distinguishes
-    a batch number from an age in years. Otherwise a lack of fit adds more knots.
+    a batch number from an age in years. Otherwise a lack of fit adds more knots, until there are
+    about a third as many as the test has bins.
     """
     clusters = rows.cluster_numbers
     distinct, kinds = np.unique(values, return_inverse=True)
@@ -194,7 +203,7 @@ def _choose_numeric_term(values: np.ndarray, rows: Rows) -> Term:
 
 
 def _leading_scores(cells: np.ndarray) -> np.ndarray:
-    """Return the leading principal components of the columns' ranks, as orthonormal columns."""
+    """Return up to `N_AXES` principal components of the columns' ranks, as orthonormal columns."""
     return principal_axes(centred_ranks(cells))[0][:, :N_AXES]
 
 
@@ -204,7 +213,8 @@ def _has_lack_of_fit(
     """Say whether F-tests find a lack of fit in the spline regression of `scores` on `values`.
 
     The tests ask whether the mean residual differs between the bins, in any one column of the
-    orthonormal `scores` or in all of them together.
+    orthonormal `scores` or in all of them together. `bins` gives each row's bin. The answer is
+    False if the bins average under two rows, or do not outnumber the knots.
     """
     _, level, counts = np.unique(bins, return_inverse=True, return_counts=True)
     extra, free, n_axes = len(counts) - len(knots), len(values) - len(counts), scores.shape[1]
@@ -216,7 +226,7 @@ def _has_lack_of_fit(
     left = ((residuals**2).sum(axis=0) - gained).clip(min=1e-12)
     single = fdtrc(extra, free, gained / left * free / extra)
     pooled = fdtrc(n_axes * extra, n_axes * free, gained.sum() / left.sum() * free / extra)
-    return bool(min(n_axes * single.min(), pooled) < LEVEL)
+    return bool(min(n_axes * single.min(), pooled) < SIGNIFICANCE)
 
 
 def count_effects(terms: Terms) -> tuple[int, ...]:
@@ -238,7 +248,8 @@ def check_terms(terms: Terms, table: Table, n_components: int) -> None:
 def check_something_is_left(rows: Rows, varies: np.ndarray, table: Table) -> None:
     """Raise a ValueError if the covariates explain every column of some view exactly.
 
-    `rows` must already have their basis. `varies` marks the columns that are not constant.
+    `rows` must already carry the design matrix, from `with_basis`. `varies` marks the columns that
+    are not constant.
     """
     for span, label in zip(view_slices(table.widths), table.view_labels, strict=True):
         columns = rows.cells[:, span][:, varies[span]]
@@ -253,7 +264,10 @@ def check_something_is_left(rows: Rows, varies: np.ndarray, table: Table) -> Non
 
 
 def _is_explained(columns: np.ndarray, rows: Rows) -> bool:
-    """Say whether the covariates fit all these columns exactly, up to rounding error."""
+    """Say whether the covariates fit all these columns exactly, up to rounding error.
+
+    Without covariates, the answer is False.
+    """
     if rows.covariates is None:
         return False
     centred = columns - np.nanmean(columns, axis=0)

@@ -1,4 +1,9 @@
-"""This module detects outliers among the cells of new rows, by the rule in `outliers.py`."""
+"""This module detects outliers among the cells of new rows, by the rule in `outliers.py`.
+
+A cell beyond its column's training range is contradicted if it is far from what the rest of its
+view predicts. Its step is its distance from the column's median, divided by the distance of that
+end of the range.
+"""
 
 from collections.abc import Sequence
 from typing import Self
@@ -27,8 +32,7 @@ class OutlierDetector:
     widths: list[int]
     table: NormalScores  # each column's map to normal scores
     reach: np.ndarray  # (2, n_columns): the distance of each end of the range from the median
-    # A step is the ratio of a value's distance from the median to `reach`. This is the log of the
-    # longest step that each tail could make by chance, with shape (2, n_columns).
+    # This is the log of the longest step that each tail could make by chance, as (2, n_columns).
     step: np.ndarray
     models: list[Gaussian]  # one per view; without them, every cell is accepted
     # This is the largest standardised residual that each column may have. It is infinite if the
@@ -40,8 +44,10 @@ class OutlierDetector:
     def of(cls, widths: Sequence[int], table: NormalScores, n_observed: np.ndarray | int) -> Self:
         """Return a detector that knows each column's range and tails, but has no models yet.
 
-        The longest step comes from a Hill estimate of the tail, and is corrected for the number of
-        columns.
+        `table` maps the columns to normal scores, and `n_observed` counts their training values.
+        The longest step comes from a Hill estimate of the tail's index, capped at 1, and is
+        corrected for the number of columns. It is at least `SHORTEST_STEP`, and is infinite for a
+        constant column.
         """
         median, *tails = table.quantiles(0, -TAIL_SCORE, TAIL_SCORE)
         reach, inner = np.abs(table.ends - median), np.abs(tails - median)
@@ -58,8 +64,8 @@ class OutlierDetector:
     def learn_views(self, rows: Rows, plan: Plan) -> None:
         """Fit each view's Gaussian model, and set the limits of the columns' residuals.
 
-        Only a column that is predicted closely on held-out rows gets a finite limit, which is
-        `MARGIN` times its worst residual.
+        Only a column whose held-out R² is above `MIN_R_SQUARED` gets a finite limit. That is
+        `MARGIN` times its worst standardised residual, or times `critical_z(1)` if that is more.
         """
         is_held_out = _is_held_out(rows)
         scores, train = self.table.at(rows.cells), rows.take(~is_held_out)
@@ -75,7 +81,11 @@ class OutlierDetector:
             self.limits[span] = np.where(left < (1 - MIN_R_SQUARED) * whole, MARGIN * worst, np.inf)
 
     def learn_batches(self, rows: Rows, block_size: int) -> None:
-        """Learn what is usual for a batch of rows. Pass the rows that `learn_views` was given."""
+        """Set up the check for stuck or shifted columns in a batch of new rows.
+
+        Pass the rows that `learn_views` was given. `block_size` is above 1 if they are a time
+        series. Nothing is learnt without models, or from fewer than `MIN_COUNT` rows.
+        """
         if self.models and len(rows.cells) >= MIN_COUNT:
             self.batches = BatchCheck.of(
                 rows, self.residuals(rows.cells), _is_held_out(rows), block_size
@@ -115,7 +125,8 @@ class OutlierDetector:
     def check_cells(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Mark the cells that their rows contradict, and the others that lie beyond their tail.
 
-        A cell lies beyond its column's tail if its step is longer than chance would explain.
+        A cell lies beyond its column's tail if its step is longer than chance would explain. Both
+        masks are all False if the detector has no models.
         """
         contradicted, beyond_tail = np.zeros((2, *cells.shape), dtype=bool)
         rows = np.unique(np.flatnonzero(is_outlier(cells, self.table.ends)) // cells.shape[1])
@@ -136,7 +147,7 @@ class OutlierDetector:
 
 
 def _is_held_out(rows: Rows) -> np.ndarray:
-    """Mark the rows of the one fold, of whole clusters of dependent rows, that is held out."""
+    """Mark the rows that are held out: those of every `N_FOLDS`-th cluster of dependent rows."""
     return rows.cluster_numbers % N_FOLDS == N_FOLDS - 1
 
 
@@ -147,7 +158,7 @@ def _contradicted(
 
     `inside` is the normal score at the nearest point of the range, and `beyond` is what a cell adds
     to that. The worst cells of a row are removed first, as they make correlated cells look wrong
-    too.
+    too. `limits` holds the largest standardised residual that each column may have.
     """
     is_past, found = np.nan_to_num(beyond) != 0, np.zeros(cells.shape, dtype=bool)
     rows = np.flatnonzero((is_past & np.isfinite(limits)).any(axis=1))

@@ -1,4 +1,7 @@
-"""This module describes each column's marginal distribution and its normal scores."""
+"""This module describes each column's marginal distribution and its normal scores.
+
+A value's normal score is the standard normal quantile at its mid-rank.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ from .._utils.persistence import saved
 
 MIN_COUNT = 10  # the fewest rows or values from which anything is estimated
 MOST_KNOTS = 33  # the most knots in a column's map to normal scores
-TAIL_SHARE = 0.1  # the share of a column that counts as its tail, at each end
+TAIL_SHARE = 0.1  # the fraction of a column that counts as its tail, at each end
 ROUNDING_STEPS = 16  # the widest range, in floating-point steps, that counts as rounding error
 TAIL_SCORE = float(ndtri(1 - TAIL_SHARE))  # the normal score at which the upper tail begins
 
@@ -28,6 +31,7 @@ class Marginal:
 
     @classmethod
     def of(cls, cells: np.ndarray, weights: np.ndarray | None = None) -> "Marginal":
+        """Tabulate the observed values of one column. A cell counts as its weight, or else as 1."""
         if weights is None:
             values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
             return cls(values, counts.astype(float))
@@ -62,6 +66,7 @@ class Marginal:
         return bool(self.values[-1] / 2 - self.values[0] / 2 <= ROUNDING_STEPS / 2 * step)
 
     def within(self, low: float, high: float) -> "Marginal":
+        """Return the distribution without the values below `low` or above `high`."""
         kept = (self.values >= low) & (self.values <= high)
         return Marginal(self.values[kept], self.counts[kept])
 
@@ -76,7 +81,8 @@ def marginals_of(cells: np.ndarray, weights: np.ndarray | None = None) -> list[M
     """Return the marginal distribution of every column.
 
     All columns are handled at once, because on a wide table a call per column costs more than the
-    sorting. With weights, each end loses the values that together stand for less than half a row.
+    sorting. `weights` says how many rows each row stands for. With them, each end of a column loses
+    the values that together stand for less than half a row.
     """
     columns = np.ascontiguousarray(cells.T)
     ordered = np.sort(columns)
@@ -107,6 +113,11 @@ class NormalScores:
 
     @classmethod
     def of(cls, marginals: Sequence[Marginal]) -> Self:
+        """Build each column's map from its marginal distribution.
+
+        The knots are evenly spaced in normal scores. Their number is 3 plus the square root of the
+        most distinct values in any column, up to `MOST_KNOTS`.
+        """
         n_values = max(len(each.values) for each in marginals)
         steps = np.linspace(0, 1, min(3 + int(n_values**0.5), MOST_KNOTS))
         low, high = np.array([(each.scores[0], each.scores[-1]) for each in marginals]).T[..., None]
@@ -119,6 +130,7 @@ class NormalScores:
         return self.values[:, [0, -1]].T
 
     def take(self, columns: np.ndarray | slice) -> "NormalScores":
+        """Return the maps of the selected columns only."""
         return NormalScores(self.values[columns], self.scores[columns])
 
     def at(self, cells: np.ndarray) -> np.ndarray:

@@ -29,9 +29,7 @@ from .marginals import MIN_COUNT, TAIL_SHARE, Marginal, NormalScores, marginals_
 SHORTEST_STEP = 4.0  # a far value lies at least this many times as far out as the next one
 ODDS = 1000.0  # the odds against chance that a step, a support or a contradiction must reach
 LEAST_SHIFT = 0.5  # the least shift in another column that supports far values, in its deviations
-MIN_R_SQUARED = (
-    0.5  # the share of a column's variance that others must explain to predict it closely
-)
+MIN_R_SQUARED = 0.5  # the R² above which other columns count as predicting a column closely
 MARGIN = 2.0  # a safety factor: a contradiction must hold even if an estimate is off by this much
 
 
@@ -47,18 +45,21 @@ class FarValues(NamedTuple):
 
     @property
     def is_beyond_tail(self) -> bool:
+        """Say whether the gap before these values is wider than the tail could make by chance."""
         return self.step > self.longest_step
 
     @property
     def is_pile(self) -> bool:
-        """Say whether the values are copies of a few numbers, as a code or a ceiling is."""
+        """Say whether the values repeat a few numbers, like a missing-value code or a ceiling."""
         return 2 * len(self.values.values) <= min(self.values.counts.sum(), MIN_COUNT)
 
 
 def find_far_values(column: int, marginal: Marginal, n_columns: int = 1) -> Iterator[FarValues]:
     """Yield the sets of far values at each end of a column, innermost first.
 
-    The tails and the middle are measured in distinct values, and not in rows.
+    The tails and the middle are measured in distinct values, and not in rows. `column` is the index
+    to record, and `n_columns` is the number of columns that are searched, for which the chance of a
+    long step is corrected.
     """
     size = len(marginal.values)
     most = min(max(int(TAIL_SHARE * size), 2), size - 2)
@@ -89,8 +90,10 @@ def _longest_step(
 ) -> float:
     """Return the longest step that a tail could make by chance, at odds of `ODDS` over all columns.
 
-    In a tail with Hill index g, the log of the step past m rows is exponential with mean g / m. A
-    column of few values, such as a list of prices, may make longer steps than that.
+    `tail` holds the distances from the column's middle of the values just inside the gap, largest
+    first. In a tail with Hill index g, the log of the step past m rows is exponential with mean g /
+    m. The estimate of g is capped at 1. A column of few values, such as a list of prices, may make
+    longer steps than that, and the result is never below `SHORTEST_STEP`.
     """
     hill = min(np.log(tail[:-1] / tail[-1]).mean(), 1) if len(tail) > 3 else 1
     by_chance = (ODDS * n_columns) ** (hill / n_rows_beyond)
@@ -103,7 +106,9 @@ def find_outlier_bounds(
     """Return the bounds beyond which cells are outliers, and the columns that have a rare group.
 
     The bounds have shape (2, n_columns). A rare group is a set of far values that is not a pile,
-    and that its rows support.
+    and that its rows support. `marginals` holds the distributions of the columns to search, and
+    `sample` holds the table's rows that are in memory. A pile that its rows contradict is excluded
+    even if it lies within the tail, unless they also support it.
     """
     found = [each for item in marginals.items() for each in find_far_values(*item, len(marginals))]
     bounds, has_rare_group = no_bounds(table.n_columns), np.zeros(table.n_columns, dtype=bool)
@@ -140,6 +145,7 @@ class _RestOfRow:
     def of(
         cls, found: Sequence[FarValues], marginals: Mapping[int, Marginal], table: Table
     ) -> Self:
+        """Build the maps to normal scores, and the bounds that mask the far values in `found`."""
         bounds = np.array([no_bounds(table.n_columns)] * 2)
         for each in found[::-1]:
             bounds[: 1 + each.is_pile, each.side, each.column] = each.bound
@@ -160,10 +166,10 @@ class _RestOfRow:
 
 
 def _outcome_scores(outcome: np.ndarray) -> np.ndarray:
-    """Return the normal scores of an outcome, with those of its indicators if it may be classes.
+    """Return the normal scores of an outcome, and of its class indicators if it has few values.
 
-    An outcome's own far values are always accepted, so their scores are enlarged to show that they
-    are far, unless they are a pile.
+    An outcome's own far values are always accepted, so their scores are multiplied by
+    `SHORTEST_STEP` to show that they are far, unless they are a pile.
     """
     if len(levels := np.unique(outcome[:, 0])) ** 2 <= len(outcome):
         outcome = np.c_[outcome, outcome[:, :1] == levels]
@@ -246,15 +252,20 @@ def _ordinary_scores(found: Sequence[FarValues], sample: Rows) -> tuple[np.ndarr
 
 
 def critical_z(n_tries: int) -> float:
-    """Return the z statistic that the largest of `n_tries` exceeds by chance once in `ODDS`."""
+    """Return the z value that the largest of `n_tries` z statistics exceeds once in `ODDS`.
+
+    This is the one-sided Bonferroni critical value.
+    """
     return -float(ndtri(1 / (ODDS * n_tries)))
 
 
 def no_bounds(n_columns: int) -> np.ndarray:
+    """Return infinite lower and upper bounds, (2, n_columns), which exclude no value."""
     return np.tile([[-np.inf], [np.inf]], n_columns)
 
 
 def is_outlier(block: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Mark the cells below `bounds[0]` or above `bounds[1]`. Missing cells are never marked."""
     return (block < bounds[0]) | (block > bounds[1])
 
 

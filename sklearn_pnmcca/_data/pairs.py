@@ -1,4 +1,7 @@
-"""This module compares the views' embeddings pair by pair, on the rows that have both views."""
+"""This module compares the views' embeddings pair by pair, on the rows that have both views.
+
+A view's embedding has a column per component, and is NaN in the rows that lack the view.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
@@ -18,10 +21,10 @@ Pair = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # two embeddings, and t
 def paired_rows(
     embeddings: Sequence[Any], min_rows: int, weights: np.ndarray | None = None
 ) -> dict[tuple[int, int], Pair]:
-    """Return each pair of views' embeddings and weights, on the rows that have both views.
+    """Return each pair of views' embeddings and row weights, on the rows that have both views.
 
-    Pairs with fewer than `min_rows` such rows are left out. If no pair is left, this raises a
-    ValueError.
+    Rows of weight 0 are dropped. Pairs with fewer than `min_rows` rows are left out, and if no pair
+    is left, this raises a ValueError.
     """
     if len(embeddings) < 2:
         raise ValueError("With views=None the views are X and y, so this method needs y too.")
@@ -44,7 +47,10 @@ def paired_rows(
 def pair_correlations(
     pairs: dict[tuple[int, int], Pair], takes_part: np.ndarray
 ) -> dict[tuple[int, int], np.ndarray]:
-    """Return each pair's correlation per component, with NaN where either view takes no part."""
+    """Return each pair's correlation per component, with NaN where either view takes no part.
+
+    `takes_part` has shape (n_views, n_components), and marks the components that use each view.
+    """
     return {
         (i, j): np.where(takes_part[i] & takes_part[j], paired_correlations(*pair), np.nan)
         for (i, j), pair in pairs.items()
@@ -69,7 +75,12 @@ def by_pair(values: dict[tuple[int, int], np.ndarray], n_views: int, own: float)
 
 
 def warn_of_extreme_rows(embedding: np.ndarray, weights: np.ndarray | None, label: str) -> None:
-    """Warn if a new row lies so far out that it alone would decide a correlation."""
+    """Warn if a new row lies so far out that it alone would decide a correlation.
+
+    The embedding must have unit variance in training. The limit is `EXTREME_DEVIATIONS`, or three
+    times the square root of the number of rows if that is more. Rows of weight 0 are ignored.
+    `label` names the view.
+    """
     sizes = np.nan_to_num(np.abs(embedding)).max(axis=1, initial=0)
     if weights is not None:
         sizes[weights == 0] = 0

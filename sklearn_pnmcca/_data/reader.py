@@ -20,10 +20,10 @@ from .covariates import check_terms, choose_terms, with_basis
 
 @saved("Reader")
 class Reader:
-    """Turn X and y into a `Table` of clean blocks, using what `fit` learnt about the columns."""
+    """Turn X and y into a `Table` of clean rows, using what `fit` learnt about the columns."""
 
-    schema: Schema
-    cleaning: Cleaning
+    schema: Schema  # which input columns form each view
+    cleaning: Cleaning  # how outliers, constant columns and covariates are treated
     allows_nan: bool
 
     def take(self, is_kept: np.ndarray) -> "Reader":
@@ -39,11 +39,11 @@ class Reader:
         return self.cleaning.of(self.as_given(X, y))
 
     def read_view(self, data: Any, view: int) -> Table:
-        """Return the columns of a single view as a cleaned table."""
+        """Return a cleaned table of one view and any covariates. The other views are NaN."""
         return self.cleaning.of(read_view(self.schema, data, view, allow_nan=self.allows_nan))
 
     def read_for_prediction(self, X: Any, view: int | str) -> tuple[int, Table]:
-        """Return the index of the view to predict, and a cleaned table of the other views."""
+        """Return the index of the view to predict, and a cleaned table with that view as NaN."""
         view = view_index(view, self.schema.view_names)
         if self.schema.y_is_view and view == 0:
             raise ValueError(
@@ -53,10 +53,11 @@ class Reader:
         return view, self.cleaning.of(self.as_given(X, skip=view))
 
     def load_for_testing(self, X: Any, y: Any, clusters: np.ndarray | None = None) -> Rows:
-        """Return new rows as one cleaned block, with a covariate basis chosen on those rows alone.
+        """Load and clean new rows, and build the covariates' design matrix from those rows alone.
 
         The knots and levels of the training rows are not used, so that the covariates' effects can
-        be estimated afresh.
+        be estimated afresh. `clusters` labels the rows that depend on each other, such as one
+        subject's, and is used only to choose the knots and levels.
         """
         schema = self.schema.narrowed_to(X)
         levels = covariate_levels(as_columns(X, "X"), schema.covariates)

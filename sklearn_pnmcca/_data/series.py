@@ -1,9 +1,10 @@
 """This module detects whether the rows are a time series, and chooses a block length if so.
 
-Autocorrelation does harm where it makes the views agree by chance, so it is sought in the leading
-components of a quick CCA. Every second row is then held out and predicted from the rest. In a
-series, a moving average predicts clearly better than the mean. It does so in a sorted table too,
-but there a few polynomial segments predict better still.
+A block is a run of consecutive rows that the folds keep together. Autocorrelation does harm where
+it makes the views agree by chance, so it is sought in the leading components of a quick CCA. Every
+second row is then held out and predicted from the rest. In a series, a moving average predicts
+clearly better than the mean. It does so in a sorted table too, but there a few polynomial segments
+predict better still.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,20 +21,24 @@ from .._math.linalg import centred_ranks, principal_axes, unit_columns
 ENOUGH_COLUMNS = 400  # about the most columns that are read to detect a series
 N_COMPONENTS = 10  # the most components that the quick CCA finds
 MIN_BLOCKS = 16  # the fewest blocks into which a series is cut
-# Autocorrelation is ignored unless it raises the variance of a correlation by this share.
+# Autocorrelation is ignored unless it raises the variance of a correlation by this fraction.
 LEAST_INFLATION = 0.25
 LEAST_Z = 3.5  # the z statistic that the best of several moving averages must reach
-# The number of segments is limited so that they average this many training rows, except in a short
-# table. A table sorted into many smaller classes cannot be distinguished from repeated measures.
+# The number of segments is limited so that they average this many training rows, unless the rows
+# are few. A table sorted into many smaller classes cannot be distinguished from repeated measures.
 SHORTEST_SEGMENT = 16
 MOST_DEGREE = 3  # the highest degree of a segment's polynomial
-# The autocorrelation has faded once it stays below this share of its peak. At 0.1, the permutation
-# test is a little liberal.
+# The autocorrelation has faded once it stays below this fraction of its peak. At 0.1, the
+# permutation test is a little liberal.
 FADED = 0.05
 
 
 def block_size_of(views: Sequence[np.ndarray], outcome: np.ndarray | None = None) -> int:
-    """Return the lag by which the autocorrelation has faded, or 1 if the rows are not a series."""
+    """Return the lag by which the autocorrelation has faded, or 1 if the rows are not a series.
+
+    The lag is a power of two, but is capped so that the rows fill at least `MIN_BLOCKS` blocks. The
+    result is also 1 if the autocorrelation is too weak to matter, by `LEAST_INFLATION`.
+    """
     if (longest := len(views[0]) // MIN_BLOCKS) < 2:
         return 1
     if len(views) == 1:  # its two halves then serve as the views
@@ -41,7 +46,7 @@ def block_size_of(views: Sequence[np.ndarray], outcome: np.ndarray | None = None
     columns = _components(views, outcome)
     size = next_fast_len(len(columns) + longest, real=True)
     lagged = irfft(np.abs(rfft(columns, size, axis=0)) ** 2, size, axis=0)[1 : longest + 1]
-    # By Bartlett's formula, this is the share by which autocorrelation raises the variance of a
+    # By Bartlett's formula, this is the fraction by which autocorrelation raises the variance of a
     # correlation, for each component and each pair of views.
     inflation = 2 * np.einsum("lvk,lwk->kvw", lagged, lagged) * (1 - np.eye(columns.shape[1]))
     if inflation.max() < LEAST_INFLATION or not _is_series(columns.reshape(len(columns), -1)):
@@ -60,6 +65,8 @@ def _components(views: Sequence[np.ndarray], outcome: np.ndarray | None) -> np.n
 
     Each has norm 1. An outcome counts as one more view, but if it has classes, their means are
     subtracted instead, because only the variation within a class can leak from a neighbouring row.
+    A wide view is thinned to evenly spaced columns, so that all views have about `ENOUGH_COLUMNS`
+    at most.
     """
     most = max(ENOUGH_COLUMNS // len(views), 1)
     ranks = [unit_columns(centred_ranks(a[:, :: -(-a.shape[1] // most)])) for a in views]
@@ -77,7 +84,10 @@ def _components(views: Sequence[np.ndarray], outcome: np.ndarray | None) -> np.n
 
 
 def _is_series(columns: np.ndarray) -> bool:
-    """Say whether a moving average predicts held-out rows better than chance and than segments."""
+    """Say whether a moving average predicts every second row from the other rows.
+
+    It must do so better than chance, and better than every piecewise polynomial fit.
+    """
     train, test = columns[:-1:2], columns[1::2]
     best = max(_moving_averages(train), key=lambda each: _explained_squares(each, test))
     if np.vdot(best, test) < LEAST_Z * np.sqrt((best.T @ best * (test.T @ test)).sum() / len(test)):

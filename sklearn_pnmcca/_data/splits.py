@@ -1,7 +1,8 @@
-"""This module splits rows into training and held-out parts, for every stage of a fit.
+"""This module splits rows into training and held-out sets, for every stage of a fit.
 
 The splits that it draws keep clusters of dependent rows together: the user's groups, the blocks of
-a series, and copies of a row.
+a time series, and copies of a row. A block is a run of `block_size` consecutive rows, and a span is
+a run of blocks. A target is a column that a regression predicts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ N_FOLDS = 4  # the default; with three, noise-free fits from a few hundred rows 
 MANY_FOLDS, FEW_ROWS = 10, 100
 # No more folds are needed once this many clusters, and this many values per column, are held out.
 ENOUGH_CLUSTERS, ENOUGH_VALUES = 500, 100
-LEAST_TRAINING = 0.2  # the least share of a target's values on which a split must train
+LEAST_TRAINING = 0.2  # the least fraction of a target's values on which a split must train
 ENOUGH_VALIDATED = 20  # the number of held-out values that is enough to validate a target
 MOST_SPLITTINGS = 6  # the most repeats of the cross-validation that counts the components
 # All those repeats together may cover at most this many clusters, and this many cells.
@@ -32,14 +33,17 @@ N_SPANS = 12  # the number of spans, or runs of whole blocks, into which a serie
 
 
 class Split(NamedTuple):
-    """Hold the indices of the training rows and of the held-out rows. Folds shuffle the latter."""
+    """Hold the indices of the training rows and of the held-out rows.
+
+    `Splitter.folds` lists the held-out rows in random order.
+    """
 
     train: np.ndarray
     test: np.ndarray
 
     @classmethod
     def of_all(cls, is_used: np.ndarray) -> "Split":
-        """Return the split of a final fit, which holds nothing out."""
+        """Return a final fit's split, which trains on all rows marked `is_used` and tests none."""
         return cls(np.flatnonzero(is_used), np.arange(0))
 
     def among(self, is_used: np.ndarray) -> "Split":
@@ -50,7 +54,8 @@ class Split(NamedTuple):
 def has_enough_training(seen: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Say which targets have at least `LEAST_TRAINING` of their values in the training rows.
 
-    With fewer, the split would score a model too unlike the final one.
+    `seen` has shape (n_rows, n_targets), and marks the observed values. With fewer of them, the
+    split would score a model too unlike the final one.
     """
     return seen[train].sum(axis=0) >= LEAST_TRAINING * seen.sum(axis=0)
 
@@ -69,7 +74,7 @@ class Splitter:
     row_numbers: np.ndarray | None = None  # each table row's number in X, if some were dropped
     block_size: int = 1  # above 1 if the clusters are blocks, which are numbered in time order
     X: Any = None  # as the user gave it, since a splitter may read it
-    strata: np.ndarray | None = None  # each row's stratum, which the folds share out evenly
+    strata: np.ndarray | None = None  # each row's stratum, which is divided evenly among folds
 
     def __post_init__(self) -> None:
         if isinstance(self.cv, Iterator):  # several stages ask for the folds
@@ -77,10 +82,12 @@ class Splitter:
 
     @property
     def is_series(self) -> bool:
+        """Say whether the rows are treated as a time series, whose clusters are blocks."""
         return self.block_size > 1
 
     @property
     def holds_nothing_out(self) -> bool:
+        """Say whether the user gave an empty list as `cv`, which asks for no validation."""
         return isinstance(self.cv, list) and not self.cv
 
     @property
@@ -90,7 +97,10 @@ class Splitter:
 
     @property
     def goes_forward(self) -> bool:
-        """Say whether errors are to be measured by predicting later rows from earlier ones."""
+        """Say whether errors are to be measured by predicting later rows from earlier ones.
+
+        That is so in a series, unless the user gave the folds or they are stratified.
+        """
         return self.is_series and not self.is_user_defined and self.strata is None
 
     def with_folds(self) -> "Splitter":
@@ -101,7 +111,11 @@ class Splitter:
         return replace(self, cv=None) if self.holds_nothing_out else self
 
     def folds(self, rows: Rows, min_rows: int, seed: int = 0) -> list[Split]:
-        """Return the folds on which settings are scored. There are none if the rows are too few."""
+        """Return the folds on which settings are scored, each with `min_rows` or more to train on.
+
+        There are none if `cv` is empty, or if `cv` is None and the rows are too few. If the rows
+        cannot fill the folds that the user asked for, this raises a ValueError.
+        """
         if self.holds_nothing_out:
             return []
         rng = np.random.default_rng(seed)
@@ -115,7 +129,9 @@ class Splitter:
     def repeated_folds(self, rows: Rows, min_rows: int) -> list[list[Split]]:
         """Return further random sets of folds, for repeated cross-validation of a small table.
 
-        There are none for a series or for the user's own splitter, whose folds are fixed.
+        There are none for a series or for the user's own splitter, whose folds are fixed. With the
+        first set, there are at most `MOST_SPLITTINGS`, and fewer if `CLUSTER_BUDGET` or
+        `CELL_BUDGET` would be exceeded.
         """
         if self.is_user_defined or self.is_series:
             return []
@@ -127,7 +143,12 @@ class Splitter:
         return [folds for seed in seeds if (folds := self.folds(rows, min_rows, seed))]
 
     def regression_folds(self, rows: Rows) -> list[Split]:
-        """Return the folds that estimate a regression's errors. It can afford more on few rows."""
+        """Return the folds that estimate a regression's errors.
+
+        The user's own splitter is used as it is. Otherwise, fewer than `FEW_ROWS` rows that are not
+        a series get up to `MANY_FOLDS` folds, whatever number `cv` gives. An empty `cv` is ignored,
+        but there are no folds if all rows are in one cluster.
+        """
         if self.is_user_defined:
             return self.folds(rows, 1)
         if not rows.cluster_numbers.any():
@@ -173,16 +194,22 @@ class Splitter:
         return self.validation_splits(self.regression_folds(rows), rows, ~np.isnan(rows.outcome))
 
     def later_spans(self, rows: Rows) -> list[Split]:
-        """Return forward splits of a series, each of which tests one span on all earlier rows.
+        """Return forward splits of a series, each of which tests a span and trains on all before.
 
-        The first quarter of the spans is never tested. Each span lies within one fold.
+        The first quarter of the spans is never tested. Each span lies within one of the `folds`.
         """
         span = _spans(rows.cluster_numbers, self.cv or 0)
         later = range(max((span.max() + 1) // 4, 1), span.max() + 1)
         return [Split(np.flatnonzero(span < each), np.flatnonzero(span == each)) for each in later]
 
     def _draw_masks(self, rows: Rows, min_rows: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """Draw folds of whole clusters, and return a (2, n_rows) train and test mask for each."""
+        """Draw folds of whole clusters, and return a (2, n_rows) train and test mask for each.
+
+        The number of folds is `cv`, or else up to `N_FOLDS`. Without `cv`, an outcome or strata,
+        only the first folds are returned once they hold out `ENOUGH_CLUSTERS` and `ENOUGH_VALUES`.
+        In a series without strata, rows within a quarter of a block of a held-out row are not
+        trained on. A fold with fewer than `min_rows` training rows is dropped.
+        """
         clusters = rows.cluster_numbers
         count = min(self.cv or N_FOLDS, clusters.max() + 1, len(clusters) // min_rows)
         if self.cv is not None and count < self.cv:
@@ -223,9 +250,10 @@ class Splitter:
         return [each for each in masks if each[0].sum() >= min_rows]
 
     def _stratified(self, rows: Rows, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return each row's fold, with the strata shared out evenly among the folds.
+        """Return each row's fold, of `count` folds among which the strata are divided evenly.
 
-        A series is cut within each class, because one block may contain a whole class.
+        A cluster counts in its commonest stratum. A series is instead cut into consecutive runs
+        within each stratum, because one block may contain a whole class.
         """
         assert self.strata is not None
         strata, clusters = self.strata[self._numbers(rows)], rows.cluster_numbers
@@ -257,7 +285,8 @@ class Splitter:
     def _user_masks_for(self, rows: Rows, min_rows: int) -> list[np.ndarray]:
         """Return the masks of the user's folds for these rows, leaving out any that are too small.
 
-        Copies of a held-out row are removed from the training rows.
+        A fold needs `min_rows` training rows and two held-out rows, so folds are merged first if
+        any holds out a single row. Copies of a held-out row are removed from the training rows.
         """
         numbers, original = self._numbers(rows), rows.first_copies
         masks = [each[:, numbers] for each in self._user_masks if each[1, numbers].any()]
@@ -273,7 +302,10 @@ class Splitter:
 
 
 def _usable(splits: Sequence[Split], seen: np.ndarray) -> list[tuple[Split, np.ndarray]]:
-    """Restrict the splits to rows with a target, and pair each with the targets it can train on."""
+    """Restrict the splits to rows with an observed target, and say which targets each can fit.
+
+    Each split comes with the mask that `has_enough_training` gives.
+    """
     splits = [split.among(seen.sum(axis=1) > 0) for split in splits]
     return [(split, has_enough_training(seen, split.train)) for split in splits]
 
@@ -282,6 +314,7 @@ def _spans(clusters: np.ndarray, n_folds: int) -> np.ndarray:
     """Return the span of each block number. A span is a run of consecutive blocks.
 
     Spans are held out whole, because a single block would have its neighbours in the training rows.
+    There are `N_SPANS` of them, or `n_folds` if that is more, but never more than there are blocks.
     """
     n_clusters = clusters.max() + 1
     return clusters * min(max(N_SPANS, n_folds), n_clusters) // n_clusters
@@ -298,9 +331,9 @@ def _is_near(positions: np.ndarray, others: np.ndarray, gap: int) -> np.ndarray:
 
 
 def _merge_single_row_folds(masks: list[np.ndarray]) -> list[np.ndarray]:
-    """Merge the folds into at most `MANY_FOLDS` larger ones, if any holds out a single row.
+    """Merge the folds into at most `MANY_FOLDS` larger folds, if any holds out a single row.
 
-    Such a fold, as LeaveOneOut makes, has no other held-out row with which to compare that one.
+    Such a fold, as LeaveOneOut makes, has no second held-out row with which to compare the first.
     """
     if all(test.sum() > 1 for _, test in masks):
         return masks

@@ -1,7 +1,9 @@
 """This module summarises a training table before any model is fitted.
 
-The summary counts the observed cells, and holds a sample of the rows, each column's marginal
-distribution and its outlier bounds. A long table is read block by block.
+The summary counts the observed cells, and holds each column's marginal distribution, its outlier
+bounds, and "the sample": the rows that are kept in memory. The sample is all of a short table, and
+a random subset of a long one, which has more than `n_sampled` rows and is read in blocks of rows. A
+row is paired if it has at least two views, or one view and an outcome.
 """
 
 import operator
@@ -24,12 +26,17 @@ EXTREMES = 256  # the number of values that are kept exactly at each end of a lo
 
 
 class MarkedCells(NamedTuple):
-    """Record some marked cells of a table, so that a warning can name them."""
+    """Record the cells that a boolean mask flags, such as outliers, for a warning to name.
+
+    For each column with such cells, this keeps their count, and the table position and the value of
+    the first.
+    """
 
     by_column: dict[int, tuple[int, int, float]]  # the count, and the first cell's row and value
 
     @classmethod
     def of(cls, marked: np.ndarray, rows: Rows) -> "MarkedCells":
+        """Record the cells of `rows` at which the boolean array `marked` is true."""
         found = {}
         for column in np.unique(np.flatnonzero(marked) % marked.shape[1]).tolist():
             own = np.flatnonzero(marked[:, column])
@@ -38,10 +45,11 @@ class MarkedCells(NamedTuple):
 
     @property
     def n_cells(self) -> int:
+        """Return the number of flagged cells in all columns."""
         return sum(each[0] for each in self.by_column.values())
 
     def plus(self, later: "MarkedCells") -> "MarkedCells":
-        """Return these cells together with those of a later block."""
+        """Return this record merged with that of a later block of rows."""
         found = dict(self.by_column)
         for column, (count, row, value) in later.by_column.items():
             before, row, value = found.get(column, (0, row, value))
@@ -50,7 +58,7 @@ class MarkedCells(NamedTuple):
 
 
 class ObservedCounts(NamedTuple):
-    """Count the observed cells of a table, and record the rows that lack views."""
+    """Count the observed cells of a table, and record the rows that are empty or not paired."""
 
     n_observed: np.ndarray  # the number of observed cells in each column
     n_together: np.ndarray  # (n_views, n_views): the number of rows that have both views
@@ -59,6 +67,7 @@ class ObservedCounts(NamedTuple):
 
     @classmethod
     def of(cls, widths: Sequence[int], rows: Rows) -> "ObservedCounts":
+        """Count the observed cells of some rows, whose views have `widths` columns each."""
         block = rows.cells
         if not np.isnan(block).any():
             n_rows = len(block)
@@ -73,11 +82,15 @@ class ObservedCounts(NamedTuple):
         )
 
     def is_mostly_missing(self, n_rows: int) -> np.ndarray:
-        """Mark the columns observed in under `MIN_COUNT` rows and in under half the rows used."""
+        """Mark the columns observed in under `MIN_COUNT` rows and in under half the rows used.
+
+        `n_rows` is the table's length. The rows used are those that are not empty.
+        """
         return self.n_observed < min(MIN_COUNT, (n_rows - len(self.empty)) / 2)
 
 
 def count_observed(table: Table) -> ObservedCounts:
+    """Return the `ObservedCounts` of a whole table, from one pass over it."""
     return table.reduce(partial(ObservedCounts.of, table.widths), add_fields)
 
 
@@ -89,6 +102,7 @@ def count_outliers(table: Table, bounds: np.ndarray) -> MarkedCells:
 
 
 def _outliers(bounds: np.ndarray, rows: Rows) -> MarkedCells:
+    """Return a record of the cells of these rows that lie beyond the bounds."""
     return MarkedCells.of(is_outlier(rows.cells, bounds), rows)
 
 
@@ -107,42 +121,49 @@ def is_paired(rows: Rows, widths: Sequence[int]) -> np.ndarray:
 class DataSummary:
     """Hold what a fit knows about a table before any training."""
 
-    rows: Rows  # every row of a short table; else paired rows drawn evenly from all of it
+    rows: Rows  # the sample: all of a short table, or a random subset of a long one's paired rows
     marginals: list[Marginal]
     bounds: np.ndarray  # (2, n_columns): cells beyond them are outliers, and count as missing here
     outliers: MarkedCells
-    # This marks the columns with a rare group: varied far values that their rows support.
+    # This marks the columns with a rare group: a set of varied values, far from the rest of the
+    # column, that are kept because other columns are shifted in the same rows.
     has_rare_group: np.ndarray
-    census: ObservedCounts
-    n_rows: int
-    widths: Sequence[int]
-    block_size: int  # the length of the blocks in a series, and else 1
+    census: ObservedCounts  # counted over the whole table
+    n_rows: int  # the number of rows in the whole table
+    widths: Sequence[int]  # each view's number of columns
+    block_size: int  # the number of rows in a time block, or 1 if the rows are not a series
     has_groups: bool  # whether the user gave groups
     constants: Constants
 
     @property
     def sample(self) -> np.ndarray:
+        """Return the cells of `rows`, the rows that are kept in memory, as (n_rows, n_columns)."""
         return self.rows.cells
 
     @cached_property
     def normal_scores(self) -> NormalScores:
+        """Return each column's map from its values to their normal scores."""
         return NormalScores.of(self.marginals)
 
     @cached_property
     def paired(self) -> Rows:
-        """Return the rows that are `is_paired`, ordered by content. Folds are drawn from them."""
-        return self._in_own_order(self.rows.take(is_paired(self.rows, self.widths)))
+        """Return the sampled rows that have two views, or one view and an outcome.
+
+        Folds are drawn from them, so they are sorted as `_sorted_by_values` describes.
+        """
+        return self._sorted_by_values(self.rows.take(is_paired(self.rows, self.widths)))
 
     @property
     def by_content(self) -> Rows:
-        """Return all of `rows`, in an order that does not depend on the table's order."""
-        return self._in_own_order(self.rows)
+        """Return all the sampled rows, sorted by their values and not by their table positions."""
+        return self._sorted_by_values(self.rows)
 
-    def _in_own_order(self, rows: Rows) -> Rows:
-        """Order the rows by content, so that no fold depends on the table's order.
+    def _sorted_by_values(self, rows: Rows) -> Rows:
+        """Sort the rows by their values' ranks, so that no fold depends on the table's order.
 
-        The clusters of dependent rows are renumbered in that order too, unless they are groups or
-        blocks.
+        A cluster is a set of rows that a fold keeps together. Clusters that are just the copies of
+        one row are renumbered in the new order. The user's groups and the time blocks of a series
+        keep their numbers.
         """
         rows = rows.take(by_content(rows.cells[:, ~self.is_constant], rows.outcome))
         if self.has_groups or self.block_size > 1:
@@ -152,7 +173,10 @@ class DataSummary:
 
     @property
     def n_independent(self) -> int:
-        """Return a rough count of the independent rows among `paired`, for first guesses."""
+        """Return a rough count of the independent rows among `paired`, for first guesses.
+
+        A group, or a row with its copies, counts once. In a time series, every row counts.
+        """
         rows = self.paired
         return len(rows.cells) if self.block_size > 1 else rows.cluster_numbers.max() + 1
 
@@ -162,19 +186,25 @@ class DataSummary:
         return len(self.sample) == self.n_rows
 
     def all_rows(self, table: Table) -> Rows:
-        """Return the summarised table as one block, without reading a short table again."""
+        """Return every row of the summarised table, without reading a short table again."""
         return self.rows if self.is_whole else table.load()
 
     @cached_property
     def is_constant(self) -> np.ndarray:
+        """Mark the columns that have fewer than two distinct values, once outliers are removed.
+
+        They include the columns that `constants` makes constant, such as nearly empty columns.
+        """
         return np.array([len(each.values) < 2 for each in self.marginals])
 
     @property
     def n_rows_used(self) -> int:
+        """Return the number of rows of the whole table that have a value in some view."""
         return self.n_rows - len(self.census.empty)
 
     @property
     def n_paired_rows(self) -> int:
+        """Return the number of paired rows in the whole table, and not only in the sample."""
         return self.n_rows - sum(map(len, self.census.unpaired))
 
     @property
@@ -184,11 +214,12 @@ class DataSummary:
 
     @property
     def has_gaps(self) -> bool:
+        """Say whether any cell of the whole table is missing, or is masked as an outlier."""
         return bool((self.census.n_observed < self.n_rows).any())
 
 
 class _PartialSummary(NamedTuple):
-    """Hold the summary of some blocks of a long table, in a form that can be merged."""
+    """Hold the summary of some blocks of a long table's rows, in a form that can be merged."""
 
     rows: list[Rows]
     lowest: np.ndarray  # (n_columns, EXTREMES), padded with NaN
@@ -202,6 +233,7 @@ def summarise_table(
     """Summarise a training table, from a sample of about `n_sampled` rows if it is longer.
 
     Unless `keep_outliers` is set, outliers are found first, and count as missing in the summary.
+    `block_size` is the length of a series' time blocks, and "auto" estimates it from the sample.
     """
     size = min(n_sampled, table.n_rows)
     if size == table.n_rows:
@@ -253,7 +285,11 @@ def summarise_table(
 
 
 def _with_rare_views(sample: Rows, table: Table, census: ObservedCounts) -> Rows:
-    """Return the sample with more rows for each view of which it has too few to learn from."""
+    """Return the sample with more rows for each view of which it has too few to learn from.
+
+    A view's quota is the sample's size divided by twice the number of views. If the sample has
+    fewer rows with that view, and the table has more, up to a quota of them are drawn and added.
+    """
     quota = len(sample.cells) // (2 * len(table.widths))
     counts = views_present(sample.cells, table.widths).sum(axis=0)
     if not (is_rare := counts < census.n_together.diagonal().clip(max=quota)).any():
@@ -266,7 +302,7 @@ def _with_rare_views(sample: Rows, table: Table, census: ObservedCounts) -> Rows
 
 
 def _paired_with(views: np.ndarray, widths: Sequence[int], block: Rows) -> tuple[list, ...]:
-    """Return, for each marked view, the positions of the paired rows that have it."""
+    """Return, for each view that the mask `views` marks, the positions of its paired rows."""
     present = views_present(block.cells, widths).T[views] & is_paired(block, widths)
     return tuple([block.positions[each]] for each in present)
 
@@ -294,6 +330,10 @@ def _lowest(columns: np.ndarray) -> np.ndarray:
 
 
 def _summarise_block(widths: Sequence[int], positions: np.ndarray, block: Rows) -> _PartialSummary:
+    """Return a block's sampled rows, its columns' extreme values, and its observed counts.
+
+    `positions` lists the table positions of all the rows that are to be sampled.
+    """
     columns, rows = np.ascontiguousarray(block.cells.T), _rows_at(positions, block)
     return _PartialSummary(
         rows, _lowest(columns), _lowest(-columns), ObservedCounts.of(widths, block)
@@ -301,6 +341,7 @@ def _summarise_block(widths: Sequence[int], positions: np.ndarray, block: Rows) 
 
 
 def _merge(first: _PartialSummary, second: _PartialSummary) -> _PartialSummary:
+    """Combine the summaries of two consecutive stretches of a table's rows."""
     return _PartialSummary(
         first.rows + second.rows,
         _lowest(np.hstack([first.lowest, second.lowest])),
@@ -314,7 +355,8 @@ def _join_tails(
 ) -> Marginal:
     """Return a column's marginal distribution, from its exact extremes and a sample of the rest.
 
-    A sample alone would miss the extremes. Its values are weighted to stand for all the other rows.
+    A sample alone would miss the extremes. The `sampled` values that lie between `lowest` and
+    `highest` are weighted to stand for all the other cells, of `n_observed` in all.
     """
     if n_observed <= 2 * EXTREMES:
         cells = np.r_[np.sort(lowest), np.sort(-highest)[: max(n_observed - EXTREMES, 0)] * -1]

@@ -16,17 +16,18 @@ from .summary import DataSummary, summarise_table
 class TrainingSet:
     """Hold a table that is cleaned as it is read, and all that is known of it before training."""
 
-    reader: Reader
+    reader: Reader  # reads and cleans new rows in the same way
     table: Table
-    summary: DataSummary
-    splitter: Splitter
-    plan: Plan
+    summary: DataSummary  # the counts, marginal distributions and rows that are kept in memory
+    splitter: Splitter  # draws the folds
+    plan: Plan  # chooses methods by the table's size
 
     def part(self, table: Table, n_components: int) -> Self:
-        """Return the training set for `table`, which has some of these rows or other weights.
+        """Return the training set for `table`, which has some of these rows, or other row weights.
 
-        The summary is computed again, but the outlier bounds, the constant columns, the covariates'
-        terms and the block size are kept.
+        The summary is computed again, and is checked to support `n_components`. The outlier bounds,
+        the constant columns, the covariates' knots and levels, and the length of any time blocks
+        are kept.
         """
         cleaning, block_size = self.reader.cleaning, self.summary.block_size
         masked = table.cleaned(cleaning.of_cells)

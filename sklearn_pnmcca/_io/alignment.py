@@ -74,7 +74,10 @@ def is_renumbered(X: Any, other: Any) -> bool:
 def _with_lazy_labels(
     tables: dict[str, Any], labels: dict[str, Any], together: bool
 ) -> dict[str, Any]:
-    """Add the Dask frames' row labels to `labels`. Refuse frames whose rows cannot be paired."""
+    """Add the Dask frames' row labels to `labels`. Refuse frames whose rows have no fixed order.
+
+    Such frames are accepted if they come from one shuffle and will be computed `together`.
+    """
     from .lazy import indexes, shuffles
 
     steps = {name: shuffles(table) for name, table in tables.items()}

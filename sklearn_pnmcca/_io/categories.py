@@ -1,5 +1,6 @@
 """This module reads columns of text or categories as level numbers.
 
+A level is one of a column's categories, and its number is its index in the column's list of levels.
 Levels are matched by their text, so a column's type may differ from one call to the next.
 """
 
@@ -55,7 +56,8 @@ def find_levels(data: Any, columns: Iterable[int], name: str) -> dict[int, Level
     """Return the levels of each of these view columns that holds text or categories.
 
     Text that consists only of numbers has no levels. An unordered column is refused as a likely ID
-    if its levels number more than half of its observed cells.
+    if its levels number more than half of its observed cells. `name` is what messages call the
+    data, such as "X".
     """
     found = {}
     for column, survey in _surveys(data, columns).items():
@@ -83,7 +85,10 @@ def covariate_levels(data: Any, columns: Iterable[int]) -> dict[int, list[str]]:
 
 
 def declared_levels(labels: Any) -> list[str] | None:
-    """Return all the levels of a categorical series, in order, or None for any other labels."""
+    """Return the levels of a categorical series, in order, or None for any other labels.
+
+    Levels that the series' type lists are included even if no row has them.
+    """
     if (categories := getattr(getattr(labels, "dtype", None), "categories", None)) is not None:
         return list(map(text_of, categories))
     if not is_frame(frame := as_columns(labels, "labels", allow_1d=True)):
@@ -168,6 +173,7 @@ def _surveys(data: Any, columns: Iterable[int]) -> dict[int, _Survey]:
 
 
 def _survey(data: Any, column: int) -> _Survey:
+    """Summarise the values and the type of one column of an in-memory table."""
     try:
         codes, values = factorized(data, column)
     except TypeError:  # cells such as lists, which are refused when they are read as numbers
@@ -282,12 +288,14 @@ def _as_pandas_wrote_it(data: Any, column: int) -> tuple[Any, int]:
 
 
 def _series(frame: Any, column: int) -> nw.Series:
+    """Return one column of an in-memory frame as a narwhals series."""
     if is_pandas_like_dataframe(frame):  # whose names may repeat, which narwhals refuses
         return nw.from_native(frame.iloc[:, column], series_only=True)
     return nw.from_native(frame, eager_only=True)[:, column]
 
 
 def _cells(array: Any, column: int) -> list[Any]:
+    """Return one column of a dense or sparse array as a list of Python values."""
     return densified(array[:, [column]])[:, 0].tolist()
 
 

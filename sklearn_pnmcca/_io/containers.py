@@ -37,6 +37,7 @@ def is_xarray(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
+    """Return whether the data is a data frame, either in memory or in Dask."""
     return is_into_dataframe(data) or (is_lazy_frame(data) and data.ndim == 2)
 
 
@@ -49,6 +50,7 @@ def header(data: Any) -> Any:
 
 
 def column_names(data: Any) -> list[Any] | None:
+    """Return the column labels of a frame or an xarray, or None if the data has none."""
     data = header(data)
     if is_xarray(data):
         labels = data.indexes.get(data.dims[1])
@@ -71,7 +73,8 @@ def as_columns(data: Any, name: str, *, allow_1d: bool = False, min_rows: int = 
     """Check the input's shape, and return it as a data frame or a 2-D array.
 
     The cells are not yet converted to floats, and a frame or a dense array is not copied unless it
-    is masked.
+    is masked. `name` is what messages call the input. With `allow_1d`, a 1-D input becomes one
+    column. `min_rows` is not checked for Dask or xarray input.
     """
     if issparse(data):
         data = csr_array(data.reshape(-1, 1) if allow_1d and data.ndim == 1 else data)
@@ -117,6 +120,7 @@ def _as_one_column(data: Any) -> Any:
 
 
 def densified(array: Any) -> Any:
+    """Return a sparse array as a dense array. Other input is unchanged."""
     return array.toarray() if issparse(array) else array
 
 
@@ -135,6 +139,7 @@ def to_pandas(table: Any) -> Any:
 
 
 def take_rows(table: Any, rows: np.ndarray) -> Any:
+    """Return the rows at these positions of a frame, a series or an array, in the same type."""
     if is_pandas_like_dataframe(table) or is_pandas_like_series(table):
         return table.iloc[rows]
     if is_into_dataframe(table) or is_into_series(table):

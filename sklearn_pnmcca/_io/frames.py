@@ -18,7 +18,9 @@ from .schema import Schema
 def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> Any:
     """Return the values as an in-memory frame if `as_frame` is set, and otherwise unchanged.
 
-    The frame is in Polars if `like` is. Otherwise it is in pandas, with any row labels of `like`.
+    `names` are the column names, and `like` is the user's input. The frame is in Polars if `like`
+    is. Otherwise it is in pandas, with any row labels of `like`, unless that is a Dask frame whose
+    rows have no fixed order.
     """
     if not as_frame:
         return values
@@ -39,7 +41,10 @@ def labelled(values: Any, names: Sequence[str], like: Any, as_frame: bool) -> An
 
 
 def in_memory(**tables: Any) -> list[Any]:
-    """Check that the tables' rows can be paired, and return them with any Dask frames computed."""
+    """Check that the tables' row labels match, and return them with any Dask frames computed.
+
+    The keywords name the tables in error messages.
+    """
     check_indexes_match(list(tables.values()), list(tables))
     if not any(map(is_lazy_frame, tables.values())):
         return list(tables.values())
@@ -49,7 +54,7 @@ def in_memory(**tables: Any) -> list[Any]:
 
 
 def with_level_names(frame: Any, schema: Schema) -> Any:
-    """Replace level numbers with level names, in place, in the unordered columns of X."""
+    """Replace level numbers with level names, in place, in X's unordered categorical columns."""
     for position in (each for each in schema.unordered if each < schema.n_inputs):
         names = np.array(schema.x_levels[position], dtype=object)
         _replace(frame, position, names[np.asarray(_column(frame, position), int)].tolist())
@@ -148,6 +153,7 @@ def _is_polars(data: Any) -> bool:
 
 
 def _column(frame: Any, column: int) -> Any:
+    """Return the column at this position of a pandas or Polars frame, as a series."""
     return frame.to_series(column) if _is_polars(frame) else frame.iloc[:, column]
 
 

@@ -1,4 +1,4 @@
-"""This module reads Dask collections as tables, keeping the rows of all views paired.
+"""This module reads Dask collections as tables, keeping the rows of all views aligned.
 
 It is imported only when Dask input is seen, because Dask is optional.
 """
@@ -61,7 +61,10 @@ class DaskTable(Table):
         return da.concatenate(parts, axis=1).rechunk({1: -1})
 
     def _chunk_template(self, first_row: int = 0, chunk: np.ndarray | None = None) -> Table:
-        """Return an in-memory `Table` with this one's settings, for a chunk of `_joined()`."""
+        """Return an in-memory `Table` with this one's settings, for a chunk of `_joined()`.
+
+        The chunk starts at row `first_row`. Without a `chunk`, `_fill` must supply the data later.
+        """
         placed = np.concatenate([source.placed for source in self.sources])
         source = Source(chunk, np.arange(len(placed)), placed)
         return replace(Table(**vars(self)), sources=[source], first_row=first_row)
@@ -80,12 +83,14 @@ def _call_first(functions: list[Callable[..., T]], *arguments: Any) -> T:
 def _reduce_chunk(
     template: Table, summarise: Callable, merge: Callable, chunk: np.ndarray, start: int
 ) -> Any:
+    """Apply `Table.reduce` to one chunk, which starts at row `start` of the whole table."""
     return _fill(template, chunk, start).reduce(summarise, merge)
 
 
 def _map_chunk(
     template: Table, function: Callable, width: int, chunk: np.ndarray, block_info: Any = None
 ) -> np.ndarray:
+    """Apply `Table.map` to one chunk. Dask supplies `block_info`, which says where it starts."""
     return _fill(template, chunk, block_info[0]["array-location"][0][0]).map(function, width)
 
 
@@ -112,7 +117,7 @@ def frame_as_array(frame: Any, convert: Callable, width: int, paired: bool) -> A
     `convert` must return an array of `width` columns. `paired` says that the rows will be matched
     with another table's by position.
     """
-    # Dask's optimiser would shuffle each selection of columns apart, and so unpair their rows.
+    # Dask's optimiser would shuffle each selection of columns apart, and so misalign their rows.
     partitions = frame.to_delayed(optimize_graph=not paired)
     lengths = dask.compute(*map(dask.delayed(len), partitions))
     chunks = [
@@ -130,7 +135,7 @@ def map_partitions(frame: Any, function: Callable[[Any], T]) -> list[T]:
 def computed(tables: Sequence[Any]) -> list[Any]:
     """Return the tables, with each Dask frame among them loaded into memory.
 
-    The frames are computed together, so that they share any shuffle and their rows stay paired.
+    The frames are computed together, so that they share any shuffle and their rows stay aligned.
     """
     from dask.dataframe.dispatch import concat
 
@@ -142,7 +147,7 @@ def computed(tables: Sequence[Any]) -> list[Any]:
 def side_by_side(frames: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
     """Combine Dask frames into one, by applying `join` to their corresponding partitions.
 
-    Return None if the partitions cannot be paired, because their lengths differ or a frame is
+    Return None if the partitions do not correspond, because their lengths differ or a frame is
     shuffled.
     """
     lengths = {tuple(map_partitions(frame, len)) for frame in frames}
@@ -163,6 +168,7 @@ def indexes(frames: Sequence[Any]) -> list[Any]:
 
 
 def _counts_rows(index: Any) -> bool:
+    """Return whether an index is just 0, 1, 2 and so on."""
     return np.array_equal(index, np.arange(len(index)))
 
 

@@ -25,8 +25,9 @@ def numeric_columns(
 ) -> tuple[Any, np.ndarray]:
     """Return a numeric array that holds the given columns, and their positions in it.
 
-    A column that has `levels` is read as level numbers. `paired` says that the rows will be matched
-    with another table's by position.
+    `levels` gives the categories of each categorical column, which is read as the index of each
+    cell's category. `name` is what messages call the data. `paired` says that the rows will be
+    matched with another table's by position.
     """
     cells, levels = data.data if is_xarray(data) else data, levels or {}
     if is_lazy(cells):
@@ -59,6 +60,7 @@ def _lazy_columns(
 
 
 def _has_sparse_columns(data: Any) -> bool:
+    """Return whether the data is a pandas frame with at least one sparse column."""
     pandas = get_pandas()
     is_pandas = pandas is not None and isinstance(data, pandas.DataFrame)
     return is_pandas and any(isinstance(dtype, pandas.SparseDtype) for dtype in data.dtypes)
@@ -125,6 +127,7 @@ def _numbers(data: Any, columns: np.ndarray) -> np.ndarray:
 
 
 def _refuse_dates(found: bool) -> None:
+    """Raise a TypeError if dates, durations or complex numbers were `found`."""
     if found:
         raise TypeError("Dates, durations and complex numbers are not supported.")
 

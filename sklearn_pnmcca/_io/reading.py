@@ -73,7 +73,11 @@ def read_view(schema: Schema, data: Any, view: int, *, allow_nan: bool = True) -
 
 
 def _view_source(schema: Schema, data: Any, view: int, name: str, paired: bool = False) -> Source:
-    """Check data that holds one view's columns and then the covariates, and return its `Source`."""
+    """Check data that holds one view's columns and then the covariates, and return its `Source`.
+
+    `name` is what messages call the data. `paired` says that its rows will be matched with X's by
+    position.
+    """
     data, positions = as_columns(data, name, allow_1d=True), schema.views[view] + schema.covariates
     prefix = schema.view_names[view]
     if mismatch := describe_mismatch(schema.own_labels(view), data, name, prefix=prefix):
@@ -96,6 +100,7 @@ def _covariate_span(schema: Schema) -> slice:
 
 
 def _make_table(schema: Schema, sources: list[Source], allow_nan: bool) -> Table:
+    """Return a `Table` of these sources, which is a `DaskTable` if any source is in Dask."""
     kind = Table
     if any(is_lazy(source.array) for source in sources):
         from .lazy import DaskTable
@@ -128,7 +133,7 @@ def read_outcome(y: Any, classes: np.ndarray | None) -> np.ndarray:
 
 
 def read_truth(y: Any, n_components: int) -> np.ndarray:
-    """Return the true shared part that `score` was given as y, as a 2-D array.
+    """Return the true shared latent variables, which `score` was given as y, as a 2-D array.
 
     A y that looks like class labels, or has fewer columns than `n_components`, is refused.
     """

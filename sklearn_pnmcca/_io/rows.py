@@ -1,4 +1,4 @@
-"""This module defines `Rows`, a block of a table's rows, and reads row weights and groups."""
+"""This module defines `Rows`, which holds some of a table's rows, and reads weights and groups."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from sklearn.utils import check_array
 class Rows(NamedTuple):
     """Hold some rows of a table, with their weights, covariates, clusters and outcome.
 
-    A cluster is a set of dependent rows that must stay together, such as a group, a block of a
-    series, or the copies of one row.
+    A cluster is a set of dependent rows that must stay together, such as a group, a block of
+    consecutive rows in a time series, or the copies of one row.
     """
 
     cells: np.ndarray  # (n_rows, n_columns): the views side by side
@@ -19,22 +19,24 @@ class Rows(NamedTuple):
     weights: np.ndarray | None = None  # all above 0; None if they are equal
     covariates: np.ndarray | None = None
     clusters: np.ndarray | None = None  # each row's cluster; None if each row is its own
-    basis: Any = None  # the covariates' `CovariateBasis`, once the rows are cleaned
+    basis: Any = None  # the covariates' design matrix, a `CovariateBasis`, once rows are cleaned
     outcome: np.ndarray | None = None  # (n_rows, n_targets), for a classifier or a regressor
     original: np.ndarray | None = None  # per row, the table position of its first copy
 
     @classmethod
     def of(cls, cells: np.ndarray, weights: np.ndarray | None = None) -> "Rows":
+        """Wrap an array of cells as rows at the positions 0, 1, 2 and so on."""
         return cls(cells, np.arange(len(cells)), weights)
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
-        """Concatenate several blocks of rows."""
+        """Concatenate several sets of rows, in the order given."""
         fields = zip(*parts, strict=True)
         return cls._make(None if each[0] is None else np.concatenate(each) for each in fields)
 
     @property
     def relative_weights(self) -> np.ndarray:
+        """Return the rows' weights, or 1 for each row if they have none."""
         return np.ones(len(self.cells)) if self.weights is None else self.weights
 
     @property
@@ -49,19 +51,22 @@ class Rows(NamedTuple):
 
     @property
     def first_copies(self) -> np.ndarray:
-        """Return, for each row, the index in this block of its first copy, which may be itself."""
+        """Return, for each row, the index here of its first copy, which may be the row itself."""
         _, first, kinds = np.unique(
             self.positions if self.original is None else self.original, True, True
         )
         return first[kinds]
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
+        """Return the rows that indices, a mask or a slice select, with all their fields."""
         return Rows._make(None if each is None else each[rows] for each in self)
 
     def with_weights(self, weights: np.ndarray | None) -> "Rows":
+        """Return the same rows with these row weights in place of their own."""
         return self._replace(weights=weights)
 
     def with_cells(self, cells: np.ndarray) -> "Rows":
+        """Return the same rows with these cells in place of their own."""
         return self._replace(cells=cells)
 
 

@@ -17,7 +17,7 @@ from .views import resolve_covariates, resolve_views, select, view_labels, view_
 
 @saved("Schema")
 class Schema:
-    """Record which input columns form each view, with their names and their levels.
+    """Record which input columns form each view, with their names and any categories (levels).
 
     A column's position counts the columns of X, and then those of y. The views' columns are what a
     `Table` makes of the input: they come view by view ("view order"), and each unordered
@@ -37,15 +37,19 @@ class Schema:
 
     @classmethod
     def of(cls, views: Any, X: Any, y: Any, covariates: Any = None, least_views: int = 2) -> Self:
-        """Build a schema from an estimator's parameters, and X and y as `as_columns` gives them."""
-        adjusted, n_inputs = resolve_covariates(covariates, X), n_columns(X)
+        """Build a schema from an estimator's parameters, and X and y as `as_columns` gives them.
+
+        With `views=None`, the views are X, less its covariates, and y. Otherwise there must be at
+        least `least_views` of them.
+        """
+        covariate_columns, n_inputs = resolve_covariates(covariates, X), n_columns(X)
         if views is None:
-            in_x = [column for column in range(n_inputs) if column not in adjusted]
+            in_x = [column for column in range(n_inputs) if column not in covariate_columns]
             if not in_x:
                 raise ValueError("Every column of X is a covariate, so the first view is empty.")
             resolved = [in_x, [n_inputs + column for column in range(n_columns(y))]]
         else:
-            resolved = resolve_views(views, X, adjusted, least_views)
+            resolved = resolve_views(views, X, covariate_columns, least_views)
             in_x = list(chain(*resolved))
         of_x = find_levels(X, in_x, "X")
         of_y = {} if y is None else find_levels(y, range(n_columns(y)), "y")
@@ -57,8 +61,9 @@ class Schema:
             _labels(X),
             _labels(y),
             view_names(views),
-            adjusted,
-            {column: each.names for column, each in of_x.items()} | covariate_levels(X, adjusted),
+            covariate_columns,
+            {column: each.names for column, each in of_x.items()}
+            | covariate_levels(X, covariate_columns),
             {column: each.names for column, each in of_y.items()},
             [position for position, levels in by_position.items() if levels.is_unordered],
         )
@@ -123,6 +128,7 @@ class Schema:
 
     @cached_property
     def _n_indicators(self) -> dict[int, int]:
+        """Return each unordered categorical column's number of levels, keyed by its position."""
         return {position: len(self.levels_at(position) or ()) for position in self.unordered}
 
     @cached_property
@@ -151,7 +157,10 @@ class Schema:
         return levels
 
     def input_order(self, with_y: bool = True) -> np.ndarray:
-        """Return the indices that sort the views' columns into the order of X and then y."""
+        """Return the indices that sort the views' columns into the order of X and then y.
+
+        If y is a view and `with_y` is false, its columns are left out.
+        """
         order = np.argsort(self.positions, stable=True)
         return order[: self.widths[0]] if self.y_is_view and not with_y else order
 
@@ -176,14 +185,17 @@ class Schema:
 
     @property
     def input_names(self) -> list[str]:
+        """Return the names of all columns of X, which default to x0, x1 and so on."""
         return self.x_labels or [f"x{i}" for i in range(self.n_inputs)]
 
     @property
     def view_names(self) -> list[str]:
+        """Return the views' names, which default to view0, view1 and so on."""
         return self.given_names or [f"view{view}" for view in range(len(self.views))]
 
     @property
     def view_labels(self) -> list[str]:
+        """Return how a message names each view, as in "view 0" or "view 'genes'"."""
         return view_labels(self.given_names, len(self.views))
 
     @property
@@ -229,7 +241,8 @@ class Schema:
         """Return a mask of the views' columns that a selector picks.
 
         Besides columns of X, the selector may name whole views or columns of y. `subject` names the
-        parameter in error messages.
+        parameter in error messages. A column of X takes precedence over a view of the same name,
+        and a name that both X and y have is refused.
         """
         known = dict(zip(self.view_names, self.views, strict=True))
         if self.y_is_view:
@@ -265,8 +278,9 @@ def describe_mismatch(
 ) -> str:
     """Return a message on how the column labels of `data` differ from `fitted`, or "" if they fit.
 
-    Labels also fit if they are as they were before `stack_views` added this `prefix` or its default
-    one. Missing labels, and pandas' default ones, fit any names.
+    Labels also fit if they are as they were before `stack_views` added this `prefix`, or its
+    default such as "view0". Missing labels, and pandas' default 0, 1, 2 and so on, fit any other
+    names. The number of columns is not checked.
     """
     given = _labels(data)
     if fitted is None or given is None:
@@ -287,6 +301,7 @@ def describe_mismatch(
 
 
 def _labels(data: Any) -> list[str] | None:
+    """Return the data's column labels as text, or None if it has none."""
     names = column_names(data)
     return None if names is None else list(map(str, names))
 

@@ -91,8 +91,8 @@ def _stack(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
 def _stack_large(tables: list[Any], prefixes: list[str], labels: list[str]) -> Any:
     """Join tables of which some are sparse or in Dask, into a sparse or a Dask array.
 
-    An array cannot hold unordered levels. Dask frames with categories are joined into a Dask frame
-    if their partitions can be paired; otherwise unordered levels are refused.
+    An array cannot hold unordered categories. Dask frames with categories are joined into a Dask
+    frame if their partitions correspond row for row; otherwise unordered categories are refused.
     """
     named = list(zip(tables, labels, strict=True))
     levels = [find_levels(table, range(n_columns(table)), label) for table, label in named]
@@ -130,7 +130,11 @@ def _stack_in_pandas(names: list[str], tables: Sequence[Any]) -> Any:
 
 
 def _unique_names(tables: list[Any], prefixes: list[str], labels: list[str]) -> list[str]:
-    """Name the stacked columns, adding the view's prefix to names that are shared or not text."""
+    """Name the stacked columns, adding the view's prefix to names that are shared or not text.
+
+    A name is shared if several views use it. A name that repeats within one view is refused, in a
+    message that takes the view's name from `labels`.
+    """
     given = [column_names(table) or range(n_columns(table)) for table in tables]
     uses = Counter(name for names in given for name in names)
     for label, names in zip(labels, given, strict=True):

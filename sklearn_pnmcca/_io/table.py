@@ -1,4 +1,8 @@
-"""This module defines `Table`, which reads the used columns of the user's data in row blocks."""
+"""This module defines `Table`, which reads the used columns of the user's data in row blocks.
+
+A block is a run of consecutive rows, held as `Rows`. A row's position counts the rows of the table,
+and its number counts those of the user's data; they differ if rows were left out.
+"""
 
 import operator
 from collections import deque
@@ -49,6 +53,7 @@ class _TakenRows:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Return the shape that the selected rows would have as an array."""
         return len(self.rows), self.array.shape[1]
 
     def __getitem__(self, block: slice) -> Any:
@@ -65,19 +70,19 @@ class Table:
     """
 
     sources: Sequence[Source]
-    widths: Sequence[int]
+    widths: Sequence[int]  # each view's number of columns
     labels: Sequence[str]  # how a message names each column
     view_labels: Sequence[str] = ()  # how a message names each view
     allow_nan: bool = True
-    indicated: np.ndarray | None = None  # per column, the level that it indicates, or NaN
+    indicated: np.ndarray | None = None  # per column, the category that it indicates, or NaN
     names: Sequence[str] = ()  # the names of the views' columns, as results show them
-    weights: np.ndarray | None = None
-    clusters: np.ndarray | None = None  # per row, its cluster of dependent rows
+    weights: np.ndarray | None = None  # the rows' weights
+    clusters: np.ndarray | None = None  # per row, its set of dependent rows, such as its group
     outcome: np.ndarray | None = None
     row_numbers: np.ndarray | None = None  # each row's number in the input, if some were left out
     first_row: int = 0  # where this table starts, if it is a chunk of a longer one
     clean: Callable[[Rows], Rows] | None = None  # applied to each block that is read
-    is_lazy: ClassVar[bool] = False
+    is_lazy: ClassVar[bool] = False  # whether the sources are Dask arrays
 
     @property
     def n_rows(self) -> int:
@@ -85,6 +90,7 @@ class Table:
 
     @property
     def n_columns(self) -> int:
+        """Return the number of columns in the views, not counting the covariates."""
         return sum(self.widths)
 
     def row_number(self, position: Any) -> Any:
@@ -92,7 +98,10 @@ class Table:
         return position if self.row_numbers is None else self.row_numbers[position]
 
     def cleaned(self, clean: Callable[[Rows], Rows] | None) -> Self:
-        """Return a copy of the table whose readers see `clean(block)` in place of each block."""
+        """Return a copy of the table whose readers see `clean(block)` in place of each block.
+
+        This replaces any earlier `clean`.
+        """
         return replace(self, clean=clean)
 
     def weighted(self, weights: np.ndarray | None) -> Self:
@@ -121,7 +130,7 @@ class Table:
         return self._read(0, self.n_rows)
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        """Merge `summarise(block)` over the blocks, in row order."""
+        """Apply `summarise` to each block, and combine the results in row order with `merge`."""
         return reduce(merge, self._visit(summarise))
 
     def map(self, function: Callable[[Rows], np.ndarray], width: int) -> Any:
@@ -199,6 +208,8 @@ class Table:
 def _with_indicators(cells: np.ndarray, indicated: np.ndarray) -> np.ndarray:
     """Replace the level numbers in each indicator's column with 1 for its level and 0 for others.
 
-    A missing level, or one that `fit` did not see (a number below 0), gives NaN.
+    `indicated` gives the level of a categorical variable that each column stands for, and is NaN
+    for a column that is left as it is. A missing level, or one that `fit` did not see (a number
+    below 0), gives NaN.
     """
     return np.where(np.isnan(indicated), cells, np.where(cells >= 0, cells == indicated, np.nan))

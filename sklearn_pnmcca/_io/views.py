@@ -27,6 +27,7 @@ def view_labels(names: Sequence[str] | None, n_views: int) -> list[str]:
 
 
 def capitalised(text: str) -> str:
+    """Return the text with its first letter in upper case, and the rest unchanged."""
     return text[0].upper() + text[1:]
 
 
@@ -89,6 +90,10 @@ def resolve_views(
 
 
 def _check_widths(widths: list[int], labels: Sequence[str], total: int, has: str) -> None:
+    """Raise a ValueError unless the views' widths are positive and add up to `total`.
+
+    `has` is the clause of the message that says how many columns X has.
+    """
     if min(widths) < 1:
         raise ValueError(
             f"{capitalised(labels[widths.index(min(widths))])} is empty: the widths are {widths}. "
@@ -152,7 +157,11 @@ def view_index(view: Any, names: Sequence[str]) -> int:
 
 
 def resolve_n_nonzero(n_nonzero: Any, widths: Sequence[int], names: Sequence[str]) -> list[int]:
-    """Return, per view, how many columns a component may use under the `n_nonzero` parameter."""
+    """Return, per view, how many columns a component may use under the `n_nonzero` parameter.
+
+    A count is capped at the view's width. A view that is given None, or that a dict omits, may use
+    all its columns.
+    """
     if isinstance(n_nonzero, dict):
         by_index = {view_index(view, names): count for view, count in n_nonzero.items()}
         n_nonzero = [by_index.get(view) for view in range(len(widths))]
