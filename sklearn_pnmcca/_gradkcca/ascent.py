@@ -1,7 +1,7 @@
 """This module maximises an objective from many starting points at once, by projected L-BFGS.
 
-The variables come in blocks, one per view, and each block has its own domain. A step is accepted
-only if it raises the objective.
+The variables come in blocks. Each block is one view's point u, in the kernel k(x, u), and has its
+own domain, which is the set of allowed points. A step is accepted only if it raises the objective.
 """
 
 from collections import deque
@@ -17,7 +17,7 @@ from .domains import Domain, lengths
 MEMORY = 8  # the number of past steps that L-BFGS remembers
 STEP_FACTOR = 4.0  # by which a step shrinks after a rejection, or grows if it shows no concavity
 LARGEST_STEP = 1e12  # the largest multiplier of the gradient
-NUDGE = 1e-7  # the small step that projects a gradient, as a share of the position's length
+NUDGE = 1e-7  # the small step that projects a gradient, as a fraction of the position's length
 PATIENCE = 3  # the number of stalled trials after which a start has converged
 
 # An objective takes an array of points per block. It returns a value per start, and an array of
@@ -30,7 +30,7 @@ class Schedule(NamedTuple):
 
     max_trials: int
     tol: float
-    first_move: float = 0.3  # as a share of the start's length
+    first_move: float = 0.3  # as a fraction of the start's length
     # When a start finishes above this value, the starts below half of its value are stopped.
     good_enough: float = np.inf
 
@@ -58,10 +58,12 @@ def ascend(
 ) -> list[AscentResult]:
     """Maximise the objective from every start, and return one result per start.
 
+    `starts` has one (n_starts, width) array per block, and `tick` is called after every trial step.
     A sparse point keeps its non-zero columns. A trial step that does not raise the objective is
     rejected. A trial stalls if neither its gain nor the gain that the gradient predicted is above
     `tol`. A start has converged after `PATIENCE` stalls since its last gain above `tol`. A stall
-    counts twice if the predicted gain is at most `tol / 100`.
+    counts twice if the predicted gain is at most `tol / 100`. A start also stops, unconverged,
+    after `max_trials` trials or by the `good_enough` rule of the `schedule`.
     """
     max_trials, tol, first_move, good_enough = schedule
     climbers = _Climbers(objective, domains, starts, first_move)
@@ -183,5 +185,8 @@ class _Climbers:
 
 
 def _per_gradient(position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """Return the factor that makes each gradient as long as its position."""
+    """Return the multiplier that makes each gradient as long as its position.
+
+    A position shorter than 1e-3 is taken to have that length.
+    """
     return np.maximum(lengths(position), 1e-3) / lengths(gradient)

@@ -1,4 +1,7 @@
-"""This module fits a candidate's settings on each fold, and scores it on the held-out rows."""
+"""This module fits a candidate's settings on each fold, and scores it on the held-out rows.
+
+A fit's points are the u in each view's kernel k(x, u), one per component.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,7 +41,7 @@ class Folds:
     """Fit and score candidates on a fixed set of folds."""
 
     views: Sequence[np.ndarray]  # standardised rows
-    weights: np.ndarray | None
+    weights: np.ndarray | None  # the rows' weights; None if they are equal
     clusters: np.ndarray  # for each row, the number of its cluster of dependent rows
     splits: Sequence[Split]
     solver: Solver
@@ -56,7 +59,8 @@ class Folds:
     def agree(self, candidate: Candidate) -> bool:
         """Return whether the views clearly agree on the first component in held-out rows.
 
-        The test uses only the sign of each score about its median.
+        The test uses only the sign of each score about its median, on the folds that have been
+        fitted so far.
         """
         weights, clusters = self._weights_and_clusters(len(candidate.embeddings))
         scores = np.concatenate(candidate.embeddings, axis=2)[:, 0]
@@ -76,7 +80,10 @@ class Folds:
         return weights, self.clusters[rows]
 
     def _fit(self, candidate: Candidate, fold: int) -> None:
-        """Fit a candidate on one fold, and append its points and held-out embeddings to it."""
+        """Fit a candidate on one fold, and append its points and held-out embeddings to it.
+
+        The embeddings are clipped at `FARTHEST`.
+        """
         settings, start = candidate.settings, candidate.start
         train, test = self.splits[fold]
         weights = None if self.weights is None else self.weights[train] / self.weights[train].mean()
@@ -113,14 +120,14 @@ def validate(folds: Sequence[np.ndarray], weights: np.ndarray, clusters: np.ndar
 
     A row's true match is its own embedding in the other view. Per component, the loss is minus the
     mean of log √(1 + (distance between non-matching rows / error)²), where the error is the mean
-    distance between true matches. That estimates minus the views' mutual information.
+    distance between true matches, plus `EXACT`. That estimates minus the views' mutual information.
 
     A correlation would be a poor score. It also rises when both kernels stretch the same few rows,
     so it prefers z⁴ against y² to z² against y. A rank correlation would miss a kernel that is
     wrong only in the tails.
 
-    Each fold has the shape (2, n_components, n_rows), with its rows in random order. `weights` and
-    `clusters` run over the rows of all folds.
+    Each fold has the shape (2, n_components, n_rows), with its rows in random order. The row
+    `weights`, and the numbers of the `clusters` of dependent rows, run over the rows of all folds.
     """
     shares = weights / weights.sum()
     matching = np.hstack([np.abs(a - b) for a, b in folds]) + EXACT

@@ -1,4 +1,4 @@
-"""This module defines the sets in which a view's point u may lie.
+"""This module defines the sets, or domains, in which the point u of a kernel k(x, u) may lie.
 
 Each set also has the coordinates in which the ascent moves u. Arrays hold one point per row.
 """
@@ -179,8 +179,9 @@ def ball_radius(domain: Domain) -> float:
 def whiten(domain: Domain, rows: np.ndarray, shrinkage: float = 0.0) -> Domain:
     """Return the domain in coordinates that whiten these centred rows.
 
-    A domain with sparsity or a ball is returned unchanged, because those constraints apply to the
-    original coordinates. So is one with more columns than rows, or than `MAX_WHITENED_WIDTH`.
+    The covariance gets a ridge of at least `shrinkage`. A domain with sparsity or a ball is
+    returned unchanged, because those constraints apply to the original coordinates. So is one with
+    more columns than rows, or than `MAX_WHITENED_WIDTH`.
     """
     n_rows, width = rows.shape
     if domain.is_constrained or width > min(n_rows, MAX_WHITENED_WIDTH):
@@ -194,7 +195,11 @@ def whiten(domain: Domain, rows: np.ndarray, shrinkage: float = 0.0) -> Domain:
 def make_domain(
     kernel: Kernel, width: int, norm: str, radius: float | None, n_nonzero: int | None
 ) -> Domain:
-    """Build the domain that suits this kernel and the user's constraints on the point."""
+    """Build the domain that suits this kernel and the user's constraints on the point.
+
+    A scale-free kernel ignores `norm` and `radius`. An RBF kernel is given a ball even if `radius`
+    is None.
+    """
     n_nonzero = None if n_nonzero is None or n_nonzero >= width else n_nonzero
     if kernel.is_scale_free:
         return Sphere(n_nonzero)

@@ -131,7 +131,7 @@ class GradKCCA(BaseMultiviewCCA):
         The views' correlation on held-out rows, repeated for each view. It is NaN if no rows were
         held out.
     block_size_ : int
-        The number of rows per block. It is 1 unless the rows were treated as a time series.
+        The number of rows per time block. It is 1 unless the rows were treated as a time series.
     n_samples_used_ : int
         The number of training rows that had a usable value.
     outlier_bounds_ : ndarray of shape (2, n_used)

@@ -1,8 +1,9 @@
 """This module finds better columns for a sparse point, by swapping one column at a time.
 
-The kernel is linearised at the current point, which turns the choice into a best-subset regression.
-Thresholding a gradient step would not do: it cannot trade a column for one that resembles it, so
-among correlated columns it stays wherever it began. Here each swap is scored with the other weights
+A point is the u in a view's kernel k(x, u), and its entries weight the columns. The kernel is
+linearised at the current point, which turns the choice into a best-subset regression. Thresholding
+a gradient step would not do: it cannot trade a column for one that resembles it, so among
+correlated columns it stays wherever it began. Here each swap is scored with the other entries
 refitted.
 """
 
@@ -50,17 +51,17 @@ class _Tangent:
         self.ridge = (view.shrinkage + JITTER) * power + 1e-100
         squares = np.einsum("i,ij,ij->j", self.row_factors**2, rows, rows)
         self.squares = squares - (self.slopes * weights @ rows) ** 2 / weights.sum() + self.ridge
-        # The target is scaled so that the present score is its own best multiple.
+        # The target is scaled so that the point's current score is its own best multiple.
         likeness = scores[0] @ target
         aim = target * (scores[0] @ scores[0] / likeness if abs(likeness) > 1e-100 else 1.0)
         response = self._columns((rows @ self.point)[None])[0] + aim - scores[0]
         self.products = response * self.row_factors @ rows
 
     def best_point(self, count: int) -> np.ndarray:
-        """Return the regression's weights, (1, width), on the best `count` columns that it finds.
+        """Return the regression's coefficients, (1, width), on the best `count` columns it finds.
 
         If the point has fewer columns, those that correlate most with the residual are added.
-        Columns are then swapped for as long as the squared error falls.
+        Columns are then swapped for as long as the squared error falls, at most `MAX_SWAPS` times.
         """
         chosen = np.flatnonzero(self.point)
         gram = self._gram(chosen)
@@ -81,7 +82,7 @@ class _Tangent:
     def _best_swap(self, chosen: np.ndarray, gram: np.ndarray) -> tuple[int, int] | None:
         """Return the swap that lowers the squared error most, or None if none lowers it.
 
-        A swap is a position in `chosen`, and the column to put there.
+        `gram` is `_gram(chosen)`. A swap is a position in `chosen`, and the column to put there.
         """
         inverse = np.linalg.inv(gram[:, chosen])
         weights, slopes = inverse @ self.products[chosen], inverse @ gram
@@ -102,7 +103,10 @@ class _Tangent:
         return gram
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
-        """Turn each row of `values` into a centred, weighted column of the linearised design."""
+        """Turn each row of `values` into a centred, weighted column of the design matrix.
+
+        That multiplies it by the kernel's derivative at each data row.
+        """
         columns = values * self.slopes
         centre(columns, self.view.weights)
         return columns

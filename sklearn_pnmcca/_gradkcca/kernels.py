@@ -1,8 +1,9 @@
 """This module evaluates the kernels k(x, u) of a data row x and a point u, and their derivatives.
 
-A correlation does not change if all the scores of a point are multiplied by a positive factor. So
-each kernel is rescaled, to prevent overflow and underflow. The number that sets a point's factor is
-called its `level`. Arrays have one row per point and one column per data row.
+The kernel's values are the rows' scores. A correlation does not change if all the scores of a point
+are multiplied by a positive constant. So each kernel is rescaled, to prevent overflow and
+underflow. The number that sets a point's constant is called its `level`. Arrays have one row per
+point and one column per data row.
 """
 
 from dataclasses import dataclass
@@ -82,28 +83,36 @@ class RadialBasis:
 
     @property
     def start_length(self) -> float:
+        """Return the length that a starting point is given."""
         return 0.25 / self.gamma
 
     def row_terms(self, rows: np.ndarray) -> Any:
+        """Return -gamma ‖x‖² for each row, the term of the argument that does not depend on u."""
         return -self.gamma * np.vecdot(rows, rows)
 
     def argument(self, products: np.ndarray, row_terms: Any) -> np.ndarray:
+        """Return 2 gamma x·u - gamma ‖x‖², from the products x·u."""
         return 2 * self.gamma * products + row_terms
 
     def level(self, argument: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return each point's largest argument over the rows."""
         return argument.max(axis=1, keepdims=True)
 
     def evaluate(self, argument: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rescaled kernel, and its derivative with respect to x·u."""
         values = np.exp(argument - level)
         return values, 2 * self.gamma * values
 
     def cap(self, argument: np.ndarray, level: np.ndarray) -> np.ndarray:
+        """Return the argument, clipped so that the rescaled kernel stays under `LARGEST`."""
         return np.minimum(argument, level + np.log(LARGEST))
 
     def to_unit_feature(self, points: np.ndarray, level: np.ndarray) -> tuple[Any, np.ndarray]:
+        """Return the two terms that `Polynomial.to_unit_feature` describes, for this kernel."""
         return level[:, 0] - self.gamma * np.vecdot(points, points), -2 * self.gamma * points
 
     def gram(self, rows: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
+        """Return the unscaled kernel matrix of `rows` with `others`, or with themselves."""
         return rbf_kernel(rows, others, gamma=self.gamma)
 
 

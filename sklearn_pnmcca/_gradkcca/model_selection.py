@@ -1,4 +1,7 @@
-"""This module chooses each view's kernel and shrinkage by cross-validation."""
+"""This module chooses each view's kernel and shrinkage by cross-validation.
+
+A candidate is a choice of these for both views. Its points are the fitted u in each kernel k(x, u).
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +18,7 @@ from .solver import Solver
 
 SHRINKAGES = (0.0, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)  # the grid for shrinkage="auto"
 GAMMAS = (1, 4)  # the first RBF coefficients to try, before division by the view's width
-GAMMA_STEPS = (2, 1 / 2, 2**0.5, 2**-0.5)  # the factors by which gamma is then varied
+GAMMA_STEPS = (2, 1 / 2, 2**0.5, 2**-0.5)  # the multipliers by which gamma is then varied
 MARGIN = 2  # the standard errors by which a kernel must beat a simpler one
 
 
@@ -35,9 +38,10 @@ class Search:
         solver: Solver,
         n_components: int,
     ) -> None:
-        """Set up the folds. They use only those rows of `views` that are in the summary's sample.
+        """Set up the folds, on those rows of the standardised `views` that are in `summary.paired`.
 
-        The `views` must be standardised.
+        They are the rows that have both views, or a sample of them in a large table. `asked` holds
+        the user's settings, in which "auto" marks those to choose.
         """
         sample = summary.paired
         views = [rows[sample.positions] for rows in views]
@@ -129,7 +133,8 @@ class Search:
     def _race(self, entrants: list[Candidate]) -> Candidate:
         """Return the first entrant that no other beats by `MARGIN` standard errors.
 
-        An entrant that is beaten on the first folds is not fitted on the rest.
+        The order of `entrants` is thus the order of preference. An entrant that is beaten on the
+        first folds is not fitted on the rest.
         """
         for n_folds in range(1, len(self.folds.splits) + 1):
             validations = [self.folds.validation(each, n_folds) for each in entrants]

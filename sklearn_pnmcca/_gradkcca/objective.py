@@ -1,7 +1,8 @@
 """This module computes the objective of GradKCCA, and deflates a view between components.
 
-The objective is the absolute correlation between the two views' kernel scores, times a ridge factor
-for each view.
+A row x has the kernel score k(x, u), where u is its view's point. The objective is the absolute
+correlation between the two views' kernel scores, times a ridge factor for each view, which is the
+multiplier by which shrinkage changes the correlation.
 """
 
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ class View:
 
     @cached_property
     def row_terms(self) -> Any:
+        """Return the terms of the kernel's argument that do not depend on the point."""
         return self.kernel.row_terms(self.rows)
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -46,8 +48,8 @@ class View:
 def centre(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Centre each row of `scores` in place, and return one over its length, or 0 if it is constant.
 
-    Entries are also multiplied by the square root of their weight, so that inner products are
-    weighted.
+    `scores` is (n_points, n_rows). Each entry is also multiplied by the square root of its data
+    row's weight, so that inner products are weighted.
     """
     if weights is None:
         scores -= scores.sum(axis=1, keepdims=True) / scores.shape[1]
@@ -107,7 +109,10 @@ def _ridge(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def regression_slopes(view: View, point: np.ndarray) -> np.ndarray:
-    """Return the slope of every column's regression on the projection `view.rows @ point`."""
+    """Return the slope of every column's regression on the projection `view.rows @ point`.
+
+    The slopes are 0 if the projection vanishes.
+    """
     projection = view.rows @ point
     weighted = projection if view.weights is None else projection * view.weights
     size = weighted @ projection

@@ -1,7 +1,7 @@
 """This module finds starting points from exact, regularised kernel CCA.
 
-Each view's start is the pre-image of the solution: the point whose direction in the kernel's
-feature space is nearest to it.
+Each view's start is the pre-image of the solution: the point u, in the kernel k(x, u), whose
+direction in the kernel's feature space is nearest to it.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .domains import TINY
 from .objective import View
 
 MAX_ROWS = 1000  # the most rows for exact kernel CCA, whose time is cubic in them
-RIDGE = 1e-3  # as a share of the centred Gram matrix's trace
+RIDGE = 1e-3  # as a fraction of the centred Gram matrix's trace
 N_STARTS = 10  # the number of rows from which the search for a pre-image starts
 SCHEDULE = Schedule(max_trials=200, tol=1e-8)
 
@@ -22,7 +22,8 @@ SCHEDULE = Schedule(max_trials=200, tol=1e-8)
 def kernel_cca(grams: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Return each view's dual coefficients for the first component of kernel CCA.
 
-    A view's scores are its Gram matrix times its coefficients.
+    A view's scores are its Gram matrix times its coefficients. All coefficients are 0 if either
+    kernel is constant on the rows.
     """
     whitened, duals = [], []
     for gram in grams:
@@ -44,8 +45,9 @@ def alignment(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return log(|Σ dual_i k(x_i, u)| / √k(u, u)) for each point u, and its gradient.
 
-    Up to a constant, that is the log of the absolute cosine between u and the kernel CCA solution
-    in feature space.
+    `dual` holds the view's coefficients from `kernel_cca`, and `points` is a list of one array,
+    (n_points, width). Up to a constant, the result is the log of the absolute cosine between u and
+    the kernel CCA solution in feature space.
     """
     values, slopes, level = view.evaluate(points[0])
     log_factor, own_gradient = view.kernel.to_unit_feature(points[0], level)

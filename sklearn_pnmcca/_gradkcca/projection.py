@@ -1,9 +1,10 @@
 """This module standardises rows and maps them to the embeddings of a fitted GradKCCA.
 
-Each view has a dict, its state. In it, `kernel` holds the arguments of `make_kernel`. `points` and
-`slopes` have a row per component, in the order in which the components were found, so that
-deflation can be repeated on new rows; the last component needs no slopes. `levels` fix how the
-kernel is rescaled. `order`, `mean` and `gain` turn the kernel scores into the embedding.
+A row x of a view has the score k(x, u), where u is a component's point. Each view has a dict, its
+state. In it, `kernel` holds the arguments of `make_kernel`. `points` and the regression `slopes`
+have a row per component, in the order in which the components were found, so that deflation can be
+repeated on new rows; the last component needs no slopes. `levels` fix how the kernel is rescaled.
+`order`, `mean` and `gain` turn the kernel scores into the embedding.
 """
 
 from collections.abc import Sequence
@@ -37,10 +38,11 @@ class KernelProjection:
 
     @property
     def takes_part(self) -> np.ndarray:
+        """Return the mask of the views in each component, (2, n_components), which is all True."""
         return np.ones((2, len(self.consensus_scale)), dtype=bool)
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
-        """Return the embeddings of these views, side by side."""
+        """Return these views' embeddings of the rows in `block`, side by side."""
         return np.hstack([embed(self.states[i], self._standardise(i, block)) for i in views])
 
     def consensus(self, block: Rows) -> np.ndarray:
@@ -56,6 +58,7 @@ class KernelProjection:
         return full
 
     def _standardise(self, view: int, block: Rows) -> np.ndarray:
+        """Return one view's standardised, non-constant columns for the rows in `block`."""
         return standardise(self.scalings[view], block.cells[:, view_slices(self.widths)[view]])
 
 
@@ -77,6 +80,7 @@ def kernel_scores(state: State, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """Return one view's kernel scores, (n_components, n_rows), and the levels that rescale them.
 
     A calibrated state supplies the levels, so that new rows are on the scale of the training rows.
+    Scores are capped in size, so that a far-off row cannot overflow.
     """
     kernel, scores, levels = make_kernel(**state["kernel"]), [], []
     for component, point in enumerate(state["points"]):
@@ -120,6 +124,8 @@ def calibrate(
 ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
     """Complete the states in place, so that the embeddings are standardised, ordered and signed.
 
+    The components are ordered by falling absolute correlation. Each is signed so that its largest
+    loading in the first view, and its correlation, are positive. `weights` are the rows' weights.
     Return the correlations, each view's loadings, and the standard deviation of `consensus`.
     """
     normalised, root_n = [], np.sqrt(len(views[0]))
@@ -147,8 +153,8 @@ def signed_points(state: State) -> np.ndarray:
     """Return a view's points in the order of its embedding's components.
 
     For a linear kernel or a pure power, a point's length and sign are arbitrary. It is then given
-    length 1, and a sign such that the embedding rises with x·u (odd degree) or the largest weight
-    is positive (even degree).
+    length 1, and a sign such that the embedding rises with x·u (odd degree) or the point's largest
+    entry is positive (even degree).
     """
     kernel, points = make_kernel(**state["kernel"]), state["points"][state["order"]]
     if isinstance(kernel, RadialBasis) or not kernel.is_scale_free:
@@ -167,8 +173,8 @@ def fit_scaling(
 ) -> tuple[State, np.ndarray]:
     """Return a view's means, scales and ranges, and the standardised columns that vary.
 
-    A NaN, which marks an outlier, is replaced by its column's mean. The `weights` must have a mean
-    of 1.
+    `varies` is the mask of the columns that are not constant. A NaN, which marks an outlier, is
+    replaced by its column's mean. The row `weights` must have a mean of 1.
     """
     used = np.flatnonzero(varies)
     rows = cells if varies.all() else cells.take(used, axis=1)
@@ -193,7 +199,8 @@ def fit_scaling(
 def standardise(state: State, cells: np.ndarray) -> np.ndarray:
     """Standardise the columns that varied in training, and drop the others.
 
-    A NaN, which marks an outlier, is replaced by its column's mean.
+    A NaN, which marks an outlier, is replaced by its column's mean. The results are clipped at
+    `FARTHEST`.
     """
     rows = cells.take(state["used"], axis=1)
     with np.errstate(over="ignore"):

@@ -1,4 +1,7 @@
-"""This module validates the parameters that GradKCCA takes per view, and builds views from them."""
+"""This module validates the parameters that GradKCCA takes per view, and builds views from them.
+
+A view's point is the u in its kernel k(x, u).
+"""
 
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -42,7 +45,10 @@ class Settings(NamedTuple):
         return "auto" in (self.kernel, self.shrinkage)
 
     def kernel_arguments(self, width: int) -> dict[str, Any]:
-        """Return the arguments of `make_kernel`, as plain values that a fitted model can save."""
+        """Return the arguments of `make_kernel`, as plain values that a fitted model can save.
+
+        `width` is the view's number of columns, and `gamma` defaults to one over it.
+        """
         return {
             "kernel": str(self.kernel),
             "degree": 1 if self.kernel == "linear" else int(self.degree),
@@ -57,7 +63,7 @@ class Settings(NamedTuple):
         return View(rows, kernel, domain, weights, float(self.shrinkage))
 
 
-Pair = tuple[Settings, ...]
+Pair = tuple[Settings, ...]  # the settings of both views
 
 
 def kernels_used(pair: Pair, widths: Sequence[int]) -> dict[str, tuple]:
@@ -94,7 +100,8 @@ def settings_by_view(params: dict[str, Any]) -> Pair:
 def _completed(given: Settings) -> Settings:
     """Fill in the default degree and constant, and any kernel that a parameter implies.
 
-    With `kernel="auto"`, a given `degree` or `coef0` implies "poly", and a given `gamma` "rbf".
+    With `kernel="auto"`, a given `degree` or `coef0` implies "poly", and failing those, a given
+    `gamma` implies "rbf".
     """
     kernel = given.kernel
     if kernel == "auto" and (given.degree, given.coef0) != (None, None):

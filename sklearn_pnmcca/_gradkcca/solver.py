@@ -1,7 +1,8 @@
 """This module fits the components of GradKCCA one after another, for fixed settings.
 
-For each component it searches from many starts on a sample of the rows, refines the best one on all
-rows, and then deflates the views.
+A component has one point u per view, which gives a row x the score k(x, u). For each component the
+solver searches from many starts on a sample of the rows, refines the best one on all rows, and then
+deflates the views.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ SEARCH_TRIALS = 30  # the most steps from each start in that search
 SEARCH_TOL = 1e-4
 # Once a start has reached this correlation, those that lag far behind have little left to win.
 GOOD_ENOUGH = 0.95
-POLISH_MOVE = 0.02  # the first step of the refinement, as a share of the start's length
+POLISH_MOVE = 0.02  # the first step of the refinement, as a fraction of the start's length
 MAX_EXCHANGES = 20  # the most rounds in which a sparse point swaps columns
 
 Points = Sequence[np.ndarray]  # per view, (n_starts, width)
@@ -42,7 +43,7 @@ class Solver:
     max_iter: int
     tol: float
     phase: float  # the offset, from 0 to 1, of the systematic samples of rows
-    tick: Tick
+    tick: Tick  # advances the progress bar
 
     def rough(self) -> "Solver":
         """Return a quicker solver, which is just precise enough to rank the local maxima."""
@@ -84,7 +85,11 @@ class Solver:
         return self._climb(whitened, starts, first_move=POLISH_MOVE)
 
     def _search(self, views: Sequence[View]) -> Points:
-        """Return the best pair of points that an ascent reaches from `n_init` starts."""
+        """Return the best pair of points that an ascent reaches from `n_init` starts.
+
+        Up to half of the starts, rounded up, are pairs of single columns, and the rest lie in the
+        directions of rows.
+        """
         screened = screened_starts(views, (self.n_init + 1) // 2)
         rows = systematic_sample(views, self.n_init - len(screened[0]), self.phase)
         starts = [
@@ -102,7 +107,8 @@ class Solver:
     def _climb(self, views: Sequence[View], starts: Points, **schedule: float) -> AscentResult:
         """Ascend from all the starts, and return the best result.
 
-        Sparse points then swap columns and ascend again, for as long as the correlation rises.
+        Sparse points then swap columns and ascend again, for as long as the correlation rises, in
+        at most `MAX_EXCHANGES` rounds. `schedule` holds further fields of the `Schedule`.
         """
         climb = partial(
             ascend,

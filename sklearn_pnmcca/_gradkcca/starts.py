@@ -1,7 +1,7 @@
 """This module chooses the starting points of the ascent.
 
-They come from the best pairs of single columns, from rows of the data, or from a fit with another
-kernel.
+A point is the u in a view's kernel k(x, u), whose value is the score of the row x. The starts come
+from the best pairs of single columns, from rows of the data, or from a fit with another kernel.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from .objective import View, centre
 def screened_starts(views: Sequence[View], count: int) -> list[np.ndarray]:
     """Return at most `count` pairs of starting points, each of which uses one column per view.
 
-    They are the pairs of points on the coordinate axes whose scores correlate most. The result has
-    one (n_starts, width) array per view.
+    They are the pairs of points on the coordinate axes whose scores correlate most, in absolute
+    value. The result has one (n_starts, width) array per view.
     """
     positions, (first, second) = zip(*map(_axis_scores, views), strict=True)
     # The largest correlations lie in the rows of the correlation matrix that have the largest
@@ -45,7 +45,7 @@ def by_length(views: Sequence[np.ndarray]) -> np.ndarray:
 def systematic_sample(views: Sequence[View], count: int, phase: float) -> np.ndarray:
     """Return the indices of `count` rows, evenly spaced from the shortest rows to the longest.
 
-    `phase`, from 0 to 1, is the sample's offset as a share of the spacing.
+    `phase`, from 0 to 1, is the sample's offset as a fraction of the spacing.
     """
     order = by_length([view.rows for view in views])
     return order[((np.arange(count) + phase) * len(order) / max(count, 1)).astype(int)]
@@ -54,7 +54,9 @@ def systematic_sample(views: Sequence[View], count: int, phase: float) -> np.nda
 def row_starts(view: View, rows: np.ndarray) -> np.ndarray:
     """Return starting points in the directions of the rows with these indices.
 
-    Unlike random starts, they change sign with a column, so negating it gives an equivalent fit.
+    The points have the kernel's `start_length`, in whitened coordinates if the view's domain has
+    those. Unlike random starts, they change sign with a column, so negating it gives an equivalent
+    fit.
     """
     points = view.rows[rows]
     if not isinstance(view.domain, Whitened):

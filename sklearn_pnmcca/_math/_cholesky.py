@@ -21,12 +21,14 @@ def condition(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Overwrite `pulls` at each row's gaps with their conditional means, and return variances.
 
-    On entry, `pulls` is the rows, with 0 in their gaps, times `precision`. `kinds` numbers the
-    patterns of gaps, and `shares` has a weight for each pattern or is empty.
+    On entry, `pulls` is the rows, with 0 in their gaps, times `precision`. `missing` marks the
+    gaps, and `kinds` gives the number of each row's pattern of gaps. `weights`, (n_columns,
+    n_outputs), holds linear combinations of the columns. `shares` has the total weight of the rows
+    with each pattern, or is empty.
 
     The first result is the conditional variance of `row @ weights`, for each row. The second is the
     upper triangle of the sum of the patterns' conditional covariances, weighted by `shares`; it is
-    empty if they are.
+    empty if `shares` is.
     """
     width, most = len(precision), missing.sum(axis=1).max()
     variances, own = np.zeros((len(missing), weights.shape[1])), np.empty(weights.shape[1])
@@ -90,8 +92,9 @@ def _add_inverse(
 ) -> None:
     """Add `share` times the factored matrix's inverse to the upper triangle of `total` at `gaps`.
 
-    The inverse is computed from the last row up, which works because `upper @ inverse` is lower
-    triangular (Takahashi's equations).
+    `upper` is that matrix's Cholesky factor, and `inverse` is scratch space. The inverse is
+    computed from the last row up, which works because `upper @ inverse` is lower triangular
+    (Takahashi's equations).
     """
     size = len(gaps)
     for i in range(size - 1, -1, -1):
@@ -112,7 +115,8 @@ def _subtract_rows(
 ) -> None:
     """Subtract `factors @ rows` from `line`, in the columns from `start` to `stop`.
 
-    Four rows are taken at a time, to save loads and stores.
+    `factors` has one multiplier for each row. Four rows are taken at a time, to save loads and
+    stores.
     """
     span, n_rest = range(np.uint64(start), np.uint64(stop)), len(factors) % 4
     for k in range(n_rest):

@@ -1,4 +1,8 @@
-"""This module finds the weights for fixed curves, by linear multi-view CCA with a ridge."""
+"""This module solves linear multi-view CCA with a ridge.
+
+Its columns have already been transformed by any fitted curves. Weights here are the coefficients of
+the components, never weights of rows.
+"""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -13,11 +17,11 @@ from .._utils.plan import Plan
 from .linalg import view_slices
 
 JITTER = 1e-10  # the least ridge; far above the rounding error of a correlation
-# A Krylov subspace is built from blocks of `OVERSAMPLING` more vectors than there are components.
-# The first takes `POWER_STEPS` power iterations, and there are at least `KRYLOV_STEPS` blocks.
+# A Krylov subspace grows in batches of `OVERSAMPLING` more vectors than there are components.
+# The first takes `POWER_STEPS` power iterations, and there are at least `KRYLOV_STEPS` batches.
 OVERSAMPLING, POWER_STEPS, KRYLOV_STEPS = 6, 3, 10
 
-# A view's orthonormal axes are kept as factors of a matrix product. An empty tuple means that the
+# A view's orthonormal axes are the product of a tuple of matrices. An empty tuple means that the
 # axes are the view's own columns.
 Axes = tuple[np.ndarray, ...]
 Ridges = float | tuple[float, ...]  # one ridge for all views, or one for each
@@ -47,7 +51,9 @@ class LinearCCA:
     ) -> Self:
         """Set up the problem from the columns' covariance matrix.
 
-        A column counts as constant if its variance is mere rounding error beside its `ranges`.
+        `widths` gives each view's number of columns. `ranges` gives the rough range of each
+        column's values, and a column counts as constant if its variance is mere rounding error
+        beside that.
         """
         inverse_scale = _inverse_scale(covariance.diagonal(), ranges)
         return cls(covariance * inverse_scale * inverse_scale[:, None], widths, inverse_scale)
@@ -64,9 +70,10 @@ class LinearCCA:
     ) -> Self:
         """Set up the problem from the data, and reduce any wide view to fewer axes.
 
-        `columns` is (n_columns, n_rows), centred, and divided by the square root of n_rows. Without
-        a `ridge`, directions of low variance count as much as any, so a subspace is a poor
-        substitute; then nothing is reduced unless some view has more columns than rows.
+        `columns` is (n_columns, n_rows), centred, and divided by the square root of n_rows.
+        `ranges` and `widths` are as in `from_covariance`. Without a `ridge`, directions of low
+        variance count as much as any, so a subspace is a poor substitute; then nothing is reduced
+        unless some view has more columns than rows.
         """
         if max(widths) <= min(columns.shape[1], plan.most_axes if np.any(ridge) else np.inf):
             return cls.from_covariance(columns @ columns.T, ranges, widths)
@@ -84,7 +91,7 @@ class LinearCCA:
     ) -> "LinearSolution":
         """Return the leading canonical components of the given `views`, or else of all views.
 
-        The latest solution is cached, because the same one is often asked for twice.
+        The latest solution is cached, because it is often asked for twice.
         """
         views = views or tuple(range(len(self.sizes)))
         if self._latest[0] != (question := (n_components, ridge, views)):
@@ -105,7 +112,7 @@ class LinearCCA:
         return self.to_columns(self.unwhitened(whiteners, vectors)) * np.sqrt(values.clip(min=0))
 
     def agreement(self, whiteners: Sequence[np.ndarray]) -> np.ndarray:
-        """Return the whitened covariance between views, with 0 in each within-view block."""
+        """Return the whitened covariance between views, with 0 between axes of the same view."""
         whitened = self._whitened(whiteners)
         for span in view_slices(list(map(len, whiteners))):
             whitened[span, span] = 0
@@ -117,7 +124,10 @@ class LinearCCA:
         return np.concatenate([whitener.T @ vectors[span] for whitener, span in views])
 
     def to_columns(self, on_axes: np.ndarray, standardised: bool = False) -> np.ndarray:
-        """Convert weights on the axes to weights on the columns, unscaled or `standardised`."""
+        """Convert weights on the axes to weights on the columns, unscaled or `standardised`.
+
+        A constant column gets the weight 0.
+        """
         if self.axes:
             views = zip(self.axes, self.spans, strict=True)
             on_axes = np.concatenate([_times(axes, on_axes[span]) for axes, span in views])
@@ -150,6 +160,7 @@ class LinearCCA:
         ]
 
     def _whitened(self, whiteners: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the covariance of all views' axes, after each view is whitened on its own."""
         views = list(zip(whiteners, self.spans, strict=True))
         half = np.concatenate([whitener @ self.covariance[span] for whitener, span in views])
         return np.concatenate([whitener @ half.T[span] for whitener, span in views])
@@ -159,8 +170,8 @@ class LinearCCA:
 class LinearSolution:
     """Hold the solutions w of L w = λ C_d w that have the smallest eigenvalues λ.
 
-    C is the covariance with the ridge added, C_d is its within-view blocks, Q is the number of
-    views that take part, and L = Q C_d - C.
+    C is the covariance with the ridge added, C_d is its block-diagonal part within views, Q is the
+    number of views that take part, and L = Q C_d - C.
     """
 
     cca: LinearCCA
@@ -175,6 +186,7 @@ class LinearSolution:
 
     @property
     def on_axes(self) -> np.ndarray:
+        """Return the weights on the views' axes, (n_axes, n_components)."""
         return self.cca.unwhitened(self.whiteners, self.vectors)
 
     @cached_property
@@ -207,9 +219,10 @@ def inverse_root(matrix: np.ndarray, ridge: float) -> np.ndarray:
 def whiten(weights: np.ndarray, gram: np.ndarray, takes_part: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return weights that whiten an embedding, and its components' residual standard deviations.
 
-    `gram` is the covariance of the embedding under `weights`. The whitening is triangular, so each
-    component is residualised on the earlier ones only. Both results are 0 for a component in which
-    the view does not take part.
+    `gram` is the covariance of one view's embedding under `weights`, and `takes_part` marks the
+    components in which that view takes part. The whitening is triangular, so each component is
+    residualised on the earlier ones only. Both results are 0 for a component in which the view does
+    not take part, and for all components if the view is constant.
     """
     gram = gram * np.outer(takes_part, takes_part)
     gram.flat[:: len(gram) + 1] += 1e-13 * gram.trace() + 1e-200
@@ -234,6 +247,8 @@ def top_of_two_views(block: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
     """Return the `top_eigenvectors` of the symmetric matrix [[0, block], [block', 0]].
 
     They are computed from the singular vectors of `block`, at an eighth of the cost.
+
+    `block` is the whitened covariance of the first view with the second.
     """
     swapped = block.shape[0] > block.shape[1]
     block = block.T if swapped else block
@@ -245,7 +260,7 @@ def top_of_two_views(block: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
 
 
 def _times(factors: Axes, matrix: np.ndarray) -> np.ndarray:
-    """Multiply `matrix` from the left by the product of the `factors`."""
+    """Multiply `matrix` from the left by the product of the matrices in `factors`."""
     return reduce(lambda product, factor: factor @ product, reversed(factors), matrix)
 
 
@@ -260,9 +275,10 @@ def _axes(
 ) -> tuple[Axes, np.ndarray]:
     """Return axes for the view in `span`, and its scores on them, (n_axes, n_rows).
 
-    The axes span the whole view, unless it has both many rows and many columns. Then they span a
-    Krylov subspace, started from the directions that covary most with the other views. Whatever the
-    ridge, that subspace contains the conjugate gradient iterates of the regression on those views.
+    `columns` is (n_columns, n_rows), standardised. The axes span the whole view, unless it has both
+    many rows and many columns. Then they span a Krylov subspace, started from the directions that
+    covary most with the other views. Whatever the ridge, that subspace contains the conjugate
+    gradient iterates of the regression on those views.
     """
     view, size = columns[span], n_components + OVERSAMPLING
     if min(view.shape) <= max(plan.most_axes, KRYLOV_STEPS * size):
@@ -287,4 +303,5 @@ def _axes(
 
 
 def _orthonormal_rows(rows: np.ndarray) -> np.ndarray:
+    """Return orthonormal rows that span the given rows, by a QR decomposition."""
     return qr(rows.T, overwrite_a=True, mode="economic", check_finite=False)[0].T

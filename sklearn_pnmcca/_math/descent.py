@@ -17,8 +17,8 @@ def minimise(
     """Return the minimiser of `objective`, found by preconditioned L-BFGS.
 
     `precondition` multiplies by an approximate inverse Hessian, which SciPy's L-BFGS cannot be
-    given. The search stops after `most_calls` evaluations, or once the next step is predicted to
-    lower the value by less than `least_gain`.
+    given. The search stops after `most_calls` evaluations of `objective`, or once the next step is
+    predicted to lower the value by less than `least_gain`.
     """
     point, (value, gradient) = start, objective(start)
     history: list[tuple[np.ndarray, np.ndarray]] = []

@@ -1,4 +1,4 @@
-"""This module models the undistorted columns as a Gaussian with mean zero.
+"""This module models the columns, after their fitted curves, as a Gaussian with mean zero.
 
 The model fills missing cells (gaps) with means or with draws, and gives each cell's residual. Its
 covariance is stored in full or, if the columns are many, as low rank plus diagonal.
@@ -35,19 +35,25 @@ class FullGaussian:
 
     @property
     def diagonal(self) -> np.ndarray:
+        """Return the columns' variances, without the ridge."""
         return np.diag(self.covariance)
 
     @cached_property
     def root(self) -> np.ndarray:
-        """Return the upper Cholesky factor of the covariance, shrunk toward the identity."""
+        """Return the upper Cholesky factor of the covariance, shrunk toward the identity.
+
+        The shrunk covariance is (covariance + ridge I) / (1 + ridge).
+        """
         ridge = max(self.ridge, MIN_RIDGE) * np.eye(len(self.covariance))
         return cholesky((self.covariance + ridge) / (1 + self.ridge))
 
     @cached_property
     def precision(self) -> np.ndarray:
+        """Return the inverse of the shrunk covariance that `root` factorises."""
         return cho_solve((self.root, False), np.eye(len(self.root)))
 
     def times(self, weights: np.ndarray) -> np.ndarray:
+        """Return the covariance, without the ridge, times the columns' `weights`."""
         return self.covariance @ weights
 
     def part(self, columns: np.ndarray | slice) -> "FullGaussian":
@@ -55,7 +61,7 @@ class FullGaussian:
         return FullGaussian(self.covariance[columns][:, columns], self.ridge)
 
     def with_unit_variances(self, least_ridge: float) -> "FullGaussian":
-        """Return the model with every variance raised to 1, and a ridge of at least `least_ridge`.
+        """Return the model with low variances raised to 1, and a ridge of `least_ridge` or more.
 
         Ties lower the variance of normal scores. The shortfall is added back as independent noise.
         """
@@ -107,8 +113,8 @@ class FullGaussian:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the filled columns, and the sum of the rows' conditional covariances.
 
-        The sum is weighted by `shares`. It is the part of the covariance that filling with means
-        leaves out, as the E step of EM needs it.
+        `shares` are the rows' weights in that sum, and add up to 1. The sum is the part of the
+        covariance that filling with means leaves out, as the E step of EM needs it.
         """
         filled, _, upper = self._conditioned(columns, shares=shares)
         return filled, upper + np.triu(upper, 1).T
@@ -119,7 +125,12 @@ class FullGaussian:
         weights: np.ndarray | None = None,
         shares: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the filled columns, followed by the two results of `_cholesky.condition`."""
+        """Return the filled columns, the variances of `columns @ weights`, and a covariance.
+
+        The variances are given each row's observed cells. The last result is the upper triangle of
+        the sum of the rows' conditional covariances, weighted by the rows' `shares`. It has no
+        meaning without `shares`.
+        """
         missing, width = np.isnan(columns), columns.shape[1]
         weights = np.zeros((width, 0)) if weights is None else weights
         filled = np.where(missing, 0.0, columns)
@@ -143,9 +154,9 @@ class FullGaussian:
 class FactorGaussian:
     """Hold a factor model of the columns, whose methods take time linear in their number.
 
-    The covariance is factors @ factors.T, with a diagonal of 1. Each method does what that of
-    `FullGaussian` does. `times` leaves out the unique variances: it is meant only for a fitted
-    model's component weights, on which the factors are exact.
+    `factors` holds the loadings. The covariance is factors @ factors.T plus the unique variances,
+    which raise its diagonal to 1 but are never less than `ridge`. Each method does what that of
+    `FullGaussian` does.
     """
 
     factors: np.ndarray  # (n_columns, n_factors)
@@ -153,19 +164,25 @@ class FactorGaussian:
 
     @classmethod
     def of(cls, factors: np.ndarray, n_rows: float) -> "FactorGaussian":
+        """Return the model with these loadings, and a ridge that suits `n_rows` rows.
+
+        The ridge is the number of factors per row, capped at 1.
+        """
         return cls(factors, min(factors.shape[1] / n_rows, 1))
 
     @property
     def diagonal(self) -> np.ndarray:
+        """Return the columns' variances, which are taken to be 1."""
         return np.ones(len(self.factors))
 
     @cached_property
     def own_variances(self) -> np.ndarray:
-        """Return each column's unique variance, which the factors do not explain."""
+        """Return each column's variance that the factors do not explain, but at least `ridge`."""
         return (1 - (self.factors**2).sum(axis=1)).clip(min=self.ridge)
 
     @cached_property
     def _scaled_factors(self) -> np.ndarray:
+        """Return each column's loadings divided by its unique variance."""
         return self.factors / self.own_variances[:, None]
 
     @cached_property
@@ -179,15 +196,22 @@ class FactorGaussian:
         return np.linalg.inv(self._precision)
 
     def times(self, weights: np.ndarray) -> np.ndarray:
+        """Return factors @ factors.T @ weights, which leaves out the unique variances.
+
+        It is meant only for a fitted model's component weights, on which the factors are exact.
+        """
         return self.factors @ (self.factors.T @ weights)
 
     def part(self, columns: np.ndarray | slice) -> "FactorGaussian":
+        """Return the marginal model of some columns."""
         return FactorGaussian(self.factors[columns], self.ridge)
 
     def with_unit_variances(self, least_ridge: float) -> "FactorGaussian":
+        """Return the model with a ridge of at least `least_ridge`; its variances are 1 already."""
         return FactorGaussian(self.factors, max(self.ridge, least_ridge))
 
     def fill(self, columns: np.ndarray) -> np.ndarray:
+        """Return a copy of `columns` with each NaN set to its mean given the rest of its row."""
         filled = np.nan_to_num(columns)
         for rows, gaps, conditional in self._posteriors(np.isnan(columns)):
             filled[np.ix_(rows, gaps)] = (
@@ -196,12 +220,14 @@ class FactorGaussian:
         return filled
 
     def draw(self, columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Return a copy of `columns` with each NaN drawn given the rest of its row."""
         # There is one draw of noise per cell, so the factor scores reuse the first few columns'.
         borrowed = noise[:, np.arange(len(self._precision)) % noise.shape[1]]
         free = noise * np.sqrt(self.own_variances) + borrowed @ self.factors.T
         return free + self.fill(columns - free)
 
     def project(self, columns: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the variance of `columns @ weights`, given the observed cells."""
         variances = np.zeros((len(columns), weights.shape[1]))
         for rows, gaps, conditional in self._posteriors(np.isnan(columns)):
             common = self.factors[gaps].T @ weights[gaps]
@@ -210,6 +236,7 @@ class FactorGaussian:
         return self.fill(columns) @ weights, variances
 
     def variances(self, missing: np.ndarray) -> np.ndarray:
+        """Return each gap's variance given the observed cells of its row, and 0 in those cells."""
         variances = np.zeros(missing.shape)
         for rows, gaps, conditional in self._posteriors(missing):
             common = (self.factors[gaps] @ conditional * self.factors[gaps]).sum(axis=1)
@@ -217,11 +244,16 @@ class FactorGaussian:
         return variances
 
     def variances_given_others(self, missing: np.ndarray, span: slice) -> np.ndarray:
+        """Return the variances of the columns in `span`, given the observed cells outside it."""
         missing = missing.copy()
         missing[:, span] = True
         return self.variances(missing)[:, span]
 
     def standardised_residuals(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each cell's standardised residual, and the standard deviation that scales it.
+
+        In a gap the residual is NaN, and the standard deviation has no meaning.
+        """
         (pulls, deviations), filled = np.empty((2, *columns.shape)), np.nan_to_num(columns)
         whole_rows = np.flatnonzero(~np.isnan(columns).any(axis=1))
         complete = whole_rows, None, self._conditional
@@ -263,8 +295,8 @@ def fit_gaussian(
 
     `shares` are the rows' weights, and add up to 1. If `n_factors` is None, a full covariance is
     estimated by EM. That starts from `completed` if given: an earlier imputation of the columns,
-    with each row times the square root of its share. Otherwise the factors come from an SVD, and
-    the mean is taken to be 0.
+    with each row times the square root of its share. If `n_factors` is a number, a factor model is
+    fitted by an SVD, and the mean is taken to be 0.
     """
     (n_rows, n_columns), own = columns.shape, np.zeros(columns.shape[1])
     if n_factors is None:
@@ -293,8 +325,9 @@ def estimate_by_em(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimate the mean and covariance of roughly standardised columns with gaps, by EM.
 
-    EM stops once the root mean square change in the covariance is less than `tol` times the least
-    variance of a column given the others.
+    `ridge` regularises the E step, `start` is the first guess of the covariance, and `weights` are
+    the rows' weights. EM stops after `max_iter` steps, or once the root mean square change in the
+    covariance is less than `tol` times the least variance of a column given the others.
     """
     seen = ~np.isnan(columns).all(axis=1)
     columns, weights = columns[seen], np.ones(seen.sum()) if weights is None else weights[seen]
@@ -321,8 +354,9 @@ def estimate_by_em(
 def choose_ridge(covariance: np.ndarray, n_rows: float) -> float:
     """Return the ridge for regressing a standardised column on the others.
 
-    It is the ratio of columns to rows, times the residual variance. So it vanishes where the
-    columns determine one another, and grows where they outnumber the rows.
+    It is the ratio of columns to rows, times the residual variance. That variance is capped at 1,
+    and is taken as 1 unless the rows outnumber the columns. So the ridge falls to `MIN_RIDGE` where
+    the columns determine one another, and grows where they outnumber the rows.
     """
     ridge = columns_per_row = len(covariance) / n_rows
     if columns_per_row < 1 and np.diag(covariance).any():

@@ -1,4 +1,8 @@
-"""This module builds Nyström features, for smooth functions of several undistorted columns."""
+"""This module builds Nyström features, for smooth functions of several columns.
+
+The kernel is evaluated between the rows and a few fixed points, called landmarks. The columns have
+already been transformed by their fitted curves.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,10 +40,11 @@ class Kernel:
     ) -> Self:
         """Return a kernel with at most `most` landmarks, drawn where the rows lie.
 
+        There is at most one landmark per `ROWS_PER_LANDMARK` rows, but always at least one.
         `scales` multiply the columns in every distance. A landmark is a random mixture of up to
-        `N_MIXED` neighbouring rows, and has their mean and covariance. They come from different
-        `clusters` of dependent rows, if there are three or more. So a landmark is not a training
-        row, and resembles no single subject.
+        `N_MIXED` neighbouring rows, and has their mean and covariance. Those rows come from
+        different `clusters` of dependent rows, if there are three or more clusters. So a landmark
+        is not a training row, and resembles no single subject.
         """
         rng, count = np.random.default_rng(0), max(min(most, len(columns) // ROWS_PER_LANDMARK), 1)
         pool = rng.permutation(len(columns))[: N_MIXED * count]
@@ -86,4 +91,5 @@ class Kernel:
             yield np.add(*parts) - np.add(*means)
 
     def features(self, columns: np.ndarray) -> np.ndarray:
+        """Return the rows' Nyström features, (n_rows, n_features)."""
         return self.at(columns) @ self.whitener

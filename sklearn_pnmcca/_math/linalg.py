@@ -1,6 +1,7 @@
 """This module holds small helpers for dense linear algebra, correlations and ranks.
 
-A gap is a missing cell, which is NaN.
+A gap is a missing cell, which is NaN. The arguments `weights` and `shares` weight the rows, and
+`shares` add up to 1.
 """
 
 from collections.abc import Sequence
@@ -118,7 +119,10 @@ def leading_axes(columns: np.ndarray, count: int, most_exact: int) -> tuple[np.n
 
 
 def distinct_rows(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first row with each pattern in a boolean table, and each row's pattern number."""
+    """Return the index of the first row with each pattern, and each row's pattern number.
+
+    `flags` is a boolean table, and a pattern is one of its distinct rows.
+    """
     packed = np.ascontiguousarray(np.packbits(flags, axis=1))  # far faster than unique(axis=0)
     return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)[1:]
 
@@ -151,7 +155,10 @@ def with_products(columns: np.ndarray, count: int | None = None) -> np.ndarray:
 
 
 def standard_scores(columns: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return the columns with mean 0 and variance 1 under the rows' `shares`, and 0 in a gap."""
+    """Return the columns with weighted mean 0 and variance 1, and with 0 in a gap.
+
+    The variance counts the gaps as 0. A constant column becomes 0.
+    """
     return unit_columns(centred(columns, shares), shares) / np.sqrt(shares)[:, None]
 
 

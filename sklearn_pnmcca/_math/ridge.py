@@ -1,9 +1,10 @@
 """This module fits weighted ridge regressions of many targets, with a penalty per feature block.
 
-A penalty is the inverse of a prior variance, measured in units of the noise variance. The prior
-variances are estimated by MacKay's fixed-point updates of the marginal likelihood, which need only
-sums over the rows. scikit-learn's `RidgeCV` would not do: it has one penalty for all features, and
-takes neither sums nor missing targets (gaps).
+A block is a group of features that share a penalty, and `weights` always weight the rows. A penalty
+is the inverse of a prior variance, measured in units of the noise variance. The prior variances are
+estimated by MacKay's fixed-point updates of the marginal likelihood, which need only sums over the
+rows. scikit-learn's `RidgeCV` would not do: it has one penalty for all features, and takes neither
+sums nor missing targets (gaps).
 """
 
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class Ridge:
     """Hold a fitted linear function of some features."""
 
     centre: np.ndarray
-    slopes: list[np.ndarray]  # the slope matrix, or its factors if those are smaller
+    slopes: list[np.ndarray]  # the slope matrix, or smaller matrices whose product it is
     intercept: np.ndarray
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -67,9 +68,9 @@ class Blocks(NamedTuple):
     """Describe how the features share their penalties. Each field has an entry per feature."""
 
     block: np.ndarray  # a label; the features with one label share a prior variance
-    column: np.ndarray  # a label within the block; each may depart from the block's variance
+    column: np.ndarray  # a label for the source column, whose variance may depart from the block's
     scale: np.ndarray  # the relative prior standard deviation; NaN to standardise the feature
-    start: np.ndarray  # a factor on the variance from which the updates start
+    start: np.ndarray  # a multiplier of the prior variance from which the updates start
 
     @classmethod
     def single(cls, n_features: int) -> Self:
@@ -96,7 +97,11 @@ class LeastSquares:
 
     @classmethod
     def of(cls, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> "LeastSquares":
-        """Set up the problem from rows in memory. The targets may have gaps."""
+        """Set up the problem from rows in memory.
+
+        The targets may have gaps. Each is filled with its target's mean here, and `RidgePath`
+        refills it with a fitted value.
+        """
         weights, gaps = weights * (weights.sum() / (weights @ weights)), np.isnan(targets)
         centre, roots = weights @ features / weights.sum(), np.sqrt(weights)[:, None]
         centred, n_rows = features - centre, weights @ ~gaps
@@ -109,7 +114,9 @@ class LeastSquares:
     def sums_of(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the weighted sums of products over these rows, as `from_sums` takes them.
 
-        The variables are, in order, a constant, the weights, the features and the targets.
+        The variables are, in order, a constant, the square root of the row's weight, the features
+        and the targets. The second gives the sum of the squared weights, for the effective number
+        of rows.
         """
         roots = np.sqrt(weights)[:, None]
         joined = np.hstack([roots, roots**2, features * roots, targets * roots])
@@ -117,7 +124,7 @@ class LeastSquares:
 
     @classmethod
     def from_sums(cls, sums: np.ndarray, n_targets: int) -> Self:
-        """Set up the problem from the total of `sums_of` over blocks of rows."""
+        """Set up the problem from the total of `sums_of` over chunks of rows."""
         total, means = sums[0, 0], sums[0, 2:] / sums[0, 0]
         products = (sums[2:, 2:] - total * np.outer(means, means)) * (total / sums[1, 1])
         features, targets = slice(-n_targets), slice(-n_targets, None)
@@ -142,6 +149,7 @@ class LeastSquares:
 
     @property
     def feature_squares(self) -> np.ndarray:
+        """Return each feature's centred, weighted sum of squares."""
         if self.gram is not None:
             return self.gram.diagonal()
         assert self.rows is not None
@@ -157,6 +165,7 @@ class _Rows(NamedTuple):
     gaps: np.ndarray
 
     def centred(self, targets: np.ndarray) -> np.ndarray:
+        """Return `targets` less their weighted means; both are multiplied by `roots`."""
         return targets - self.roots * (self.roots.T @ targets) / (self.roots**2).sum()
 
     def problem(
@@ -170,9 +179,11 @@ class _Rows(NamedTuple):
 
 
 class RidgePath:
-    """Solve ridge regressions under given prior variances, with any factor on all penalties.
+    """Solve ridge regressions under given prior variances, with any multiple of the penalties.
 
-    With far more features than rows, they are solved in the dual form.
+    `variances` has one entry per feature, and a feature whose entry is 0 is left out. The arguments
+    `factor` and `factors` multiply all the penalties. With far more features than rows, the
+    regressions are solved in the dual form.
     """
 
     def __init__(self, problem: LeastSquares, variances: np.ndarray) -> None:
@@ -199,7 +210,9 @@ class RidgePath:
 
         Each block's variance is estimated first, and then each column's around that. Each update
         moves a column further from its block. A few strong columns favour many updates, and many
-        weak ones favour none, so the updates stop well short of convergence.
+        weak ones favour none, so the updates stop well short of convergence. A block whose signal
+        is at most `LEAST_SIGNAL` is dropped, and the variances are capped so that no penalty
+        vanishes.
         """
         block = np.unique(blocks.block, return_inverse=True)[1]
         column = np.unique(block + (block.max() + 1) * blocks.column, return_inverse=True)[1]
@@ -225,7 +238,7 @@ class RidgePath:
     def solve(self, factors: np.ndarray | float) -> np.ndarray:
         """Return the primal or dual coefficients, with the penalties multiplied by `factors`.
 
-        There is one factor for all targets, or one for each.
+        There is one multiplier for all targets, or one for each.
         """
         right = self._right_side(self.problem)
         solution = np.empty(right.shape)
@@ -236,10 +249,15 @@ class RidgePath:
         return solution
 
     def predict(self, features: np.ndarray, factors: np.ndarray | float) -> np.ndarray:
+        """Return the predicted targets, with the penalties multiplied by `factors`."""
         return self.project(features) @ self.solve(factors) + self.problem.mean
 
     def ridge(self, factors: np.ndarray | float) -> Ridge:
-        """Return the fitted linear function, with the penalties multiplied by `factors`."""
+        """Return the fitted linear function, with the penalties multiplied by `factors`.
+
+        If the rows are in memory, and the targets outnumber both them and `MANY_TARGETS`, the
+        slopes are reduced to low rank.
+        """
         solution, rows, back = self.solve(factors), self.problem.rows, []
         if rows is not None and solution.shape[1] > max(len(rows.targets), MANY_TARGETS):
             solution, *back = self._of_low_rank(solution, rows.centred(rows.targets))
@@ -250,7 +268,10 @@ class RidgePath:
         return Ridge(self.problem.centre, [slopes, *back], self.problem.mean)
 
     def noise(self) -> np.ndarray:
-        """Return each target's noise variance, estimated from its penalised sum of squares."""
+        """Return each target's noise variance, estimated from its penalised sum of squares.
+
+        That sum is taken to be at least `LEAST_NOISE` times the target's own sum of squares.
+        """
         problem = self.problem
         products = (self.solve(1.0) * self._right_side(problem)).sum(axis=0)
         left = problem.squares - products if self._dual is None else products
@@ -280,10 +301,11 @@ class RidgePath:
         return solve
 
     def _of_low_rank(self, solution: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
-        """Return two factors of `solution`, reduced to the targets' leading principal axes.
+        """Return two matrices whose product is `solution` on the targets' leading principal axes.
 
-        An axis is kept if it has twice the variance that noise alone could give. If the targets
-        outnumber the rows, their slopes would otherwise be the bulk of a fitted model.
+        An axis is kept if it has twice the variance that noise alone could give, and the first
+        always is. If the targets outnumber the rows, their slopes would otherwise be the bulk of a
+        fitted model.
         """
         deviations = np.sqrt(self.noise() + 1e-300)
         _, squares, axes = principal_axes(targets / deviations)
@@ -291,6 +313,7 @@ class RidgePath:
         return [solution / deviations @ axes, axes.T * deviations]
 
     def _right_side(self, problem: LeastSquares) -> np.ndarray:
+        """Return the right-hand side of the primal or the dual system, with a column per target."""
         if self._dual is None:
             return problem.cross[self._used] * self._deviations[:, None]
         assert problem.rows is not None
@@ -309,7 +332,8 @@ class RidgePath:
     def _signal_and_freedom(self) -> np.ndarray:
         """Return each feature's signal and degrees of freedom, which MacKay's update compares.
 
-        The signal is the squared slope over its prior variance, averaged over the targets.
+        The signal is the squared slope over its prior variance, in units of the noise variance,
+        averaged over the targets.
         """
         found = np.zeros((2, len(self.variances)))
         if not len(self._used):
@@ -366,10 +390,11 @@ def _totals(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _first_variances(problem: LeastSquares, blocks: Blocks, block: np.ndarray) -> np.ndarray:
     """Return the prior variances from which the updates start.
 
-    The blocks together start by explaining as much as the noise does. A block of standardised
-    features starts higher if its own marginal likelihood favours that. The updates find only a
-    local optimum, and from a low start they would miss a signal that lies along a block's
-    directions of low variance, as it does in spectra.
+    `block` numbers each feature's block from 0. The blocks together start by explaining as much as
+    the noise does. A block of standardised features starts higher if its own marginal likelihood
+    favours that. The updates find only a local optimum, and from a low start they would miss a
+    signal that lies along a block's directions of low variance, as it does in spectra. Last, the
+    variances are multiplied by `blocks.start`, unless the data clearly favour the feature's block.
     """
     squares, n_rows, scales = problem.feature_squares, problem.n_rows.max(), blocks.scale
     varies = squares > 1e-14 * n_rows * (problem.centre**2 + 1e-10)
@@ -389,9 +414,11 @@ def _first_variances(problem: LeastSquares, blocks: Blocks, block: np.ndarray) -
 
 
 def _best_ratio(problem: LeastSquares, variances: np.ndarray) -> tuple[float, float]:
-    """Return a factor on one block's `variances`, and the least deviance of that block alone.
+    """Return a multiplier of one block's `variances`, and the least deviance of that block alone.
 
-    The factor is the smallest in `SIGNAL_TO_NOISE` whose deviance is within 2 of the least.
+    The deviance is -2 times the log marginal likelihood, up to a constant, averaged over the
+    targets. The multiplier is the smallest in `SIGNAL_TO_NOISE` whose deviance is within 2 of the
+    least.
     """
     used = np.flatnonzero(variances)
     deviations = np.sqrt(variances[used])

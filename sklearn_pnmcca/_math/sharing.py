@@ -1,4 +1,4 @@
-"""This module solves CCA for fixed curves when each component belongs to its own set of views.
+"""This module solves linear CCA when each component belongs to its own set of views.
 
 A mask says which views take part in each component. The components maximise the sum of the
 correlations over the pairs of views that take part, and within one view they are uncorrelated. If
@@ -18,7 +18,7 @@ from .cca import LinearCCA, Ridges, top_eigenvectors, whiten
 from .linalg import distinct_rows, positive_eigenpairs
 
 MAX_STEPS = 100  # the most sweeps of coordinate ascent, or of Jacobi rotations
-TOLERANCE = 1e-3  # the share of the views' disagreement that one more step must remove
+TOLERANCE = 1e-3  # the fraction of the views' disagreement that one more step must remove
 # The final fit converges fully, so that it does not depend on the order of the views.
 FINAL_TOLERANCE = 1e-12
 
@@ -27,21 +27,23 @@ FINAL_TOLERANCE = 1e-12
 class Sharing:
     """Record which views take part in each component.
 
-    The real components, which held-out rows confirm, come first. If there are more of them than are
-    wanted, the others are solved for too, so that they do not mix into the wanted ones.
+    The components that held-out rows confirm are called real, and come first. If there are more of
+    them than the `n_components` that are wanted, the others are solved for too, so that they do not
+    mix into the wanted ones.
     """
 
-    mask: np.ndarray  # (n_views, max(n_real, n_components))
+    mask: np.ndarray  # (n_views, max(n_confirmed, n_components))
     n_confirmed: int  # the number of components that held-out rows confirm
     n_components: int
     start: np.ndarray | None = None  # a start for `shared_weights`, in a fit of all rows
 
     @classmethod
     def of(cls, real: np.ndarray, further: np.ndarray, ranks: Sequence[int], count: int) -> Self:
-        """Extend the mask of the `real` components by that of some `further` ones, up to `count`.
+        """Return a `Sharing` of the `real` components, padded with `further` ones up to `count`.
 
-        A view is left out of a further component once it takes part in as many as its rank. If
-        fewer than two views then remain, every view with rank to spare takes part.
+        `real` and `further` are masks with a row per view. A view is left out of a further
+        component once it takes part in as many components as its entry of `ranks`. If fewer than
+        two views then remain, every view with rank to spare takes part.
         """
         mask = real
         for views in further.T[: max(count - real.shape[1], 0)]:
@@ -61,6 +63,7 @@ class Sharing:
 
     @property
     def real(self) -> np.ndarray:
+        """Return the mask of the confirmed components, (n_views, n_confirmed)."""
         return self.mask[:, : self.n_confirmed]
 
     @property
@@ -91,7 +94,8 @@ def shared_weights(
 ) -> np.ndarray:
     """Return the weights on the axes, (n_axes, n_solved); they are 0 where a view takes no part.
 
-    `start` holds weights on the standardised columns, and serves only to save time.
+    The confirmed components are fitted jointly, and any others are then added, uncorrelated with
+    them. `start` holds weights on the standardised columns, and serves only to save time.
     """
     if sharing.takes_part.all():
         return cca.solve(sharing.n_components, ridge).on_axes
@@ -103,7 +107,11 @@ def shared_weights(
 
 
 def whitened_by_view(cca: LinearCCA, on_axes: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
-    """Return the leading weights, changed so that each view's embedding is white."""
+    """Return the weights on the axes, changed so that each view's embedding is white.
+
+    White means uncorrelated, with unit variances. Only the leading components are returned, one for
+    each column of the mask `takes_part`.
+    """
     views = zip(cca.spans, takes_part, strict=True)
     parts = ((on_axes[span, : len(used)], cca.covariance[span, span], used) for span, used in views)
     return np.vstack([whiten(own, own.T @ within @ own, used)[0] for own, within, used in parts])
@@ -120,10 +128,14 @@ class MaskedCCA:
 
     @cached_property
     def agreement(self) -> np.ndarray:
+        """Return the whitened covariance between views, with 0 between axes of the same view."""
         return self.cca.agreement(self.whiteners)
 
     def agreement_of(self, links: np.ndarray) -> np.ndarray:
-        """Return the whitened covariance between the views that `links` pairs, and 0 elsewhere."""
+        """Return the whitened covariance between the views that `links` pairs, and 0 elsewhere.
+
+        `links` is a symmetric mask, (n_views, n_views).
+        """
         return self.agreement * links.repeat(self.cca.sizes, 0).repeat(self.cca.sizes, 1)
 
     def solve(
@@ -131,7 +143,9 @@ class MaskedCCA:
     ) -> np.ndarray:
         """Return the vectors of the components in `mask`, found by block coordinate ascent.
 
-        Each step regresses one view on the others that take part.
+        Each step regresses one view on the others that take part. `start` holds weights on the
+        standardised columns. The ascent stops after `MAX_STEPS` sweeps, or once a sweep removes no
+        more than the fraction `tol` of the views' remaining disagreement.
         """
         vectors, agreements = np.zeros((self.spans[-1].stop, mask.shape[1])), np.zeros(mask.shape)
         if not mask.size:
@@ -190,8 +204,8 @@ class MaskedCCA:
     ) -> np.ndarray:
         """Return the vectors with the components of each set of views rotated to principal axes.
 
-        Each view's part is then scaled by its covariance with the other views, as it would be in an
-        eigenvector.
+        Each view's entries are then scaled by its covariance with the other views, as they would be
+        in an eigenvector. `weights` are the same vectors on the unwhitened axes.
         """
         covariance, kinds = self.cca.covariance, distinct_rows(mask.T)[1]
         with_others = covariance @ weights

@@ -1,6 +1,7 @@
-"""This module finds CCA weights that use only a few columns of each view, for fixed curves.
+"""This module finds CCA weights that use only a few columns of each view.
 
-The method is alternating hard thresholding.
+The columns have already been transformed by their fitted curves. The method is alternating hard
+thresholding.
 """
 
 from collections.abc import Sequence
@@ -25,9 +26,12 @@ def sparse_weights(
 ) -> np.ndarray:
     """Return weights, (n_columns, n_components), on at most `counts` columns of each view.
 
-    The components are fitted in turn, each to what the earlier ones leave unexplained. `columns`
-    are as `Curves.weighted` returns them. The problem has many local optima, and noise can hide a
-    few columns from the `dense` weights, so single columns are tried as starts too.
+    The components are fitted in turn, each to what the earlier ones leave unexplained. `columns` is
+    (n_rows, n_columns), centred, and scaled so that its cross-products are the covariance.
+    `takes_part` is the mask of the views in each component, (n_views, n_components). The search
+    starts from the `dense` weights, which are those of CCA on all columns. The problem has many
+    local optima, and noise can hide a few columns from those weights, so single columns are tried
+    as starts too.
     """
     spans, weights = view_slices(widths), np.zeros((len(dense), takes_part.shape[1]))
     views = [
@@ -54,7 +58,7 @@ class _View:
         self._all_axes = principal_axes(columns) if count == columns.shape[1] else None
 
     def regress(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the weights after one step of hard thresholding pursuit.
+        """Return the columns' weights after one step of hard thresholding pursuit.
 
         A gradient step from `weights` chooses the columns, and `target` is then regressed on them.
         """
@@ -73,6 +77,8 @@ def _alternate(
 
     The agreement is the sum of the correlations between pairs of views, with the ridge added to
     each variance, and with the span of the `earlier` embeddings projected out.
+
+    `start` is every view's first embedding, (n_rows,). At most `MAX_SWEEPS` passes are made.
     """
     weights = [np.zeros(view.columns.shape[1]) for view in views]
     embeddings, best, previous = np.tile(start, (len(views), 1)), (-np.inf, weights), np.inf
@@ -94,7 +100,10 @@ def _alternate(
 
 
 def _most_correlated(columns: np.ndarray, spans: Sequence[slice]) -> np.ndarray:
-    """Return the indices of the columns that correlate most with some column of a later view."""
+    """Return the indices of the columns that correlate most with some column of a later view.
+
+    There are at most `N_COLUMN_STARTS` of them. `spans` holds the slice of each view's columns.
+    """
     peaks = np.zeros(columns.shape[1])
     for span in spans[:-1]:
         peaks[span] = largest_products(columns[:, span].T, columns[:, span.stop :].T)

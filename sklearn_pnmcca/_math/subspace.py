@@ -17,15 +17,17 @@ from .sharing import Sharing, shared_weights
 # eigenvalues by `LEAST_GAIN`.
 MAX_PASSES, LEAST_GAIN = 20, 1e-3
 
-# A function of this type multiplies the covariance by a basis for each view.
+# A function of this type multiplies the covariance by a block-diagonal matrix of views' bases.
 Times = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 class Subspace:
     """Hold an orthonormal basis for each view, and its image under the columns' covariance.
 
-    The covariance itself is never formed. The bases start from a sample's CCA `weights` and leading
-    principal `axes`, and grow by the residuals of the eigenproblem (Davidson's method).
+    A basis is (width, n_vectors), and its image is its product with the covariance, which `times`
+    computes without forming that matrix. The bases start from the CCA `weights` and the leading
+    principal `axes` of a sample of the rows, and grow by the residuals of the eigenproblem
+    (Davidson's method).
     """
 
     def __init__(self, times: Times, axes: Sequence[np.ndarray], weights: np.ndarray) -> None:
@@ -35,7 +37,12 @@ class Subspace:
         self.images = self._split(times(self.bases), self.bases)
 
     def best_weights(self, sharing: Sharing, shrinkage: float) -> np.ndarray:
-        """Grow the subspace until the loss levels off, and return the CCA weights within it."""
+        """Grow the subspace until the loss levels off, and return the CCA weights within it.
+
+        The loss is the sum of the log eigenvalues of a `LinearSolution`, and the subspace grows at
+        most `MAX_PASSES` times. `sharing` says which views take part in each component, and
+        `shrinkage` is the ridge.
+        """
         loss = np.inf
         for _ in range(MAX_PASSES):
             bases, images = block_diag(*self.bases), np.hstack(self.images)
@@ -51,7 +58,7 @@ class Subspace:
     def gaussian(self, weights: np.ndarray, n_rows: float) -> FactorGaussian:
         """Return a factor model of the columns, by Nyström's approximation to their covariance.
 
-        The approximation is exact on the principal axes and on the `weights`.
+        The approximation is exact on the principal axes and on the CCA `weights`.
         """
         kept = self._bases_including(weights)
         images = np.hstack(self._images_of(kept))
@@ -89,4 +96,5 @@ class Subspace:
 
     @staticmethod
     def _split(images: np.ndarray, bases: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Split the columns of `images` into one array per view, as wide as that view's basis."""
         return [images[:, span] for span in view_slices([basis.shape[1] for basis in bases])]

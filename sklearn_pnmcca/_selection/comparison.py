@@ -27,7 +27,8 @@ class Validation:
     def of(cls, losses: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> Self:
         """Return the log of the weighted mean of the rows' losses, with each cluster's influence.
 
-        `losses` is (n_rows, n_targets), and is NaN where a row was not scored.
+        `losses` is (n_rows, n_targets), and is NaN where a row was not scored. `clusters` numbers
+        each row's cluster of dependent rows.
         """
         by_cluster = csr_array((weights, (clusters, np.arange(len(clusters)))))
         sums, counts = by_cluster @ np.nan_to_num(losses), by_cluster @ ~np.isnan(losses)

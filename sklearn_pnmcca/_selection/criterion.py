@@ -6,13 +6,15 @@ For each pair of views, over the components in which both take part, the loss is
 
 A row's true match is the same row in the other view. error_k is the squared mean distance between
 true matches on component k, divided by a variance that both views support: the mean, over rows, of
-the smaller of the two squared scores. A curve that flattens most rows, or a component that repeats
-another, does not lower the ranks. The second term detects what the ranks cannot: a rare group, and
-the better of two fits in which every true match is already the nearest row.
+the smaller of the two squared scores. A curve (the function fitted to one column) that flattens
+most rows, or a component that repeats another, does not lower the ranks. The second term detects
+what the ranks cannot: a rare group, and the better of two fits in which every true match is already
+the nearest row.
 
 With covariates, `heteroscedasticity` is added. Where covariates do not act additively on the
-curves, they still affect the variance of the adjusted columns. That would make the views match too,
-and so reward the worst adjustment.
+curves, they still affect the variance of the adjusted columns, which are the curves' values less
+the covariates' fitted effects. That would make the views match too, and so reward the worst
+adjustment.
 """
 
 from collections.abc import Sequence
@@ -34,9 +36,10 @@ def validate(
 ) -> Validation:
     """Return the matching loss of the folds' held-out embeddings, with each cluster's influence.
 
-    Each fold is (n_views, n_components, n_rows), with its rows in random order and NaN in an absent
-    view. `weights` and `clusters`, which numbers the clusters of dependent rows, run over the rows
-    of all folds.
+    The loss is a mean over the pairs of views that `_pairs` lists, each weighted by the rows that
+    have both. The influence covers only its rank term. Each fold is (n_views, n_components,
+    n_rows), with its rows in random order and NaN in an absent view. The row `weights`, and the
+    numbers of the `clusters` of dependent rows, run over the rows of all folds.
     """
     loss, influence, total = 0.0, np.zeros(len(weights)), 0.0
     for first, second in _pairs(takes_part):
@@ -60,7 +63,8 @@ def validate(
 def heteroscedasticity(columns: np.ndarray, rows: Rows) -> float:
     """Return how well the covariates predict the absolute values of the adjusted columns.
 
-    The measure is the mean over the columns of -log(1 - R²), so 0 means not at all.
+    `rows` supplies the covariates and the row weights. The measure is the mean over the columns of
+    -log(1 - R²), so 0 means not at all.
     """
     centred = np.nan_to_num(Adjustment(rows._replace(basis=None)).residuals(np.abs(columns)))
     explained = Adjustment(rows).fitted(centred)
@@ -71,7 +75,8 @@ def heteroscedasticity(columns: np.ndarray, rows: Rows) -> float:
 def _pairs(takes_part: np.ndarray) -> list[tuple[int, int]]:
     """List the pairs of views that share a component.
 
-    If there are many, only those that are closest in the cyclic order of the views are kept.
+    At most `MOST_PAIRS` are kept, or as many as there are views if that is more. The pairs that are
+    closest in the cyclic order of the views come first.
     """
     n_views, are_linked = len(takes_part), takes_part @ takes_part.T
     pairs = [each for each in combinations(range(n_views), 2) if are_linked[each]]
@@ -97,7 +102,11 @@ def _non_matching_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray
 def _pair_loss(
     folds: Sequence[tuple[np.ndarray, np.ndarray]], shares: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """Return the loss of one pair of views, and each row's influence on its rank term."""
+    """Return the loss of one pair of views, and each row's influence on its rank term.
+
+    Each fold holds the two views' embeddings, (n_components, n_rows). `shares` are the weights of
+    all folds' rows, and add up to 1.
+    """
     tiny = 1e-12
     matching = np.hstack([np.abs(a - b) for a, b in folds]) + tiny
     non_matching = np.hstack([_non_matching_distances(a, b) for a, b in folds]) + tiny

@@ -11,7 +11,7 @@ from .._utils.runtime import warn
 from ..exceptions import WeakFitWarning
 from .held_out import HeldOut
 
-TEST = "inspection.component_significance"
+TEST = "inspection.component_significance"  # the function to which the warnings refer the user
 FAR_BELOW = 0.3  # the drop from a training correlation to a held-out one that draws a warning
 
 
@@ -20,9 +20,10 @@ def warn_of_overfitting(
 ) -> None:
     """Warn if the held-out correlations fall far below the `training` ones.
 
-    With fewer than `MIN_COUNT` held-out rows, a table with at least as many columns as rows is
-    presumed to overfit. `is_counted` says that the number of components was chosen on the held-out
-    rows, which changes the advice.
+    Both sets of correlations are sorted, and any drop of more than `FAR_BELOW` draws the warning.
+    `shape` is the table's (n_rows, n_columns). With fewer than `MIN_COUNT` held-out rows, a table
+    with at least as many columns as rows is presumed to overfit. `is_counted` says that the number
+    of components was chosen on the held-out rows, which changes the advice.
     """
     subject = "With {1} columns and only {0} rows, training correlations mean nothing".format(
         *shape
@@ -48,7 +49,10 @@ def warn_of_overfitting(
 
 
 def warn_of_unrelated_views(takes_part: np.ndarray, labels: Sequence[str]) -> None:
-    """Warn of each view that takes part in no component."""
+    """Warn of each view that takes part in no component.
+
+    `takes_part` is a mask, (n_views, n_components), and `labels` names the views.
+    """
     for view in np.flatnonzero(~takes_part.any(axis=1)).tolist():
         warn(
             f"{capitalised(labels[view])} shows no agreement with the others on held-out rows in "

@@ -20,7 +20,7 @@ from .rank import CRITICAL_Z, EMBEDDING_LIMIT, agreement, standardised_views
 class ComponentReport(NamedTuple):
     """Hold each view's explained variance and correlation, both (n_views, n_components)."""
 
-    explained: np.ndarray  # the share of the view's variance; 0 where it takes no part
+    explained: np.ndarray  # the fraction of the view's variance; 0 where it takes no part
     correlations: np.ndarray  # with the other views that take part; NaN where it takes none
 
 
@@ -31,7 +31,7 @@ class HeldOut:
     folds: Sequence[np.ndarray]  # each (n_views, n_components, n_held_out), NaN in an absent view
     tests: Sequence[np.ndarray]  # the indices of each fold's held-out rows
     weights: np.ndarray  # the user's sample weights, which `tests` index
-    takes_part: np.ndarray
+    takes_part: np.ndarray  # (n_views, n_components), the mask of the views in each component
     n_confirmed: int = 0  # the number of components that the test of rank has confirmed
 
     def correlations(self) -> np.ndarray:
@@ -52,8 +52,8 @@ class HeldOut:
     def rotated_onto(self, final: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
         """Return the held-out embeddings of all folds, rotated to match the `final` embeddings.
 
-        A Procrustes rotation is fitted for each fold, among the components that have the same
-        views.
+        `final` is (n_views, n_components, n_rows), and `takes_part` is its mask of views. A
+        Procrustes rotation is fitted for each fold, among the components that have the same views.
         """
         folds = []
         for scores, test in zip(self.folds, self.tests, strict=True):
@@ -75,14 +75,16 @@ def report(
     rows: Rows,
     widths: Sequence[int],
 ) -> ComponentReport:
-    """Return the share of each view that the components explain, and how well the views agree.
+    """Return the fraction of each view that the components explain, and how well the views agree.
 
     `final` holds the views' fitted embeddings of the `rows`, side by side. The cells of those rows
-    are the undistorted columns.
+    are the columns whose variance is explained, after any fitted curves. Embeddings are clipped at
+    `EMBEDDING_LIMIT`.
 
-    A component explains nothing unless it is significant here, or is among the `held_out.n_real`
-    with the highest z statistics. If no rows were held out, the explained variance is computed on
-    the training rows, and the correlations are NaN.
+    A component explains nothing unless it is significant here, or is among the
+    `held_out.n_confirmed` with the highest z statistics. A view's fractions are scaled down if they
+    add up to more than 1. If no rows were held out, the explained variance is computed on the
+    training rows, and the correlations are NaN.
     """
     scores, n_folds, n_confirmed = np.array(np.hsplit(final, len(widths))).mT, 1, 0
     if held_out is not None:
@@ -108,12 +110,13 @@ def report(
 def _explained(
     columns: np.ndarray, own: np.ndarray, others: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the share of one view's variance per component, and its correlation with the others.
+    """Return, per component, one view's explained variance and its correlation with the others.
 
-    The shared factor is measured twice, by the view's `own` embedding and by the mean of the
-    `others`. If the two are equally reliable, the product of a column's correlations with both is
-    its squared correlation with the factor. If not, the product is corrected by the ratio of their
-    correlations with the factor.
+    The explained variance is a mean over the columns that vary. It is set to 0 where it is
+    negative, or where the correlation is not positive. The shared latent factor is measured twice,
+    by the view's `own` embedding and by the mean of the `others`. If the two are equally reliable,
+    the product of a column's correlations with both is its squared correlation with the factor. If
+    not, the product is corrected by the ratio of their correlations with the factor.
     """
     n_others = (~np.isnan(others)).sum(axis=0)
     theirs = (np.nansum(others, axis=0) / np.where(n_others, n_others, np.nan)).T
@@ -149,9 +152,11 @@ def _white(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _reliability(views: np.ndarray, correlation: float, weights: np.ndarray) -> float:
     """Return the first view's squared correlation with the factor, from Spearman's triads.
 
+    `views` is (n_rows, n_views), the scores on one component, which all measure one latent factor.
     `correlation` is the first view's correlation with the mean of the others. If the others do not
     agree among themselves, or there is only one, the triads say nothing. The estimate is therefore
-    shrunk toward `correlation`, which takes the two sides to be equally reliable.
+    shrunk toward `correlation`, which takes the two sides to be equally reliable. It is then
+    clipped to lie between the square of `correlation` and 1.
     """
     pairs = cross_correlations(views, views, weights)
     own, among, shrinkage = pairs[0, 1:], np.triu(pairs[1:, 1:], 1), MIN_COUNT / len(weights)

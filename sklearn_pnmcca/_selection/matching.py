@@ -12,10 +12,11 @@ N_COMPARED = 128  # the non-matching rows compared with each; a fixed number kee
 
 @compiled
 def match_ranks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return, for each row, the share of non-matching rows that lie nearer than its true match.
+    """Return, for each row, the fraction of non-matching rows that lie nearer than its true match.
 
-    The embeddings are (n_components, n_rows), with the rows in random order. A row is compared only
-    with the `N_COMPARED` rows next to it in that order, once from each view. A tie counts half.
+    `first` and `second` are the two views' embeddings, (n_components, n_rows), with the rows in
+    random order. A row is compared only with the `N_COMPARED` rows next to it in that order, once
+    from each view. A tie counts half.
     """
     n_components, n_rows = first.shape
     n_compared = min(N_COMPARED, n_rows - 1)

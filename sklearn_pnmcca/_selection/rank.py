@@ -4,10 +4,13 @@
 on it in held-out clusters of dependent rows, and if it is not merely a nonlinear function of the
 earlier components.
 
-Curves are never exact, so the powers of a shared factor are shared too. Each view's component is
-therefore residualised on a smooth function of the earlier ones; the residual is called its new
-part. The earlier components are taken from the other views. Their noise lowers the agreement of the
-residuals, whereas the noise of a view's own components would raise it.
+The curves that are fitted to the columns are never exact, so the powers of a shared latent factor
+are shared too. Each view's component is therefore residualised on a smooth function of the earlier
+ones; the residual is called its new part. The earlier components are taken from the other views.
+Their noise lowers the agreement of the residuals, whereas the noise of a view's own components
+would raise it.
+
+The arguments `weights` always weight the rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,8 +37,8 @@ RIDGES = np.array([1e3, 3, 0.3, 0.03, 3e-3, 3e-4, 1e-5])
 # A component is tested again only if its ceiling is below this, as only a nearly exact component
 # could pass a higher one. `_ceiling` explains the ceiling.
 MAX_RETEST_CEILING = 0.95
-# A component is redundant if its new part keeps less than this share of its covariance between
-# views. A basis that explains the rest may simply have missed that much.
+# A component is redundant if its new part keeps less than this fraction of its covariance between
+# views. Nonlinear terms that explain the rest may simply have missed that much.
 LEAST_NEW = 1 / 5
 
 
@@ -43,8 +46,8 @@ class Embedded(NamedTuple):
     """Hold the embeddings that one fit gives to its held-out rows."""
 
     embeddings: np.ndarray  # (n_views, n_components, n_rows), NaN in an absent view
-    weights: np.ndarray
-    clusters: np.ndarray
+    weights: np.ndarray  # the rows' weights
+    clusters: np.ndarray  # for each row, the number of its cluster of dependent rows
     # Each view has correlations of its components with its columns, (n_components, width).
     # They are None unless the embedding is additive in the columns.
     loadings: Sequence[np.ndarray] | None = None
@@ -62,7 +65,8 @@ class ResidualComponent(NamedTuple):
 def residual_component(folds: Sequence[Embedded], component: int) -> ResidualComponent:
     """Return the part of a component that the earlier ones do not explain, over all folds' rows.
 
-    If its correlation is above the ceiling, it cannot be a mere nonlinear function of the earlier
+    Scores are first clipped at `EMBEDDING_LIMIT`. If the correlation of its best pair of views is
+    above the `_ceiling`, the component cannot be a mere nonlinear function of the earlier
     components, so the regression on the other views' components is then linear.
     """
     limits = -EMBEDDING_LIMIT, EMBEDDING_LIMIT
@@ -92,8 +96,9 @@ class Count(NamedTuple):
 def count_components(splittings: Sequence[Callable[[], Sequence[Embedded]]]) -> int:
     """Count the leading components whose new parts agree significantly between the views.
 
-    Each splitting divides the rows into folds in another way. The mean z statistic over all of them
-    decides, but a further one is fitted only while the mean so far is close to `CRITICAL_Z`.
+    Each splitting is a function that divides the rows into folds in another way, and returns their
+    held-out embeddings. The mean z statistic over all of them decides, but a further one is fitted
+    only while the mean so far is close to `CRITICAL_Z`.
     """
     for component in range(most := len(splittings[0]()[0].embeddings[0])):
         total = 0.0
@@ -143,9 +148,10 @@ def agreement(
 ) -> Agreement:
     """Return the views' mean correlation, tested by Fisher's z with a jackknife over clusters.
 
-    `values` is (n_views, n_rows), and centred. Folds that train on each other's rows meet the same
-    chance agreement from both sides, which up to doubles the variance, so the variance is
-    multiplied by 2 - 1 / n_folds. With fewer than three clusters, both results are 0.
+    `values` is (n_views, n_rows), centred, and 0 in an absent view. Folds that train on each
+    other's rows meet the same chance agreement from both sides, which up to doubles the variance,
+    so the variance is multiplied by 2 - 1 / n_folds. With fewer than three clusters, both results
+    are 0.
     """
     products, squares = (np.bincount(clusters, weights * a) for a in _pair_sums(values, weights))
     products, squares = products[squares > 0], squares[squares > 0]
@@ -197,7 +203,11 @@ def _pair_sums(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _best_pair(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return the highest correlation of two views, among the pairs often observed together."""
+    """Return the highest correlation of two views, but at least 0.
+
+    A pair counts only if it is observed together in more than half as many rows as the most often
+    observed pair.
+    """
     columns, present = np.where(values != 0, values, np.nan).T, 1.0 * (values != 0)
     together = np.triu(present @ present.T, 1)
     return cross_correlations(columns, columns, weights)[together > together.max() / 2].max(
@@ -208,9 +218,10 @@ def _best_pair(values: np.ndarray, weights: np.ndarray) -> float:
 def _ceiling(fold: Embedded, component: int) -> float:
     """Return the highest correlation that a nonlinear function of earlier components could have.
 
-    A sum of distorted columns can at best average their noise, whereas a linear mixture can cancel
-    it. So the t² of the paper's task, though a function of t, passes the ceiling and counts as a
-    factor of its own. Without loadings there is no such bound, and the ceiling is 1.
+    Such a function arises from imperfect curves. A sum of columns that are each distorted in that
+    way can at best average their noise, whereas a linear mixture can cancel it. So if the views are
+    linear mixtures of a latent t and of t², then t², though a function of t, passes the ceiling and
+    counts as a factor of its own. Without loadings there is no such bound, and the ceiling is 1.
     """
     if fold.loadings is None:
         return 1.0
@@ -224,8 +235,11 @@ def _residualised(
 ) -> np.ndarray:
     """Return each view's scores, `whole`, less their regression on the earlier components.
 
-    The regressions have one ridge, chosen by cross-validation, so that terms which explain nothing
-    cost almost no degrees of freedom.
+    The predictors are the other views' mean scores on those components and, if `is_nonlinear`,
+    nonlinear terms in the first `N_LEADING` of them. Without loadings, nonlinear terms in the
+    view's own components are added. A row that has no other view is left as it is. The regressions
+    have one ridge, chosen by cross-validation, so that terms which explain nothing cost almost no
+    degrees of freedom.
     """
     left, errors, start, regressions = whole.copy(), np.zeros(len(RIDGES)), 0, []
     for fold in folds:
@@ -257,7 +271,10 @@ def _residualised(
 
 
 def _nonlinear_terms(columns: np.ndarray) -> np.ndarray:
-    """Return polynomial terms up to cubics in the columns, and Gaussian bumps along each."""
+    """Return polynomial terms up to cubics in the columns, and Gaussian bumps along each.
+
+    Each column has `N_BUMPS` bumps, which are evenly spaced in its normal scores.
+    """
     scores = ndtri(mid_ranks(columns) / (len(columns) + 1))
     reach = -float(ndtri(1 / (len(columns) + 1)))
     centres, step = np.linspace(-reach, reach, N_BUMPS, retstep=True)
@@ -273,7 +290,10 @@ def _residuals(
     train: np.ndarray | slice,
     ridges: np.ndarray,
 ) -> np.ndarray:
-    """Return all rows' residuals, (n_rows, n_ridges), from ridge fits to the `train` rows."""
+    """Return all rows' residuals, (n_rows, n_ridges), from ridge fits to the `train` rows.
+
+    `terms` are the predictors, and each of the `ridges` is a multiple of a term's sum of squares.
+    """
     problem = LeastSquares.of(terms[train], target[train, None], weights[train])
     variances = 1 / (ridges[0] * np.maximum(problem.feature_squares, 1e-16 * len(terms)))
     path = RidgePath(problem, variances)
@@ -282,7 +302,7 @@ def _residuals(
 
 
 def standardised_views(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the scores, (n_views, n_rows), clipped, centred, and with 0 in place of NaN.
+    """Return the scores, (n_views, n_rows), clipped at `EMBEDDING_LIMIT`, centred, and 0 for NaN.
 
     All views are divided by the largest of their standard deviations, so they keep their relative
     sizes. A constant view becomes 0.

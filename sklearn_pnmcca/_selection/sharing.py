@@ -1,4 +1,8 @@
-"""This module tests on held-out rows how many components are shared, and by which views."""
+"""This module tests on held-out rows how many components are shared, and by which views.
+
+A curve is the monotone function fitted to one column. A splitting is one way of dividing the rows
+into folds.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,14 +35,14 @@ from .rank import (
 WEAK_Z = 2  # the z statistic that links a pair of views, once some pair is clearly significant
 RETEST_MARGIN = 1.5  # added to the critical z for a component that has failed the test once
 # A view takes part in a component, even if it is not significant, when its correlation is at least
-# this share of the second best view's.
+# this fraction of the second best view's.
 COMPARABLE_PART = 0.5
 
 
 class FoundComponents(NamedTuple):
     """Hold the result of a `SharingTest`."""
 
-    mask: np.ndarray  # (n_views, n_real), the views that take part in each confirmed component
+    mask: np.ndarray  # (n_views, n_confirmed), the views that take part in each confirmed component
     further: np.ndarray  # the mask for the next best components, in case more are wanted
     retest_next: bool  # whether to train curves for the next component and test it again
     starts: Sequence[np.ndarray] = ()  # each fold's weights on the standardised columns
@@ -58,15 +62,16 @@ class SharingTest:
     known: np.ndarray  # the mask of the components that are confirmed already
     starts: Mapping[int, np.ndarray]  # their starting weights, by fold of the first splitting
     most: int  # the most components to test
-    n_wanted: int
+    n_wanted: int  # the components to fit; if fewer are confirmed, the next best make up the rest
 
     def run(
         self, splittings: Sequence[Sequence[Split]], columns: Callable[[int], np.ndarray]
     ) -> FoundComponents:
         """Run the test, and return the masks of the confirmed and of the next best components.
 
-        Each splitting divides the rows into folds in another way. `columns(fold)` returns the
-        undistorted columns of all rows, under the curves of that fold.
+        `columns(fold)` returns the columns of all rows, transformed by the curves of that fold. If
+        some components are `known`, only the first splitting is used, and a further component must
+        pass a critical z that is higher by `RETEST_MARGIN`.
         """
 
         @cache
@@ -117,7 +122,11 @@ class _FoldFit:
         self.problem, self.test, self.start = MaskedCCA(cca, test.ridge), test, start
 
     def solve(self, links: np.ndarray) -> np.ndarray:
-        """Fit the known components and then the candidates, and store and return their vectors."""
+        """Fit the known components and then the candidates, and store and return their vectors.
+
+        The candidates are the next best components, up to `test.most` in all, or to the second
+        highest number of axes of a view. They use only the pairs of views that `links` marks.
+        """
         known, most = self.test.known, min(self.test.most, sorted(self.cca.sizes)[-2])
         if known.all() and links.all():
             self.vectors = self.cca.solve(most, self.test.ridge).vectors
@@ -141,9 +150,10 @@ class _FoldFit:
         return embedded._replace(loadings=loadings)
 
     def further(self, real: np.ndarray, start: np.ndarray, count: int) -> np.ndarray:
-        """Return the mask of `count` components beyond the `real` ones.
+        """Return the mask of `count` components beyond those in the mask `real`.
 
-        Each goes to the one of `Sharing.largest_sets` whose views have the most agreement left.
+        Each is given to the set of views, among `Sharing.largest_sets`, that has the most agreement
+        left. `start` holds starting weights for the `real` components.
         """
         sets = [views for views, _ in Sharing.given(real).largest_sets]
         masks = np.array([np.isin(range(len(real)), each) for each in sets])
@@ -168,7 +178,7 @@ class _FoldFit:
     def embed(self, vectors: np.ndarray, views: Sequence[int] = ()) -> Embedded:
         """Return the embeddings of the held-out rows in the given `views`, or else in all views.
 
-        They are not whitened, so that a view with a small part in a component has little weight.
+        They are not whitened, so that a view that carries little of a component counts for little.
         """
         weights, spans = self.weights(vectors).T, [self.spans[each] for each in views] or self.spans
         scores = np.array([weights[:, span] @ self.held_out[span] for span in spans])
@@ -178,9 +188,10 @@ class _FoldFit:
 def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
     """Return the pairs of views that may share something, as a symmetric mask.
 
-    Chance agreement between the other pairs would only add noise to the components. But if no pair
-    is significant after a Bonferroni correction, all are kept, as together they may still reveal a
-    weak factor.
+    A pair is kept if the z statistic of its leading component is above `WEAK_Z`. Chance agreement
+    between the other pairs would only add noise to the components. But if no pair is significant
+    after a Bonferroni correction, all are kept, as together they may still reveal a weak latent
+    factor.
     """
     links = np.ones((len(fits[0].spans),) * 2, dtype=bool)
     if len(pairs := list(combinations(range(len(links)), 2))) == 1:
@@ -196,7 +207,7 @@ def _links(fits: Sequence[_FoldFit]) -> np.ndarray:
 def _rotated_apart(
     fits: Sequence[_FoldFit], count: int, links: np.ndarray
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Return the mask of the `count` leading components, and each fold's weights for them.
+    """Return the views' mask for the `count` leading components, and each fold's column weights.
 
     The components are aligned across folds, and then rotated until each view predicts some of them
     well and the others not at all. A view's weights are the slopes of the regression, on that view,
@@ -228,9 +239,10 @@ def views_taking_part(
 
     `grams` holds, for each fold and view, the covariance of the embedding in training. Within a
     view, each component is first residualised on the stronger ones, as the view would otherwise
-    seem to take part in any component that resembles one of its own. Groups of views that no
-    `links` join have no component in common, but a view without any link still takes part where its
-    agreement is significant.
+    seem to take part in any component that resembles one of its own. A view takes part if its z
+    statistic is above `CRITICAL_Z`, or if its correlation is at least `COMPARABLE_PART` times the
+    second best view's. Groups of views that no `links` join have no component in common, but a view
+    without any link still takes part where its agreement is significant.
     """
     targets = [np.nansum(each.embeddings, axis=0) - each.embeddings for each in folds]
 
@@ -265,7 +277,8 @@ def views_taking_part(
 def _new_parts(scores: np.ndarray, gram: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return each component's scores, residualised on the components before it in `order`.
 
-    `scores` is (n_components, n_rows). A component with no variance left becomes 0.
+    `scores` is (n_components, n_rows), and `gram` is the components' covariance in training. A
+    component with no variance left becomes 0.
     """
     gram, identity = gram[np.ix_(order, order)], np.eye(len(order))
     matrix, deviations = whiten(identity, gram, np.ones(len(order), dtype=bool))

@@ -28,7 +28,7 @@ def saved(tag: str) -> Callable[[type[T]], type[T]]:
 
 
 def to_state(value: Any) -> Any:
-    """Convert `saved` dataclasses, at any depth, to dicts of their tag and their fields.
+    """Convert `saved` dataclasses, also within lists and each other, to dicts of tag and fields.
 
     A saved model then holds only arrays and plain containers, and names no class but its estimator.
     """

@@ -2,6 +2,9 @@
 
 Each switch picks the faster of two methods that give about the same answer.
 `tests/test_switches.py` fits a table on both sides of every switch.
+
+The sample is the subset of rows that a fit keeps in memory. A table is long if it has more rows
+than its sample, and a curve is the spline fitted to one column.
 """
 
 from dataclasses import dataclass
@@ -10,17 +13,18 @@ from dataclasses import dataclass
 # row costs more and carries more information.
 SAMPLE_SCALE = 64_000
 MANY_COLUMNS = 500  # the most columns, or axes of a view, whose covariance is stored in full
-N_FACTORS = 20  # the factors that approximate a larger covariance
-# Dense steps always count as cheap up to `FEW_FUNCTIONS` basis functions in all, or up to
-# `MANY_FUNCTIONS` in a table of at most `FEW_COLUMNS` columns. So few columns may be fitted
-# exactly, which takes conjugate gradients many steps.
+N_FACTORS = 20  # the latent factors that approximate a larger covariance
+# A dense step of the spline solver forms the basis functions' covariance in full. It always counts
+# as cheap up to `FEW_FUNCTIONS` basis functions in all, or up to `MANY_FUNCTIONS` in a table of at
+# most `FEW_COLUMNS` columns. So few columns may be fitted without error, which takes conjugate
+# gradients many steps.
 FEW_FUNCTIONS, MANY_FUNCTIONS = 500, 1300
 FEW_COLUMNS = 40
 # A dense step costs the cube of the number of basis functions, and a matrix-free one costs about
 # this much per cell.
 COST_PER_CELL = 1000
-# A row's moments cost the square of its columns, so a table wider than this streams only a share of
-# its rows.
+# A row's moments cost the square of its columns, so a table wider than this sums them over only a
+# fraction of its rows.
 STREAMED_COLUMNS = 50
 COLD_START_SIZE = 800  # the most basis functions in all for which a cold start is tried
 LEAST_GAIN, GAIN_PER_COLUMN = 5e-3, 2e-5  # the floor and the slope of `Plan.least_gain`
@@ -33,8 +37,7 @@ MANY_FEATURES = 2500  # the most features whose products are summed over a long 
 class Plan:
     """Choose methods and estimate memory for a table of a given shape.
 
-    In its methods, `size` is the number of spline basis functions per column. A table is long if it
-    has more rows than `n_sampled`.
+    In its methods, `size` is the number of spline basis functions per column. Memory is in bytes.
     """
 
     n_rows: int
@@ -43,11 +46,14 @@ class Plan:
 
     @property
     def n_sampled(self) -> int:
-        """Return the number of rows that are kept in memory, and on which settings are chosen."""
+        """Return the number of rows in the sample, on which the settings are chosen."""
         return min(self.n_rows, round(SAMPLE_SCALE / self.n_columns**0.5))
 
     def n_factors(self, n_columns: int) -> int | None:
-        """Return the number of factors for a covariance of `n_columns`, or None for a full one."""
+        """Return the number of latent factors that model the covariance of `n_columns` columns.
+
+        None means that the covariance is stored in full.
+        """
         return None if n_columns <= MANY_COLUMNS else N_FACTORS
 
     @property
@@ -63,7 +69,10 @@ class Plan:
         return round(self.most_axes / 2 * (self.most_axes / rank) ** 2)
 
     def is_dense(self, n_rows: int, size: int) -> bool:
-        """Return whether the basis functions' covariance over `n_rows` rows is formed in full."""
+        """Return whether the basis functions' covariance over `n_rows` rows is formed in full.
+
+        It is if that is cheap, and never if the columns outnumber the rows.
+        """
         n_functions = self.n_columns * size
         most = MANY_FUNCTIONS if self.n_columns <= FEW_COLUMNS else FEW_FUNCTIONS
         is_cheap = n_functions <= most or n_functions**3 <= COST_PER_CELL * n_rows * self.n_columns
@@ -71,13 +80,14 @@ class Plan:
 
     @property
     def streamed_share(self) -> float:
-        """Return the share of a long table's rows on which the curves can afford to be trained."""
+        """Return the fraction of a long table's rows on which the curves can afford to train."""
         return min(STREAMED_COLUMNS / self.n_columns, 1) ** 2
 
     def streams_moments(self, size: int) -> bool:
         """Return whether the curves are trained on moments summed in a pass over the table.
 
-        The pass uses `streamed_share` of the rows. Otherwise the curves are trained on the sample.
+        The pass uses `streamed_share` of the rows. It is made only if those outnumber the sample,
+        and `is_dense` holds for them. Otherwise the curves are trained on the sample.
         """
         n_streamed = round(self.streamed_share * self.n_rows)
         return n_streamed > self.n_sampled and self.is_dense(n_streamed, size)
@@ -86,12 +96,15 @@ class Plan:
     def largest_cheap_size(self) -> int:
         """Return the largest `size` at which the solver is cheap enough to restart.
 
-        The basis of a long table may also grow up to this size.
+        The spline basis of a long table may also grow up to this size.
         """
         return MANY_FUNCTIONS // self.n_columns
 
     def affords_cold_start(self, size: int) -> bool:
-        """Return whether the search also tries the settings of an exact fit from a cold start."""
+        """Return whether the search can afford to restart a fit of this `size` from scratch.
+
+        That restart uses the settings that suit noise-free data.
+        """
         return size * self.n_columns <= COLD_START_SIZE
 
     @property
@@ -106,7 +119,8 @@ class Plan:
     def n_landmarks(self, n_views: int = 1) -> int:
         """Return the number of landmarks of each view's kernel.
 
-        It does not depend on the rows, which keeps the cost linear in them.
+        Landmarks are the points at which a Nyström approximation evaluates the kernel. Their number
+        does not depend on the rows, which keeps the cost linear in them.
         """
         if n_views == 1:  # a single kernel, over all the columns that a prediction reads
             return PREDICTING_LANDMARKS

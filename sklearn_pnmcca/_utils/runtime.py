@@ -29,7 +29,10 @@ _SILENCED: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", defaul
 
 
 def check_memory(n_bytes: float, limit: float, problem: str, remedy: str) -> None:
-    """Raise a ValueError if the estimated working memory is above `limit`, which is in GiB."""
+    """Raise a ValueError if the estimated working memory is above `limit`, which is in GiB.
+
+    `problem` is the subject of the message's first sentence, and `remedy` is its second sentence.
+    """
     if n_bytes > limit * GIB:
         raise ValueError(
             f"{problem} would need about {n_bytes / GIB:.3g} GiB of working memory, and the limit "
@@ -40,7 +43,8 @@ def check_memory(n_bytes: float, limit: float, problem: str, remedy: str) -> Non
 def thread_budget() -> int:
     """Return the number of threads that a fit may use.
 
-    It is the OpenMP limit, which threadpoolctl, joblib, torch and OMP_NUM_THREADS all set.
+    It is the OpenMP limit, which threadpoolctl, joblib, torch and OMP_NUM_THREADS all set, or 1 if
+    no OpenMP library is loaded.
     """
     pools = _thread_pools().select(user_api="openmp").lib_controllers
     return min((pool.num_threads for pool in pools), default=1)
@@ -67,7 +71,8 @@ def one_blas_thread() -> Iterator[None]:
     """Limit BLAS to one thread within this context.
 
     NumPy and SciPy each have a pool of threads, and work that alternates between the two libraries
-    is faster without them.
+    is faster without them. If this context is already open anywhere in the process, nothing more is
+    set, and the limit ends with that first context.
     """
     with ExitStack() as stack:
         # BLAS has one limit for the whole process, so only one thread may set it. A second thread

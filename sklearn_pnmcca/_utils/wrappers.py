@@ -46,6 +46,7 @@ def innermost(estimator: Any) -> Any:
 
 
 def is_frozen(estimator: Any) -> bool:
+    """Return whether a `FrozenEstimator` wraps the estimator of this package, at any depth."""
     return any(isinstance(each, FrozenEstimator) for each in layers(estimator))
 
 
