@@ -1,4 +1,8 @@
-"""This module predicts columns: from the other views, in gaps, and from an embedding."""
+"""This module predicts columns: from the other views, in gaps, and from an embedding.
+
+A gap is a missing cell, a block is a chunk of rows, and an embedding is the rows' scores on the
+components. A column's curve is its fitted transformation.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -29,12 +33,13 @@ Embed = Callable[[Rows], np.ndarray]
 class ViewRegressions:
     """Hold the fitted regression of each view on the others, and of all columns on an embedding."""
 
-    table: NormalScores
+    table: NormalScores  # the map from each column to its normal scores
     steps: np.ndarray  # the spacing of each column's possible values; 0 if it is continuous
     views: list[Conditional]
     inverse: list[Regression]  # the regressions of all columns on `embedding_features`
 
     def of_view(self, view: int) -> Conditional:
+        """Return the regression of one view on the others."""
         return self.views[view]
 
 
@@ -42,18 +47,19 @@ class ViewRegressions:
 class ColumnsSample:
     """Hold the rows and the folds from which the regressions of the columns are fitted."""
 
-    rows: Rows
+    rows: Rows  # the training rows that have at least two views; a sample if they are many
     marginals: Sequence[Marginal]
     model: ColumnModel
     layout: Layout
     splitter: Splitter
     splits: Sequence[Split]
-    trained: Sequence[CurvesFold]  # the curves that were trained on these splits, if any
+    trained: Sequence[CurvesFold]  # any curves that were trained with some rows held out
     n_landmarks: int  # the number of kernel landmarks; 0 without interactions
     _fitted: dict[int, Conditional] = field(default_factory=dict)
 
     @property
     def table(self) -> NormalScores:
+        """Return the map from each column to its normal scores."""
         return self.model.table
 
     def of_view(self, view: int) -> Conditional:
@@ -65,7 +71,11 @@ class ColumnsSample:
 
     @one_blas_thread()
     def fit(self, embed: Embed, n_components: int) -> ViewRegressions:
-        """Fit all the regressions, so that the rows are no longer needed."""
+        """Fit all the regressions, so that the rows are no longer needed.
+
+        `embed` maps rows to their embedding, whose first `n_components` components also enter the
+        inverse regression through their squares and products.
+        """
         views = list(
             in_threads(self.of_view, range(self.layout.views.max() + 1), self.rows.cells.size)
         )
@@ -73,7 +83,11 @@ class ColumnsSample:
         return ViewRegressions(self.model.table, steps_of(self.marginals), views, inverse)
 
     def _fit_view(self, view: int) -> Conditional:
-        """Fit the mean and the quantiles of one view's columns, given all the other views."""
+        """Fit the mean and the quantiles of one view's columns, given all the other views.
+
+        Only rows with a value both in this view and in another are used. A column that is observed
+        in fewer than `MIN_COUNT` of them is not a predictor, unless no column is observed in more.
+        """
         own = np.flatnonzero(self.layout.views == view)
         read = np.flatnonzero(self.layout.views != view)
         layout, gaps = self.layout.take(read), np.isnan(self.rows.cells)
@@ -86,7 +100,7 @@ class ColumnsSample:
         design = Design.linear(self.model.take(read), layout, list(SCALES))
 
         def design_for(model: ColumnModel) -> Design:
-            # Covariates enter through their effects on the columns, so many levels cost little.
+            # Covariates enter through their effects on the columns, so many categories cost little.
             covariates = [Term("covariates", read[:0], model.curves.effects)] * (
                 rows.basis is not None
             )
@@ -123,7 +137,7 @@ class ColumnsSample:
         )
 
     def _model_for(self, split: Split) -> ColumnModel:
-        """Return the column model for one fold.
+        """Return the columns' curves, normal scores and joint Gaussian model for one fold.
 
         Its covariate effects are estimated without the held-out rows. So are its curves, if any of
         the `trained` ones left those rows out.
@@ -141,8 +155,8 @@ class ColumnsSample:
     def _fit_inverse(self, embed: Embed, n_components: int) -> list[Regression]:
         """Regress all the columns on the `embedding_features` of their rows.
 
-        An embedding stands for a row at the covariates' average effect, so the columns are adjusted
-        for the covariates first.
+        An embedding stands for a row at the covariates' average effect, so their effects are
+        removed from the columns first.
         """
         rows, model, seen = self.rows, self.model, ~np.isnan(self.rows.cells)
         features = embedding_features(np.nan_to_num(embed(rows)), n_components)
@@ -160,10 +174,10 @@ class ColumnsSample:
 
 
 def embedding_features(embedding: np.ndarray, n_components: int) -> np.ndarray:
-    """Return the embedding, followed by the squares and products of its first components.
+    """Return the embedding, followed by the squares and products of its first `n_components`.
 
-    Views that have no private part agree under any distortion that they have in common. The
-    products let a regression undo such a distortion.
+    Views that have no variation of their own agree under any distortion that they have in common.
+    The products let a regression undo such a distortion. Huge values are clipped to stay finite.
     """
     return with_products(embedding.clip(-(LARGEST**0.25), LARGEST**0.25), n_components)
 
@@ -185,21 +199,32 @@ class ViewPredictor:
         self.categories = [slice(a.start - span.start, a.stop - span.start) for a in own]
 
     def mean(self, block: Rows) -> np.ndarray:
+        """Return the predicted means, which are probabilities for a categorical column."""
         return self._as_probabilities(self.summary(block, [])[0])
 
     def interval(self, coverage: float, block: Rows) -> np.ndarray:
-        """Return the low ends of the prediction intervals, and beside them the high ends."""
+        """Return the low ends of the prediction intervals, and beside them the high ends.
+
+        An interval is widened where needed to contain the mean.
+        """
         mean, low, high = self.summary(block, central_levels(coverage))
         return around_mean(self._as_probabilities(mean), low, high)
 
     def summary(self, block: Rows, levels: Sequence[float]) -> np.ndarray:
-        """Return the mean and then the quantiles. They are NaN in a row that has no other view."""
+        """Return the mean and then the quantiles, (1 + n_levels, n_rows, n_view_columns).
+
+        `levels` are the quantiles' probabilities. All results are NaN in a row that has no other
+        view.
+        """
         cells = block.cells[:, self.read]
         summary = self.predictor.summary(levels, block.with_cells(cells))
         return np.where(np.isnan(cells).all(axis=1)[:, None], np.nan, summary)
 
     def _as_probabilities(self, means: np.ndarray) -> np.ndarray:
-        """Rescale the indicators of each categorical column, in place, so that they add up to 1."""
+        """Rescale the indicators of each categorical column, in place, so that they add up to 1.
+
+        An indicator that was constant in training keeps its value, and the others divide the rest.
+        """
         scales = self.predictor.scales
         for span in self.categories:
             chances, varies = means[:, span], scales.low[span] < scales.high[span]
@@ -214,8 +239,8 @@ class ColumnsHead:
 
     fitted: ViewRegressions
     model: ColumnModel
-    spans: list[slice]
-    predictors: list[ViewPredictor]
+    spans: list[slice]  # each view's slice of the columns
+    predictors: list[ViewPredictor]  # one for each view
     categories: list[slice]  # a slice for the indicators of each unordered categorical column
 
     @property
@@ -224,7 +249,10 @@ class ColumnsHead:
         return np.hstack([each.limits for each in self.fitted.views])
 
     def from_embedding(self, embedding: np.ndarray, n_components: int) -> np.ndarray:
-        """Return the columns that an embedding predicts, in their original units."""
+        """Return the columns that an embedding predicts, in their original units.
+
+        They are clipped to `limits`.
+        """
         features, scales = embedding_features(embedding, n_components), self.model.scales
         return scales.original(mean_of(self.fitted.inverse, features, scales)).clip(*self.limits)
 
@@ -234,8 +262,9 @@ class ColumnsHead:
         A gap starts at its median given the other views, or at its mean if the column is binary.
         The columns' joint Gaussian model then updates it from the observed cells of its own view.
         The more of the gap's variance those cells explain, the more weight the Gaussian model has.
-        In a row that has no other view, it fills the gap alone. Whole-numbered and binary columns
-        are rounded to values that they can take.
+        In a row that has no other view, it fills the gap alone. The result is clipped to `limits`,
+        and whole-numbered and binary columns are rounded to values that they can take. The
+        indicators of an unordered categorical column are not rounded.
         """
         model, missing = self.model, np.isnan(block.cells)
         result, variances = model.completed(block).cells.copy(), model.gaussian.variances(missing)

@@ -1,7 +1,11 @@
-"""This module fits the projection onto the components, given fitted curves of any kind.
+"""This module fits the projection onto the components, given each column's fitted curve.
 
-It standardises the undistorted columns and adjusts them for covariates. It then solves for B, the
-weights that map each view's columns to its embedding, and calibrates the components.
+It transforms the columns by their curves, removes the covariates' effects and standardises them. It
+then solves for B, the weights that map each view's columns to its embedding (its scores on the
+components), and standardises, orders and signs the components.
+
+The sample is the rows that are held in memory, which are a random subset if the table is long. A
+gap is a missing cell.
 """
 
 import operator
@@ -33,7 +37,7 @@ from ..._utils.runtime import single_threaded
 from .interactions import with_interactions
 from .projection import Projection, view_shares
 
-FILLING_ROUNDS = 8  # the EM iterations that fill gaps, if a network has left them unfilled
+FILLING_ROUNDS = 8  # the EM iterations that fill gaps, if the curves' fit has left them unfilled
 
 
 class FittedComponents(NamedTuple):
@@ -41,15 +45,18 @@ class FittedComponents(NamedTuple):
 
     projection: Projection
     correlations: np.ndarray  # the views' mean correlation in each component, on the training rows
-    loadings: list[np.ndarray]
+    loadings: list[np.ndarray]  # per view, the correlations of its components with its columns
     report: ComponentReport
-    sample: Rows  # the completed and weighted sample on which B was fitted
-    discounted: np.ndarray  # the rows on which the views disagree grossly
-    held_out: HeldOut | None
+    sample: Rows  # the sample, with its gaps filled and its rows weighted as in the fit of B
+    discounted: np.ndarray  # the rows that were downweighted because their views disagree grossly
+    held_out: HeldOut | None  # the embeddings of held-out rows, if there are any
 
 
 def fit_components(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> FittedComponents:
-    """Fit the projection from the curves to the components, with any interaction terms."""
+    """Fit the projection from the curves to the components, with any interaction terms.
+
+    `spec` holds the estimator's settings.
+    """
     curves, choice, training, _ = fitted
     passes = _Passes(training, choice.reweighting, curves)
     n_factors = training.plan.n_factors(training.table.n_columns)
@@ -90,7 +97,7 @@ def fit_components(fitted: FittedCurves, spec: FitSpec, data: TrainingSet) -> Fi
 
 
 class _Passes:
-    """Compute sums over all the rows of a table, with their gaps filled and their weights set."""
+    """Compute sums over a table's rows, after filling their gaps and setting the rows' weights."""
 
     def __init__(self, data: TrainingSet, reweighting: Reweighting, curves: Curves) -> None:
         if data.summary.has_gaps and reweighting.completion is None:
@@ -106,16 +113,21 @@ class _Passes:
             self.sample, self.discounted = reweighting.sample(self.ends, data.summary)
 
     def sum(self, function: Callable[[Rows], Any]) -> tuple[Any, list[int]]:
-        """Return the total over all rows of a function that gives a tuple of sums.
+        """Return the total over the training rows of a function that gives a tuple of sums.
 
-        The second result lists the positions of the rows on which the views disagree grossly.
+        If the rows are filled or reweighted, those with fewer than two views are left out. The
+        second result lists the positions of the rows on which the views disagree grossly.
         """
         if self.data.summary.is_whole:
             return function(self.sample), self.discounted
         return self.reweighting.sum_over(self.data.table, self.ends, function)
 
     def subspace(self, curves: Curves, weights: np.ndarray, n_axes: int) -> Subspace:
-        """Build the `Subspace` of each view's leading axes, for a covariance too large to form."""
+        """Build the `Subspace` of each view's leading axes, for a covariance too large to form.
+
+        It starts from the column `weights` B, and from the first `n_axes` principal axes of each
+        view in the sample.
+        """
 
         def times(bases: Sequence[np.ndarray]) -> np.ndarray:
             if self.data.summary.is_whole:
@@ -129,13 +141,16 @@ class _Passes:
 
 
 def _products(columns: np.ndarray, bases: Sequence[np.ndarray]) -> np.ndarray:
-    """Return `columns.T @ columns` times the block-diagonal matrix of the views' bases."""
+    """Return `columns.T @ columns` times the block-diagonal matrix of the views' bases.
+
+    `bases` holds a matrix for each view, whose columns span a subspace of that view's columns.
+    """
     views = zip(view_slices([len(basis) for basis in bases]), bases, strict=True)
     return columns.T @ np.hstack([columns[:, span] @ basis for span, basis in views])
 
 
 def _block_products(curves: Curves, bases: Sequence[np.ndarray], rows: Rows) -> tuple:
-    """Return one block's `_products` times its total weight, and that weight."""
+    """Return `_products` for one chunk of rows times their total weight, and that total weight."""
     weight = rows.relative_weights.sum()
     return weight * _products(curves.weighted(rows), bases), weight
 
@@ -143,10 +158,11 @@ def _block_products(curves: Curves, bases: Sequence[np.ndarray], rows: Rows) -> 
 def _solve(
     curves: Curves, covariance: np.ndarray | None, choice: Choice, spec: FitSpec, passes: _Passes
 ) -> np.ndarray:
-    """Solve for the weights B of all views, which are sparse if `spec` asks for that.
+    """Solve for the column weights B of all views, which are sparse if `spec.n_nonzero` is set.
 
-    The covariance is used if there is one and the sample has at least as many rows as columns.
-    Otherwise the weights are solved from the sample.
+    `choice` gives the ridge, and the views that take part in each component. The covariance is used
+    if there is one and the sample has at least as many rows as columns. Otherwise the weights are
+    solved from the sample, as sparse weights always are.
     """
     widths, sharing = passes.data.table.widths, choice.sharing
     if covariance is not None and len(covariance) <= len(passes.sample.cells):
@@ -172,9 +188,10 @@ def _whitened(
     takes_part: np.ndarray,
     spec: FitSpec,
 ) -> Projection:
-    """Build an uncalibrated projection in which each view's components have unit variance.
+    """Build a projection in which each view's components have unit variance.
 
-    They are made uncorrelated too, unless the weights are sparse.
+    They are made uncorrelated too, unless the column `weights` are sparse. `takes_part` marks the
+    views in each component, and the others get weights of 0. The result still needs `_calibrated`.
     """
     maps = np.zeros((len(widths), *weights.shape))
     strengths = np.zeros((len(widths), weights.shape[1]))
@@ -189,7 +206,10 @@ def _whitened(
 
 
 def _loadings(projection: Projection, sample: Rows) -> list[np.ndarray]:
-    """Return, for each view, the correlations of its components with its columns."""
+    """Return, for each view, the correlations of its components with its transformed columns.
+
+    Each has the shape (n_components, width). The covariates' effects are removed from the columns.
+    """
     found = []
     for view, span in enumerate(projection.spans):
         if projection.interactions:
@@ -215,6 +235,11 @@ def _calibrated(
     projection: Projection, data: TrainingSet, sample: Rows, is_exact: bool
 ) -> tuple[Projection, np.ndarray]:
     """Standardise, order and sign the components. Return the projection and their correlations.
+
+    A component's correlation is the mean over the pairs of views that take part in it and have more
+    than two rows in common. Components are sorted by falling correlation, unless the table has at
+    least as many columns as rows. The sign makes the largest loading positive in the first view
+    that takes part.
 
     `is_exact` says that the projection's covariance is that of the table's rows as they are, so
     that no pass over the rows is needed.
@@ -269,10 +294,10 @@ def _exact_sums(projection: Projection) -> np.ndarray:
 
 
 def _pair_sums(projection: Projection, block: Rows) -> np.ndarray:
-    """Return the weighted sums of 1, a, a² and ab for each pair of embeddings, a and b.
+    """Return the row-weighted sums of 1, a, a² and ab for each pair of embeddings, a and b.
 
-    The embeddings are each view's and then the consensus. A sum runs over the rows that have both.
-    The result has the shape (4, n_views + 1, n_views + 1, n_components).
+    The embeddings are each view's, and then the one from all views together. A sum runs over the
+    rows that have both. The result has the shape (4, n_views + 1, n_views + 1, n_components).
     """
     views = np.hsplit(
         projection.embed_views(range(len(projection.spans)), block), len(projection.spans)

@@ -1,6 +1,8 @@
-"""This module adds a kernel term to each view's embedding, after the curves are fitted.
+"""This module adds an RBF kernel term to each view's embedding (its scores on the components).
 
-A term is kept only if it improves the fit on held-out clusters of dependent rows.
+It works on the undistorted columns, which are the columns after their fitted curves, less the
+covariates' effects. A term is kept only if it improves the fit on held-out rows. Rows that depend
+on each other form a cluster, and are held out together.
 
 The terms come from a few alternating ridge regressions of the other views' embeddings on a view's
 columns and kernel features. These regressions start from the linear components, which therefore
@@ -48,7 +50,7 @@ MARGIN = 2
 
 
 class _Start(NamedTuple):
-    """Hold the weights from which the alternating regressions start.
+    """Hold the features' weights, from which the alternating regressions start.
 
     `cleared` says what is partialled out of each proposed component. It maps the component's number
     to the covariance of the features with whitened functions, linear and nonlinear, of the earlier
@@ -56,7 +58,7 @@ class _Start(NamedTuple):
     """
 
     weights: np.ndarray  # (n_features, n_components)
-    takes_part: np.ndarray
+    takes_part: np.ndarray  # (n_views, n_components): the mask of the views in each component
     cleared: dict[int, np.ndarray]
 
 
@@ -68,10 +70,10 @@ class _Features:
     fit, its linear components take the place of its columns and must not be mixed.
     """
 
-    values: np.ndarray  # adjusted for any covariates, and times the root of each row's share
-    roots: np.ndarray  # the square root of each row's share
+    values: np.ndarray  # the features less any covariate effects, each row times `roots`
+    roots: np.ndarray  # the square roots of the rows' weights; their squares add up to 1
     n_linear: list[int]  # the number of each view's features that are linear
-    spans: list[slice]
+    spans: list[slice]  # each view's slice of the features
     ridge: float  # the ridge on the linear features
     is_sparse: bool
     gram: np.ndarray = field(init=False)
@@ -129,7 +131,11 @@ class _Problem:
         ]
 
     def linear(self, sharing: Sharing) -> np.ndarray:
-        """Return the weights of the components that the linear features alone give."""
+        """Return the weights of the components that the linear features alone give.
+
+        `sharing` says how many there are, and which views take part in each. In a sparse fit, the
+        linear features are those components already, and are only rescaled.
+        """
         sizes, count = self.features.n_linear, sharing.n_components
         weights = np.vstack([np.eye(span.stop - span.start, count) for span in self.spans])
         if not self.features.is_sparse:
@@ -142,7 +148,7 @@ class _Problem:
         return self.white(weights, sharing.takes_part)
 
     def with_proposal(self, start: _Start) -> _Start:
-        """Return the start with one more component, from kernel CCA, in which all views take part.
+        """Return `start` with one more component, from kernel CCA, in which all views take part.
 
         The earlier components, and nonlinear functions of them, are partialled out first.
         """
@@ -164,7 +170,11 @@ class _Problem:
         return _Start(weights, takes_part, start.cleared | {count: cleared})
 
     def _kernel_cca(self, cleared: np.ndarray) -> np.ndarray:
-        """Return the weights of the leading kernel CCA component, with `cleared` partialled out."""
+        """Return the features' weights in the leading kernel CCA component.
+
+        Some whitened variables are partialled out first. `cleared` is the features' covariance with
+        them.
+        """
         whiteners = self.whiteners([PROPOSING_RIDGE] * len(self.spans))
         gram = self.gram - cleared @ cleared.T
         places = view_slices([each.shape[1] for each in whiteners])
@@ -176,7 +186,12 @@ class _Problem:
         return np.vstack([a @ vectors[b] for a, b in zip(whiteners, places, strict=True)])
 
     def regressed(self, start: _Start, whiteners: Sequence[np.ndarray]) -> np.ndarray:
-        """Regress the sum of the other views' embeddings on each view, and return the weights."""
+        """Regress the sum of the other views' embeddings on each view, and return the coefficients.
+
+        The embeddings are those of `start`, and `whiteners` set each view's ridge. What
+        `start.cleared` describes is partialled out of a proposed component. In a sparse fit, each
+        component keeps only its own linear feature.
+        """
         weights, parts = start.weights, []
         total = self.gram @ weights
         for span, whitener in zip(self.spans, whiteners, strict=True):
@@ -192,7 +207,10 @@ class _Problem:
         return np.vstack(parts)
 
     def refined(self, start: _Start, ridges: Sequence[float], n_steps: int) -> _Start:
-        """Return the start after `n_steps` rounds of regression and whitening."""
+        """Return `start` after `n_steps` rounds of regression and whitening.
+
+        `ridges` holds each view's ridge on its kernel features.
+        """
         whiteners = self.whiteners(ridges)
         for _ in range(n_steps):
             weights = self.white(self.regressed(start, whiteners), start.takes_part)
@@ -200,7 +218,7 @@ class _Problem:
         return start
 
     def grams(self, weights: np.ndarray) -> np.ndarray:
-        """Return the covariance of each view's embedding."""
+        """Return the covariance of each view's embedding, under these weights on the features."""
         return np.array([weights[a].T @ self.gram[a, a] @ weights[a] for a in self.spans])
 
     def white(self, weights: np.ndarray, takes_part: np.ndarray) -> np.ndarray:
@@ -214,12 +232,16 @@ class _Problem:
         return np.vstack([whiten(weights[span], gram, own)[0] for span, gram, own in views])
 
     def masked(self, start: _Start, takes_part: np.ndarray) -> _Start:
-        """Return the start with a new mask of the views that take part, and whitened under it."""
+        """Return `start` with a new mask of the views that take part, and whitened under it."""
         return start._replace(weights=self.white(start.weights, takes_part), takes_part=takes_part)
 
 
 class _Folds:
-    """Hold a `_Problem` for each fold, and score the folds' weights on their held-out rows."""
+    """Hold a `_Problem` for each fold, and score each fold's components on its held-out rows.
+
+    The methods take a list with an entry for each fold: its weights on the features, or its
+    `_Start`.
+    """
 
     def __init__(
         self, features: _Features, seen: np.ndarray, rows: Rows, splits: Sequence[Split]
@@ -239,6 +261,7 @@ class _Folds:
         return [np.array([(rows[:, s] @ own[s]).T for s in self.spans]) for rows, own in folds]
 
     def validate(self, weights: Sequence[np.ndarray], takes_part: np.ndarray) -> Validation:
+        """Return the held-out loss at matching rows across views, under each fold's weights."""
         rows = np.concatenate(self.weights), np.concatenate(self.clusters)
         return validate(self.embed(weights), takes_part, *rows)
 
@@ -252,7 +275,11 @@ class _Folds:
         return count_further(folds, known).n_components > known
 
     def views_that_follow(self, starts: Sequence[_Start]) -> np.ndarray:
-        """Return the mask of the views that predict the others, with the help of their kernels."""
+        """Return the mask of the views that predict the others, with the help of their kernels.
+
+        It has the shape (n_views, n_components). With only two views nothing is tested, and the
+        mask of `starts` is returned.
+        """
         if len(self.spans) == 2:
             return starts[0].takes_part
         folds = list(zip(self.problems, starts, strict=True))
@@ -263,10 +290,15 @@ class _Folds:
         return views_taking_part(self._embedded(weights), grams, links)
 
     def _embedded(self, weights: Sequence[np.ndarray]) -> list[Embedded]:
+        """Return each fold's held-out embeddings, with the weights and clusters of their rows."""
         return list(map(Embedded, self.embed(weights), self.weights, self.clusters))
 
     def views_that_gain(self, starts: Sequence[_Start], ridge: float) -> np.ndarray:
-        """Return the mask of the views whose kernel clearly helps to predict the other views."""
+        """Return the mask of the views whose kernel clearly helps to predict the other views.
+
+        The kernel features, under `ridge`, must lower the held-out absolute error by more than one
+        standard error.
+        """
         embeddings = np.concatenate(self.embed([each.weights for each in starts]), axis=2)
         targets, errors = np.nansum(embeddings, axis=0) - embeddings, []
         for ridges in [np.inf] * len(self.spans), [ridge] * len(self.spans):
@@ -290,13 +322,17 @@ class _Recipe(NamedTuple):
     """Hold the settings with which the components are fitted, on a fold or on all rows."""
 
     n_linear: int  # the number of linear components that held-out rows confirm
-    refined: np.ndarray  # the mask of the refined components: the confirmed, then the proposed
-    takes_part: np.ndarray  # the mask of all components, including any that stay linear
-    ridges: Sequence[float] = ()
-    n_steps: int = 0
+    refined: np.ndarray  # the views in each component to refit: the confirmed, then the proposed
+    takes_part: np.ndarray  # the views in every component, including any that stay linear
+    ridges: Sequence[float] = ()  # each view's ridge on its kernel features; infinite drops them
+    n_steps: int = 0  # the number of alternating regressions
 
     def completed(self, problem: _Problem, linear: np.ndarray, start: _Start) -> np.ndarray:
-        """Return the whitened weights of the refined components, then of any linear ones left."""
+        """Refit the components of `start` with their kernels, and return all components' weights.
+
+        The unconfirmed components of `linear` follow the refitted components, up to the number that
+        `takes_part` has. The features' weights are whitened.
+        """
         start = start._replace(takes_part=self.refined)
         refined = problem.refined(start, self.ridges, self.n_steps).weights
         weights = np.c_[refined, linear[:, self.n_linear :]][:, : self.takes_part.shape[1]]
@@ -308,8 +344,12 @@ def with_interactions(
 ) -> tuple[Projection, HeldOut | None]:
     """Return the projection with those kernel terms that improve it on held-out rows.
 
-    The second result holds its embeddings of the held-out rows. If no term helps, the projection is
-    returned unchanged and the second result is None.
+    `choice` gives the linear fit's ridge, row weights and views per component, and `spec` the
+    estimator's settings. Only rows that have at least two views are used. Kernel terms may add
+    components, up to `spec.n_components`, or up to `N_LEADING` if that is not set.
+
+    The second result holds the embeddings of the held-out rows. If no term helps, or the rows are
+    too few for folds, the projection is returned unchanged and the second result is None.
     """
     rows, splitter = data.summary.paired, data.splitter
     if not (splits := splitter.with_folds().folds(rows, choice.sharing.n_components + 2)):
@@ -354,7 +394,10 @@ def with_interactions(
 
 
 def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[np.ndarray]] | None:
-    """Choose a recipe by cross-validation, and return it with its held-out embeddings.
+    """Choose a `_Recipe` by cross-validation, and return it with its held-out embeddings.
+
+    `sharing` describes the linear components. Further components are proposed while they pass the
+    test of rank and the total is below `most`.
 
     The result is None if no view gains from its kernel. It is also None unless the recipe clearly
     beats the linear components, has more components, or has more views that take part in them.
@@ -399,7 +442,7 @@ def _choose(folds: _Folds, sharing: Sharing, most: int) -> tuple[_Recipe, list[n
 class _View(NamedTuple):
     """Hold what turns one view's undistorted columns into its linear and its kernel features."""
 
-    axes: np.ndarray  # (width, n_axes)
+    axes: np.ndarray  # (width, n_axes): the map from the columns to the linear features
     read: np.ndarray  # the columns that the kernel reads
     kernel: Kernel
 
@@ -426,7 +469,7 @@ def _views(projection: Projection, rows: Rows, spec: FitSpec, data: TrainingSet)
 
 
 def _features_of(views: Sequence[_View], projection: Projection, rows: Rows) -> np.ndarray:
-    """Return the linear and kernel features of all views, adjusted for any covariates."""
+    """Return the linear and kernel features of all views, less any covariates' effects."""
     columns, parts = projection.curves.adjusted(rows), []
     for view, span in zip(views, projection.spans, strict=True):
         parts += [
@@ -445,7 +488,10 @@ def _assembled(
     takes_part: np.ndarray,
     rows: Rows,
 ) -> Projection:
-    """Build an uncalibrated projection, with `Interaction` terms, from weights on the features."""
+    """Build a projection with `Interaction` terms, from `weights` on the features.
+
+    `whole` is the problem on all rows. The components are not yet standardised, ordered or signed.
+    """
     columns, linear, terms = projection.curves.adjusted(rows), [], []
     rows = rows if rows.basis else rows._replace(basis=CovariateBasis.constant(len(columns)))
     for view, span, place in zip(views, projection.spans, whole.spans, strict=True):

@@ -1,4 +1,9 @@
-"""This module maps undistorted columns to each view's embedding, and to their consensus."""
+"""This module maps rows to each view's embedding, which is its scores on the components.
+
+A column is undistorted once its fitted curve is applied, and adjusted once the covariates' effects
+are subtracted. The consensus is a weighted mean of the views' embeddings, a block is a chunk of
+rows, and a gap is a missing cell.
+"""
 
 from collections.abc import Sequence
 from dataclasses import field, replace
@@ -16,7 +21,7 @@ from ..._math.linalg import LARGEST, view_slices
 from ..._utils.persistence import saved
 
 CURVE_ERROR = 1e-3  # the least error that a fitted curve has, in standard deviations
-# The extrapolated part of a curve's value is taken to be wrong by this share of itself.
+# The extrapolated part of a curve's value is taken to be wrong by this fraction of itself.
 EXTRAPOLATION_ERROR = 0.3
 # In a row with gaps, a cell is treated as missing if the extrapolated part of its curve's value is
 # larger than this many standard deviations.
@@ -28,15 +33,18 @@ FAR_WORSE = 10
 
 @saved("Interaction")
 class Interaction:
-    """Hold the kernel term that is added to the linear part of one view's embedding."""
+    """Hold the RBF kernel term that is added to the linear part of one view's embedding."""
 
     columns: np.ndarray  # the view's columns that the kernel reads
     kernel: Kernel  # a kernel with one feature for each component
     effects: np.ndarray  # (n_basis, n_components): the term's mean and covariate effects
-    share: np.ndarray  # the term's variance, over the sum of that and the linear part's
+    share: np.ndarray  # per component, the term's variance / (that + the linear part's)
 
     def of(self, view: np.ndarray, rows: Rows) -> np.ndarray:
-        """Return the term's values for a view's columns, less its mean and covariate effects."""
+        """Return the term's values for some rows, less its mean and covariate effects.
+
+        `view` holds the rows' undistorted, adjusted columns of this view.
+        """
         effect = self.effects[0] if rows.basis is None else rows.basis @ self.effects
         return self.kernel.features(view[:, self.columns]) - effect
 
@@ -58,9 +66,9 @@ class Projection:
     """Map blocks of rows to each view's embedding, and to the views' consensus embedding."""
 
     curves: Curves
-    widths: list[int]
+    widths: list[int]  # the number of columns in each view
     gaussian: Gaussian  # the joint model of the undistorted, adjusted columns
-    weights: np.ndarray  # (n_columns, n_components): every view's B, transposed and stacked
+    weights: np.ndarray  # (n_columns, n_components): each column's weight in its view's embedding
     view_mean: np.ndarray  # (n_views, n_components), as are the next three
     view_scale: np.ndarray
     view_share: np.ndarray  # each view's weight in the consensus
@@ -80,13 +88,17 @@ class Projection:
         noise: np.ndarray,
         interactions: Sequence[Interaction | None] = (),
     ) -> Self:
-        """Build a projection whose means are all 0 and whose scales are all 1."""
+        """Build a projection that does not yet standardise: its means are 0 and its scales are 1.
+
+        `shares` are the views' weights in the consensus, and `noise` their error variances.
+        """
         mean, scale = np.zeros(shares.shape), np.ones(shares.shape)
         parts = weights, mean, scale, shares, noise, mean[0], scale[0]
         return cls(curves, widths, gaussian, *parts, list(interactions))
 
     @cached_property
     def spans(self) -> list[slice]:
+        """Return each view's slice of the columns."""
         return view_slices(self.widths)
 
     @property
@@ -99,7 +111,11 @@ class Projection:
 
     @property
     def interaction_shares(self) -> np.ndarray:
-        """Return the kernel term's share of each view's components, (n_views, n_components)."""
+        """Return the fraction of each component's variance that is due to each view's kernel term.
+
+        The result has the shape (n_views, n_components), and is 0 for a view without such a term.
+        The covariance between the kernel term and the linear part is ignored.
+        """
         shares = np.zeros(self.view_share.shape)
         for view, term in enumerate(self.interactions):
             shares[view] = term.share if term else 0
@@ -107,7 +123,11 @@ class Projection:
 
     @property
     def mixture(self) -> np.ndarray:
-        """Return the weights that give the views' mean embedding, (n_columns, n_components)."""
+        """Return the columns' weights in the consensus, (n_columns, n_components).
+
+        Each is the column's weight in its view, times that view's weight in the consensus. They
+        give the consensus before it is standardised, and without any kernel terms.
+        """
         return self.weights * np.repeat(self.view_share, self.widths, axis=0)
 
     def embed_views(self, views: Sequence[int], block: Rows) -> np.ndarray:
@@ -118,7 +138,11 @@ class Projection:
         )
 
     def consensus(self, block: Rows) -> np.ndarray:
-        """Return the standardised embedding from all views together."""
+        """Return the standardised embedding from all views together.
+
+        A view has less weight in a row where its cells lie outside the training range. A row that
+        has no view is NaN.
+        """
         undistorted, beyond = self.undistort(block)
         if self.interactions:
             # A Gaussian model cannot fill one view from another if their relation is U-shaped.
@@ -129,14 +153,20 @@ class Projection:
         return (consensus - self.consensus_mean) / self.consensus_scale
 
     def components(self) -> list[np.ndarray]:
-        """Return each view's map from undistorted columns to embedding, (n_components, width)."""
+        """Return each view's weights on its undistorted, adjusted columns, (n_components, width).
+
+        They are scaled as the standardised embedding is, but give only its linear part: they leave
+        out its mean and any kernel term.
+        """
         views = zip(self.spans, self.view_scale, strict=True)
         return [(self.weights[span] / scale).T for span, scale in views]
 
     def undistort(self, block: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Return the undistorted, adjusted columns, and the part of them that is extrapolated.
+        """Apply each column's curve to a block, and subtract the covariates' effects.
 
-        The first are the columns that the weights act on. Both are clipped to stay finite.
+        The first result is those columns, on which `weights` act. The second is how much of each
+        value comes from extrapolating its curve, and is 0 within the training range. If that
+        exceeds `LARGEST` anywhere, both are clipped to stay finite.
         """
         undistorted = self.curves.at(block.cells)
         beyond = self.curves.beyond(block.cells, undistorted)
@@ -158,10 +188,15 @@ class Projection:
 
     @cached_property
     def _parts(self) -> dict[bytes, Gaussian]:
+        """Return the cache of `model_of`, which at first holds only the model of all columns."""
         return {np.arange(len(self.weights)).tobytes(): self.gaussian}
 
     def readjusted(self, rows: Rows) -> "Projection":
-        """Return a copy with any covariate effects estimated on these rows, and on their basis."""
+        """Return the projection with the covariates' effects estimated anew on these rows.
+
+        The new effects refer to the covariates' design matrix that the rows carry. Without
+        covariates, the result is this projection itself, and not a copy.
+        """
         if rows.basis is None:
             return self
         result = replace(self, curves=self.curves.readjusted(rows))
@@ -192,12 +227,14 @@ class Projection:
         return embedding if term is None else embedding + term.of(columns, block)
 
     def _standardised(self, view: int, embedding: np.ndarray) -> np.ndarray:
+        """Centre and scale one view's embedding by its training mean and standard deviation."""
         return (embedding - self.view_mean[view]) / self.view_scale[view]
 
     def _weighted_mean(self, embeddings: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """Return the weighted mean of the embeddings of the views that are present.
+        """Return the weighted mean of the embeddings of the views that are present, or else NaN.
 
-        A view has less weight in a row where its cells lie outside the training range.
+        A view has less weight in a row where its cells lie outside the training range. `beyond` is
+        the extrapolated part of each cell, as `undistort` gives it.
         """
         errors = (EXTRAPOLATION_ERROR * beyond) ** 2
         variances = np.array([errors[:, span] @ self.weights[span] ** 2 for span in self.spans])
@@ -209,10 +246,11 @@ class Projection:
         )
 
     def _linear_consensus(self, undistorted: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """Return the consensus of a projection without interactions, before it is standardised.
+        """Return the consensus of a projection without kernel terms, before it is standardised.
 
-        Gaps are filled from the rest of the row. Views that take part in no component are not used
-        for that.
+        Gaps are filled from the rest of the row, leaving out views that take part in no component.
+        In a row with gaps, a cell that is extrapolated by more than `FAR_OUTSIDE` counts as a gap
+        too. A row with any other extrapolated cell gets the `_weighted_mean` of its views.
         """
         weights, mixture = self.weights, self.mixture
         is_read = self.takes_part.any(axis=1).repeat(self.widths)
@@ -239,19 +277,23 @@ def view_shares(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each view's weight in each component's consensus, and the variance of its error.
 
+    Both have the shape (n_views, n_components). A weight is proportional to the view's entry in
+    `strengths`, which says how strongly it carries the component, divided by its error variance. It
+    is lowered further for a view that agrees far worse than the best two do (see `FAR_WORSE`), and
+    is 0 where `takes_part` is False. Each component's weights add up to 1.
+
     `products`, (n_views, n_views, n_components), are the covariances of the views' whitened
-    embeddings, and `sizes` are the sums of squares of their weights on the columns. `strengths`
-    says how large a part each view has in each component. A view with a small part gets little
-    weight.
+    embeddings, and `sizes` are the sums of squares of their column weights. The error variance is
+    the variance between the views, plus the curves' own error magnified by `sizes`.
     """
     squares = products.diagonal().T
     distances = (squares[:, None] + squares - 2 * products).clip(min=0)
     noise = (distances * takes_part * takes_part[:, None]).sum(axis=(0, 1)) / (
         2 * takes_part.sum(axis=0) ** 2
     )
-    # Large weights, as from a nearly singular mixing, magnify the curves' own errors.
+    # Large column weights, as from nearly collinear columns, magnify the curves' own errors.
     noise = noise + CURVE_ERROR**2 * sizes.clip(min=1e-6)
-    # Large weights can also leave one view far noisier than two others that agree.
+    # Large column weights can also leave one view far noisier than two others that agree.
     is_other = takes_part & ~np.eye(len(takes_part), dtype=bool)[..., None]
     nearest = (distances + CURVE_ERROR**2).min(axis=1, where=is_other, initial=4.0)
     discount = (nearest / nearest.min(axis=0, where=takes_part, initial=4.0) / FAR_WORSE).clip(

@@ -17,7 +17,7 @@ from ..._utils.persistence import saved
 from ..regression.design import Design
 from .probabilities import Probabilities
 
-# Covariances between views are shrunk by this share, so that no view is wholly redundant.
+# Covariances between views are shrunk by this fraction, so that no view is wholly redundant.
 OWN_VARIANCE = 0.05
 N_SWEEPS = 10  # the sweeps of iterative proportional fitting that estimate the offsets
 
@@ -26,9 +26,9 @@ N_SWEEPS = 10  # the sweeps of iterative proportional fitting that estimate the 
 class ViewClassifiers:
     """Hold a classifier for each view, and pool those of the views that a row has."""
 
-    columns: list[np.ndarray]  # each view's columns, as indices into those that are read
+    columns: list[np.ndarray]  # each view's columns, as indices into the selected columns
     classifiers: list[Probabilities]
-    priors: np.ndarray  # the logarithms of the classes' shares
+    priors: np.ndarray  # the logarithms of the classes' proportions
     covariance: np.ndarray  # the within-class covariance of the views' log likelihood ratios
     offsets: np.ndarray  # (n_views, n_classes): what a view's absence adds to the logits
 
@@ -44,6 +44,7 @@ class ViewClassifiers:
         """Estimate how to pool the views' classifiers, and what a view's absence predicts.
 
         `logs` are each view's held-out log probabilities, with NaN in rows that have none.
+        `indicators` are the rows' class indicators.
         """
         weights = rows.shares / (rows.shares @ rows.shares)
         shares = rows.shares @ indicators + 1e-300
@@ -72,9 +73,15 @@ class ViewClassifiers:
         return np.transpose([~np.isnan(rows.cells[:, a]).all(axis=1) for a in self.columns])
 
     def logs(self, whole: Probabilities, designs: Sequence[Design], rows: Rows) -> np.ndarray:
-        """Return log probabilities that blend the pooled views with `whole`, which reads them all.
+        """Return log probabilities that blend the single views' classifiers with that of all views.
 
-        `designs` holds each view's design, and then that of `whole`.
+        `whole` is the classifier of all views. Its log probabilities get the weight (views present
+        - 1) / (views - 1), counting only views that have a classifier, and the `_pooled` logits
+        plus the absent views' `offsets` get the rest. So a row with every view uses only `whole`,
+        and a row with at most one does not use it.
+
+        `designs` holds the maps from rows to features: one for each view's classifier, and then
+        that of `whole`.
         """
         present = self.present(rows)
         whole_share = ((present.sum(axis=1) - 1) / (len(self.columns) - 1)).clip(min=0)
@@ -91,10 +98,12 @@ class ViewClassifiers:
         return log_softmax(pooled + whole_share[:, None] * (logs[-1] - pooled), axis=1)
 
     def _pooled(self, ratios: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """Return logits from the present views' log likelihood ratios, allowing for correlation.
+        """Return the log priors plus a weighted sum of the present views' log likelihood ratios.
 
-        The weights are those of linear discriminant analysis. They need only the covariance, since
-        the class means of a log likelihood ratio differ by as much as its variance.
+        The views' weights are those of linear discriminant analysis, which allow for correlation.
+        They need only the covariance, since the class means of a log likelihood ratio differ by as
+        much as its variance. The covariances between views are first shrunk by `OWN_VARIANCE`, and
+        a negative weight is set to 0.
         """
         variances = self.covariance.diagonal() + 1e-12
         covariance = self.covariance * (1 - OWN_VARIANCE)
@@ -109,7 +118,8 @@ class ViewClassifiers:
 def _ratios(logs: np.ndarray, priors: np.ndarray) -> np.ndarray:
     """Turn log probabilities into log likelihood ratios, with 0 in place of NaN.
 
-    They are centred so that their mean over the classes, weighted by the priors, is 0.
+    `priors` are the logarithms of the classes' proportions. The ratios are centred so that their
+    mean over the classes, weighted by those proportions, is 0.
     """
     ratios = np.nan_to_num(logs - priors)
     return ratios - (ratios @ np.exp(priors))[..., None]

@@ -18,7 +18,12 @@ from .training import Training
 def fit_probabilities(
     training: Training, folds: Folds, fitted: CrossValidated, logistic: Sequence[Ridge] = ()
 ) -> tuple[Probabilities, np.ndarray]:
-    """Calibrate the regression of the class indicators, and any `logistic` ones, as probabilities.
+    """Turn the least-squares regression of the class indicators into calibrated probabilities.
+
+    `fitted` is that regression. `logistic`, if given, holds a logistic regression for each fold and
+    then that of the final fit, and their logits are blended in. The calibration leaves out a
+    held-out row whose class its fold never trained on, and a warning is given if most rows are
+    such.
 
     The second result is each row's held-out log probabilities, which are NaN if no fold holds the
     row out.
@@ -52,8 +57,9 @@ def fit_view_classifiers(
 ) -> ViewClassifiers | None:
     """Fit a classifier to each view alone, for predicting rows that lack whole views.
 
-    A view is left out unless it is present in `MIN_COUNT` rows, or in all of a smaller sample. The
-    result is None if fewer than two views remain.
+    `factors` are the multipliers of the ridge penalties that were chosen for all views together. A
+    view is left out if none of its columns is selected, or if it is present in fewer than
+    `MIN_COUNT` rows and not in all of them. The result is None if fewer than two views remain.
     """
     views, seen = training.layout.views[folds.readings[-1].columns], ~np.isnan(folds.rows.cells)
     enough = min(MIN_COUNT, len(seen))

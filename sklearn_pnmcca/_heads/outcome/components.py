@@ -1,6 +1,8 @@
 """This module finds the components of a classifier or a regressor.
 
-They are the directions in which its predictions vary.
+They are the directions in which its predictions vary, and an embedding is the rows' scores on them.
+An undistorted column has had its fitted curve applied, and an undistorted outcome is its class
+indicators or normal scores.
 """
 
 from dataclasses import replace
@@ -24,8 +26,8 @@ from ..regression.design import Design, Term
 class OutcomeComponents:
     """Embed a row's columns, from all views together, and embed its outcome in the same space."""
 
-    columns: ColumnModel
-    terms: list[Term]
+    columns: ColumnModel  # the curves and the joint model of the selected columns
+    terms: list[Term]  # the families of features that `ridge` reads
     ridge: Ridge  # the map from the features to the embedding
     of_outcome: Ridge  # the map from the undistorted outcome to the embedding
 
@@ -35,28 +37,35 @@ class OutcomeComponents:
 
     @property
     def gaussian(self) -> Gaussian:
+        """Return the joint model of the undistorted columns, less the covariates' effects."""
         return self.columns.gaussian
 
     @cached_property
     def design(self) -> Design:
+        """Return the map from rows to the features that `ridge` reads."""
         return Design(self.columns, self.terms)
 
     def consensus(self, block: Rows) -> np.ndarray:
-        """Return the embedding of the block's columns. It is NaN in a row that has no value."""
+        """Return the embedding of some rows' columns. It is NaN in a row that has no value."""
         embedding = self.design.map(lambda rows: self.ridge(self.design.features(rows)), block)
         return np.where(np.isnan(block.cells).all(axis=1)[:, None], np.nan, embedding)
 
     def readjusted(self, rows: Rows) -> "OutcomeComponents":
-        """Return a copy with any covariate effects estimated on these rows, and on their basis."""
+        """Return a copy with any covariates' effects estimated anew on these rows.
+
+        The new effects refer to the covariates' design matrix that the rows carry.
+        """
         return replace(self, columns=replace(self.columns, curves=self.curves.readjusted(rows)))
 
 
 def principal_contrasts(
     predicted: np.ndarray, targets: np.ndarray, weights: np.ndarray, count: int, of_classes: bool
 ) -> Ridge:
-    """Return the combinations of the standardised targets that are predicted best.
+    """Return the map to the `count` combinations of standardised targets that are predicted best.
 
-    Indicators are scaled by the roots of their shares, which gives the discriminant coordinates.
+    `weights` are the rows' weights, and add up to 1. With `of_classes`, the targets are indicators,
+    and are divided by the roots of the classes' proportions, which gives the discriminant
+    coordinates.
     """
     mean = observed_means(targets, weights)
     centred = np.nan_to_num(targets - mean)
@@ -70,7 +79,8 @@ def principal_contrasts(
 def standardised(ridge: Ridge, inputs: np.ndarray, weights: np.ndarray) -> Ridge:
     """Return the ridge with outputs that are uncorrelated and have mean 0 and variance 1.
 
-    The moments are those on `inputs`. Each output has only the earlier ones partialled out.
+    The moments are those on `inputs`, under row `weights` that add up to 1. Each output has only
+    the earlier outputs partialled out. An output that is constant becomes 0.
     """
     values = ridge(np.where(np.isnan(inputs), ridge.centre, inputs))
     centred = values - weights @ values
@@ -82,7 +92,7 @@ def standardised(ridge: Ridge, inputs: np.ndarray, weights: np.ndarray) -> Ridge
 def agree(predicted: np.ndarray, observed: np.ndarray, rows: Rows) -> bool:
     """Test whether held-out predictions clearly correlate with the targets, over all targets.
 
-    Both arrays must be centred, and 0 in a gap.
+    Both arrays must be centred, and 0 where a value is missing.
     """
     values = np.array(
         [a.ravel() / (np.sqrt(rows.shares @ a**2).sum() or 1) for a in (predicted, observed)]
@@ -98,7 +108,8 @@ def linear_part(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the components' linear weights on the undistorted columns, (n_components, n_columns).
 
-    The second result is the share of each component's variance that is not linear in them.
+    They include the linear trend of the nonlinear features. The second result is the fraction of
+    each component's variance that is not linear in the columns.
     """
     design, (slopes,), shares = components.design, components.ridge.slopes, rows.shares
     columns, weights = design.adjusted(rows), design.linear_weights(slopes)

@@ -18,7 +18,9 @@ from .probabilities import decision_scores
 def contributions(model: OutcomeModel, block: Rows) -> np.ndarray:
     """Return the terms that add up to each row's prediction, (n_rows, (n_inputs + 2) * n_outputs).
 
-    A classifier's terms add up to its `decision_scores`.
+    The `n_inputs` columns of X come first, then the interactions, and then the baseline. A
+    classifier's terms add up to its `decision_scores`. What the regression's own terms leave over
+    is divided evenly among a row's missing columns.
     """
     width = (model.reader.schema.n_inputs + 2) * len(model.outcome.mean)
     return model.design.map(partial(_of_batch, model), block, width)
@@ -43,7 +45,7 @@ def _of_batch(model: OutcomeModel, rows: Rows) -> np.ndarray:
         logits = model.fitted.logits
         parts = model.log_probabilities(rows), by_column(logits), logits.intercept[None]
         prediction, terms, baseline = (decision_scores(a).reshape(*a.shape[:-1], -1) for a in parts)
-    # Any remainder comes from the uncertainty about a row's gaps, so they share it evenly.
+    # Any remainder comes from the uncertainty about a row's missing cells, so they share it evenly.
     gaps = np.zeros(terms.shape[:2])
     gaps[:, schema.positions] = np.isnan(rows.cells)
     shares = gaps / gaps.sum(axis=1, keepdims=True).clip(min=1)
@@ -57,8 +59,9 @@ def _linear_terms(
 ) -> np.ndarray:
     """Split a ridge's centred predictions into a term per column of X, and one for interactions.
 
-    The result has the shape (n_rows, n_inputs + 1, n_outputs). A column's term includes its main
-    effect within the kernel.
+    The result has the shape (n_rows, n_inputs + 1, n_outputs). The interactions are the part that
+    comes from the RBF kernel features, less each column's main effect within it, which goes to that
+    column's term.
     """
     schema, design, slopes = model.reader.schema, model.design, ridge.slopes[0]
     count, owners = schema.n_inputs + 1, np.r_[schema.positions, schema.n_inputs][design.sources]
@@ -77,7 +80,7 @@ def _linear_terms(
 def _scaled_to(total: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """Rescale each row's terms so that they add up to `total` and keep their proportions.
 
-    This passes them through a monotone function by its secant.
+    This passes them through a monotone function by its secant. Terms that add up to 0 become 0.
     """
     sums = terms.sum(axis=1)
     return terms * (total / np.where(sums != 0, sums, np.inf))[:, None]

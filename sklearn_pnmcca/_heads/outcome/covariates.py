@@ -3,6 +3,9 @@
 If a site is associated with the outcome, its marginal effect on a column includes the outcome's,
 and removing that effect would remove the signal too. As in ComBat with a protected variable, only
 the site's own part is removed.
+
+The effects are those on each column's values after its fitted curve. The outcome enters as class
+indicators or normal scores, which its description `kind` computes.
 """
 
 from dataclasses import replace
@@ -42,9 +45,9 @@ def with_covariate_effects(
 def _outcome_slopes(columns: np.ndarray, targets: np.ndarray, rows: Rows) -> np.ndarray:
     """Return each column's slopes on the outcome, with the covariates partialled out of both.
 
-    Each slope is shrunk according to its variance. Otherwise the chance slopes of many columns
-    would leave some of the covariates' effects in them, and those effects would predict the
-    outcome.
+    `targets` is the centred outcome. Each column's slopes are shrunk according to their variance,
+    possibly to 0. Otherwise the chance slopes of many columns would leave some of the covariates'
+    effects in them, and those effects would predict the outcome.
     """
     adjustment, roots = Adjustment(rows), np.sqrt(rows.shares)[:, None]
     left = np.nan_to_num(adjustment.residuals(columns)) * roots
@@ -58,7 +61,11 @@ def _outcome_slopes(columns: np.ndarray, targets: np.ndarray, rows: Rows) -> np.
 
 
 def _sums(curves: Curves, kind: Outcome, mean: np.ndarray, slopes: np.ndarray, rows: Rows) -> tuple:
-    """Return the sums for regressing the columns, less the outcome's effect, on the covariates."""
+    """Return the sums for regressing the columns, less the outcome's effect, on the covariates.
+
+    They are the Gram matrix of the covariates' design matrix, and its products with the columns.
+    `mean` is the outcome's mean, and `slopes` are the `_outcome_slopes`.
+    """
     assert rows.outcome is not None
     rest = curves.at(rows.cells) - np.nan_to_num(undistorted(kind, rows.outcome) - mean) @ slopes
     if (gaps := np.isnan(rest)).any():  # Gaps filled with fitted values change no effect.

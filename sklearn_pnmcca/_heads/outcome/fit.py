@@ -1,6 +1,8 @@
 """This module fits the model of a classifier or a regressor.
 
-The model rests on one ridge regression, with a penalty for each view and family of features.
+The model rests on one ridge regression, with a penalty for each view and family of features. Its
+targets are the class indicators, or a numeric outcome's values and normal scores. The signature is
+the set of columns that are selected for prediction.
 """
 
 from collections.abc import Sequence
@@ -34,18 +36,19 @@ class OutcomeFit(NamedTuple):
     """Hold the fitted model, and the statistics that the estimator reports about it."""
 
     model: OutcomeModel
-    weights: np.ndarray  # (n_components, n_columns), over all the table's columns
-    loadings: np.ndarray  # (n_components, n_columns), over all the table's columns
-    interaction_share: np.ndarray  # the share of each component's variance that is not linear
+    weights: np.ndarray  # (n_components, n_columns): linear weights; 0 outside the signature
+    loadings: np.ndarray  # (n_components, n_columns): the correlations with every column
+    interaction_share: np.ndarray  # the fraction of each component's variance that is not linear
     counts: list[int]  # the number of each view's columns in the signature
-    n_shapes: int  # the number of shape features per column
+    n_shapes: int  # the number of cosine features per column, which fit non-monotone effects
 
 
 @one_blas_thread()
 def fit_outcome(spec: OutcomeSpec, data: TrainingSet, tick: Tick) -> OutcomeFit:
     """Fit the predictor of the outcome and its components.
 
-    If `spec` gives the factors on the penalties, only the components are fitted.
+    `spec` holds the estimator's settings, and `tick` is called to show progress. If `spec.factors`
+    gives the multipliers of the ridge penalties, only the components are fitted.
     """
     training = Training(spec, data)
     folds = training.folds()
@@ -95,8 +98,10 @@ def _conditional(
 def _components(training: Training, folds: Folds, fitted: CrossValidated) -> OutcomeComponents:
     """Return the components, which are the combinations of the targets that are predicted best.
 
-    Under "auto", a numeric outcome keeps the leading ones that held-out rows confirm, and at least
-    one. A warning is given if held-out rows show no clear skill.
+    There are at most as many as outcomes (or classes less one) and as selected columns. Under
+    "auto" there are at most `MOST_COMPONENTS`, and a numeric outcome keeps only the leading
+    components that held-out rows confirm, but at least one. A warning is given if held-out rows
+    show no clear skill.
     """
     spec, shares, targets = training.spec, training.rows.shares, training.undistorted
     (read, design), features = folds.readings[-1], folds.final.features
@@ -127,7 +132,10 @@ def _components(training: Training, folds: Folds, fitted: CrossValidated) -> Out
 def _held_out_deviations(
     training: Training, folds: Sequence[Fold], fitted: CrossValidated
 ) -> tuple[np.ndarray, np.ndarray, Rows]:
-    """Return the predicted and the observed undistorted targets, centred, and their rows."""
+    """Return the held-out rows' predicted and observed targets, both centred, and those rows.
+
+    The targets here are the class indicators or the normal scores. A missing observed value is 0.
+    """
     rows, targets = training.rows, training.undistorted
     held_out, last = rows.take(held_out_rows(folds)), slice(-targets.shape[1], None)
     # Predictions are centred on their own fold's training mean. That mean is low where the held-out

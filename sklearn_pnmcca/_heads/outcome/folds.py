@@ -1,4 +1,8 @@
-"""This module fits the outcome's regressions, in each fold and in the final fit."""
+"""This module fits the outcome's regressions, in each fold and in the final fit.
+
+A `Reading` holds the columns that one fold has selected and its design, which maps them to
+features. A table is long if only a sample of its rows is held in memory.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +24,8 @@ class Folds:
     """Hold the features and targets of each fold and of the final fit, and run their regressions.
 
     `readings` and `validation_splits` have an entry for each fold, and a last one for the final
-    fit.
+    fit. Each of the `validation_splits` is a split of `rows`, with a mask of the targets that it
+    scores. `long` is None unless the table is long.
     """
 
     def __init__(
@@ -34,7 +39,7 @@ class Folds:
     ) -> None:
         self.readings, self.long, self.design = readings, long, readings[-1].design
         self.rows = readings[-1].of(rows)
-        # Without covariates or a signature, all folds share one reading and its features.
+        # Unless there are covariates or columns are selected, all folds have the same features.
         distinct = {each.design: each for each in readings}
         features = {design: design.features(each.of(rows)) for design, each in distinct.items()}
         *self.folds, self.final = (
@@ -51,10 +56,14 @@ class Folds:
         )
 
     def least_squares(self, plan: Plan, per_target: bool, **options: Any) -> CrossValidated:
-        """Regress the targets on all features. A long table is fitted on all rows, not its sample.
+        """Cross-validate the ridge regression of the targets on all the features.
 
-        The fit takes one pass to sum products if the features are few and the outcome has no gaps.
-        Otherwise it descends from the sample's solution.
+        With `per_target`, each target gets its own multiplier of the penalties. `options` are
+        passed to `cross_validate`.
+
+        A long table is fitted on all its rows. That takes one pass to sum products if `plan` can
+        afford so many features and the outcome has no missing values. Otherwise the fit descends
+        from the sample's solution.
         """
         final, refine = self.final, None
         is_narrow = plan.affords_sums(final.features.shape[1] + final.targets.shape[1])
@@ -68,7 +77,9 @@ class Folds:
     def logistic(self, fitted: CrossValidated) -> list[Ridge]:
         """Return the logistic regression of each fold, and then that of the final fit.
 
-        They read only the linear features, which come first in the design.
+        They read only the linear features, which come first in the design. `fitted` is the result
+        of `least_squares`, and gives their penalties. Those are estimated again, by least squares
+        on the linear features, if there are nonlinear features too.
         """
         readings = [Reading(read, design.linear_part) for read, design in self.readings]
         paths, parts = [], []

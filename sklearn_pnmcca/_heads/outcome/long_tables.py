@@ -1,7 +1,8 @@
-"""This module learns an outcome from every row of a table that is longer than its sample.
+"""This module learns an outcome from every row of a table that is too long to hold in memory.
 
-The regressions are fitted from sums over blocks of rows. Only what held-out rows decide, such as
-the calibration, rests on a sample.
+The regressions are fitted from sums over blocks, which are chunks of rows. Only what held-out rows
+decide, such as the calibration, rests on a sample of the rows. A design maps rows to features, and
+`kind` describes the outcome and turns it into the regression's targets.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,8 +37,9 @@ class Reading(NamedTuple):
 class LongTable:
     """Hold the folds of all the rows of a long table, and a sample of those rows.
 
-    `trains` has a mask over the table for each fold, and a last one for the final fit. `splits` has
-    each fold's indices into the sample.
+    `trains` has a mask of the table's training rows for each fold, and a last one for the final
+    fit. `splits` has each fold's indices into the sample. A fold is dropped if the sample has none
+    of its training rows, or none of its held-out rows.
     """
 
     def __init__(self, data: TrainingSet, kind: Outcome, with_folds: bool) -> None:
@@ -62,7 +64,7 @@ class LongTable:
         self.weights[rows.positions] = rows.relative_weights
 
     def sums(self, readings: Sequence[Reading]) -> list[LeastSquares]:
-        """Return each fold's least-squares problem, from one pass. The targets must have no gap."""
+        """Return each fold's least-squares problem, from one pass. No target may be missing."""
         totals = self.table.reduce(
             partial(_block_sums, readings, self.trains, self.kind), add_fields
         )
@@ -77,7 +79,12 @@ class LongTable:
         paths: Sequence[RidgePath],
         factors: np.ndarray,
     ) -> list[Ridge]:
-        """Minimise each fold's loss on all its rows, in a few passes."""
+        """Minimise each fold's penalised loss on all its training rows, in a few passes.
+
+        `paths` are the folds' least-squares fits on the sample, which give the penalties, and
+        `factors` are each target's multiplier of those. The final fit comes last, in the arguments
+        and in the result.
+        """
 
         def sums_of(ridges: Sequence[Ridge]) -> tuple:
             job = partial(_block_losses, readings, self.trains, self.kind, loss, ridges)
@@ -88,10 +95,10 @@ class LongTable:
 
 
 def _without_cells(data: TrainingSet) -> Rows:
-    """Return every row that has a value, with its outcome in place of its cells.
+    """Return every row that has a value in some view, with its outcome in place of its cells.
 
-    The rows keep their clusters of dependent rows, so they can be split into folds without loading
-    the table.
+    The rows keep their clusters (sets of dependent rows that must stay together), so they can be
+    split into folds without loading the table.
     """
     table, summary = data.table, data.summary
     assert table.outcome is not None
@@ -112,7 +119,7 @@ def _without_cells(data: TrainingSet) -> Rows:
 
 
 def _priority_sample(rows: Rows, kind: Outcome, size: int) -> Rows:
-    """Draw `size` rows, favouring large weights, rare classes and extreme outcomes.
+    """Draw at most `size` rows, favouring large row weights, rare classes and extreme outcomes.
 
     The sample is weighted so as to undo that preference. This is the priority sampling of Duffield,
     Lund and Thorup.

@@ -1,11 +1,11 @@
 """This module blends two sets of scores into class probabilities, calibrated on held-out rows.
 
 Flexible discriminant analysis (Hastie, Tibshirani and Buja) reads all features, and is the better
-where classes lie well apart. Logistic regression reads the linear ones, and is the better where
-classes overlap or are rare.
+where classes lie well apart. Logistic regression reads the linear features, and is the better where
+classes overlap or are rare. A design maps rows to those features.
 
-A row with gaps gets the mean of the probabilities over draws of its missing cells. Its prediction
-is then only as confident as its other cells warrant.
+A row with gaps (missing cells) gets the mean of the probabilities over draws of those cells. Its
+prediction is then only as confident as its other cells warrant.
 """
 
 from functools import partial
@@ -30,8 +30,8 @@ PRIOR_ROWS = 2  # the pseudo-rows per class, which are predicted no better than 
 class Probabilities:
     """Turn the features of rows into calibrated class probabilities."""
 
-    terms: list[Term]
-    logits: Ridge
+    terms: list[Term]  # the families of features that `logits` reads
+    logits: Ridge  # the map from the features to the calibrated logits
     # Gaps add at least this variance to the logits of every training row, so the calibration allows
     # for it already.
     least_gap_variance: float = 0.0
@@ -47,11 +47,14 @@ class Probabilities:
         shares: np.ndarray,
         is_series: bool,
     ) -> tuple[Self, np.ndarray]:
-        """Calibrate a `ridge` whose outputs are the class indicators, and then any logits.
+        """Calibrate a `ridge` whose outputs are predicted class indicators, and then any logits.
 
         `predicted` is what its folds give for the `held_out` rows. Only the rows where `is_scored`
-        is 1 count in the calibration. `shares` are the classes' proportions. The second result is
-        the log probabilities of all the held-out rows.
+        is 1 count in the calibration. `shares` are the classes' proportions. With `is_series`, only
+        slopes are calibrated, and no offsets.
+
+        The second result is the log probabilities of all the held-out rows, without any averaging
+        over their gaps.
         """
         assert held_out.outcome is not None
         indicators = 1.0 * (held_out.outcome == np.arange(len(shares)))
@@ -78,7 +81,7 @@ class Probabilities:
             for each, rows in ((scores[None, ~has_gaps], ~has_gaps), (draws, has_gaps))
         ]
         # A series' folds are cut within each class. An offset would learn that the other classes
-        # were seen at the times of a held-out stretch, which says nothing of new rows.
+        # were seen at the times of the held-out rows, which says nothing of new rows.
         largest_offset = 0 if is_series else np.inf
         slopes, offsets = _calibration(groups, np.log(shares / by_class + 1e-300), largest_offset)
         offsets += np.log(by_class)
@@ -87,10 +90,11 @@ class Probabilities:
         return fitted, log_softmax(scores @ slopes + offsets, axis=1)
 
     def logs(self, design: Design, rows: Rows) -> np.ndarray:
-        """Return the logarithms of the probabilities."""
+        """Return the logarithms of the class probabilities, (n_rows, n_classes)."""
         return design.map(partial(self._logs, design), rows, len(self.logits.intercept))
 
     def _logs(self, design: Design, rows: Rows) -> np.ndarray:
+        """Return the log probabilities of one batch of rows, averaged over draws of their gaps."""
         logits = self.logits(design.features(rows))
         logs = log_softmax(logits, axis=1)
         if len(gappy := np.flatnonzero(np.isnan(rows.cells).any(axis=1))):
@@ -101,19 +105,25 @@ class Probabilities:
 
 
 def decision_scores(logs: Any) -> Any:
-    """Turn log probabilities, on the last axis, into scores as logistic regression gives them."""
+    """Turn log probabilities, on the last axis, into scores as logistic regression gives them.
+
+    Two classes give the log odds of the second. More give the log probabilities less their mean.
+    """
     if logs.shape[-1] == 2:
         return logs[..., 1] - logs[..., 0]
     return logs - logs.mean(axis=-1, keepdims=True)
 
 
 def _variances(errors: np.ndarray) -> np.ndarray:
-    """Return each row's variance over the draws of its centred logits, summed over the classes."""
+    """Return each row's variance over the draws of its centred logits, summed over the classes.
+
+    `errors`, (n_draws, n_rows, n_classes), are the changes in the logits that draws of gaps cause.
+    """
     return (errors - errors.mean(axis=2, keepdims=True)).var(axis=0).sum(axis=1)
 
 
 def _least_variance(errors: np.ndarray, has_gaps: np.ndarray) -> float:
-    """Return the least variance that gaps add to any row's logits, or 0 if a row is complete."""
+    """Return the least variance that gaps add to any row's logits, or 0 if some row has no gap."""
     return float(_variances(errors).min()) if has_gaps.all() else 0.0
 
 
@@ -132,6 +142,9 @@ def _as_log_ratios(
 
     There are two sets of ratios. The first, of discriminant analysis, is the predicted indicators
     times the inverse covariance of their errors. The second is the logits less the log priors.
+
+    `predicted` holds the predicted indicators alone, `weights` are the rows' weights, and `shares`
+    are the classes' proportions. The map is returned as a matrix and a shift.
     """
     errors, n_prior = indicators - predicted, PRIOR_ROWS * len(shares)
     squares = errors.T * weights @ errors + n_prior * np.diag(shares + 1e-12)
@@ -152,6 +165,10 @@ def _calibration(
 
     Each of the `groups` holds some rows' scores, (n_draws, n_rows, n_sets * n_classes), their class
     indicators and their weights.
+
+    Each set gets one slope, which is not negative, and each class an offset of at most
+    `largest_offset` in size. Both are shrunk by Gaussian priors. `priors` are the logarithms of the
+    classes' proportions, and are added to the offsets that are returned.
     """
     n_classes = len(priors)
     n_sets = groups[0][0].shape[2] // n_classes

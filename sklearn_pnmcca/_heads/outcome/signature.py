@@ -1,6 +1,7 @@
 """This module selects the signature, which is a few columns that predict the outcome.
 
-The method is forward selection under a ridge penalty.
+The method is forward selection under a ridge penalty. A categorical column of X is several
+indicator columns in the encoded table, and they are selected together.
 """
 
 from collections.abc import Sequence
@@ -21,22 +22,24 @@ RIDGE = 0.3  # the penalty in forward selection, which lets a column count besid
 # A U-shape is less likely than a trend, so its feature is scaled by this and must show more
 # clearly.
 SHAPE_SCALE = 0.5
-FACTORS = np.logspace(-1, 2, 4)  # the factors on the penalty that are tried for each signature
+FACTORS = np.logspace(-1, 2, 4)  # the multipliers of the ridge penalty that are tried at each size
 SIZES = np.unique(np.geomspace(1, 200, 20).round().astype(int))  # the sizes that "auto" tries
 
 
 @dataclass
 class Candidates:
-    """Hold the features of all the columns from which a signature is selected.
+    """Hold the features of all the columns from which a signature is selected, and the targets.
 
-    The features are the undistorted columns, the indicators of their gaps, and their shapes.
+    The features are the columns after their fitted curves and less the covariates' effects, the
+    indicators of their missing cells, and optionally two cosines of each numeric column, which fit
+    U-shaped effects.
     """
 
-    features: np.ndarray  # 0 in a gap
+    features: np.ndarray  # (n_rows, n_features); a missing cell gives 0, except in its indicator
     scales: np.ndarray  # each feature's prior standard deviation
-    sources: np.ndarray  # each feature's column of X, which all its indicators share
-    views: np.ndarray
-    targets: np.ndarray  # centred and scaled, and 0 in a gap
+    sources: np.ndarray  # the column of X from which each feature comes
+    views: np.ndarray  # the view from which each feature comes
+    targets: np.ndarray  # centred and scaled, and 0 where missing
     rows: Rows
 
     @classmethod
@@ -49,7 +52,11 @@ class Candidates:
         positions: np.ndarray,
         with_shapes: bool,
     ) -> Self:
-        """Build the features. `positions` gives the column of X behind each column of the table."""
+        """Compute the features of these rows, and standardise their targets.
+
+        `positions` gives, for each column of the encoded table, the column of X that it comes from,
+        so it repeats for the indicators of a categorical column. `with_shapes` adds the cosines.
+        """
         columns, every = curves.adjusted(rows), np.arange(len(positions))
         gappy, shaped = every[layout.has_gaps], every[(layout.categories < 0) & with_shapes]
         shapes = shapes_of(columns[:, shaped], 2).reshape(len(columns), -1)
@@ -64,10 +71,10 @@ class Candidates:
         )
 
     def select(self, rows: np.ndarray, counts: Sequence[int], most: int = 0) -> list[int]:
-        """Select columns of X by forward selection on the given rows, and return them best first.
+        """Select columns of X by forward selection, and return them in the order chosen.
 
-        Each view gives at most its entry of `counts`. If `most` is not 0, the selection stops after
-        that many columns.
+        `rows` are the indices of the rows to select on. Each view gives at most its entry of
+        `counts`. If `most` is not 0, the selection stops after that many columns.
         """
         weights = self.rows.relative_weights[rows]
         features = unit_columns(self.features[rows], weights) * self.scales
@@ -89,7 +96,13 @@ class Candidates:
         return chosen
 
     def errors(self, split: Split, widths: Sequence[int]) -> np.ndarray:
-        """Return held-out squared errors, (n_sizes, n_factors, n_rows), for the `sizes_below`."""
+        """Return the held-out squared errors of one split's signatures of every size.
+
+        The columns are selected, and a ridge regression is fitted, on the split's training rows.
+        `widths` holds each view's number of columns of X. The errors are summed over the targets.
+        The result's axes are the sizes from `sizes_below`, the penalty multipliers in `FACTORS`,
+        and the held-out rows.
+        """
         (train, test), order = split, self.select(split.train, widths, SIZES[-1])
         weights, errors = self.rows.relative_weights[train], []
         for size in sizes_below(sum(widths)):
@@ -107,12 +120,16 @@ class Candidates:
 
 
 def sizes_below(n_columns: int) -> list[int]:
-    """Return the numbers of columns that "auto" tries. The last is all of them."""
+    """Return the signature sizes that "auto" tries: `SIZES` below `n_columns`, then `n_columns`."""
     return [*SIZES[n_columns > SIZES].tolist(), n_columns]
 
 
 def fewest_columns(errors: np.ndarray, held_out: Rows, n_columns: int) -> int:
-    """Return the fewest columns whose held-out error is within a standard error of the best."""
+    """Return the fewest columns whose held-out error is within a standard error of the best.
+
+    `errors` are those of `Candidates.errors`, for the rows `held_out`. Each size is scored at its
+    best multiplier of the penalty.
+    """
     weights = held_out.relative_weights
     by_size = errors[range(len(errors)), (errors @ weights).argmin(axis=1)]
     validation = Validation.of(by_size.T, weights, held_out.cluster_numbers)

@@ -1,7 +1,11 @@
 """This module prepares the rows and the folds on which an outcome is learned.
 
 It also fits what each fold needs before its regression: the covariates' effects, the selected
-columns, and the model that fills their gaps.
+columns (the signature), and the model that fills their missing cells (gaps). A `Reading` holds a
+fold's selected columns and its design, which maps them to features.
+
+A column's curve here maps it to roughly its normal scores. A table is long if only a sample of its
+rows is held in memory.
 """
 
 from dataclasses import dataclass
@@ -35,9 +39,9 @@ class OutcomeSpec:
     classes: np.ndarray | None  # the class labels; None for a numeric outcome
     counts: list[int] | None  # the number of columns to keep in each view
     interactions: bool
-    n_shapes: int | None
+    n_shapes: int | None  # the number of cosine features per column, which fit non-monotone effects
     n_components: int | None
-    # If these factors on the penalties are given, only the components are fitted.
+    # If these multipliers of the ridge penalties are given, only the components are fitted.
     factors: np.ndarray | None = None
 
     @property
@@ -48,7 +52,8 @@ class OutcomeSpec:
 class Training:
     """Hold the rows, targets and splits on which an outcome is learned, and build their folds.
 
-    `splits` has the split of each fold, and last that of the final fit.
+    `splits` has the split of each fold, and last that of the final fit. `kind` describes the
+    outcome, and `undistorted` holds its class indicators or normal scores alone.
     """
 
     def __init__(self, spec: OutcomeSpec, data: TrainingSet) -> None:
@@ -84,7 +89,7 @@ class Training:
         self._widths = list(map(len, data.reader.schema.views))
 
     def folds(self) -> Folds:
-        """Return the folds on all views."""
+        """Select each fold's columns from all views, and return the folds with their features."""
         counts, reading_of = self.spec.counts, cache(self._reading_of)
         n_kept = self._fewest_columns() if counts is None else sum(counts)
         readings = [reading_of(self.curves_for(a), self._kept(a, n_kept)) for a in self.splits]
@@ -93,7 +98,11 @@ class Training:
         )
 
     def folds_of_view(self, view: int, whole: Folds) -> Folds:
-        """Return the folds on one view, over the rows of the sample that have it."""
+        """Return the folds on one view, over the rows of the sample that have it.
+
+        `whole` holds the folds on all views, whose selected columns are reused. A fold that
+        selected none from this view takes those of the final fit.
+        """
         final, n_views = whole.readings[-1], len(self._widths)
 
         @cache
@@ -139,7 +148,8 @@ class Training:
     def _kept(self, split: Split, count: int) -> frozenset[int]:
         """Return the signature of `count` columns of X that the split's training rows select.
 
-        Each fold selects its own, or its held-out errors would be far too small.
+        No view gives more than its entry of `spec.counts`. Each fold selects its own signature, or
+        its held-out errors would be far too small.
         """
         if count == sum(self._widths):
             return frozenset(self.data.reader.schema.positions.tolist())
@@ -147,7 +157,7 @@ class Training:
         return frozenset(candidates.select(split.train, self.spec.counts or self._widths, count))
 
     def _reading_of(self, curves: Curves, kept: frozenset[int]) -> Reading:
-        """Fit the model of the `kept` columns of X, and return a `Reading` that is built on it."""
+        """Fit the joint Gaussian model of the `kept` columns of X, and build their `Reading`."""
         read = np.flatnonzero(np.isin(self.data.reader.schema.positions, list(kept)))
         curves, n_factors = curves.take(read), self.data.plan.n_factors(len(read))
         columns = curves.adjusted(self.rows.with_cells(self.rows.cells[:, read]))
@@ -166,7 +176,8 @@ class Training:
     def _reading(self, model: ColumnModel, read: np.ndarray, n_views: int = 1) -> Reading:
         """Build the design of the columns in `read`, and return it as a `Reading`.
 
-        `n_views` is the number of such readings, among which the landmarks and shapes are divided.
+        `n_views` is the number of such readings, among which the kernel's landmarks and the cosine
+        features are divided.
         """
         layout, rows = self.layout.take(read), self.rows.with_cells(self.rows.cells[:, read])
         design = Design.linear(model, layout, ["raw", "undistorted"])
@@ -178,6 +189,7 @@ class Training:
         return Reading(read, design)
 
     def _candidates_for(self, curves: Curves) -> Candidates:
+        """Return the features, under these curves, from which a signature is selected."""
         positions = self.data.reader.schema.positions
         return Candidates.of(
             curves, self.rows, self.undistorted, self.layout, positions, self.spec.interactions

@@ -1,4 +1,8 @@
-"""This module models columns without any target: their curves, marginals and covariance."""
+"""This module models columns without any target: their curves, marginals and covariance.
+
+A column's curve f is its fitted transformation, and f(x) is its undistorted value, which is called
+adjusted once the covariates' effects are subtracted. A gap is a missing cell.
+"""
 
 from functools import cached_property
 
@@ -19,15 +23,17 @@ class ColumnModel:
     """Fill or draw the gaps in some columns, and adjust their cells for covariates."""
 
     curves: Curves
-    table: NormalScores
+    table: NormalScores  # the map from each column to its normal scores
     gaussian: Gaussian  # the joint model of the undistorted, adjusted columns
 
     def take(self, columns: np.ndarray) -> "ColumnModel":
+        """Return the model of the given columns alone."""
         parts = self.curves.take(columns), self.table.take(columns), self.gaussian.part(columns)
         return ColumnModel(*parts)
 
     @cached_property
     def scales(self) -> Scales:
+        """Return the conversions between each column's values, normal scores and f(x)."""
         return Scales.of(self.table, self.curves.at(np.array(self.table.values.T)).T)
 
     def undistorted(self, cells: np.ndarray) -> np.ndarray:
@@ -35,11 +41,15 @@ class ColumnModel:
         return self.curves.at(cells.clip(self.scales.low, self.scales.high))
 
     def distorted(self, undistorted: np.ndarray) -> np.ndarray:
-        """Return the cells, within the training range, that have these values of f(x)."""
+        """Return the cells that have these values of f(x), clipped to the training range."""
         return self.curves.distort(undistorted).clip(self.scales.low, self.scales.high)
 
     def completed(self, rows: Rows) -> Rows:
-        """Fill each gap with its mean, on the undistorted scale, given the rest of its row."""
+        """Fill each gap with its mean, on the undistorted scale, given the rest of its row.
+
+        The rows are returned in their original units. A filled cell may lie past the training
+        range.
+        """
         if not (gaps := np.isnan(rows.cells)).any():
             return rows
         # The scales are extrapolated, so that a gap can follow a row that is out of range.
@@ -51,7 +61,11 @@ class ColumnModel:
         return rows.with_cells(np.where(gaps, filled, rows.cells))
 
     def adjusted(self, rows: Rows) -> Rows:
-        """Return complete rows as they would be at the covariates' average effect."""
+        """Return rows in their original units, as they would be at the covariates' average effect.
+
+        A gap stays NaN. The result carries no covariates' design matrix, so it is not adjusted
+        twice.
+        """
         if rows.basis is None:
             return rows
         undistorted = self.undistorted(rows.cells)
@@ -61,7 +75,8 @@ class ColumnModel:
     def gap_errors(self, gaps: np.ndarray) -> np.ndarray:
         """Draw the deviations of undistorted gaps from their means, (N_DRAWS, n_rows, n_columns).
 
-        Every row uses the same random numbers, so that its result does not depend on other rows.
+        `gaps` is the mask of the missing cells, and the result is 0 in the others. Every row uses
+        the same random numbers, so that its result does not depend on other rows.
         """
         zeros = np.where(gaps, np.nan, 0.0)[:, None].repeat(len(self._noise), axis=1)
         errors = self.gaussian.draw(np.concatenate(zeros), np.tile(self._noise, (len(gaps), 1)))

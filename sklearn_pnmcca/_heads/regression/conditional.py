@@ -1,4 +1,9 @@
-"""This module gives the mean and the quantiles of numeric targets, in their original units."""
+"""This module gives the mean and the quantiles of numeric targets, in their original units.
+
+A design maps rows to a regression's features, and a gap is a missing cell among the predictors. A
+target's raw scale runs from 0 to 1 over its training range, and its undistorted scale is its fitted
+curve or, for an outcome, its normal scores.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +25,7 @@ from .numbers import HeldOutMeans, Means, Regression, mean_of
 from .residuals import ResidualQuantiles
 from .scales import Scales, crowded_ends, limits_of, short_tails
 
-# This share of the mean absolute error is added to each one before its logarithm is taken.
+# This fraction of the mean absolute error is added to each error before its logarithm is taken.
 ERROR_FLOOR = 0.01
 WIDEST = 5.0  # the bound on the logarithm of a width, which matters far past the training range
 
@@ -29,11 +34,11 @@ WIDEST = 5.0  # the bound on the logarithm of a width, which matters far past th
 class Conditional:
     """Hold the fitted distribution of some numeric targets, given some columns.
 
-    A row's residual quantiles are widened for its gaps, and by a predicted factor: its width.
+    A row's residual quantiles are widened for its gaps, and by a predicted multiplier: its width.
     """
 
-    terms: list[Term]
-    means: list[Regression]
+    terms: list[Term]  # the families of features that the regressions read
+    means: list[Regression]  # the raw and the undistorted regression, which add up to the mean
     residuals: ResidualQuantiles
     limits: np.ndarray  # (2, n_targets): the least and the greatest value that each can take
     # Gaps add at least this variance to all but `MIN_COUNT` of the training rows, so the residual
@@ -56,6 +61,10 @@ class Conditional:
 
         `marginals` and `scales` describe the targets, and `design` gave the features of `final`.
         With `fits_width`, the size of the errors may depend on the features too.
+
+        An end of a target's training range becomes a limit if the target is binary, if its values
+        pile up there, or if its tail is short, has at least `MIN_COUNT` rows, and is not seen to
+        keep rising with the predictions. `means` is shifted in place by `match_total`.
         """
         rows, table = means.rows, NormalScores.of(marginals)
         # A short tail alone does not show a bound. Uniform values, as in a calibration experiment,
@@ -100,18 +109,29 @@ class Predictor:
     scales: Scales
 
     def mean(self, rows: Rows) -> np.ndarray:
+        """Return the predicted means, (n_rows, n_targets), clipped to the targets' limits."""
         return self.summary([], rows)[0]
 
     def interval(self, coverage: float, rows: Rows) -> np.ndarray:
-        """Return the low ends of the prediction intervals, and beside them the high ends."""
+        """Return the low ends of the prediction intervals, and beside them the high ends.
+
+        An interval is widened where needed to contain the mean.
+        """
         return around_mean(*self.summary(central_levels(coverage), rows))
 
     def summary(self, levels: Sequence[float], rows: Rows) -> np.ndarray:
-        """Return the mean and then the quantiles: (1 + n_levels, n_rows, n_targets)."""
+        """Return the mean and then the quantiles: (1 + n_levels, n_rows, n_targets).
+
+        `levels` are the quantiles' probabilities. All results are clipped to the targets' limits.
+        """
         parts = map(partial(self._raw_summary, levels), self.design.batches(rows))
         return self.scales.original(np.concatenate(list(parts), axis=1)).clip(*self.fitted.limits)
 
     def _raw_summary(self, levels: Sequence[float], rows: Rows) -> np.ndarray:
+        """Return the mean and then the quantiles of one batch of rows, on the raw scale.
+
+        The logarithm of each row's width is clipped to within `WIDEST` of 0.
+        """
         fitted, features = self.fitted, self.design.features(rows)
         mean = mean_of(fitted.means, features, self.scales).clip(*self.scales.raw(fitted.limits))
         if not levels:
@@ -124,7 +144,7 @@ class Predictor:
 
 
 def central_levels(coverage: float) -> list[float]:
-    """Return the levels of the two quantiles that bound a central interval of this coverage."""
+    """Return the probabilities of the quantiles that bound a central interval of this coverage."""
     return [(1 - coverage) / 2, (1 + coverage) / 2]
 
 
@@ -149,7 +169,8 @@ def _gap_variances(design: Design, means: Sequence[Regression], rows: Rows) -> n
 def _where_enough(preferred: HeldOutMeans, fallback: HeldOutMeans) -> HeldOutMeans:
     """Return the held-out means to score each target on: `preferred`, or else `fallback`.
 
-    A target falls back if the preferred rows have too few of its values.
+    A target falls back if the preferred rows have fewer than `ENOUGH_VALIDATED` of its values, and
+    also fewer than half as many as the fallback rows.
     """
     counts = [(~np.isnan(each.observed)).sum(axis=0) for each in (preferred, fallback)]
     if (is_enough := counts[0] >= np.minimum(counts[1] / 2, ENOUGH_VALIDATED)).all():
@@ -168,8 +189,9 @@ def _fit_width(
 ) -> tuple[Ridge, np.ndarray] | None:
     """Regress the logarithm of the absolute errors on the features.
 
-    The result is that regression and each row's held-out prediction from it. It is None unless the
-    regression clearly beats a constant for some target.
+    The result is that regression and each row's held-out prediction from it, which is clipped to
+    within `WIDEST` of 0. Both give 0 for a target on which the regression does not clearly beat a
+    constant. The result is None if that is so for every target, or if no fold has enough rows.
     """
     rows, (held, predicted, observed) = means.rows, means.held_out
     sizes = np.full((len(rows.cells), observed.shape[1]), np.nan)

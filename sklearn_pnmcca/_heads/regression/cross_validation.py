@@ -1,6 +1,8 @@
 """This module cross-validates a ridge regression, for every model that is built on one.
 
-It estimates the penalties on each fold, and predicts that fold's held-out rows.
+It estimates the penalties on each fold, and predicts that fold's held-out rows. Each penalty is the
+inverse of a prior variance, and a factor here is a multiplier of all the penalties. A table is long
+if only a sample of its rows is held in memory; for a short table, the sample is all the rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,18 +32,27 @@ class Fold:
 
     split: Split
     features: np.ndarray  # for all the sample's rows, as are the targets
-    blocks: Blocks
-    targets: np.ndarray  # NaN in a gap
+    blocks: Blocks  # the groups of features that share a penalty
+    targets: np.ndarray  # NaN where a value is missing
     is_validated: np.ndarray | bool = True  # the targets that its held-out rows are scored on
     sums: LeastSquares | None = None  # for a long table, the sums over all its training rows
 
     def problem(self, rows: np.ndarray, weights: np.ndarray) -> LeastSquares:
+        """Return the least-squares problem of some rows, given by their indices in the sample.
+
+        `weights` has a weight for every row of the sample.
+        """
         return LeastSquares.of(self.features[rows], self.targets[rows], weights[rows])
 
     def fit(
         self, rows: Rows, design_effect: float, variances: np.ndarray | None = None
     ) -> RidgePath:
-        """Fit the training rows, and estimate the prior variances unless they are given."""
+        """Fit the training rows, and estimate the prior variances unless they are given.
+
+        `rows` is the whole sample. `design_effect` is the number of rows that are worth one
+        independent row. It matters only to the estimated variances, and is raised to at least the
+        number of training rows per distinct row.
+        """
         train = self.split.train
         problem = self.sums or self.problem(train, rows.relative_weights)
         if variances is not None:
@@ -54,11 +65,11 @@ class Fold:
         return RidgePath.fit(replace(problem, design_effect=design_effect), self.blocks)
 
     def design_effect(self, rows: Rows) -> float:
-        """Estimate the factor by which clusters of dependent rows inflate sampling variance.
+        """Estimate the ratio by which clusters of dependent rows inflate sampling variance.
 
         The variance is that of the covariances between features and targets. The marginal
-        likelihood assumes independent rows. Without this factor, it would explain duplicate rows,
-        repeated visits and drift by the most flexible features.
+        likelihood assumes independent rows. Without this ratio, it would explain duplicate rows,
+        repeated visits and drift by the most flexible features. The result is at least 1.
         """
         train, weights = self.split.train, rows.relative_weights[self.split.train]
         if len(np.unique(clusters := rows.cluster_numbers[train])) == len(train):
@@ -102,8 +113,13 @@ def cross_validate(
 ) -> CrossValidated:
     """Fit every fold from its own training rows, and choose the factor on the penalties.
 
+    With `per_target`, each target gets a factor of its own. If `factors` are given, none is chosen.
+    `refine` refits the regressions on all the rows of a long table, and `tick` is called once per
+    fold, to show progress.
+
     With `shares_penalties`, the folds that have the final fit's features take its penalties too.
-    That is several times faster, but the held-out errors of a short table come out too small.
+    That is several times faster, but the held-out errors of a table with few rows come out too
+    small.
     """
     design_effect = final.design_effect(rows)
     last = final.fit(rows, design_effect)
@@ -136,8 +152,9 @@ def _best_factors(
 ) -> np.ndarray:
     """Choose the factor on the penalties by held-out squared error, per target or for all.
 
-    The search lowers the factor from 1, and then raises it, for as long as some target improves.
-    The factor stays 1 unless another is clearly better.
+    The search lowers the factor from 1, and then raises it, for as long as some target improves,
+    but for at most `MOST_FACTOR_STEPS` steps each way. The factor stays 1 unless another is clearly
+    better.
     """
     pairs = [(a.project(b.features[b.split.test]), a) for a, b in zip(paths, folds, strict=False)]
     held_out, targets = rows.take(held_out_rows(folds)), held_out_targets(folds)

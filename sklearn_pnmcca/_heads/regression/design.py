@@ -1,4 +1,9 @@
-"""This module builds a regression's features from columns with missing or out-of-range cells."""
+"""This module builds a regression's features from columns with missing or out-of-range cells.
+
+A column is undistorted once its fitted curve is applied, adjusted once the covariates' effects are
+subtracted, and raw when it is only rescaled to run from 0 to 1 over the training range. A gap is a
+missing cell, and a column's shapes are its cosine features, which fit non-monotone effects.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,14 +38,15 @@ MOST_SHAPES, ALL_SHAPES = 8, 300  # the most shape features per column, and for 
 class Term:
     """Describe one family of features of some columns.
 
-    The families in `SCALES` are the columns themselves, on that scale. The family "gaps" holds the
-    indicators of missing cells, "shapes" holds cosines along each column, "kernel" holds functions
-    of all the columns, and "covariates" holds the covariates' effects.
+    The families in `SCALES` are the columns themselves: raw, as normal scores, or undistorted. The
+    family "gaps" holds the indicators of missing cells, "shapes" holds cosines along each column,
+    "kernel" holds RBF kernel features of all the columns, and "covariates" holds the covariates'
+    effects on the columns.
     """
 
     family: str
     columns: np.ndarray
-    detail: Any = None  # the number of shapes, the kernel, or the effects on the covariates' basis
+    detail: Any = None  # the number of shapes, the kernel, or the covariates' coefficients
 
     @property
     def sources(self) -> np.ndarray:
@@ -62,9 +68,9 @@ def shapes_of(undistorted: np.ndarray, count: int) -> np.ndarray:
 
 
 def shapes_per_column(n_columns: int) -> int:
-    """Return how many shape features each column gets: an equal share of `ALL_SHAPES`, or 1.
+    """Return how many shape features each column gets, when `ALL_SHAPES` are divided evenly.
 
-    No column gets more than `MOST_SHAPES`.
+    Each column gets at least 1, and at most `MOST_SHAPES`.
     """
     return int(np.clip(ALL_SHAPES // max(n_columns, 1), 1, MOST_SHAPES))
 
@@ -72,13 +78,14 @@ def shapes_per_column(n_columns: int) -> int:
 class Layout(NamedTuple):
     """Hold the facts about some columns that decide their features, with an entry per column."""
 
-    views: np.ndarray
+    views: np.ndarray  # the number of the column's view
     categories: np.ndarray  # a number that one categorical column's indicators share; else -1
     has_gaps: np.ndarray
     is_read: np.ndarray  # False for a column that only helps to fill the others' gaps
 
     @classmethod
     def of(cls, schema: Schema, summary: DataSummary) -> "Layout":
+        """Build the layout of all the training table's columns, each of which is marked as read."""
         views = np.arange(len(schema.widths)).repeat(schema.widths)
         categories = np.where(np.isnan(schema.indicated), -1, schema.positions)
         has_gaps = summary.census.n_observed < summary.n_rows_used
@@ -91,8 +98,8 @@ class Layout(NamedTuple):
 class _Inputs(NamedTuple):
     """Hold some rows in each of the forms from which their features are computed."""
 
-    rows: Rows  # with gaps filled, and adjusted for covariates unless those are predictors
-    gaps: np.ndarray
+    rows: Rows  # with gaps filled, and adjusted unless the covariates are predictors
+    gaps: np.ndarray  # the mask of the cells that were missing
     raw: np.ndarray
     undistorted: np.ndarray  # the curves' values, held constant past the training range
     adjusted: np.ndarray  # `undistorted`, less the covariates' effects
@@ -100,7 +107,7 @@ class _Inputs(NamedTuple):
 
 @dataclass(eq=False)
 class Design:
-    """Map rows to the features of a regression.
+    """Map rows to the features of a regression, which are the columns of its design matrix.
 
     A gap is filled from the rest of its row, and the nonlinear features are averaged over draws of
     it. Past the training range, the features are extrapolated linearly.
@@ -111,14 +118,18 @@ class Design:
 
     @property
     def adjusts(self) -> bool:
-        """Say whether the columns are adjusted for covariates, as when no term reads those."""
+        """Say whether the covariates' effects are removed from the columns.
+
+        They are, unless a term has the covariates as predictors.
+        """
         return all(term.family != "covariates" for term in self.terms)
 
     @classmethod
     def linear(cls, model: ColumnModel, layout: Layout, scales: Sequence[str]) -> "Design":
         """Build a design of each column on the given scales, and of the indicators of its gaps.
 
-        The indicators of a categorical column need only the raw scale.
+        `scales` are keys of `SCALES`. A column that is constant, or not `layout.is_read`, gives at
+        most its gap indicator. The indicators of a categorical column need only the raw scale.
         """
         low, high = model.curves.ends
         varies, is_number = (low < high) & layout.is_read, layout.categories < 0
@@ -128,7 +139,12 @@ class Design:
     def nonlinear_terms(
         self, layout: Layout, rows: Rows, n_shapes: int, n_landmarks: int
     ) -> list[Term]:
-        """Return the terms for U-shapes and interactions, with landmarks from among these rows."""
+        """Return the terms for U-shapes and interactions.
+
+        Each numeric column that varies and is read gets `n_shapes` cosines. If at least two columns
+        vary and are read, a kernel term follows, with at most `n_landmarks` landmarks drawn from
+        `rows`.
+        """
         model, is_number = self.model, layout.categories < 0
         low, high = model.curves.ends
         varies = (low < high) & layout.is_read
@@ -148,6 +164,7 @@ class Design:
         """Group the features into blocks that share a penalty.
 
         There is a block for each family of features in each view, and for each categorical column.
+        The kernel features form one block across all views, and so do the covariates.
         """
         parts, n_owners = [], layout.views.max() + layout.categories.max() + 2
         for number, term in enumerate(self.terms):
@@ -182,6 +199,7 @@ class Design:
 
     @cached_property
     def is_nonlinear(self) -> np.ndarray:
+        """Return the mask of the features that are shapes or kernel features."""
         return np.concatenate([np.full(len(a.sources), a.family in NONLINEAR) for a in self.terms])
 
     def batches(self, rows: Rows, width: int = 0) -> Iterator[Rows]:
@@ -193,7 +211,10 @@ class Design:
         return map(rows.take, gen_batches(len(rows.cells), size))
 
     def map(self, function: Callable[[Rows], np.ndarray], rows: Rows, width: int = 0) -> np.ndarray:
-        """Apply a function to each of the `batches`, and concatenate the results."""
+        """Apply a function to each of the `batches`, and concatenate the results.
+
+        `width` is how many numbers per row the function needs in memory, beside the features.
+        """
         return np.concatenate(list(map(function, self.batches(rows, width))))
 
     def features(self, rows: Rows) -> np.ndarray:
@@ -224,7 +245,8 @@ class Design:
     def main_effects(self, slopes: np.ndarray, rows: Rows) -> np.ndarray:
         """Return each column's main effect within the kernel term, (n_rows, n_columns, n_outputs).
 
-        The effects are zero if there is no kernel term.
+        `slopes` are a regression's coefficients on all the features. The effects are zero if there
+        is no kernel term.
         """
         adjusted = self.adjusted(rows)
         effects = np.zeros((*adjusted.shape, slopes.shape[1]))
@@ -236,7 +258,11 @@ class Design:
         return effects
 
     def linear_weights(self, slopes: np.ndarray) -> np.ndarray:
-        """Return the weights on the undistorted columns that best match the terms of `SCALES`."""
+        """Turn a regression's `slopes` on the features into slopes on the undistorted columns.
+
+        Only the terms of `SCALES` count, and each scale is replaced by its best linear
+        approximation. The result has the shape (n_columns, n_outputs).
+        """
         weights = np.zeros((len(self._gains[RAW]), slopes.shape[1]))
         for term, span in zip(self.terms, self._spans, strict=True):
             if term.family in SCALES:
@@ -246,12 +272,14 @@ class Design:
 
     @cached_property
     def _spans(self) -> list[slice]:
+        """Return each term's slice of the features."""
         return view_slices([len(term.sources) for term in self.terms])
 
     def _slopes_on(self, scale: int, trimmed: float) -> np.ndarray:
-        """Return the slope of each scale on the given one, (3, n_columns).
+        """Return the slope of each column's three scales regressed on `scale`, (3, n_columns).
 
-        The share `trimmed` of the knots is left out at each end.
+        The regression runs over the knots of the conversion between scales, weighted by the normal
+        density. The fraction `trimmed` of the knots is left out at each end.
         """
         scores = self.model.table.scores
         kept = np.arange(first := round(trimmed * scores.shape[1]), scores.shape[1] - first)
@@ -273,6 +301,7 @@ class Design:
         return forth[RAW] * back[UNDISTORTED]
 
     def _inputs(self, given: Rows) -> _Inputs:
+        """Fill the rows' gaps, and return the rows in each form that the features need."""
         model = self.model
         rows = model.adjusted(model.completed(given)) if self.adjusts else model.completed(given)
         undistorted, raw = model.undistorted(rows.cells), model.scales.raw(rows.cells)
@@ -280,6 +309,7 @@ class Design:
         return _Inputs(rows, np.isnan(given.cells), raw, undistorted, adjusted)
 
     def _features(self, rows: Rows) -> np.ndarray:
+        """Return the features of one batch of rows."""
         inputs = self._inputs(rows)
         gappy = np.flatnonzero(inputs.gaps.any(axis=1) & self.is_nonlinear.any())
         if len(gappy):
@@ -294,6 +324,7 @@ class Design:
         return features
 
     def _of_term(self, term: Term, inputs: _Inputs) -> np.ndarray | float:
+        """Return one term's features, before any averaging over gaps or extrapolation."""
         if term.family == "covariates":
             return 0.0 if inputs.rows.basis is None else inputs.rows.basis @ term.detail
         if term.family in NONLINEAR:
@@ -307,7 +338,10 @@ class Design:
     def _nonlinear(
         self, term: Term, adjusted: np.ndarray, slopes: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return a term's features, or their products with slopes, for columns on the last axis."""
+        """Return the features of a shapes or kernel term, times `slopes` if those are given.
+
+        `adjusted` has the undistorted, adjusted columns on its last axis, and any axes before it.
+        """
         columns = adjusted.reshape(-1, adjusted.shape[-1])[:, term.columns]
         if term.family == "shapes":
             values = shapes_of(columns, term.detail).reshape(len(columns), -1)
@@ -321,7 +355,8 @@ class Design:
         """Return what linear extrapolation adds to the features past the training range.
 
         Each feature follows its chord over the outer part of the range. A chord spans at least half
-        the range and a tenth of the rows, or its slope would be mostly noise.
+        the range and a tenth of the rows, or its slope would be mostly noise. Nothing is added to
+        the raw columns, which are linear already, or to gap indicators and covariates.
         """
         scales, is_high = self.model.scales, raw > 1
         inner = scales.inner_ends(self.model.table).clip([[0.5], [0.0]], [[1.0], [0.5]])

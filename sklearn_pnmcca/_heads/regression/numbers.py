@@ -1,7 +1,9 @@
 """This module predicts the mean of numeric targets from some features.
 
-Each target is regressed twice, on its raw scale and on its undistorted one. Both predictions are
-recalibrated on held-out rows, and the mean is a mixture of the two.
+Each target is regressed twice: on its raw scale, which runs from 0 to 1 over the training range,
+and on its undistorted scale, which is its fitted curve or, for an outcome, its normal scores. Both
+predictions are recalibrated on held-out rows, and the mean is a mixture (a weighted average) of the
+two.
 """
 
 from collections.abc import Sequence
@@ -18,20 +20,23 @@ from .cross_validation import CrossValidated, Fold, held_out_rows, held_out_targ
 from .recalibration import Recalibration, garrote
 from .scales import RAW, UNDISTORTED, Scales
 
-SHARE_VARIANCE = 0.03  # the prior variance of the undistorted regression's share of the mixture
+SHARE_VARIANCE = 0.03  # the prior variance of the undistorted regression's weight in the mixture
 
 
 @saved("Regression")
 class Regression:
-    """Hold a ridge regression and its recalibration. A predicted mean is a sum of these."""
+    """Hold a ridge regression and its recalibration, which give one summand of a predicted mean."""
 
     ridge: Ridge
-    is_undistorted: bool  # whether the ridge predicts the targets on that scale, or on the raw one
+    is_undistorted: bool  # whether the ridge predicts the undistorted targets, or the raw targets
     knots: np.ndarray  # the recalibration's knots, on the raw scale
-    values: np.ndarray  # its values at the knots, times this regression's share of the mixture
+    values: np.ndarray  # its values at the knots, times this regression's weight in the mixture
 
     def link(self, linear: np.ndarray, scales: Scales) -> np.ndarray:
-        """Turn the ridge's predictions into this regression's part of the raw mean."""
+        """Recalibrate the ridge's predictions, `linear`, into one summand of the mean.
+
+        The result is on the raw scale.
+        """
         raw = scales.converted(linear, UNDISTORTED, RAW) if self.is_undistorted else linear
         return interpolate(raw, self.knots, self.values)
 
@@ -50,7 +55,7 @@ def both_scales(cells: np.ndarray, scales: Scales) -> np.ndarray:
 class HeldOutMeans(NamedTuple):
     """Hold the predicted means and the observed values of held-out rows, on the raw scale."""
 
-    rows: np.ndarray  # indices into the sample
+    rows: np.ndarray  # indices into the rows that were split into folds
     means: np.ndarray
     observed: np.ndarray  # NaN where a target is missing, or is scored by other folds
 
@@ -63,7 +68,7 @@ class Means:
     ) -> None:
         """Fit the recalibrations and the mixture. `scales` has an entry for each fold.
 
-        `rows` is the whole sample, which the folds index.
+        `rows` holds all the rows that the folds index.
         """
         self.folds, self.scales, self.fitted, self.rows = folds, scales, fitted, rows
         self._rows, self._observed = held_out_rows(folds), np.hsplit(held_out_targets(folds), 2)[0]
@@ -87,10 +92,11 @@ class Means:
         return HeldOutMeans(self._rows, means - own, self._observed)
 
     def match_total(self, features: np.ndarray, limits: np.ndarray) -> None:
-        """Shift the means so that their total matches that of the raw least-squares predictions.
+        """Shift the means so that their total nears that of the raw least-squares predictions.
 
         The total is taken over the held-out rows, after the means are clipped to their raw
-        `limits`.
+        `limits`. `features` are those of the final fit. The shift is shrunk, and is 0 if it lies
+        within two standard errors of 0.
         """
         rows, means, observed = self.held_out
         weights = self.rows.relative_weights[rows, None] * ~np.isnan(observed)
@@ -106,7 +112,11 @@ class Means:
         self.shift = garrote(self.shift, 2**2 * noise)
 
     def of_later_spans(self, spans: Sequence[Split]) -> HeldOutMeans:
-        """Predict each span of a series from the rows before it, with the penalties of its fold."""
+        """Predict each span of a series from the rows before it, with the penalties of its fold.
+
+        A span is a run of consecutive rows, and `spans` has a split that holds out each one. If no
+        fold holds out any of them, the result is `held_out`.
+        """
         found, weights = [], self.rows.relative_weights
         for fold, scales, whole in zip(self.folds, self.scales, self.fitted.paths, strict=False):
             for train, test in (each for each in spans if each.test[0] in fold.split.test):
@@ -150,8 +160,9 @@ def _on_raw_scale(predicted: np.ndarray, scales: Scales) -> np.ndarray:
 def _share_of_second(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the weight of the second prediction in the least-squares mixture of two.
 
-    `first` and `second` are their errors. In a heavy tail a few rows decide that weight, so it is
-    shrunk, according to its variance, toward the weight that the typical errors suggest.
+    `first` and `second` are their errors, and `weights` are the rows' weights. In a heavy tail a
+    few rows decide the result, so it is shrunk, according to its variance, toward the value that
+    the typical errors suggest. It is clipped to lie between 0 and 1.
     """
     step = first - second
     sizes = [(weights @ np.sqrt(np.abs(each))) ** 4 + 1e-100 for each in (first, second)]

@@ -17,30 +17,33 @@ from ..._math.interpolation import interpolate
 from ..._selection.rank import CRITICAL_Z
 
 STEEP = 2 / 3  # the slope of observed on predicted values above which an end does not level off
-END_SHARE = 0.2  # the share of the rows, at each end, that set the slope past it
+END_SHARE = 0.2  # the fraction of the rows, at each end, that set the slope past it
 
 
 class Recalibration(NamedTuple):
     """Map each column's predictions to calibrated means, by a piecewise linear function."""
 
-    knots: np.ndarray  # (n_columns, n_knots)
-    values: np.ndarray
-    keeps_rising: (
-        np.ndarray
-    )  # (2, n_columns): the ends at which a column clearly does not level off
+    knots: np.ndarray  # (n_columns, n_knots): the predictions at which the pieces join
+    values: np.ndarray  # the calibrated means at the knots
+    keeps_rising: np.ndarray  # (2, n_columns): the ends where a column clearly does not level off
     leverage: np.ndarray  # per column, the mean weight of a row's value in its own result
 
     @classmethod
     def fit(cls, predicted: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Self:
-        """Fit the function of each column to held-out predictions. `observed` may have gaps."""
+        """Fit the function of each column to held-out predictions.
+
+        `observed` may have missing values, and `weights` are the rows' weights. The rows are binned
+        by their prediction, and each bin is corrected by its shrunken mean error. Past the outer
+        bins, the slope is kept between 0 and 1.
+        """
         order = np.ascontiguousarray(predicted.T).argsort()
-        levels, errors = (
+        fitted, errors = (
             np.take_along_axis(a.T, order, 1) for a in (predicted, observed - predicted)
         )
         weights, errors = np.where(np.isnan(errors), 1e-12, weights[order]), np.nan_to_num(errors)
         totals, sums, bias, noise = (
             np.add.reduceat(each, _bins(len(predicted)), axis=1)
-            for each in (weights, weights * levels, weights * errors, (weights * errors) ** 2)
+            for each in (weights, weights * fitted, weights * errors, (weights * errors) ** 2)
         )
         knots = sums / totals
         # Some of so many bins are biased by chance. The corrections therefore apply in full only if
@@ -55,7 +58,7 @@ class Recalibration(NamedTuple):
         size = max(round(END_SHARE * len(predicted)), MIN_COUNT)
         ends = slice(size), slice(-size, None)
         slope, noise = np.stack(
-            [_error_slope(levels[:, a], errors[:, a], weights[:, a]) for a in ends], 1
+            [_error_slope(fitted[:, a], errors[:, a], weights[:, a]) for a in ends], 1
         )
         margin = 2 * np.sqrt(noise)
         low, high = (1 + garrote(slope, margin**2)).clip(0, 1)  # A steeper slope would be a guess.
@@ -80,12 +83,15 @@ def _bins(n_rows: int) -> np.ndarray:
     return np.unique(np.r_[0, inner].round().astype(int))
 
 
-def _error_slope(levels: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return each column's slope of the errors on the predictions, and its variance."""
-    levels, errors = (a - np.average(a, 1, weights, keepdims=True) for a in (levels, errors))
-    pulls = weights * levels / ((weights * levels**2).sum(axis=1, keepdims=True) + 1e-100)
+def _error_slope(fitted: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each column's slope of the errors on the predictions, and its variance.
+
+    All three arguments have the shape (n_columns, n_rows).
+    """
+    fitted, errors = (a - np.average(a, 1, weights, keepdims=True) for a in (fitted, errors))
+    pulls = weights * fitted / ((weights * fitted**2).sum(axis=1, keepdims=True) + 1e-100)
     slope = (pulls * errors).sum(axis=1)
-    return np.array([slope, ((pulls * (errors - slope[:, None] * levels)) ** 2).sum(axis=1)])
+    return np.array([slope, ((pulls * (errors - slope[:, None] * fitted)) ** 2).sum(axis=1)])
 
 
 def garrote(estimate: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -94,9 +100,9 @@ def garrote(estimate: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
 
 def _isotonic(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Replace each line of `values`, in place, by its weighted isotonic regression."""
+    """Replace each row of `values`, in place, by its weighted isotonic regression."""
     if (falls := (np.diff(values) < 0).any(axis=1)).any():
-        # Each line is shifted above the one before, so that one call serves them all.
+        # Each row is shifted above the one before, so that one call serves them all.
         least, extent = values[falls].min(axis=1)[:, None], np.ptp(values[falls], axis=1)[:, None]
         lifts = 2 * np.arange(falls.sum())[:, None]
         lifted = (values[falls] - least) / extent + lifts

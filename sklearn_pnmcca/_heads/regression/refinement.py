@@ -1,7 +1,7 @@
 """This module refits ridge regressions by descent, where sums of products are not enough.
 
-That extends a fit on a sample to more rows, or changes its loss to the logistic one. The penalties
-stay those of least squares, whose factorisation also preconditions the descent.
+That extends a fit on a sample of a table's rows to all of them, or changes its loss to the logistic
+loss. The penalties stay those of least squares, whose factorisation also preconditions the descent.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,11 +24,13 @@ LossSums = Callable[[Sequence[Ridge]], Sequence[np.ndarray]]
 
 
 def squared_loss(predicted: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return half of each squared error, and its derivative. Both are 0 for a missing target."""
     errors = np.nan_to_num(predicted - targets)
     return errors**2 / 2, errors
 
 
 def logistic_loss(logits: np.ndarray, indicators: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the multinomial log loss by row and class, and its derivatives by the logits."""
     logs = log_softmax(logits, axis=1)
     return -logs * indicators, np.exp(logs) - indicators
 
@@ -36,7 +38,11 @@ def logistic_loss(logits: np.ndarray, indicators: np.ndarray) -> tuple[np.ndarra
 def loss_sums(
     loss: Loss, ridge: Ridge, features: np.ndarray, targets: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """Return, per target, the loss and then its derivatives by the intercept and the slopes."""
+    """Return, per target, the loss and then its derivatives by the intercept and the slopes.
+
+    They are summed over the rows under the rows' `weights`, into the shape (2 + n_features,
+    n_targets).
+    """
     (slopes,) = ridge.slopes
     losses, errors = loss(features @ slopes + (ridge.intercept - ridge.centre @ slopes), targets)
     errors *= weights[:, None]
@@ -52,15 +58,19 @@ class Objective:
     """
 
     path: RidgePath  # the least-squares fit, which may have seen only a sample of the fold's rows
-    factors: np.ndarray
+    factors: np.ndarray  # per target, the multiplier of all its ridge penalties
     weights: np.ndarray  # the weights of all the fold's training rows
-    start: np.ndarray
+    start: np.ndarray  # the coefficients from which the descent starts
     curvature: np.ndarray  # the mean second derivative of each target's loss
     noise: np.ndarray  # the divisor that turns each target's loss into a negative log likelihood
 
     @classmethod
     def of(cls, loss: Loss, path: RidgePath, factors: np.ndarray, weights: np.ndarray) -> Self:
-        """Set up the objective for the squared or the logistic loss, from a least-squares fit."""
+        """Set up the objective for the squared or the logistic loss, from a least-squares fit.
+
+        The squared loss starts from that fit. The logistic loss starts from the logarithms of the
+        classes' proportions, with slopes of 0.
+        """
         noise, ones = path.noise() + 1e-12, np.ones(len(factors))
         ridge = path.ridge(factors).then(np.diag(ones))
         if loss is squared_loss:
@@ -83,6 +93,7 @@ class Objective:
         self._solve = self.path.preconditioner(growth, float(np.median(self.factors)))
 
     def ridge(self, coefficients: np.ndarray) -> Ridge:
+        """Return the linear function of the features that has these coefficients."""
         return Ridge(self.path.problem.centre, [coefficients[1:]], coefficients[0])
 
     def evaluate(self, coefficients: np.ndarray, sums: np.ndarray) -> tuple[float, np.ndarray]:
@@ -98,7 +109,11 @@ class Objective:
 
 
 def refined(objectives: Sequence[Objective], sums_of: LossSums) -> list[Ridge]:
-    """Minimise all the folds' objectives together, so that one pass over the rows serves all."""
+    """Minimise all the folds' objectives together, so that one pass over the rows serves all.
+
+    The descent stops after `MOST_PASSES` passes, or once the predicted gain per row falls below
+    `LEAST_GAIN`. The result is each fold's regression.
+    """
     start = np.vstack([each.start for each in objectives])
     cuts = np.cumsum([len(each.start) for each in objectives])[:-1]
 

@@ -1,7 +1,8 @@
 """This module estimates the distribution around a predicted mean from held-out errors.
 
 Each target's errors are taken on the scale that evens out their sizes, which is chosen by the
-pinball loss.
+pinball loss. The three scales are raw (0 to 1 over the training range), normal scores, and
+undistorted (after the target's fitted curve). A gap is a missing cell.
 """
 
 from collections.abc import Sequence
@@ -19,8 +20,8 @@ from ..._utils.persistence import saved
 from .scales import NORMAL_SCORES, RAW, UNDISTORTED, Scales
 
 SCORED_LEVELS = (0.05, 0.95)  # the quantiles whose pinball loss chooses a scale
-ROUNDING = 1e-6  # the error of a mean that is saved in float32, as a share of the range
-# The part of a mean that lies past the training range is taken to be wrong by this share of itself.
+ROUNDING = 1e-6  # the error of a mean that is saved in float32, as a fraction of the range
+# A mean that lies past the training range is taken to be wrong by this fraction of the excess.
 EXTRAPOLATION_ERROR = 0.3
 
 
@@ -28,14 +29,14 @@ EXTRAPOLATION_ERROR = 0.3
 class ResidualQuantiles:
     """Hold the quantiles of each target's errors, for a row with no gap and a width of 1.
 
-    A row's width is a factor on its errors. In the methods, means and observed values are on the
-    raw scale, and `gap_variances` are what each row's gaps add to the variance of its undistorted
-    errors.
+    A row's width is a multiplier of its errors. In the methods, means and observed values are on
+    the raw scale, and `gap_variances` are what the gaps among each row's predictors add to the
+    variance of its undistorted errors.
     """
 
     scale: np.ndarray  # per target, the number of the scale on which its errors are taken
-    scores: np.ndarray  # the levels of the quantiles, as normal scores; the same for all targets
-    errors: np.ndarray  # (n_targets, n_scores): the quantiles at those levels
+    scores: np.ndarray  # the quantiles' probabilities, as normal scores; the same for all targets
+    errors: np.ndarray  # (n_targets, n_scores): the quantiles at those probabilities
     variances: np.ndarray  # per target, the variance of the undistorted errors
 
     @classmethod
@@ -52,7 +53,8 @@ class ResidualQuantiles:
         """Estimate the quantiles from held-out predictions, and choose each target's scale.
 
         The cells of `rows` are the observed targets. `is_bound`, (2, n_targets), marks the ends of
-        the range at which those are censored. If `scale` is given, it is used and not chosen.
+        the range at which the targets are censored. If `scale` is given, it is used. Otherwise each
+        target gets normal scores, unless another scale is clearly better.
         """
         observed, weights, clusters = rows.cells, rows.relative_weights, rows.cluster_numbers
         undistorted = np.subtract(
@@ -95,7 +97,10 @@ class ResidualQuantiles:
         width: np.ndarray | float,
         levels: Sequence[float],
     ) -> np.ndarray:
-        """Return the quantiles, (n_levels, n_rows, n_targets)."""
+        """Return the raw quantiles at the probabilities `levels`, (n_levels, n_rows, n_targets).
+
+        They are spread further apart where the mean lies past the training range.
+        """
         knots, line, table = scales.lines[RAW], self._lines(scales), self.errors
         wanted = ndtri(levels)[:, None].repeat(len(table), axis=1)
         errors = interpolate(wanted, np.broadcast_to(self.scores, table.shape), table)
@@ -114,7 +119,8 @@ class ResidualQuantiles:
 def _variances(errors: np.ndarray, weights: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Return each target's maximum-likelihood error variance for a row without gaps.
 
-    A row's errors are taken to have this variance plus its entry in `gaps`.
+    A row's errors are taken to have this variance plus its entry in `gaps`. `weights` are the rows'
+    weights.
     """
     squares, total = np.nan_to_num(errors**2), weights @ ~np.isnan(errors) + 1e-300
     variances = weights @ squares / total + 1e-24
@@ -137,7 +143,8 @@ def _even_scores(n_rows: int) -> np.ndarray:
 def _effective_rows(errors: np.ndarray, by_cluster: csr_array) -> np.ndarray:
     """Return, per target, how many independent rows would estimate its median error as well.
 
-    `by_cluster` holds the rows' weights, with a line for each cluster of dependent rows.
+    `by_cluster`, (n_clusters, n_rows), holds each row's weight in its cluster of dependent rows.
+    Dependence can only lower the result.
     """
     seen = ~np.isnan(errors)
     signs = np.sign(np.nan_to_num(errors - np.ma.median(np.ma.masked_invalid(errors), 0).data))
@@ -160,6 +167,9 @@ def _quantiles(
     A value at a floor or a cap censors its error, so each tail is estimated by the method of Kaplan
     and Meier. A quantile that censoring hides is moved out by the target's whole range, so that the
     interval reaches that floor or cap.
+
+    `censoring` is 1 at a cap, -1 at a floor and else 0, and `extents` are the targets' ranges. The
+    two outermost quantiles are extrapolated, to twice their neighbours' distance from the median.
     """
     order = np.ascontiguousarray(errors.T).argsort()  # NaN sorts last.
     errors, censoring = (np.take_along_axis(each.T, order, 1) for each in (errors, censoring))
@@ -181,7 +191,8 @@ def _quantiles(
 def _survival(shares: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
     """Return the Kaplan-Meier survival at each sorted error, halfway down the step that it makes.
 
-    Both arguments have the shape (n_targets, n_rows).
+    `shares` are the rows' weights, which add up to 1 for each target. Both arguments have the shape
+    (n_targets, n_rows).
     """
     at_risk = shares[:, ::-1].cumsum(axis=1)[:, ::-1] + 1e-300
     hazards = shares * ~is_censored / at_risk

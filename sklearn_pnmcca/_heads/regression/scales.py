@@ -1,4 +1,9 @@
-"""This module converts columns between scales, and finds the values that they can take."""
+"""This module converts columns between scales, and finds the values that they can take.
+
+The three scales are raw (0 to 1 over the training range), normal scores, and undistorted (after the
+column's fitted curve). A `table` holds each column's normal scores at some of its values, which are
+the knots.
+"""
 
 from collections.abc import Sequence
 from typing import Self
@@ -12,7 +17,7 @@ from ..._utils.persistence import saved
 
 RAW, NORMAL_SCORES, UNDISTORTED = range(3)
 CROWDED = 3  # the density at which an end counts as crowded, as a multiple of the uniform one
-NEAR_ZERO = 0.01  # the lower limit of a positive column, as a share of its least training value
+NEAR_ZERO = 0.01  # the lower limit of a positive column, as a fraction of its least training value
 
 
 @saved("Scales")
@@ -24,8 +29,8 @@ class Scales:
     segment rests on a row or two.
     """
 
-    low: np.ndarray
-    high: np.ndarray
+    low: np.ndarray  # each column's least training value
+    high: np.ndarray  # each column's greatest training value
     lines: np.ndarray  # (3, n_columns, n_knots): each scale's values at the same knots
 
     @classmethod
@@ -40,14 +45,20 @@ class Scales:
         return cls(scales.low, scales.high, np.array(lines))
 
     def inner_ends(self, table: NormalScores) -> np.ndarray:
-        """Return the raw values at which the two outer tenths begin."""
+        """Return the raw values of each column's 10% and 90% quantiles, (2, n_columns).
+
+        They are kept just inside the training range, so that no chord has length 0.
+        """
         return self.raw(table.quantiles(-TAIL_SCORE, TAIL_SCORE)).clip(1e-9, 1 - 1e-9)
 
     def take(self, columns: np.ndarray | slice) -> "Scales":
         return Scales(self.low[columns], self.high[columns], self.lines[:, columns])
 
     def raw(self, cells: np.ndarray) -> np.ndarray:
-        """Convert cells from their original units to the raw scale."""
+        """Convert cells from their original units to the raw scale.
+
+        A column that was constant in training becomes 0. Huge values are clipped to stay finite.
+        """
         extent = np.where(self.high > self.low, self.high - self.low, np.inf)
         with np.errstate(over="ignore"):
             return ((cells - self.low) / extent).clip(-(LARGEST**0.5), LARGEST**0.5)
@@ -58,10 +69,17 @@ class Scales:
             return self.low + raw * (self.high - self.low)
 
     def converted(self, values: np.ndarray, source: int, target: int) -> np.ndarray:
+        """Convert values from the scale `source` to the scale `target`.
+
+        Each is one of `RAW`, `NORMAL_SCORES` and `UNDISTORTED`.
+        """
         return interpolate(values, self.lines[source], self.lines[target])
 
     def beyond(self, values: np.ndarray, source: int, target: int) -> np.ndarray:
-        """Return the part of the converted values that lies past the training range."""
+        """Return how far values lie past the training range, converted from `source` to `target`.
+
+        The result is negative below the range, and 0 within it.
+        """
         nearest = values.clip(self.lines[source, :, 1], self.lines[source, :, -2])
         return self.converted(values, source, target) - self.converted(nearest, source, target)
 
@@ -69,7 +87,8 @@ class Scales:
 def crowded_ends(marginals: Sequence[Marginal]) -> np.ndarray:
     """Return the mask of the ends at which each column's values pile up, (2, n_columns).
 
-    Fractions often pile up near 1, and counts at 0.
+    Fractions often pile up near 1, and counts at 0. An end is crowded if its outermost `MIN_COUNT`
+    rows, or its outer tenth, lie at least `CROWDED` times as densely as uniform values would.
     """
     crowded = np.empty((2, len(marginals)), dtype=bool)
     for column, marginal in enumerate(marginals):
@@ -107,8 +126,9 @@ def short_tails(table: NormalScores) -> np.ndarray:
 def limits_of(ends: np.ndarray, is_bound: np.ndarray) -> np.ndarray:
     """Return the least and the greatest value that each column can take, (2, n_columns).
 
-    An end of the training range is a limit if `is_bound` marks it. Past any other end, a column
-    that never changed its sign still keeps that sign.
+    An end of the training range, `ends`, is a limit if `is_bound` marks it. Past any other end, a
+    column that never changed its sign still keeps that sign: its limit is `NEAR_ZERO` times the
+    training value nearest to 0. All other limits are infinite.
     """
     low, high = ends
     lowest = np.where(low < 0, -np.inf, NEAR_ZERO * low)
