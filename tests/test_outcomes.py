@@ -324,3 +324,33 @@ def test_a_view_that_a_handful_of_rows_have_gets_no_weight(rng, kind):
     with pytest.warns(DataWarning, match="2 column.*very few"):
         model = kind(views=2).fit(X, 1 * (X[:, 0] > 0))
     assert np.mean((model.predict(X) > 0.5) == (X[:, 0] > 0)) > 0.95
+
+
+def test_a_weak_signal_in_one_column_is_kept(rng):
+    x = 1.0 * rng.integers(2, size=(1000, 1))
+    y = rng.random(1000) < 0.38 + 0.24 * x[:, 0]
+    rates = [y[x[:, 0] == each].mean() for each in (0, 1)]
+    found = PostNonlinearClassifier().fit(x, y).predict_proba([[0.0], [1.0]])[:, 1]
+    assert_allclose(found, rates, atol=0.03)
+    x = rng.normal(size=(1000, 1))
+    y = 0.2 * x[:, 0] + rng.normal(size=1000)
+    slope = np.diff(PostNonlinearRegressor().fit(x, y).predict([[-1.0], [1.0]]))[0] / 2
+    assert slope == pytest.approx(np.polyfit(x[:, 0], y, 1)[0], abs=0.05)
+
+
+def test_a_wide_view_of_noise_alone_gives_no_confident_class_in_most_tables():
+    """In one such table of about twenty, 60 held-out rows show skill by chance."""
+    losses = []
+    for rng in map(np.random.default_rng, range(7)):
+        y, X = rng.integers(2, size=560), rng.normal(size=(560, 200))
+        model = PostNonlinearClassifier(views=2).fit(X[:60], y[:60])
+        X[:, 100:] = np.nan
+        losses.append(log_loss(y[60:], model.predict_proba(X[60:])))
+    assert np.median(losses) < np.log(2) + 0.025
+
+
+def test_an_exact_relation_is_found_though_most_targets_are_missing(rng):
+    X = rng.normal(size=(400, 10))
+    Y = X @ rng.normal(size=(10, 3))
+    gappy = np.where(rng.random((200, 3)) < 0.8, np.nan, Y[:200])
+    assert PostNonlinearRegressor().fit(X[:200], gappy).score(X[200:], Y[200:]) > 1 - 1e-5

@@ -22,11 +22,11 @@ from scipy.sparse.linalg import LinearOperator, cg
 from .._utils.persistence import saved
 from .linalg import observed_means, positive_eigenpairs, principal_axes
 
-# The first of MacKay's updates move only the blocks' variances; the rest move the columns' too.
-BLOCK_UPDATES, COLUMN_UPDATES = 2, 2
+# MacKay's updates go on past the fewest while each lowers the noise variance by this factor.
+FEWEST_UPDATES, MOST_UPDATES, NOISE_FALL = 2, 8, 1.25
 POOLING = 2  # the degrees of freedom with which a column's variance is shrunk to its block's
-# A block is dropped if its squared slopes, each over its prior variance, add up to no more than
-# this. At convergence that sum is the block's degrees of freedom.
+# A block's signal is the sum of its squared slopes, each over its prior variance. At convergence
+# that equals its degrees of freedom. The block is dropped if both are at most this.
 LEAST_SIGNAL = 0.05
 CLEAR_DEVIANCE = 9  # the least clear difference in deviance: three standard errors, squared
 FILLING_STEPS = 8  # the conjugate gradient steps that fill the targets' gaps, per update
@@ -210,24 +210,30 @@ class RidgePath:
 
         Each block's variance is estimated first, and then each column's around that. Each update
         moves a column further from its block. A few strong columns favour many updates, and many
-        weak ones favour none, so the updates stop well short of convergence. A block whose signal
-        is at most `LEAST_SIGNAL` is dropped, and the variances are capped so that no penalty
-        vanishes.
+        weak ones favour none, so the updates stop as soon as the noise no longer falls fast. A
+        block is dropped once neither its signal nor its degrees of freedom exceed `LEAST_SIGNAL`.
+        The variances are capped so that no penalty vanishes.
         """
         block = np.unique(blocks.block, return_inverse=True)[1]
         column = np.unique(block + (block.max() + 1) * blocks.column, return_inverse=True)[1]
         most = 1 / (LEAST_NOISE * problem.feature_squares.clip(min=1e-200))
         path = cls(problem, _first_variances(problem, blocks, block))
         relevance, n_targets = np.ones(len(block)), np.count_nonzero(problem.squares)
-        for step in range(BLOCK_UPDATES + COLUMN_UPDATES):
-            signal, freedom = path._signal_and_freedom()
-            gain = _totals(signal, block) / _totals(freedom, block).clip(min=1e-300)
-            variances = path.variances * gain * (_totals(signal, block) > LEAST_SIGNAL)
-            if step >= BLOCK_UPDATES:
-                own = n_targets * _totals(signal, column) * relevance / gain.clip(min=1e-300)
-                updated = (own + POOLING) / (n_targets * _totals(freedom, column) + POOLING)
-                variances, relevance = variances * updated / relevance, updated
-            path = cls(path.problem, np.minimum(variances, most))
+        log_noise = path._mean_log_noise()
+        for by_column in False, True:
+            for count in range(1, MOST_UPDATES + 1):
+                signal, freedom = path._signal_and_freedom()
+                of_block = _totals(signal, block), _totals(freedom, block)
+                gain = of_block[0] / of_block[1].clip(min=1e-300)
+                variances = path.variances * gain * (np.maximum(*of_block) > LEAST_SIGNAL)
+                if by_column:
+                    own = n_targets * _totals(signal, column) * relevance / gain.clip(min=1e-300)
+                    updated = (own + POOLING) / (n_targets * _totals(freedom, column) + POOLING)
+                    variances, relevance = variances * updated / relevance, updated
+                path = cls(path.problem, np.minimum(variances, most))
+                before, log_noise = log_noise, path._mean_log_noise()
+                if count >= FEWEST_UPDATES and before - log_noise < np.log(NOISE_FALL):
+                    break
         return path
 
     def project(self, features: np.ndarray) -> np.ndarray:
@@ -328,6 +334,9 @@ class RidgePath:
         rounding = 1e-14 * (ridged.diagonal() / self._penalties).sum()
         ridged.flat[:: len(ridged) + 1] += (penalty + rounding) * self._penalties
         return dpotrf(ridged.T, lower=True, clean=True, overwrite_a=True)[0]
+
+    def _mean_log_noise(self) -> float:
+        return float(np.log(self.noise() + 1e-300).mean())
 
     def _signal_and_freedom(self) -> np.ndarray:
         """Return each feature's signal and degrees of freedom, which MacKay's update compares.

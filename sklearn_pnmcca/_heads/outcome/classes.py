@@ -14,6 +14,8 @@ from .folds import Folds
 from .probabilities import Probabilities
 from .training import Training
 
+ROWS_PER_PENALTY = 15  # the independent rows per column from which folds share their penalties
+
 
 def fit_probabilities(
     training: Training, folds: Folds, fitted: CrossValidated, logistic: Sequence[Ridge] = ()
@@ -69,8 +71,11 @@ def fit_view_classifiers(
     classifiers, logs = [], []
     for view in numbers:
         own = training.folds_of_view(view, folds)
+        # With enough rows per penalty, the folds can share the penalties and stay honest.
+        n_clusters = len(np.unique(own.rows.cluster_numbers[own.final.split.train]))
+        shares = n_clusters >= ROWS_PER_PENALTY * np.count_nonzero(views == view)
         fitted = own.least_squares(
-            training.data.plan, False, factors=factors, shares_penalties=True
+            training.data.plan, False, factors=factors, shares_penalties=shares
         )
         classifier, held_out = fit_probabilities(training, own, fitted)
         classifiers.append(classifier)
